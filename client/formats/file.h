@@ -1,0 +1,46 @@
+// Reads and writes matrices and arrays. The format follows from the file's extension, in any
+// letter case; docs/formats.md describes each.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/host_object.h"
+
+namespace sparsed::formats {
+
+struct ReadOptions {
+  // Casts the values. Without it a file keeps its own type, and text is f64.
+  std::optional<DType> dtype;
+  // Called now and then, from one thread at a time, with the bytes of the file read so far.
+  std::function<void(int64_t done, int64_t total)> progress;
+};
+
+// An error names the file and, in text, the line. The indices of a sparse result are in range and
+// its offsets rise. Memory is allocated for what the file holds, never for what a header claims.
+absl::StatusOr<HostObject> ReadFile(const std::filesystem::path& path,
+                                    const ReadOptions& options = {});
+
+// The file appears whole or not at all. A sparse matrix is made dense if the format is.
+absl::Status WriteFile(const std::filesystem::path& path, const HostObject& object);
+
+// Fails as WriteFile would for an unknown extension or a folder that cannot be written, so that a
+// caller can find out before it does the work.
+absl::Status CheckWritable(const std::filesystem::path& path);
+
+// The file's name without its folder and its format's extensions: "a/b.v2.mtx.xz" gives "b.v2".
+std::string Stem(const std::filesystem::path& path);
+
+// `matrix` as a rows x columns array, duplicates summed in the order they come. Its indices must
+// be in range, as those from ReadFile are. Refuses a result larger than this machine's memory.
+absl::StatusOr<HostDense> ToDense(const HostSparse& matrix);
+
+// The entries of a vector (as one column) or matrix that are not zero, as CSR. Values that are
+// not f32 or f64 become f32 (from f16 and bf16) or f64 (from i32).
+absl::StatusOr<HostSparse> ToSparse(const HostDense& array);
+
+}  // namespace sparsed::formats
