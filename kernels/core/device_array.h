@@ -1,0 +1,39 @@
+// A typed array in a device's memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "kernels/core/dtype.h"
+
+namespace sparsed {
+
+// Copies share their elements. The memory goes back in the order of the stream that allocated it,
+// once the last copy is gone: work on any other stream must have finished by then, or be waited for
+// by that stream.
+class DeviceArray {
+ public:
+  DeviceArray() = default;
+  DeviceArray(DType dtype, int64_t size, std::shared_ptr<std::byte> data)
+      : dtype_(dtype), size_(size), data_(std::move(data)) {}
+
+  DType dtype() const { return dtype_; }
+  int64_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  int64_t bytes() const { return size_ * SizeOf(dtype_); }
+
+  // A device address; null when the array is empty.
+  template <typename T = std::byte>
+  T* data() const {
+    return reinterpret_cast<T*>(data_.get());
+  }
+
+ private:
+  DType dtype_ = DType::kF64;
+  int64_t size_ = 0;
+  std::shared_ptr<std::byte> data_;
+};
+
+}  // namespace sparsed

@@ -1,0 +1,94 @@
+#include "kernels/cpu/spmv.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/core/host_device.h"
+#include "kernels/core/parallel.h"
+
+namespace sparsed::cpu {
+namespace {
+
+// A row is summed in pieces of this many entries, each from left to right, and then the pieces are
+// summed in order. Threads can so share a huge row without changing its bits.
+constexpr int64_t kPieceEntries = 1 << 14;
+
+// Entries plus rows below which a second thread costs more than it saves.
+constexpr int64_t kGrain = 1 << 15;
+
+template <typename Term>
+auto SumPiece(int64_t begin, int64_t end, Term term) {
+  decltype(term(0)) sum = 0;
+  for (int64_t entry = begin; entry < end; ++entry) sum += term(entry);
+  return sum;
+}
+
+template <typename Term>
+auto SumRow(int64_t begin, int64_t end, Term term) {
+  if (end - begin <= kPieceEntries) return SumPiece(begin, end, term);
+  std::vector<decltype(term(0))> sums(CeilDiv(end - begin, kPieceEntries));
+  ParallelFor(std::ssize(sums), 1, [&](int64_t first, int64_t last) {
+    for (int64_t piece = first; piece < last; ++piece) {
+      const int64_t start = begin + piece * kPieceEntries;
+      sums[piece] = SumPiece(start, std::min(start + kPieceEntries, end), term);
+    }
+  });
+  return SumPiece(0, std::ssize(sums), [&](int64_t piece) { return sums[piece]; });
+}
+
+template <typename T, typename Offset>
+void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands) {
+  const Offset* offsets = a.offsets.data<Offset>();
+  const int32_t* indices = a.indices.data<int32_t>();
+  const T* values = operands.values.data<T>();
+  const T* x = operands.x.data<T>();
+  const T* y = operands.y.data<T>();
+  T* result = operands.result.data<T>();
+  const T alpha = operands.alpha;
+  const T beta = operands.beta;
+  const int64_t width = operands.width;
+
+  // Threads divide entries plus rows, so that neither long nor empty rows pile up on one of them.
+  const auto first_row_from = [&](int64_t work) {
+    return PartitionPoint(a.rows, [&](int64_t row) { return offsets[row] + row < work; });
+  };
+  ParallelFor(a.entries() + a.rows, CeilDiv(kGrain, width), [&](int64_t begin, int64_t end) {
+    for (int64_t row = first_row_from(begin), last = first_row_from(end); row < last; ++row) {
+      for (int64_t column = 0; column < width; ++column) {
+        const T sum = SumRow(offsets[row], offsets[row + 1], [=](int64_t entry) {
+          return values[entry] * x[indices[entry] * width + column];
+        });
+        const int64_t at = row * width + column;
+        result[at] = beta == 0 ? alpha * sum : alpha * sum + beta * y[at];
+      }
+    }
+  });
+}
+
+class RowPlan final : public SpmvPlan {
+ public:
+  explicit RowPlan(CsrPattern pattern) : pattern_(std::move(pattern)) {}
+
+  absl::Status Multiply(const SpmvOperands& operands, Stream&) const override {
+    if (operands.result.empty()) return absl::OkStatus();
+    VisitReal(operands.values.dtype(), [&]<typename T>(T) {
+      VisitIndex(pattern_.offsets.dtype(),
+                 [&]<typename Offset>(Offset) { MultiplyRows<T, Offset>(pattern_, operands); });
+    });
+    return absl::OkStatus();
+  }
+
+  int64_t bytes() const override { return 0; }
+  const char* name() const override { return "cpu-csr"; }
+
+ private:
+  const CsrPattern pattern_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream&) {
+  return std::make_unique<RowPlan>(pattern);
+}
+
+}  // namespace sparsed::cpu
