@@ -1,0 +1,15 @@
+find_package(ZLIB REQUIRED)
+
+sparsed_library(formats
+  SOURCES
+    check.cc convert.cc file.cc
+    binary/elements.cc binary/npy.cc binary/npz.cc binary/safetensors.cc
+    io/archive.cc io/growing_array.cc io/gzip.cc io/input_file.cc io/output_file.cc io/stream.cc
+    text/cells.cc text/line_reader.cc text/line_writer.cc text/matrix_market_header.cc
+    text/matrix_market_read.cc text/matrix_market_write.cc text/number.cc text/table_layout.cc
+    text/table_read.cc text/table_write.cc
+  PUBLIC sparsed::core
+  PRIVATE FastFloat::fast_float LibArchive::LibArchive nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_executable(sparsed_read_bench ${PROJECT_SOURCE_DIR}/benchmarks/read_speed.cc)
+target_link_libraries(sparsed_read_bench PRIVATE sparsed::formats)

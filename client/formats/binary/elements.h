@@ -1,0 +1,34 @@
+// The element types of binary files, and how they become ours.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "client/formats/io/stream.h"
+#include "kernels/core/host_array.h"
+
+namespace sparsed::formats {
+
+struct ElementType {
+  enum class Kind { kFloat, kBrainFloat, kSigned, kUnsigned, kBool };
+
+  Kind kind = Kind::kFloat;
+  int bytes = 8;  // 1, 2, 4 or 8; floats have at least 2.
+  bool big_endian = false;
+};
+
+// Reads `count` elements, at most kMaxElements. Floating-point types are kept. Integers become i32
+// or i64, or f64 if some are beyond i64 and all are exact there.
+absl::StatusOr<HostArray> ReadElements(Source& source, ElementType type, int64_t count);
+
+// i64 becomes i32 if every value fits, else f64 if every value is exact there.
+absl::StatusOr<HostArray> AsDenseValues(const HostArray& elements);
+
+// Integers become f64 if every value is exact there, and 16-bit floats become f32.
+absl::StatusOr<HostArray> AsSparseValues(const HostArray& elements);
+
+// The first few of a file's array names, quoted, for a message.
+std::string ListNames(const std::vector<std::string>& names);
+
+}  // namespace sparsed::formats

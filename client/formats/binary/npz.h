@@ -1,0 +1,14 @@
+// Zip archives of NumPy arrays, as scipy.sparse.save_npz and numpy.savez write them.
+#pragma once
+
+#include "client/cpp/host_object.h"
+#include "client/formats/io/input_file.h"
+
+namespace sparsed::formats {
+
+// CSR, CSC and COO keep their format; DIA and BSR become COO. A single plain array is dense.
+absl::StatusOr<HostObject> ReadNpz(InputFile& file);
+
+absl::Status WriteNpz(const HostObject& object, Sink& sink);
+
+}  // namespace sparsed::formats

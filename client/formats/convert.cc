@@ -1,0 +1,69 @@
+// Between sparse matrices and dense arrays.
+#include <algorithm>
+
+#include "client/formats/check.h"
+#include "client/formats/entries.h"
+#include "client/formats/file.h"
+#include "client/formats/io/growing_array.h"
+#include "kernels/core/status.h"
+#include "kernels/core/text.h"
+
+namespace sparsed::formats {
+namespace {
+
+template <typename T>
+absl::Status Compress(std::span<const T> dense, HostSparse& matrix) {
+  const int64_t entries = std::ranges::count_if(dense, [](T value) { return value != 0; });
+  SPARSED_ASSIGN_OR_RETURN(HostArray offsets, HostArray::Allocate(DType::kI64, matrix.rows + 1));
+  SPARSED_ASSIGN_OR_RETURN(matrix.column_indices, HostArray::Allocate(DType::kI32, entries));
+  SPARSED_ASSIGN_OR_RETURN(matrix.values, HostArray::Allocate(DTypeOf<T>(), entries));
+  int64_t entry = 0;
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    offsets.As<int64_t>()[row] = entry;
+    for (int32_t column = 0; column < matrix.columns; ++column) {
+      const T value = dense[row * matrix.columns + column];
+      if (value == 0) continue;
+      matrix.column_indices.As<int32_t>()[entry] = column;
+      matrix.values.As<T>()[entry++] = value;
+    }
+  }
+  offsets.As<int64_t>().back() = entries;
+  SPARSED_ASSIGN_OR_RETURN(matrix.offsets, offsets.Cast(IndexTypeFor(entries)));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<HostDense> ToDense(const HostSparse& matrix) {
+  absl::StatusOr<HostArray> dense =
+      AllocateZeros(matrix.values.dtype(), matrix.rows * matrix.columns);
+  if (!dense.ok()) {
+    return WithContext(dense.status(), fmt::format("cannot make a {}x{} matrix dense", matrix.rows,
+                                                   matrix.columns));
+  }
+  VisitReal(matrix.values.dtype(), [&]<typename T>(T) {
+    ForEachEntry(matrix, 0, matrix.values.size(), [&](int64_t entry, int64_t row, int64_t column) {
+      dense->As<T>()[row * matrix.columns + column] += matrix.values.As<T>()[entry];
+    });
+  });
+  return HostDense{{matrix.rows, matrix.columns}, *std::move(dense)};
+}
+
+absl::StatusOr<HostSparse> ToSparse(const HostDense& array) {
+  SPARSED_RETURN_IF_ERROR(Check(array));
+  if (array.shape.size() != 1 && array.shape.size() != 2) {
+    return Invalid("only a vector or a matrix can be made sparse, and the shape is {}",
+                   FormatShape(array.shape));
+  }
+  HostSparse matrix{.rows = array.shape[0],
+                    .columns = array.shape.size() == 2 ? array.shape[1] : 1};
+  SPARSED_RETURN_IF_ERROR(CheckDimensions(matrix.rows, matrix.columns));
+  const bool wide = array.values.dtype() == DType::kF64 || IsInteger(array.values.dtype());
+  SPARSED_ASSIGN_OR_RETURN(const HostArray values,
+                           array.values.Cast(wide ? DType::kF64 : DType::kF32));
+  SPARSED_RETURN_IF_ERROR(
+      VisitReal(values.dtype(), [&]<typename T>(T) { return Compress(values.As<T>(), matrix); }));
+  return matrix;
+}
+
+}  // namespace sparsed::formats

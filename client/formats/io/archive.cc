@@ -1,0 +1,140 @@
+#include "client/formats/io/archive.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "kernels/core/parallel.h"
+#include "kernels/core/status.h"
+#include "kernels/core/text.h"
+
+namespace sparsed::formats {
+namespace {
+
+constexpr int kBlockBytes = 1 << 18;
+
+std::string Explanation(archive* handle) {
+  const char* text = archive_error_string(handle);
+  return text == nullptr ? "" : fmt::format(" ({})", Quoted(text));
+}
+
+}  // namespace
+
+ArchiveReader::ArchiveReader(InputFile& file, std::string_view kind)
+    : file_(file), kind_(kind), archive_(archive_read_new()) {}
+
+ArchiveReader::~ArchiveReader() { archive_read_free(archive_); }
+
+absl::StatusOr<std::unique_ptr<ArchiveReader>> ArchiveReader::OpenZip(InputFile& file) {
+  if (lseek(file.descriptor(), 0, SEEK_SET) != 0) return absl::ErrnoToStatus(errno, "cannot read");
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(file, "zip"));
+  // The seeking reader starts from the directory at the end, so it notices a file cut short.
+  archive_read_support_format_zip_seekable(reader->archive_);
+  SPARSED_RETURN_IF_ERROR(reader->Open());
+  return reader;
+}
+
+absl::StatusOr<std::unique_ptr<ArchiveReader>> ArchiveReader::OpenXz(InputFile& file) {
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(file, "xz"));
+  archive_read_support_filter_xz(reader->archive_);
+  archive_read_support_format_raw(reader->archive_);
+  SPARSED_RETURN_IF_ERROR(reader->Open());
+  SPARSED_RETURN_IF_ERROR(reader->NextMember().status());
+  return reader;
+}
+
+absl::Status ArchiveReader::Open() {
+  const int result = archive_read_open_fd(archive_, file_.descriptor(), kBlockBytes);
+  return result == ARCHIVE_OK ? absl::OkStatus() : Failure();
+}
+
+absl::StatusOr<std::optional<std::string>> ArchiveReader::NextMember() {
+  archive_entry* entry = nullptr;
+  const int result = archive_read_next_header(archive_, &entry);
+  if (result == ARCHIVE_EOF) return std::nullopt;
+  // A name that the locale cannot spell is a warning, and the member is still readable.
+  if (result < ARCHIVE_WARN) return Failure();
+  const char* name = archive_entry_pathname(entry);
+  return name == nullptr ? "?.npy" : name;
+}
+
+absl::StatusOr<int64_t> ArchiveReader::ReadSome(void* into, int64_t bytes) {
+  const int64_t got = archive_read_data(archive_, into, bytes);
+  if (got < 0) return Failure();
+  file_.ReportProgress();
+  return got;
+}
+
+absl::Status ArchiveReader::Failure() const {
+  return Invalid("the {} data is damaged or cut short{}", kind_, Explanation(archive_));
+}
+
+ArchiveWriter::ArchiveWriter(Sink& output) : output_(output), archive_(archive_write_new()) {}
+
+ArchiveWriter::~ArchiveWriter() { archive_write_free(archive_); }
+
+absl::StatusOr<std::unique_ptr<ArchiveWriter>> ArchiveWriter::Open(Sink& output, Kind kind) {
+  std::unique_ptr<ArchiveWriter> writer(new ArchiveWriter(output));
+  archive* handle = writer->archive_;
+  std::string options;
+  if (kind == Kind::kZip) {
+    archive_write_set_format_zip(handle);
+    options = "compression=store";
+  } else if (kind == Kind::kGzip) {
+    archive_write_set_format_raw(handle);
+    archive_write_add_filter_gzip(handle);
+    options = "!timestamp";
+  } else {
+    archive_write_set_format_raw(handle);
+    archive_write_add_filter_xz(handle);
+    // Higher levels search far longer for matches, of which digits have few.
+    options = fmt::format("compression-level=2,threads={}", CoreCount());
+  }
+  SPARSED_RETURN_IF_ERROR(
+      writer->Check(archive_write_set_options(handle, options.c_str()) == ARCHIVE_OK));
+  archive_write_set_bytes_per_block(handle, kBlockBytes);
+  archive_write_set_bytes_in_last_block(handle, 1);
+
+  // A failure is kept here and not told to libarchive, which leaks its buffers after one.
+  const auto write = [](archive*, void* context, const void* data, size_t size) -> la_ssize_t {
+    auto& self = *static_cast<ArchiveWriter*>(context);
+    if (self.output_status_.ok()) {
+      self.output_status_ = self.output_.Write({static_cast<const char*>(data), size});
+    }
+    return static_cast<la_ssize_t>(size);
+  };
+  SPARSED_RETURN_IF_ERROR(writer->Check(
+      archive_write_open(handle, writer.get(), nullptr, write, nullptr) == ARCHIVE_OK));
+  if (kind != Kind::kZip) SPARSED_RETURN_IF_ERROR(writer->StartMember("data", 0));
+  return writer;
+}
+
+absl::Status ArchiveWriter::StartMember(const std::string& name, int64_t bytes) {
+  const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(archive_entry_new(),
+                                                                            archive_entry_free);
+  archive_entry_set_pathname(entry.get(), name.c_str());
+  archive_entry_set_mode(entry.get(), AE_IFREG | 0644);
+  archive_entry_set_size(entry.get(), bytes);
+  return Check(archive_write_header(archive_, entry.get()) == ARCHIVE_OK);
+}
+
+absl::Status ArchiveWriter::Write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const int64_t written =
+        archive_write_data(archive_, bytes.data(), std::min<size_t>(bytes.size(), 16 << 20));
+    SPARSED_RETURN_IF_ERROR(Check(written > 0));
+    bytes.remove_prefix(written);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ArchiveWriter::Finish() { return Check(archive_write_close(archive_) == ARCHIVE_OK); }
+
+absl::Status ArchiveWriter::Check(bool succeeded) const {
+  if (succeeded || !output_status_.ok()) return output_status_;
+  return absl::InternalError(fmt::format("cannot write{}", Explanation(archive_)));
+}
+
+}  // namespace sparsed::formats

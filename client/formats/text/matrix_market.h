@@ -1,0 +1,16 @@
+// The Matrix Market exchange format.
+#pragma once
+
+#include "client/cpp/host_object.h"
+#include "client/formats/io/stream.h"
+
+namespace sparsed::formats {
+
+// A coordinate matrix gives COO in file order, each mirrored entry right after its original. An
+// array gives a dense matrix, and a vector of either kind a dense vector. Values are f64.
+absl::StatusOr<HostObject> ReadMatrixMarket(Source& source);
+
+// Writes a general matrix. A dense vector is written as one column, which every reader knows.
+absl::Status WriteMatrixMarket(const HostObject& object, Sink& sink);
+
+}  // namespace sparsed::formats

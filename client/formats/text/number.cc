@@ -1,0 +1,41 @@
+#include "client/formats/text/number.h"
+
+#include <algorithm>
+
+#include "kernels/core/text.h"
+
+namespace sparsed::formats {
+namespace {
+
+std::optional<double> ParseAllowingOverflow(std::string_view text, char decimal_mark) {
+  constexpr std::string_view kMinusSign = "\xe2\x88\x92";
+  std::string plain(text);
+  if (plain.starts_with(kMinusSign)) plain.replace(0, kMinusSign.size(), "-");
+  if (plain.starts_with('+') && !plain.starts_with("+-")) plain.erase(0, 1);
+  std::ranges::replace_if(plain, [](char c) { return c == 'd' || c == 'D'; }, 'e');
+  double value = 0;
+  const char* const end = plain.data() + plain.size();
+  const fast_float::parse_options options(fast_float::chars_format::general, decimal_mark);
+  const auto result = fast_float::from_chars_advanced(plain.c_str(), end, value, options);
+  // Newer versions of fast_float report a result out of range, and all give zero or infinity.
+  if (result.ec == std::errc::invalid_argument || result.ptr != end) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+std::optional<double> ParseNumber(std::string_view text, char decimal_mark) {
+  const std::optional<double> value = ParseAllowingOverflow(text, decimal_mark);
+  const bool overflows = value && std::isinf(*value) && text.find_first_of("iI") == text.npos;
+  return overflows ? std::nullopt : value;
+}
+
+std::string WhyNotANumber(std::string_view text) {
+  if (ParseAllowingOverflow(text, '.')) return fmt::format("{} is too large for f64", Quoted(text));
+  if (ParseNumber(text, ',')) {
+    return fmt::format("{} has a comma; write numbers with a decimal point only", Quoted(text));
+  }
+  return fmt::format("{} is not a number", Quoted(text));
+}
+
+}  // namespace sparsed::formats

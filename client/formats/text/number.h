@@ -1,0 +1,29 @@
+// Numbers in text files, read and written.
+#pragma once
+
+#include <fast_float/fast_float.h>
+
+#include <cmath>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace sparsed::formats {
+
+// Parses the plain, finite number at `begin` and returns its end, or null if there is none. This is
+// the quick path: whatever it does not take whole is for ParseNumber to decide.
+inline const char* ScanNumber(const char* begin, const char* end, double& value,
+                              char decimal_mark = '.') {
+  const fast_float::parse_options options(fast_float::chars_format::general, decimal_mark);
+  const auto result = fast_float::from_chars_advanced(begin, end, value, options);
+  return result.ec == std::errc() && std::isfinite(value) ? result.ptr : nullptr;
+}
+
+// The number that is the whole of `text`. Also takes a plus sign, a typographic minus, Fortran's D
+// exponent, nan and inf. Refuses digits that would round to infinity.
+std::optional<double> ParseNumber(std::string_view text, char decimal_mark = '.');
+
+// Why ParseNumber refused `text`, for a message.
+std::string WhyNotANumber(std::string_view text);
+
+}  // namespace sparsed::formats
