@@ -1,4 +1,26 @@
+# Types and host arrays. Clients use these too, so nothing here depends on CUDA.
 sparsed_library(core
-  SOURCES core/dtype.cc core/host_array.cc core/parallel.cc core/shape.cc core/text.cc
+  SOURCES core/device.cc core/dtype.cc core/host_array.cc core/memory_budget.cc core/parallel.cc
+          core/shape.cc core/text.cc
   PUBLIC absl::status absl::statusor absl::strings absl::function_ref fmt::fmt
   PRIVATE absl::cord TBB::tbb)
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
+file(GLOB ops_sources CONFIGURE_DEPENDS ops/*.cc)
+sparsed_library(cpu SOURCES ${cpu_sources} PUBLIC sparsed::core)
+
+# The operations on the CPU backend alone, for clients, which never link CUDA.
+sparsed_library(host_kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu)
+
+if(NOT SPARSED_WITH_CUDA)
+  add_library(sparsed::kernels ALIAS sparsed_host_kernels)
+  return()
+endif()
+
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cc cuda/*.cu vendor/*.cc)
+sparsed_library(cuda
+  SOURCES ${cuda_sources}
+  PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse)
+
+sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu PRIVATE sparsed::cuda)
+target_compile_definitions(sparsed_kernels PRIVATE SPARSED_WITH_CUDA)

@@ -9,7 +9,7 @@
 namespace sparsed {
 
 // result = alpha * A * x + beta * y. The arrays share one type, f32 or f64. x, y and result are
-// row-major with `width` columns. `result` may be `y` but not `x`.
+// row-major with `width` columns, at most kMaxDimension. `result` may be `y` but not `x`.
 struct SpmvOperands {
   const DeviceArray& values;  // A's, in the pattern's order.
   const DeviceArray& x;

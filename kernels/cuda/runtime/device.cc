@@ -1,0 +1,104 @@
+#include "kernels/cuda/runtime/device.h"
+
+#include <limits>
+
+#include "kernels/core/text.h"
+#include "kernels/cuda/runtime/open.h"
+#include "kernels/cuda/runtime/stream.h"
+
+namespace sparsed::cuda {
+namespace {
+
+absl::StatusOr<OwnedPool> CreatePool(int ordinal) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, ordinal};
+  OwnedPool pool;
+  SPARSED_CUDA_TRY(cudaMemPoolCreate(Out(pool), &properties));
+  // By default a pool gives its free memory back to the driver at every synchronisation.
+  uint64_t keep = std::numeric_limits<uint64_t>::max();
+  SPARSED_CUDA_TRY(cudaMemPoolSetAttribute(pool.get(), cudaMemPoolAttrReleaseThreshold, &keep));
+  // Reusing memory must not make one request's stream wait for another's.
+  int allow = 0;
+  SPARSED_CUDA_TRY(
+      cudaMemPoolSetAttribute(pool.get(), cudaMemPoolReuseAllowInternalDependencies, &allow));
+  return pool;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_limit) {
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    return absl::NotFoundError(driver == 0 ? "no NVIDIA driver is installed"
+                                           : cudaGetErrorString(error));
+  }
+  if (ordinal < 0 || ordinal >= count) {
+    return Invalid("there is no GPU {}: this machine has {}, counted from 0", ordinal, count);
+  }
+  cudaDeviceProp properties{};
+  SPARSED_CUDA_TRY(cudaGetDeviceProperties(&properties, ordinal));
+  const std::string name = properties.name;
+  if (properties.major < 8) {
+    return absl::NotFoundError(fmt::format("the {} has compute capability {}.{}; 8.0 is the least",
+                                           name, properties.major, properties.minor));
+  }
+
+  SPARSED_CUDA_TRY(cudaSetDevice(ordinal));
+  size_t free = 0;
+  size_t total = 0;
+  SPARSED_CUDA_TRY(cudaMemGetInfo(&free, &total));
+  if (memory_limit > static_cast<int64_t>(total)) {
+    return Invalid("the memory limit is {} but the {} has {}", FormatBytes(memory_limit), name,
+                   FormatBytes(static_cast<int64_t>(total)));
+  }
+  if (memory_limit == 0) memory_limit = static_cast<int64_t>(free / 10 * 9);
+
+  SPARSED_ASSIGN_OR_RETURN(OwnedPool pool, CreatePool(ordinal));
+  SPARSED_ASSIGN_OR_RETURN(std::unique_ptr<Staging> staging, Staging::Create());
+  return std::make_shared<CudaDevice>(name, memory_limit, ordinal, std::move(pool),
+                                      std::move(staging));
+}
+
+void CudaDevice::MakeCurrent() const {
+  thread_local int current = -1;
+  if (std::exchange(current, ordinal_) != ordinal_) cudaSetDevice(ordinal_);
+}
+
+absl::StatusOr<std::shared_ptr<Stream>> CudaDevice::CreateStream() {
+  SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<Stream> stream, CudaStream::Create(*this));
+  const std::lock_guard lock(mutex_);
+  std::erase_if(streams_, [](const std::weak_ptr<Stream>& known) { return known.expired(); });
+  streams_.push_back(stream);
+  return stream;
+}
+
+absl::StatusOr<void*> CudaDevice::Allocate(int64_t bytes, cudaStream_t stream) {
+  void* data = nullptr;
+  cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
+  if (error == cudaErrorMemoryAllocation) {
+    // The pool fragments, so an allocation within the budget can fail while memory lies unused.
+    cudaGetLastError();
+    SPARSED_RETURN_IF_ERROR(Reclaim());
+    error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
+  }
+  if (error == cudaSuccess) return data;
+  return WithContext(Failure(error, "cudaMallocFromPoolAsync"),
+                     fmt::format("the GPU has no {} to give", FormatBytes(bytes)));
+}
+
+absl::Status CudaDevice::Reclaim() {
+  std::unique_lock lock(mutex_);
+  const std::vector<std::weak_ptr<Stream>> streams = streams_;
+  lock.unlock();
+  for (const std::weak_ptr<Stream>& known : streams) {
+    if (const std::shared_ptr<Stream> stream = known.lock()) {
+      SPARSED_CUDA_TRY(cudaStreamSynchronize(Native(*stream)));
+    }
+  }
+  return Check(cudaMemPoolTrimTo(pool_.get(), 0), "cudaMemPoolTrimTo");
+}
+
+}  // namespace sparsed::cuda

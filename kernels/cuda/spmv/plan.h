@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/core/csr.h"
+#include "kernels/core/spmv_plan.h"
+
+namespace sparsed::cuda {
+
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream);
+
+}  // namespace sparsed::cuda

@@ -1,0 +1,32 @@
+// Turns entries from outside into CSR that every kernel can trust, and transposes it.
+#pragma once
+
+#include "kernels/core/csr.h"
+#include "kernels/core/device.h"
+
+namespace sparsed {
+
+// Checks every offset and index, sorts the entries by row and column, and merges duplicates. The
+// INVALID_ARGUMENT for a bad pattern names the first element at fault. Sorted CSR with narrow
+// indices is taken over without a copy. May wait for the stream.
+absl::StatusOr<Assembly> Assemble(const RawPattern& raw, Stream& stream);
+
+// The pattern of the transpose, and the map from this pattern's values to its values.
+absl::StatusOr<Assembly> Transpose(const CsrPattern& pattern, Stream& stream);
+
+// The stored values for `raw_values`, which are f32 or f64, one for each raw entry.
+absl::StatusOr<DeviceArray> MapValues(const EntryMap& map, const DeviceArray& raw_values,
+                                      Stream& stream);
+
+// The checks of Assemble that need only the arrays' types and lengths, for a caller that wants to
+// refuse a matrix before it has the arrays.
+struct RawLengths {
+  int64_t offsets = 0;
+  int64_t row_indices = 0;
+  int64_t column_indices = 0;
+  int64_t values = 0;
+};
+absl::Status CheckLengths(SparseFormat format, int64_t rows, int64_t columns,
+                          const RawLengths& lengths);
+
+}  // namespace sparsed

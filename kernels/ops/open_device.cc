@@ -1,0 +1,17 @@
+#include "kernels/ops/open_device.h"
+
+#include "kernels/cpu/device.h"
+#include "kernels/cuda/runtime/open.h"
+
+namespace sparsed {
+
+absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const DeviceOptions& options) {
+  if (options.backend == Backend::kCpu) return cpu::OpenDevice(options.memory_limit);
+#ifdef SPARSED_WITH_CUDA
+  return cuda::OpenDevice(options.ordinal, options.memory_limit);
+#else
+  return absl::NotFoundError("this build has no CUDA backend");
+#endif
+}
+
+}  // namespace sparsed

@@ -1,0 +1,22 @@
+#include "kernels/ops/spmv.h"
+
+#include "kernels/cpu/spmv.h"
+#include "kernels/cuda/spmv/plan.h"
+#include "kernels/ops/dispatch.h"
+#include "kernels/vendor/spmv.h"
+
+namespace sparsed {
+
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream) {
+  return SPARSED_DISPATCH(stream, PlanSpmv(pattern, stream));
+}
+
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanVendorSpmv([[maybe_unused]] const CsrPattern& pattern,
+                                                         [[maybe_unused]] Stream& stream) {
+#ifdef SPARSED_WITH_CUDA
+  if (stream.device().backend() == Backend::kCuda) return vendor::PlanSpmv(pattern, stream);
+#endif
+  return absl::FailedPreconditionError("cuSPARSE needs the CUDA backend");
+}
+
+}  // namespace sparsed
