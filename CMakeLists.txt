@@ -11,6 +11,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(client)
+add_subdirectory(benchmarks)
 if(SPARSED_TESTS)
   enable_testing()
   add_subdirectory(tests)

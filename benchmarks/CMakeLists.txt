@@ -1,0 +1,17 @@
+# Every suite runs beside a vendor library on the GPU.
+if(NOT SPARSED_WITH_CUDA)
+  return()
+endif()
+
+add_custom_target(sparsed_commit
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/commit.h
+          -P ${PROJECT_SOURCE_DIR}/cmake/WriteCommit.cmake
+  BYPRODUCTS commit.h
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+add_executable(sparsed_bench main.cc gpu_timer.cc matrices.cc spmv_peers.cc spmv_suites.cc)
+add_dependencies(sparsed_bench sparsed_commit)
+target_include_directories(sparsed_bench PRIVATE ${PROJECT_BINARY_DIR})
+target_link_libraries(sparsed_bench PRIVATE
+  sparsed::kernels sparsed::cuda sparsed::formats sparsed::generate CLI11::CLI11
+  nlohmann_json::nlohmann_json)

@@ -1,0 +1,25 @@
+// Times work on a CUDA stream with events.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "kernels/core/device.h"
+
+namespace sparsed::bench {
+
+using Call = std::function<absl::Status()>;
+
+// The sample that `fraction` of the samples do not exceed.
+double Quantile(std::vector<double> samples, double fraction);
+
+// Microseconds a call: the median of 7 runs of `calls` calls in a row, after one to warm up.
+absl::StatusOr<double> TimeCalls(Stream& stream, int calls, const Call& call);
+
+// The same with the calls replayed as one CUDA graph, which leaves out the host's launch cost.
+absl::StatusOr<double> TimeGraph(Stream& stream, int calls, const Call& call);
+
+// Bytes read plus bytes written, a microsecond, by a large copy within the GPU.
+absl::StatusOr<double> CopyBandwidth(Stream& stream);
+
+}  // namespace sparsed::bench

@@ -1,0 +1,38 @@
+// The patterns that the suites run on, and random values for them.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string_view>
+
+#include "kernels/core/csr.h"
+#include "kernels/core/device.h"
+
+namespace sparsed::bench {
+
+struct Generated {
+  std::string_view kind;
+  int64_t size;
+};
+
+inline constexpr auto kSpmvCases = std::to_array<Generated>({
+    {"poisson2d", 4096},
+    {"stencil27", 160},
+    {"fem3", 72},
+    {"road", 4096},
+    {"circuit", 1 << 22},
+    {"rmat", 22},
+    {"uniform", 1 << 22},
+});
+
+absl::StatusOr<CsrPattern> GeneratePattern(const Generated& generated, Stream& stream);
+
+absl::StatusOr<CsrPattern> ReadPattern(const std::filesystem::path& path, Stream& stream);
+
+// As many copies of `pattern` along the diagonal as stay within `entries`, and at least one.
+absl::StatusOr<CsrPattern> RepeatUpTo(const CsrPattern& pattern, int64_t entries, Stream& stream);
+
+// Numbers from [0, 1).
+absl::StatusOr<DeviceArray> RandomArray(DType dtype, int64_t size, uint64_t seed, Stream& stream);
+
+}  // namespace sparsed::bench

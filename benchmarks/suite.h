@@ -1,0 +1,38 @@
+// What a benchmark suite is given and what it reports.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "kernels/core/device.h"
+
+namespace sparsed::bench {
+
+// One line of results. docs/performance.md says how each figure is measured.
+struct Row {
+  std::string name;
+  DType dtype = DType::kF64;
+  double ours_us = 0;
+  std::map<std::string, double> peers_us;
+  double floor_us = 0;
+  double analysis_us = 0;
+  int64_t scratch_bytes = 0;
+  int64_t result_bytes = 0;
+};
+
+struct Bench {
+  Stream& stream;
+  double copy_bytes_per_us;
+  std::vector<std::filesystem::path> matrices;
+  std::function<void(const Row&)> report;
+};
+
+// A result that differs from a peer's fails the suite.
+absl::Status SpmvSuite(const Bench& bench);
+absl::Status SpmvRealSuite(const Bench& bench);
+absl::Status SpmvSmallSuite(const Bench& bench);
+
+}  // namespace sparsed::bench
