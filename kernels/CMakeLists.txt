@@ -5,9 +5,10 @@ sparsed_library(core
   PUBLIC absl::status absl::statusor absl::strings absl::function_ref fmt::fmt
   PRIVATE absl::cord TBB::tbb)
 
+file(GLOB portable_sources CONFIGURE_DEPENDS portable/*.cc)
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
 file(GLOB ops_sources CONFIGURE_DEPENDS ops/*.cc)
-sparsed_library(cpu SOURCES ${cpu_sources} PUBLIC sparsed::core)
+sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::core)
 
 # The operations on the CPU backend alone, for clients, which never link CUDA.
 sparsed_library(host_kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu)
@@ -18,6 +19,12 @@ if(NOT SPARSED_WITH_CUDA)
 endif()
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cc cuda/*.cu vendor/*.cc)
+# The portable kernels are compiled a second time, as CUDA.
+foreach(source IN LISTS portable_sources)
+  cmake_path(GET source STEM stem)
+  file(CONFIGURE OUTPUT portable/${stem}.cu CONTENT "#include \"@source@\"\n")
+  list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/portable/${stem}.cu)
+endforeach()
 sparsed_library(cuda
   SOURCES ${cuda_sources}
   PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse)

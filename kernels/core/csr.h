@@ -21,6 +21,11 @@ struct CsrPattern {
   int64_t bytes() const { return offsets.bytes() + indices.bytes(); }
 };
 
+struct Csr {
+  CsrPattern pattern;
+  DeviceArray values;  // f32 or f64.
+};
+
 // Entries as they arrive: unchecked, in any order, perhaps with duplicates. Each array is i32 or
 // i64, and the one that the format does not use is empty.
 struct RawPattern {

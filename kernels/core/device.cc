@@ -11,7 +11,13 @@ namespace {
 // limit on one backend comes close to fitting it on the other.
 constexpr int64_t kGranule = 512;
 
+thread_local Stream* free_on = nullptr;
+
 }  // namespace
+
+FreeOn::FreeOn(Stream& stream) : outer_(std::exchange(free_on, &stream)) {}
+
+FreeOn::~FreeOn() { free_on = outer_; }
 
 absl::StatusOr<DeviceArray> Stream::Allocate(DType dtype, int64_t size) {
   if (size < 0 || size > kMaxElements) return Invalid("an array cannot have {} elements", size);
@@ -26,7 +32,8 @@ absl::StatusOr<DeviceArray> Stream::Allocate(DType dtype, int64_t size) {
     return data.status();
   }
   auto release = [stream = shared_from_this(), counted](std::byte* memory) {
-    stream->FreeBytes(memory);
+    const bool redirect = free_on != nullptr && free_on->device_ == stream->device_;
+    (redirect ? *free_on : *stream).FreeBytes(memory);
     stream->device_->budget().Release(counted);
   };
   return DeviceArray(dtype, size, {static_cast<std::byte*>(*data), std::move(release)});
@@ -34,6 +41,11 @@ absl::StatusOr<DeviceArray> Stream::Allocate(DType dtype, int64_t size) {
 
 absl::StatusOr<DeviceArray> Stream::AllocateScratch(int64_t bytes) {
   return Allocate(DType::kI64, (bytes + 7) / 8);
+}
+
+absl::Status Stream::CopyToDevice(void* to, const void* from, int64_t bytes) {
+  const HostBytes piece(static_cast<const std::byte*>(from), bytes);
+  return CopyPiecesToDevice(to, {&piece, 1});
 }
 
 absl::StatusOr<DeviceArray> Stream::ToDevice(const HostArray& array) {

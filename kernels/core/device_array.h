@@ -12,7 +12,7 @@ namespace sparsed {
 
 // Copies share their elements. The memory goes back in the order of the stream that allocated it,
 // once the last copy is gone: work on any other stream must have finished by then, or be waited for
-// by that stream.
+// by that stream. FreeOn picks another stream.
 class DeviceArray {
  public:
   DeviceArray() = default;

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "kernels/core/host_device.h"
+
 namespace sparsed {
 
 // An IEEE-style binary float of one sign bit, 15 - kFractionBits exponent bits and a fraction.
@@ -15,7 +17,7 @@ class Float16 {
   Float16() = default;
 
   // Rounds to nearest, ties to even, in one step.
-  explicit Float16(double value) : bits_(std::signbit(value) ? kSign : 0) {
+  SPARSED_HOST_DEVICE explicit Float16(double value) : bits_(std::signbit(value) ? kSign : 0) {
     const double magnitude = std::fabs(value);
     if (std::isnan(value)) {
       bits_ |= kInfinity | (1 << (kFractionBits - 1));
@@ -31,7 +33,7 @@ class Float16 {
     }
   }
 
-  explicit operator double() const {
+  SPARSED_HOST_DEVICE explicit operator double() const {
     const int field = (bits_ & kInfinity) >> kFractionBits;
     const int fraction = bits_ & ((1 << kFractionBits) - 1);
     double magnitude = 0;
@@ -54,7 +56,7 @@ class Float16 {
   static constexpr uint16_t kSign = 0x8000;
   static constexpr uint16_t kInfinity = (2 * kBias + 1) << kFractionBits;
 
-  static double PowerOfTwo(int exponent) {
+  SPARSED_HOST_DEVICE static double PowerOfTwo(int exponent) {
     return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
   }
 

@@ -1,5 +1,7 @@
 #include "kernels/cpu/device.h"
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
@@ -9,12 +11,27 @@
 namespace sparsed::cpu {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+const Clock::time_point kStart = Clock::now();
+
+class CpuTimestamp final : public Timestamp {
+ public:
+  double Microseconds() const override { return since_start_.count(); }
+
+ private:
+  const std::chrono::duration<double, std::micro> since_start_ = Clock::now() - kStart;
+};
+
+// Does its work within each call.
 class CpuStream final : public Stream {
  public:
   explicit CpuStream(std::shared_ptr<Device> device) : Stream(std::move(device)) {}
 
-  absl::Status CopyToDevice(void* to, const void* from, int64_t bytes) override {
-    return Copy(to, from, bytes);
+  absl::Status CopyPiecesToDevice(void* to, std::span<const HostBytes> pieces) override {
+    auto* next = static_cast<std::byte*>(to);
+    for (const HostBytes piece : pieces) next = std::ranges::copy(piece, next).out;
+    return absl::OkStatus();
   }
   absl::Status CopyToHost(void* to, const void* from, int64_t bytes) override {
     return Copy(to, from, bytes);
@@ -28,6 +45,14 @@ class CpuStream final : public Stream {
     return absl::OkStatus();
   }
   absl::Status Synchronize() override { return absl::OkStatus(); }
+  absl::Status WaitFor(Stream&) override { return absl::OkStatus(); }
+  absl::StatusOr<std::unique_ptr<Timestamp>> Stamp() override {
+    return std::make_unique<CpuTimestamp>();
+  }
+  absl::StatusOr<std::unique_ptr<Recording>> Record(
+      absl::FunctionRef<absl::Status(Stream&)>) override {
+    return absl::FailedPreconditionError("recording needs the CUDA backend");
+  }
 
  private:
   absl::StatusOr<void*> AllocateBytes(int64_t bytes) override {
@@ -45,6 +70,12 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::shared_ptr<Stream>> CreateStream() override {
     return std::make_shared<CpuStream>(shared_from_this());
+  }
+  absl::StatusOr<std::shared_ptr<void>> Pin(void*, int64_t) override {
+    return std::shared_ptr<void>();
+  }
+  absl::StatusOr<ExportedMemory> AllocateExported(int64_t, Stream&) override {
+    return absl::FailedPreconditionError("GPU memory needs the CUDA backend");
   }
 };
 

@@ -47,7 +47,14 @@ absl::Status CheckIndices(DeviceArray& indices, std::string_view axis, int64_t e
 
 // `raw` has passed every check and has the narrowest index types.
 absl::StatusOr<Assembly> Sort(const RawPattern& raw, Stream& stream) {
-  if (raw.entries() > 0) return SPARSED_DISPATCH(stream, SortEntries(raw, stream));
+  if (raw.entries() > 0) {
+    SPARSED_ASSIGN_OR_RETURN(Assembly sorted, SPARSED_DISPATCH(stream, SortEntries(raw, stream)));
+    SPARSED_ASSIGN_OR_RETURN(const int64_t fall,
+                             SPARSED_DISPATCH(stream, FindFall(sorted.map.order, stream)));
+    // An order that never falls has moved nothing.
+    if (fall + 1 == raw.entries() && sorted.map.starts.empty()) sorted.map = {};
+    return sorted;
+  }
   SPARSED_ASSIGN_OR_RETURN(DeviceArray offsets, stream.Allocate(DType::kI32, raw.rows + 1));
   SPARSED_RETURN_IF_ERROR(stream.Zero(offsets.data(), offsets.bytes()));
   return Assembly{{raw.rows, raw.columns, offsets, DeviceArray(DType::kI32, 0, nullptr)}};

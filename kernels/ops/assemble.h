@@ -8,7 +8,8 @@ namespace sparsed {
 
 // Checks every offset and index, sorts the entries by row and column, and merges duplicates. The
 // INVALID_ARGUMENT for a bad pattern names the first element at fault. Sorted CSR with narrow
-// indices is taken over without a copy. May wait for the stream.
+// indices is taken over without a copy. The map is the identity if and only if no entry moved. May
+// wait for the stream.
 absl::StatusOr<Assembly> Assemble(const RawPattern& raw, Stream& stream);
 
 // The pattern of the transpose, and the map from this pattern's values to its values.

@@ -1,7 +1,9 @@
 #include "kernels/cuda/runtime/device.h"
 
+#include <cstdlib>
 #include <limits>
 
+#include "kernels/core/host_device.h"
 #include "kernels/core/text.h"
 #include "kernels/cuda/runtime/open.h"
 #include "kernels/cuda/runtime/stream.h"
@@ -28,6 +30,8 @@ absl::StatusOr<OwnedPool> CreatePool(int ordinal) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_limit) {
+  // By default all streams share 8 hardware queues, where one's work waits behind another's.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
     int driver = 0;
@@ -58,8 +62,9 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_l
 
   SPARSED_ASSIGN_OR_RETURN(OwnedPool pool, CreatePool(ordinal));
   SPARSED_ASSIGN_OR_RETURN(std::unique_ptr<Staging> staging, Staging::Create());
+  SPARSED_ASSIGN_OR_RETURN(std::unique_ptr<Clock> clock, Clock::Start());
   return std::make_shared<CudaDevice>(name, memory_limit, ordinal, std::move(pool),
-                                      std::move(staging));
+                                      std::move(staging), std::move(clock));
 }
 
 void CudaDevice::MakeCurrent() const {
@@ -68,11 +73,49 @@ void CudaDevice::MakeCurrent() const {
 }
 
 absl::StatusOr<std::shared_ptr<Stream>> CudaDevice::CreateStream() {
-  SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<Stream> stream, CudaStream::Create(*this));
+  auto stream = std::make_shared<CudaStream>(*this);
+  SPARSED_RETURN_IF_ERROR(stream->Open());
   const std::lock_guard lock(mutex_);
   std::erase_if(streams_, [](const std::weak_ptr<Stream>& known) { return known.expired(); });
   streams_.push_back(stream);
   return stream;
+}
+
+absl::StatusOr<std::shared_ptr<void>> CudaDevice::Pin(void* memory, int64_t bytes) {
+  MakeCurrent();
+  SPARSED_CUDA_TRY(cudaHostRegister(memory, bytes, cudaHostRegisterDefault));
+  return std::shared_ptr<void>(memory, [this, alive = shared_from_this()](void* pinned) {
+    MakeCurrent();
+    cudaHostUnregister(pinned);
+  });
+}
+
+absl::StatusOr<ExportedMemory> CudaDevice::AllocateExported(int64_t bytes, Stream& stream) {
+  // A handle opens the whole of the driver's 2 MiB blocks, so nothing else may lie in them.
+  constexpr int64_t kBlock = 2 << 20;
+  bytes = CeilDiv(bytes, kBlock) * kBlock;
+  SPARSED_RETURN_IF_ERROR(budget().Reserve(bytes));
+  MakeCurrent();
+  void* memory = nullptr;
+  cudaError_t error = cudaMalloc(&memory, bytes);
+  if (error == cudaErrorMemoryAllocation && Reclaim().ok()) {
+    cudaGetLastError();
+    error = cudaMalloc(&memory, bytes);
+  }
+  ExportedMemory result;
+  result.data.reset(static_cast<std::byte*>(memory),
+                    [this, bytes, alive = shared_from_this()](std::byte* data) {
+                      MakeCurrent();
+                      cudaFree(data);
+                      budget().Release(bytes);
+                    });
+  SPARSED_RETURN_IF_ERROR(Check(error, "cudaMalloc"));
+  SPARSED_RETURN_IF_ERROR(stream.Zero(memory, bytes));
+  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  cudaIpcMemHandle_t handle;
+  SPARSED_CUDA_TRY(cudaIpcGetMemHandle(&handle, memory));
+  result.handle.assign(handle.reserved, sizeof(handle.reserved));
+  return result;
 }
 
 absl::StatusOr<void*> CudaDevice::Allocate(int64_t bytes, cudaStream_t stream) {

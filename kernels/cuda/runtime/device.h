@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/core/device.h"
+#include "kernels/cuda/runtime/clock.h"
 #include "kernels/cuda/runtime/owned.h"
 #include "kernels/cuda/runtime/staging.h"
 
@@ -14,19 +15,23 @@ namespace sparsed::cuda {
 class CudaDevice final : public Device {
  public:
   CudaDevice(std::string name, int64_t memory_limit, int ordinal, OwnedPool pool,
-             std::unique_ptr<Staging> staging)
+             std::unique_ptr<Staging> staging, std::unique_ptr<Clock> clock)
       : Device(Backend::kCuda, std::move(name), memory_limit),
         ordinal_(ordinal),
         pool_(std::move(pool)),
-        staging_(std::move(staging)) {}
+        staging_(std::move(staging)),
+        clock_(std::move(clock)) {}
 
   absl::StatusOr<std::shared_ptr<Stream>> CreateStream() override;
+  absl::StatusOr<std::shared_ptr<void>> Pin(void* memory, int64_t bytes) override;
+  absl::StatusOr<ExportedMemory> AllocateExported(int64_t bytes, Stream& stream) override;
 
   // Makes this GPU the calling thread's current one, as kernel launches and libraries need.
   void MakeCurrent() const;
 
   absl::StatusOr<void*> Allocate(int64_t bytes, cudaStream_t stream);
   Staging& staging() { return *staging_; }
+  Clock& clock() { return *clock_; }
 
  private:
   // Waits for the frees that are queued on any stream, and returns unused memory to the driver.
@@ -35,6 +40,7 @@ class CudaDevice final : public Device {
   const int ordinal_;
   const OwnedPool pool_;
   const std::unique_ptr<Staging> staging_;
+  const std::unique_ptr<Clock> clock_;
   std::mutex mutex_;
   std::vector<std::weak_ptr<Stream>> streams_;
 };

@@ -49,4 +49,13 @@ absl::StatusOr<int64_t> FindFirst(int64_t count, Stream& stream, Predicate holds
   return stream.ReadIndex(memory, 0);
 }
 
+// Runs a CUB algorithm, which is called once to size its scratch and once to work.
+template <typename Algorithm>
+absl::Status RunCub(Stream& stream, Algorithm algorithm) {
+  size_t bytes = 0;
+  SPARSED_CUDA_TRY(algorithm(nullptr, bytes));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scratch, stream.AllocateScratch(bytes));
+  return Check(algorithm(scratch.data(), bytes), "CUB");
+}
+
 }  // namespace sparsed::cuda

@@ -40,7 +40,7 @@ using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using OwnedGraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 using OwnedPool = Owned<cudaMemPool_t, cudaMemPoolDestroy>;
-using OwnedMemory = Owned<void*, cudaFree>;
+
 using OwnedPinnedMemory = Owned<void*, cudaFreeHost>;
 
 }  // namespace sparsed::cuda

@@ -45,16 +45,31 @@ absl::StatusOr<Staging::Loan> Staging::Borrow(bool wait) {
   return loan;
 }
 
-absl::Status Staging::CopyToDevice(void* to, const void* from, int64_t bytes, cudaStream_t stream) {
-  for (int64_t done = 0; done < bytes; done += kBufferBytes) {
-    const int64_t piece = std::min(kBufferBytes, bytes - done);
-    SPARSED_ASSIGN_OR_RETURN(const Loan buffer, Borrow(true));
-    std::memcpy(buffer->data, static_cast<const std::byte*>(from) + done, piece);
-    SPARSED_CUDA_TRY(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, buffer->data, piece,
-                                     cudaMemcpyHostToDevice, stream));
+absl::Status Staging::CopyToDevice(void* to, std::span<const HostBytes> pieces,
+                                   cudaStream_t stream) {
+  auto* next = static_cast<std::byte*>(to);
+  Loan buffer(nullptr, {this});
+  int64_t filled = 0;
+  const auto flush = [&] {
+    SPARSED_CUDA_TRY(cudaMemcpyAsync(next, buffer->data, filled, cudaMemcpyHostToDevice, stream));
     SPARSED_CUDA_TRY(cudaEventRecord(buffer->idle.get(), stream));
+    next += std::exchange(filled, 0);
+    buffer.reset();
+    return absl::OkStatus();
+  };
+  for (HostBytes piece : pieces) {
+    while (!piece.empty()) {
+      if (buffer == nullptr) {
+        SPARSED_ASSIGN_OR_RETURN(buffer, Borrow(true));
+      }
+      const int64_t bytes = std::min<int64_t>(std::ssize(piece), kBufferBytes - filled);
+      std::memcpy(buffer->data + filled, piece.data(), bytes);
+      piece = piece.subspan(bytes);
+      filled += bytes;
+      if (filled == kBufferBytes) SPARSED_RETURN_IF_ERROR(flush());
+    }
   }
-  return absl::OkStatus();
+  return filled > 0 ? flush() : absl::OkStatus();
 }
 
 absl::Status Staging::CopyToHost(void* to, const void* from, int64_t bytes, cudaStream_t stream) {

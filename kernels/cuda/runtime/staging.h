@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "kernels/core/device.h"
 #include "kernels/cuda/runtime/error.h"
 #include "kernels/cuda/runtime/owned.h"
 
@@ -18,8 +19,8 @@ class Staging {
  public:
   static absl::StatusOr<std::unique_ptr<Staging>> Create();
 
-  // Returns once `from` has been read.
-  absl::Status CopyToDevice(void* to, const void* from, int64_t bytes, cudaStream_t stream);
+  // Returns once the pieces have been read.
+  absl::Status CopyToDevice(void* to, std::span<const HostBytes> pieces, cudaStream_t stream);
   // Returns once `to` has been written.
   absl::Status CopyToHost(void* to, const void* from, int64_t bytes, cudaStream_t stream);
 

@@ -1,23 +1,23 @@
 #include "kernels/cuda/runtime/stream.h"
 
 #include "kernels/cuda/runtime/device.h"
+#include "kernels/cuda/runtime/recording.h"
 
 namespace sparsed::cuda {
 
-absl::StatusOr<std::shared_ptr<Stream>> CudaStream::Create(CudaDevice& device) {
-  auto stream = std::make_shared<CudaStream>(device);
-  device.MakeCurrent();
-  SPARSED_CUDA_TRY(cudaStreamCreateWithFlags(Out(stream->stream_), cudaStreamNonBlocking));
-  SPARSED_ASSIGN_OR_RETURN(void* workspace, stream->AllocateBytes(sizeof(Workspace)));
-  stream->workspace_ = static_cast<Workspace*>(workspace);
-  SPARSED_RETURN_IF_ERROR(stream->Zero(workspace, sizeof(Workspace)));
-  return stream;
+absl::Status CudaStream::Open() {
+  gpu_.MakeCurrent();
+  SPARSED_CUDA_TRY(cudaStreamCreateWithFlags(Out(stream_), cudaStreamNonBlocking));
+  SPARSED_CUDA_TRY(cudaEventCreateWithFlags(Out(awaited_), cudaEventDisableTiming));
+  SPARSED_ASSIGN_OR_RETURN(void* workspace, AllocateBytes(sizeof(Workspace)));
+  workspace_ = static_cast<Workspace*>(workspace);
+  return Zero(workspace, sizeof(Workspace));
 }
 
 CudaStream::CudaStream(CudaDevice& device) : Stream(device.shared_from_this()), gpu_(device) {}
 
 CudaStream::~CudaStream() {
-  if (workspace_ != nullptr) FreeBytes(workspace_);
+  if (workspace_ != nullptr) cudaFreeAsync(workspace_, native());
 }
 
 cudaStream_t CudaStream::native() const {
@@ -25,8 +25,8 @@ cudaStream_t CudaStream::native() const {
   return stream_.get();
 }
 
-absl::Status CudaStream::CopyToDevice(void* to, const void* from, int64_t bytes) {
-  return gpu_.staging().CopyToDevice(to, from, bytes, native());
+absl::Status CudaStream::CopyPiecesToDevice(void* to, std::span<const HostBytes> pieces) {
+  return gpu_.staging().CopyToDevice(to, pieces, native());
 }
 
 absl::Status CudaStream::CopyToHost(void* to, const void* from, int64_t bytes) {
@@ -45,6 +45,20 @@ absl::Status CudaStream::Zero(void* to, int64_t bytes) {
 
 absl::Status CudaStream::Synchronize() {
   return Check(cudaStreamSynchronize(native()), "cudaStreamSynchronize");
+}
+
+absl::Status CudaStream::WaitFor(Stream& other) {
+  SPARSED_CUDA_TRY(cudaEventRecord(awaited_.get(), Native(other)));
+  return Check(cudaStreamWaitEvent(native(), awaited_.get()), "cudaStreamWaitEvent");
+}
+
+absl::StatusOr<std::unique_ptr<Timestamp>> CudaStream::Stamp() {
+  return gpu_.clock().Stamp(native());
+}
+
+absl::StatusOr<std::unique_ptr<Recording>> CudaStream::Record(
+    absl::FunctionRef<absl::Status(Stream&)> queue) {
+  return RecordGraph(gpu_, *this, queue);
 }
 
 absl::StatusOr<void*> CudaStream::AllocateBytes(int64_t bytes) {

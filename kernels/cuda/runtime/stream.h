@@ -20,21 +20,27 @@ struct Workspace {
   double slots[kSlots];
 };
 
-class CudaStream final : public Stream {
+class CudaStream : public Stream {
  public:
-  static absl::StatusOr<std::shared_ptr<Stream>> Create(CudaDevice& device);
   explicit CudaStream(CudaDevice& device);
   ~CudaStream() override;
+
+  // Must succeed before any other call.
+  absl::Status Open();
 
   // Also makes the stream's GPU the calling thread's current one.
   cudaStream_t native() const;
   Workspace* workspace() const { return workspace_; }
 
-  absl::Status CopyToDevice(void* to, const void* from, int64_t bytes) override;
+  absl::Status CopyPiecesToDevice(void* to, std::span<const HostBytes> pieces) override;
   absl::Status CopyToHost(void* to, const void* from, int64_t bytes) override;
   absl::Status Copy(void* to, const void* from, int64_t bytes) override;
   absl::Status Zero(void* to, int64_t bytes) override;
   absl::Status Synchronize() override;
+  absl::Status WaitFor(Stream& other) override;
+  absl::StatusOr<std::unique_ptr<Timestamp>> Stamp() override;
+  absl::StatusOr<std::unique_ptr<Recording>> Record(
+      absl::FunctionRef<absl::Status(Stream&)> queue) override;
 
  private:
   absl::StatusOr<void*> AllocateBytes(int64_t bytes) override;
@@ -42,6 +48,7 @@ class CudaStream final : public Stream {
 
   CudaDevice& gpu_;
   OwnedStream stream_;
+  OwnedEvent awaited_;
   Workspace* workspace_ = nullptr;
 };
 

@@ -35,15 +35,6 @@ absl::StatusOr<DeviceArray> IndicesOf(const DeviceArray& order, Axis<Position> a
   return result;
 }
 
-// Runs a CUB algorithm, which is called once to size its scratch and once to work.
-template <typename Algorithm>
-absl::Status RunCub(Stream& stream, Algorithm algorithm) {
-  size_t bytes = 0;
-  SPARSED_CUDA_TRY(algorithm(nullptr, bytes));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scratch, stream.AllocateScratch(bytes));
-  return Check(algorithm(scratch.data(), bytes), "CUB");
-}
-
 // Sorts `order` by `axis`, stably, and returns the sorted indices.
 template <typename Position>
 absl::StatusOr<DeviceArray> SortBy(DeviceArray& order, Axis<Position> axis, Stream& stream) {

@@ -1,0 +1,92 @@
+#include "kernels/ops/dense.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/core/status.h"
+#include "kernels/core/text.h"
+#include "kernels/cpu/assemble.h"
+#include "kernels/cuda/sparse/assemble.h"
+#include "kernels/ops/dispatch.h"
+#include "kernels/portable/kernels.h"
+
+namespace sparsed {
+namespace {
+
+Extents Padded(const Shape& shape) {
+  Extents extents = {1, 1, 1};
+  std::ranges::copy_backward(shape, extents.end());
+  return extents;
+}
+
+}  // namespace
+
+MapOperand Broadcast(DeviceArray array, const Shape& shape) {
+  const Extents extents = Padded(shape);
+  Extents strides = {extents[1] * extents[2], extents[2], 1};
+  for (int axis = 0; axis < kMaxRank; ++axis) strides[axis] *= extents[axis] != 1;
+  return {std::move(array), strides};
+}
+
+absl::StatusOr<DeviceArray> Map(Function function, std::span<const MapOperand> operands,
+                                DType dtype, const Shape& shape, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(dtype, ElementCount(shape)));
+  // Operands that are whole or scalar are read as one long row, which needs no divisions.
+  const Extents whole = Broadcast({}, shape).strides;
+  std::vector<MapOperand> flat(operands.begin(), operands.end());
+  const bool is_flat = std::ranges::all_of(flat, [&](MapOperand& operand) {
+    const Extents strides = std::exchange(operand.strides, {0, 0, operand.strides != Extents{}});
+    return strides == whole || strides == Extents{};
+  });
+  const Extents extents = is_flat ? Extents{1, 1, result.size()} : Padded(shape);
+  if (is_flat) operands = flat;
+  SPARSED_RETURN_IF_ERROR(
+      SPARSED_DISPATCH(stream, Map(function, operands, extents, result, stream)));
+  return result;
+}
+
+absl::StatusOr<DeviceArray> Transpose(const DeviceArray& x, const Shape& shape, Stream& stream) {
+  const auto [count, rows, columns] = Padded(shape);
+  const MapOperand swapped{x, {rows * columns, 1, columns}};
+  return Map(Function::kCopy, {&swapped, 1}, x.dtype(), {count, columns, rows}, stream);
+}
+
+absl::StatusOr<DeviceArray> Cast(const DeviceArray& x, DType dtype, Stream& stream) {
+  if (x.dtype() == dtype) return x;
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(dtype, x.size()));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, Cast(x, result, stream)));
+  return result;
+}
+
+absl::StatusOr<DeviceArray> Gather(const DeviceArray& x, const Shape& shape,
+                                   const DeviceArray& indices, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(const int64_t bad,
+                           SPARSED_DISPATCH(stream, FindOutside(indices, shape[0], stream)));
+  if (bad < indices.size()) {
+    SPARSED_ASSIGN_OR_RETURN(const int64_t index, stream.ReadIndex(indices, bad));
+    return Invalid("indices[{}] is {}, out of range for {} rows counted from 0", bad, index,
+                   shape[0]);
+  }
+  const int64_t width = ElementCount({shape.begin() + 1, shape.end()});
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(x.dtype(), indices.size() * width));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, GatherRows(x, indices, result, stream)));
+  return result;
+}
+
+absl::StatusOr<DeviceArray> Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
+                                   Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(x.dtype(), 1));
+  SPARSED_RETURN_IF_ERROR(
+      SPARSED_DISPATCH(stream, Reduce(reduction, x, y, {.length = x.size()}, result, stream)));
+  return result;
+}
+
+absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& axis,
+                                     Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(x.dtype(), axis.outer * axis.inner));
+  SPARSED_RETURN_IF_ERROR(
+      SPARSED_DISPATCH(stream, Reduce(Reduction::kSum, x, {}, axis, result, stream)));
+  return result;
+}
+
+}  // namespace sparsed

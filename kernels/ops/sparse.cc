@@ -1,0 +1,28 @@
+#include "kernels/ops/sparse.h"
+
+#include <algorithm>
+
+#include "kernels/core/status.h"
+#include "kernels/ops/dispatch.h"
+#include "kernels/portable/kernels.h"
+
+namespace sparsed {
+
+absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
+  return SPARSED_DISPATCH(stream, Add(alpha, a, beta, b, stream));
+}
+
+absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream) {
+  return SPARSED_DISPATCH(stream, Select(a, selection, stream));
+}
+
+absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream) {
+  const int64_t blocks = CeilDiv(std::min(a.pattern.rows, a.pattern.columns), block_size);
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count,
+                           CheckedElementCount({blocks, block_size, block_size}));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(a.values.dtype(), count));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, DiagonalBlocks(a, block_size, result, stream)));
+  return result;
+}
+
+}  // namespace sparsed

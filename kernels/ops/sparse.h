@@ -1,0 +1,20 @@
+// Operations that rearrange sparse matrices. Each allocates its result and gives the same bits for
+// the same inputs. Those that return a matrix wait for the stream, to learn its size.
+#pragma once
+
+#include "kernels/core/csr.h"
+#include "kernels/core/device.h"
+#include "kernels/core/elementwise.h"
+
+namespace sparsed {
+
+// alpha * a + beta * b, on the union of their patterns. They have one shape and type.
+absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream);
+
+absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream);
+
+// The square blocks along the diagonal, row-major. The identity fills the last one where it reaches
+// past the diagonal's end.
+absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream);
+
+}  // namespace sparsed

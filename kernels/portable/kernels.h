@@ -1,0 +1,16 @@
+// Declares the portable kernels for both backends.
+#pragma once
+
+#include <span>
+
+#include "kernels/core/csr.h"
+#include "kernels/core/device.h"
+#include "kernels/core/elementwise.h"
+
+namespace sparsed::cpu {
+#include "kernels/portable/kernels.inc"
+}  // namespace sparsed::cpu
+
+namespace sparsed::cuda {
+#include "kernels/portable/kernels.inc"
+}  // namespace sparsed::cuda

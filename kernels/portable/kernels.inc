@@ -1,0 +1,14 @@
+// The contracts are in kernels/ops/dense.h and sparse.h. A `result` here is allocated by the caller.
+
+absl::Status Map(Function function, std::span<const MapOperand> operands, const Extents& extents,
+                 const DeviceArray& result, Stream& stream);
+absl::Status Cast(const DeviceArray& x, const DeviceArray& result, Stream& stream);
+absl::Status GatherRows(const DeviceArray& x, const DeviceArray& indices, const DeviceArray& result,
+                        Stream& stream);
+absl::Status Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
+                    const ReducedAxis& axis, const DeviceArray& result, Stream& stream);
+
+absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream);
+absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream);
+absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray& result,
+                            Stream& stream);

@@ -1,0 +1,178 @@
+// Kernels that make one sparse matrix from others. Each takes one entry at a time and finds its row
+// by bisection, so a huge row is shared out like any other.
+#include "kernels/portable/backend.h"
+
+namespace sparsed::SPARSED_BACKEND {
+namespace {
+
+// A pattern with offsets of either width.
+class PatternView {
+ public:
+  explicit PatternView(const CsrPattern& pattern)
+      : rows(pattern.rows),
+        indices(pattern.indices.data<int32_t>()),
+        offsets_(pattern.offsets.data()),
+        wide_(pattern.offsets.dtype() == DType::kI64) {}
+
+  SPARSED_HOST_DEVICE int64_t Offset(int64_t row) const {
+    return wide_ ? static_cast<int64_t*>(offsets_)[row] : static_cast<int32_t*>(offsets_)[row];
+  }
+  SPARSED_HOST_DEVICE void SetOffset(int64_t row, int64_t offset) const {
+    if (wide_) {
+      static_cast<int64_t*>(offsets_)[row] = offset;
+    } else {
+      static_cast<int32_t*>(offsets_)[row] = static_cast<int32_t>(offset);
+    }
+  }
+  SPARSED_HOST_DEVICE int64_t RowOf(int64_t entry) const {
+    return PartitionPoint(rows, [&](int64_t row) { return Offset(row + 1) <= entry; });
+  }
+
+  struct Place {
+    int64_t entry;  // Where the entry is, or would be put.
+    bool found;
+  };
+  SPARSED_HOST_DEVICE Place Find(int64_t row, int64_t column) const {
+    const int64_t begin = Offset(row);
+    const int64_t length = Offset(row + 1) - begin;
+    const int64_t at =
+        PartitionPoint(length, [&](int64_t i) { return indices[begin + i] < column; });
+    return {begin + at, at < length && indices[begin + at] == column};
+  }
+
+  int64_t rows;
+  int32_t* indices;
+
+ private:
+  void* offsets_;
+  bool wide_;
+};
+
+// Element i counts the entries before i for which `holds` is true, up to i == entries.
+template <typename Predicate>
+absl::StatusOr<DeviceArray> CountBefore(int64_t entries, Stream& stream, Predicate holds) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray counts, stream.Allocate(DType::kI64, entries + 1));
+  int64_t* count = counts.data<int64_t>();
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      entries + 1, stream, SPARSED_LAMBDA(int64_t i) { count[i] = i < entries && holds(i); }));
+  SPARSED_RETURN_IF_ERROR(ExclusiveSum(count, entries + 1, stream));
+  return counts;
+}
+
+absl::StatusOr<Csr> AllocateLike(const Csr& a, int64_t entries, Stream& stream) {
+  Csr c{{a.pattern.rows, a.pattern.columns}};
+  SPARSED_ASSIGN_OR_RETURN(c.pattern.offsets,
+                           stream.Allocate(IndexTypeFor(entries), a.pattern.rows + 1));
+  SPARSED_ASSIGN_OR_RETURN(c.pattern.indices, stream.Allocate(DType::kI32, entries));
+  SPARSED_ASSIGN_OR_RETURN(c.values, stream.Allocate(a.values.dtype(), entries));
+  return c;
+}
+
+// An entry's place in the sum is the number of A's entries before it, plus that of the entries
+// before it which only B has.
+template <typename T>
+absl::StatusOr<Csr> AddAs(T alpha, const Csr& left, T beta, const Csr& right, Stream& stream) {
+  const PatternView a(left.pattern);
+  const PatternView b(right.pattern);
+  const T* a_values = left.values.data<T>();
+  const T* b_values = right.values.data<T>();
+  const int64_t a_entries = left.pattern.entries();
+  const int64_t b_entries = right.pattern.entries();
+  const auto only_in_b = SPARSED_LAMBDA(int64_t i)->bool {
+    return !a.Find(b.RowOf(i), b.indices[i]).found;
+  };
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray counts, CountBefore(b_entries, stream, only_in_b));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t added, stream.ReadIndex(counts, b_entries));
+  SPARSED_ASSIGN_OR_RETURN(Csr sum, AllocateLike(left, a_entries + added, stream));
+
+  const int64_t* before = counts.data<int64_t>();
+  const PatternView c(sum.pattern);
+  T* c_values = sum.values.data<T>();
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      c.rows + 1, stream,
+      SPARSED_LAMBDA(int64_t row) { c.SetOffset(row, a.Offset(row) + before[b.Offset(row)]); }));
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      a_entries, stream, SPARSED_LAMBDA(int64_t i) {
+        const PatternView::Place other = b.Find(a.RowOf(i), a.indices[i]);
+        const int64_t at = i + before[other.entry];
+        c.indices[at] = a.indices[i];
+        c_values[at] =
+            other.found ? alpha * a_values[i] + beta * b_values[other.entry] : alpha * a_values[i];
+      }));
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      b_entries, stream, SPARSED_LAMBDA(int64_t i) {
+        if (before[i + 1] == before[i]) return;
+        const int64_t at = a.Find(b.RowOf(i), b.indices[i]).entry + before[i];
+        c.indices[at] = b.indices[i];
+        c_values[at] = beta * b_values[i];
+      }));
+  return sum;
+}
+
+template <typename T>
+absl::StatusOr<Csr> SelectAs(const Csr& matrix, Selection selection, Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  const int64_t entries = matrix.pattern.entries();
+  const auto keeps = SPARSED_LAMBDA(int64_t i)->bool {
+    const int64_t distance = a.indices[i] - a.RowOf(i);
+    return distance >= selection.lowest && distance <= selection.highest &&
+           (selection.diagonal || distance != 0) && !(std::fabs(values[i]) <= selection.threshold);
+  };
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray counts, CountBefore(entries, stream, keeps));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t kept, stream.ReadIndex(counts, entries));
+  SPARSED_ASSIGN_OR_RETURN(Csr part, AllocateLike(matrix, kept, stream));
+
+  const int64_t* before = counts.data<int64_t>();
+  const PatternView c(part.pattern);
+  T* c_values = part.values.data<T>();
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      c.rows + 1, stream,
+      SPARSED_LAMBDA(int64_t row) { c.SetOffset(row, before[a.Offset(row)]); }));
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      entries, stream, SPARSED_LAMBDA(int64_t i) {
+        if (before[i + 1] == before[i]) return;
+        c.indices[before[i]] = a.indices[i];
+        c_values[before[i]] = values[i];
+      }));
+  return part;
+}
+
+template <typename T>
+absl::Status DiagonalAs(const Csr& matrix, int64_t size, T* result, int64_t count, Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  const int64_t order = std::min(matrix.pattern.rows, matrix.pattern.columns);
+  return ForEach(
+      count, stream, SPARSED_LAMBDA(int64_t at) {
+        const int64_t row = at / size;
+        const int64_t column = row / size * size + at % size;
+        if (row >= order || column >= order) {
+          result[at] = row == column;
+          return;
+        }
+        const PatternView::Place place = a.Find(row, column);
+        result[at] = place.found ? values[place.entry] : 0;
+      });
+}
+
+}  // namespace
+
+absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
+  return VisitReal(a.values.dtype(),
+                   [&]<typename T>(T) { return AddAs<T>(alpha, a, beta, b, stream); });
+}
+
+absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream) {
+  return VisitReal(a.values.dtype(),
+                   [&]<typename T>(T) { return SelectAs<T>(a, selection, stream); });
+}
+
+absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray& result,
+                            Stream& stream) {
+  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return DiagonalAs(a, block_size, result.data<T>(), result.size(), stream);
+  });
+}
+
+}  // namespace sparsed::SPARSED_BACKEND
