@@ -68,6 +68,11 @@ absl::Status Check(const HostSparse& matrix) {
              : CheckIndices(matrix.column_indices, "column", matrix.columns, entries);
 }
 
+HostArray TypedIndices(const HostArray& indices) {
+  return indices.size() > 0 || IsInteger(indices.dtype()) ? indices
+                                                          : HostArray::From(std::vector<int32_t>());
+}
+
 absl::Status Check(const HostDense& array) {
   SPARSED_ASSIGN_OR_RETURN(const int64_t count, CheckedElementCount(array.shape));
   if (count == array.values.size()) return absl::OkStatus();

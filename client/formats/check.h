@@ -17,6 +17,9 @@ absl::Status Check(const HostSparse& matrix);
 // The shape is allowed and matches the count of values.
 absl::Status Check(const HostDense& array);
 
+// `indices` with an integer type, which an array that was left empty lacks.
+HostArray TypedIndices(const HostArray& indices);
+
 // Element `i` of an i32 or i64 array.
 inline int64_t IndexAt(const HostArray& indices, int64_t i) {
   return indices.dtype() == DType::kI32 ? indices.As<int32_t>()[i] : indices.As<int64_t>()[i];

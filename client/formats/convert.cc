@@ -1,5 +1,6 @@
 // Between sparse matrices and dense arrays.
 #include <algorithm>
+#include <span>
 
 #include "client/formats/check.h"
 #include "client/formats/entries.h"

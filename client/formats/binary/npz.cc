@@ -192,10 +192,7 @@ absl::Status WriteArray(ArchiveWriter& zip, const std::string& name, const HostD
 
 absl::Status WriteSparse(ArchiveWriter& zip, const HostSparse& matrix) {
   const auto write_indices = [&](const std::string& name, const HostArray& array) {
-    // An array left empty has no integer type of its own.
-    return WriteArray(
-        zip, name,
-        {{array.size()}, array.size() > 0 ? array : HostArray::From(std::vector<int32_t>())});
+    return WriteArray(zip, name, {{array.size()}, TypedIndices(array)});
   };
   SPARSED_RETURN_IF_ERROR(
       WriteMember(zip, "format", NpyHeader("|S3", {}), SparseFormatName(matrix.format)));

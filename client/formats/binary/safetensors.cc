@@ -182,6 +182,9 @@ absl::StatusOr<HostObject> ReadSparse(Source& source, const Json& header,
     if (tensor.shape.size() != 1) return Invalid("tensor {} is not a vector", Quoted(tensor.name));
     const auto member = members[std::ranges::find(needed, tensor.name) - needed.begin()].second;
     SPARSED_ASSIGN_OR_RETURN(matrix.*member, ReadElements(source, tensor.type, tensor.shape[0]));
+    if (tensor.name != "values" && !IsInteger((matrix.*member).dtype())) {
+      return Invalid("tensor {} does not hold integers", Quoted(tensor.name));
+    }
   }
   SPARSED_RETURN_IF_ERROR(source.ExpectEnd());
   SPARSED_ASSIGN_OR_RETURN(matrix.values, AsSparseValues(matrix.values));
@@ -212,7 +215,8 @@ absl::Status WriteSafetensors(const HostObject& object, Sink& sink) {
                          {"format_version", kLayoutVersion},
                          {"shape", fmt::format("[{}, {}]", matrix->rows, matrix->columns)}};
     for (const auto& [name, member] : SparseTensors(matrix->format)) {
-      tensors.emplace_back(name, HostDense{{(matrix->*member).size()}, matrix->*member});
+      const HostArray array = name == "values" ? matrix->values : TypedIndices(matrix->*member);
+      tensors.emplace_back(name, HostDense{{array.size()}, array});
     }
   } else {
     tensors.emplace_back("values", std::get<HostDense>(object));
@@ -232,8 +236,9 @@ absl::Status WriteSafetensors(const HostObject& object, Sink& sink) {
   const uint64_t length = text.size();
   SPARSED_RETURN_IF_ERROR(sink.Write({reinterpret_cast<const char*>(&length), sizeof(length)}));
   SPARSED_RETURN_IF_ERROR(sink.Write(text));
-  for (const auto& [name, array] : tensors)
+  for (const auto& [name, array] : tensors) {
     SPARSED_RETURN_IF_ERROR(sink.Write(BytesOf(array.values)));
+  }
   return absl::OkStatus();
 }
 
