@@ -1,5 +1,7 @@
 #include "client/formats/text/cells.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 
 namespace sparsed::formats {
@@ -32,18 +34,19 @@ const char* ClosingQuote(const char* open) {
 
 bool StartsComment(const char* cursor) {
   if (*cursor != '#') return false;
-  // Error values are translated, but all are capitals that end in ! or ?, or a form of #N/A.
+  // Error values are translated, but each is one word in capitals: #REF!, #NOM?, #N/A or #NV.
   const char* end = cursor + 1;
-  while (absl::ascii_isupper(*end) || IsOneOf(*end, "/0")) ++end;
+  while (!IsOneOf(*end, " \t,;|\n")) ++end;
   const std::string_view word(cursor + 1, end);
-  return word.empty() || !(IsOneOf(*end, "!?") || word.starts_with("N/") || word == "NV");
+  if (word.size() < 2 || std::ranges::any_of(word, absl::ascii_islower)) return true;
+  return !IsOneOf(word.back(), "!?") && word.find('/') == word.npos && word != "NV";
 }
 
 bool HasContent(const char* line) {
   const char* const start = SkipPadding(line, kBlanks);
   if (*start == '%' || StartsComment(start)) return false;
   const char* cursor = start;
-  while (IsOneOf(*cursor, " \t,;\"\x1a")) ++cursor;
+  while (IsOneOf(*cursor, " \t,;|\"\x1a")) ++cursor;
   if (*cursor != '\n') return true;
   // A lone "" is how pandas writes a missing value in a single column.
   return Trimmed({start, cursor}) == "\"\"";
@@ -85,7 +88,7 @@ char FindSeparator(const char* line) {
     if (*cursor == '"') quoted = !quoted;
     if (!quoted) {
       if (StartsComment(cursor)) break;
-      if (*cursor == ';') return ';';
+      if (*cursor == ';' || *cursor == '|') return *cursor;
       comma |= *cursor == ',';
       // A tab at either end of the line or beside a comma is padding.
       if (*cursor == '\t' && previous != '\0' && previous != ',') {

@@ -6,7 +6,7 @@
 
 namespace sparsed::formats {
 
-// A separator is ',', ';', '\t', or this, which stands for any run of spaces and tabs.
+// A separator is ',', ';', '|', '\t', or this, which stands for any run of spaces and tabs.
 inline constexpr char kBlanks = ' ';
 
 struct Cell {

@@ -30,16 +30,13 @@ absl::Status LineReader::Refill() {
     SPARSED_RETURN_IF_ERROR(window_.Resize(size + wanted));
     SPARSED_ASSIGN_OR_RETURN(const int64_t got, source_.Read(window_.data() + size, wanted));
     const std::string_view fresh(window_.data() + size, got);
-    if (!started_ && size == 0 && fresh.substr(0, 64).find('\0') != fresh.npos) {
-      return Invalid("line 1: this is binary data or UTF-16; save the file as UTF-8 text");
-    }
     ended_ = got < wanted;
     if (ended_) {
       size += got;
       if (size > 0 && window_.data()[size - 1] != '\n') window_.data()[size++] = '\n';
       whole_ = size;
     } else {
-      // The last byte is left out because it may be the first half of a CRLF.
+      // A CR in the last byte does not count, because it may be the first half of a CRLF.
       const size_t last = fresh.find_last_of("\r\n", got - (fresh.back() == '\r' ? 2 : 1));
       if (last != fresh.npos) whole_ = size + last + 1;
       size += got;
@@ -48,8 +45,9 @@ absl::Status LineReader::Refill() {
   SPARSED_RETURN_IF_ERROR(window_.Resize(size));
   UnifyLineEnds(window_.data(), window_.data() + whole_);
   lines_ = std::string_view(window_.data(), whole_);
-  while (!started_ && lines_.starts_with(kByteOrderMark))
+  while (!started_ && lines_.starts_with(kByteOrderMark)) {
     lines_.remove_prefix(kByteOrderMark.size());
+  }
   started_ = true;
   return absl::OkStatus();
 }

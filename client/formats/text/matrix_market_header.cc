@@ -13,11 +13,15 @@ namespace {
 
 using Symmetry = MatrixMarketHeader::Symmetry;
 
-absl::Status ParseBanner(const char* cursor, MatrixMarketHeader& header) {
+absl::Status ParseBanner(std::string_view line, MatrixMarketHeader& header) {
+  const char* cursor = line.data();
   while (*cursor == '%' || IsBlank(*cursor)) ++cursor;
   const auto next = [&] { return absl::AsciiStrToLower(std::string(NextWord(cursor))); };
   if (next() != "matrixmarket") {
-    return Invalid("expected a banner such as \"%%MatrixMarket matrix coordinate real general\"");
+    return Invalid(
+        "expected UTF-8 text with a banner such as \"%%MatrixMarket matrix coordinate real "
+        "general\", not {}",
+        Quoted(line.substr(0, 40)));
   }
   const auto unknown = [](std::string_view word, std::string_view choices) {
     return Invalid("the banner has {} where it needs {}", Quoted(word), choices);
@@ -33,14 +37,18 @@ absl::Status ParseBanner(const char* cursor, MatrixMarketHeader& header) {
 
   const std::string field = next();
   header.pattern = field == "pattern";
+  header.integer = field == "integer" || field == "unsigned-integer";
   if (field == "complex") return Invalid("complex values are not supported");
-  if (!header.pattern && field != "real" && field != "double" && field != "integer" &&
-      field != "unsigned-integer") {
+  if (!header.pattern && !header.integer && field != "real" && field != "double") {
     return unknown(field, "real, integer or pattern");
   }
   if (header.pattern && !header.coordinate) return Invalid("an array cannot be a pattern");
 
   const std::string symmetry = next();
+  if (const std::string extra = next(); !extra.empty()) {
+    return Invalid("the banner should end after {}, but {} follows", Quoted(symmetry),
+                   Quoted(extra));
+  }
   if (symmetry == "general" || (header.vector && symmetry.empty())) return absl::OkStatus();
   if (header.vector) return unknown(symmetry, "general");
   if (symmetry != "symmetric" && symmetry != "hermitian" && symmetry != "skew-symmetric") {
@@ -69,9 +77,10 @@ absl::Status ParseSizes(std::string_view line, MatrixMarketHeader& header) {
   }
   if (!header.coordinate) {
     header.entries = header.rows * header.columns;
-    if (header.symmetry == Symmetry::kSymmetric)
-      header.entries = (header.entries + header.rows) / 2;
-    if (header.symmetry == Symmetry::kSkew) header.entries = (header.entries - header.rows) / 2;
+    if (header.symmetry != Symmetry::kGeneral) {
+      const int64_t diagonal = header.symmetry == Symmetry::kSkew ? 0 : header.rows;
+      header.entries = (header.entries - header.rows) / 2 + diagonal;
+    }
   }
   return absl::OkStatus();
 }
@@ -87,7 +96,7 @@ absl::StatusOr<MatrixMarketHeader> ReadMatrixMarketHeader(LineReader& reader) {
     const char* const start = SkipBlanks(line->data());
     if (*start == '\n') continue;
     if (!has_banner) {
-      SPARSED_RETURN_IF_ERROR(AtLine(reader.line(), ParseBanner(start, header)));
+      SPARSED_RETURN_IF_ERROR(AtLine(reader.line(), ParseBanner(*line, header)));
       has_banner = true;
     } else if (*start != '%') {
       header.size_line = reader.line();
@@ -106,8 +115,9 @@ std::string_view NextWord(const char*& cursor) {
 
 std::optional<int64_t> ParseWholeNumber(std::string_view word) {
   const std::optional<double> number = ParseNumber(word);
-  if (!number || *number != std::trunc(*number) || std::fabs(*number) >= 0x1p63)
+  if (!number || *number != std::trunc(*number) || std::fabs(*number) >= 0x1p63) {
     return std::nullopt;
+  }
   return static_cast<int64_t>(*number);
 }
 

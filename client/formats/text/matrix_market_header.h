@@ -16,6 +16,7 @@ struct MatrixMarketHeader {
   bool vector = false;
   bool coordinate = false;
   bool pattern = false;
+  bool integer = false;
   Symmetry symmetry = Symmetry::kGeneral;
   int64_t rows = 0;
   int64_t columns = 1;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -61,7 +62,7 @@ struct Part {
     }
     if (!header.pattern) {
       const char* const after = ScanNumber(cursor, end, value);
-      if (after != nullptr && (*after == '\n' || IsBlank(*after))) {
+      if (after != nullptr && (*after == '\n' || IsBlank(*after)) && !MayBeRounded(value)) {
         cursor = SkipBlanks(after);
       } else {
         SPARSED_RETURN_IF_ERROR(ParseValue(cursor, value));
@@ -127,8 +128,14 @@ struct Part {
     const std::optional<double> number = ParseNumber(word);
     if (!number) return Invalid("{}", WhyNotANumber(word));
     value = *number;
+    if (MayBeRounded(value) && word.find_first_not_of("+-0123456789") == word.npos &&
+        !word.ends_with(fmt::format("{:.0f}", std::fabs(value)))) {
+      return Invalid("f64 cannot hold the integer {} exactly", Quoted(word));
+    }
     return absl::OkStatus();
   }
+
+  bool MayBeRounded(double value) const { return header.integer && std::fabs(value) >= 0x1p53; }
 
   absl::Status Missing(std::string_view what) const {
     return Invalid("expected \"{}\", but the {} is missing", LineForm(header), what);

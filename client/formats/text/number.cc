@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "kernels/core/text.h"
 
 namespace sparsed::formats {
@@ -35,7 +36,18 @@ std::string WhyNotANumber(std::string_view text) {
   if (ParseNumber(text, ',')) {
     return fmt::format("{} has a comma; write numbers with a decimal point only", Quoted(text));
   }
-  return fmt::format("{} is not a number", Quoted(text));
+  const auto made_of = [&](std::string_view others) {
+    return std::ranges::any_of(text, absl::ascii_isdigit) && std::ranges::all_of(text, [&](char c) {
+             return absl::ascii_isdigit(c) || others.find(c) != others.npos;
+           });
+  };
+  std::string_view hint;
+  if (made_of("+-.eE()ij") && text.find_first_of("ij") != text.npos) {
+    hint = "; complex values are not supported";
+  } else if (made_of("-,.' \u00a0\u202f") && text.find('-', 1) == text.npos) {
+    hint = "; use no thousands separators, and one kind of separator between numbers";
+  }
+  return fmt::format("{} is not a number{}", Quoted(text), hint);
 }
 
 }  // namespace sparsed::formats

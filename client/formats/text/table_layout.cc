@@ -22,6 +22,10 @@ Cells Split(const NumberedLine& line, char separator) {
   return SplitCells(line.text.c_str(), separator);
 }
 
+std::string_view WholeText(const NumberedLine& line) {
+  return std::string_view(line.text).substr(0, line.text.find_last_not_of(" \n") + 1);
+}
+
 bool IsNumber(const Cell& cell) { return ParseNumber(cell.text) || ParseNumber(cell.text, ','); }
 bool IsEmpty(const Cell& cell) { return cell.text.empty(); }
 
@@ -33,13 +37,16 @@ bool IsDigits(std::string_view text) {
 bool ResemblesNumber(const Cell& cell) {
   const std::string text = absl::AsciiStrToLower(std::string(cell.text));
   for (const std::string_view mark :
-       {"", "na", "n/a", "<na>", "null", "none", "-", "--", "?", "."}) {
+       {"", "na", "n/a", "<na>", "null", "none", "-", "--", "?", ".", "true", "false"}) {
     if (text == mark) return true;
   }
   if (IsNumber(cell) || (text[0] == '#' && text.size() > 1)) return true;
+  // LibreOffice's error values, and the full-width digits of East Asian keyboards.
+  if (text.starts_with("err:") || (text >= "\uff10" && text < "\uff1a")) return true;
   // x1 is a name, but l5 and O5 have a letter in place of the digit that it looks like.
-  if (absl::ascii_isalpha(text[0]) && IsDigits(text.substr(1)))
+  if (absl::ascii_isalpha(text[0]) && IsDigits(text.substr(1))) {
     return text[0] == 'l' || text[0] == 'o';
+  }
   const size_t digit = text.find_first_of("0123456789");
   if (digit == text.npos) return false;
   const auto letters = std::count_if(text.begin(), text.begin() + digit, absl::ascii_isalpha);
@@ -79,27 +86,29 @@ absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
   return lines;
 }
 
-// The first line that is all numbers, apart from a label. Failing that, the first with anything
-// like a number, so that parsing it tells the user what is wrong with the rest.
-std::optional<size_t> FindFirstRow(Lines lines) {
-  std::optional<size_t> nearest;
+// The first line that is all numbers, apart from a label. Failing that, says what is wrong with the
+// first line that has anything like a number.
+absl::StatusOr<size_t> FindFirstRow(Lines lines) {
+  absl::Status nearest;
   for (size_t i = 0; i < lines.size(); ++i) {
-    const char* const text = lines[i].text.c_str();
-    const char separator = FindSeparator(text);
-    const Cells cells = SplitCells(text, separator);
+    const char separator = FindSeparator(lines[i].text.c_str());
+    const Cells cells = Split(lines[i], separator);
     if (cells.empty() || HasEmptyCorner(cells)) continue;
     const bool labelled = i > 0 && HasEmptyCorner(Split(lines[i - 1], separator));
-    if (std::all_of(cells.begin() + (labelled ? 1 : 0), cells.end(),
-                    [](const Cell& cell) { return IsEmpty(cell) || IsNumber(cell); })) {
-      return i;
-    }
-    if (!nearest && std::ranges::any_of(cells, [](const Cell& cell) {
+    const auto wrong =
+        std::find_if(cells.begin() + (labelled ? 1 : 0), cells.end(),
+                     [](const Cell& cell) { return !IsEmpty(cell) && !IsNumber(cell); });
+    if (wrong == cells.end()) return i;
+    if (nearest.ok() && std::ranges::any_of(cells, [](const Cell& cell) {
           return !IsEmpty(cell) && ResemblesNumber(cell);
         })) {
-      nearest = i;
+      nearest = AtLine(lines[i].number, Invalid("{}", WhyNotANumber(wrong->text)));
     }
   }
-  return nearest;
+  const std::string none =
+      fmt::format("no line up to {} is a row of numbers in UTF-8 text", lines.back().number);
+  return nearest.ok() ? Invalid("{}", none)
+                      : Invalid("{} ({})", std::string(nearest.message()), none);
 }
 
 enum class FirstColumn { kCounts, kNames, kOther };
@@ -132,16 +141,34 @@ int64_t EmptyMargin(Lines rows, char separator) {
 
 // Whether each row is like 1,5: two integers, or one number with a decimal comma.
 bool MayHaveDecimalCommas(Lines rows) {
-  return std::ranges::all_of(rows, [](const NumberedLine& row) {
-    const std::string_view text = row.text;
-    return ParseNumber(text.substr(0, text.find_last_not_of(" \n") + 1), ',').has_value();
-  });
+  return std::ranges::all_of(
+      rows, [](const NumberedLine& row) { return ParseNumber(WholeText(row), ',').has_value(); });
 }
 
-// Refuses a first row of 0, 1, 2 that pandas may have written. One or two such cells are so common
-// as data that they are doubted only if, as from pandas, no later value is a bare integer.
+// Refuses rows without a header in which a comma may either part two numbers or mark decimals. In
+// a .csv file that has no other separator, the extension settles it.
+absl::Status CheckCommas(Lines rows, const TableLayout& layout, TableKind kind) {
+  if (kind == TableKind::kTxt && layout.separator == ',' && MayHaveDecimalCommas(rows)) {
+    return AtLine(rows[0].number,
+                  Invalid("the comma may mark decimals or part two numbers; write a point for the "
+                          "one, or a space for the other"));
+  }
+  if (layout.separator == ';' && layout.margin + layout.columns == 1 &&
+      std::ranges::all_of(
+          rows, [](const NumberedLine& row) { return row.text.find(',') != row.text.npos; })) {
+    return AtLine(rows[0].number,
+                  Invalid("the comma may mark decimals or part numbers; write a point for the one, "
+                          "or drop the semicolon that ends the row for the other"));
+  }
+  return absl::OkStatus();
+}
+
+// Refuses a first row of 0, 1, 2 that pandas may have written. Where such a row is common as data,
+// it is doubted only if, as from pandas, no later value is a bare integer.
 absl::Status CheckNotColumnLabels(Lines rows, const TableLayout& layout, TableKind kind) {
-  if (rows.size() < 2 || (layout.separator == kBlanks && kind != TableKind::kCsv) ||
+  const bool narrow = layout.columns <= 2;
+  const bool plain_text = layout.separator == kBlanks && kind == TableKind::kTxt;
+  if (rows.size() < 2 || (narrow && plain_text) ||
       !CountFromZero(Split(rows[0], layout.separator))) {
     return absl::OkStatus();
   }
@@ -150,12 +177,17 @@ absl::Status CheckNotColumnLabels(Lines rows, const TableLayout& layout, TableKi
       return IsDigits(cell.text.substr(cell.text.starts_with('-') ? 1 : 0));
     });
   };
-  if (layout.columns <= 2 && std::ranges::any_of(rows.subspan(1), has_integer)) {
+  if ((narrow || plain_text) && std::ranges::any_of(rows.subspan(1), has_integer)) {
     return absl::OkStatus();
   }
   return AtLine(rows[0].number,
                 Invalid("this row counts from 0, so it may be the column labels that pandas "
                         "writes; delete it if so, or write its first value as 0.0 if it is data"));
+}
+
+absl::Status MayBeData(const NumberedLine& line, const Cell& wrong) {
+  return AtLine(line.number, Invalid("{}; if this line is a title or a header, start it with #",
+                                     WhyNotANumber(wrong.text)));
 }
 
 // Refuses a line above the data that may be a row with a mistake in it.
@@ -169,9 +201,25 @@ absl::Status CheckIsTitle(const NumberedLine& line, const TableLayout& layout) {
     return absl::OkStatus();
   }
   const auto wrong = std::ranges::find_if_not(cells, IsNumber);
-  if (wrong == cells.end()) return AtLine(line.number, Invalid("a cell is empty"));
-  return AtLine(line.number, Invalid("{}; if this line is a title or a header, start it with #",
-                                     WhyNotANumber(wrong->text)));
+  if (wrong != cells.end()) return MayBeData(line, *wrong);
+  return AtLine(line.number, Invalid("a cell is empty; write 0 or nan for a missing value"));
+}
+
+// Refuses a line such as "about 4" between the data and a line that may be its header.
+absl::Status CheckSecondHeader(Lines above, int64_t width, char separator) {
+  if (above.size() < 2) return absl::OkStatus();
+  const NumberedLine& upper = above[above.size() - 2];
+  if (upper.number + 1 != above.back().number ||
+      (width > 1 && std::ssize(Split(upper, separator)) != width)) {
+    return absl::OkStatus();
+  }
+  for (const Cell& cell : Split(above.back(), separator)) {
+    const std::string words = std::string(cell.text) + '\n';
+    if (std::ranges::any_of(SplitCells(words.c_str(), kBlanks), IsNumber)) {
+      return MayBeData(above.back(), width > 1 ? cell : Cell{WholeText(above.back())});
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Refuses a line just above the data that names more or fewer columns than there are, where that
@@ -180,18 +228,18 @@ absl::Status CheckWidth(const NumberedLine& line, Lines rows, const TableLayout&
   const int64_t names = std::ssize(Split(line, layout.separator)) - layout.margin;
   if (names == layout.columns) return absl::OkStatus();
   std::string_view doubt;
-  if (names + 1 == layout.columns && rows.size() > 1 &&
-      ClassifyFirstColumn(rows, layout.separator) == FirstColumn::kCounts) {
+  if (names == 1 && layout.separator == ',' && MayHaveDecimalCommas(rows)) {
+    doubt = ", so it may be one number with a decimal comma";
+  } else if (names + 1 == layout.columns && rows.size() > 1 &&
+             ClassifyFirstColumn(rows, layout.separator) == FirstColumn::kCounts) {
     doubt = ", so the first column may be row labels";
-  } else if (names == 1 && layout.separator == ',' && MayHaveDecimalCommas(rows)) {
-    doubt = ", so they may be numbers with a decimal comma";
   } else if (names <= 1 || layout.separator == kBlanks) {
     return absl::OkStatus();
   }
   return AtLine(line.number,
-                Invalid("the header names {} of the {} columns on line {}{}; if this line is a "
+                Invalid("the header has {} column{}, but line {} fills {}{}; if this line is a "
                         "title, start it with #",
-                        names, layout.columns, layout.first_line, doubt));
+                        names, names == 1 ? "" : "s", layout.first_line, layout.columns, doubt));
 }
 
 absl::StatusOr<TableLayout> FindLayout(Lines above, Lines rows, TableKind kind) {
@@ -216,12 +264,13 @@ absl::StatusOr<TableLayout> FindLayout(Lines above, Lines rows, TableKind kind) 
   // Whatever stands above a header is a title, unless it is as wide as the data and may be data.
   for (const NumberedLine& line : above.first(above.size() - (has_header ? 1 : 0))) {
     const Cells cells = Split(line, layout.separator);
-    if (has_header && !(std::ssize(cells) == width && ResemblesNumber(cells[layout.margin])))
-      continue;
-    SPARSED_RETURN_IF_ERROR(CheckIsTitle(line, layout));
+    const bool like_data = std::ssize(cells) == width && ResemblesNumber(cells[layout.margin]);
+    if (!has_header || like_data) SPARSED_RETURN_IF_ERROR(CheckIsTitle(line, layout));
   }
+  SPARSED_RETURN_IF_ERROR(CheckSecondHeader(above, width, layout.separator));
   if (!has_header) {
     if (!above.empty()) SPARSED_RETURN_IF_ERROR(CheckWidth(above.back(), rows, layout));
+    SPARSED_RETURN_IF_ERROR(CheckCommas(rows, layout, kind));
     SPARSED_RETURN_IF_ERROR(CheckNotColumnLabels(rows, layout, kind));
   }
   return layout;
@@ -231,13 +280,11 @@ absl::StatusOr<TableLayout> FindLayout(Lines above, Lines rows, TableKind kind) 
 
 absl::StatusOr<TableStart> ReadTableStart(LineReader& reader, TableKind kind) {
   SPARSED_ASSIGN_OR_RETURN(std::vector<NumberedLine> lines, ReadSample(reader));
-  const std::optional<size_t> first = FindFirstRow(lines);
   if (lines.empty()) return Invalid("the file holds no numbers");
-  if (!first) return Invalid("there is no row of numbers up to line {}", reader.line());
-  SPARSED_ASSIGN_OR_RETURN(
-      const TableLayout layout,
-      FindLayout(Lines(lines).first(*first), Lines(lines).subspan(*first), kind));
-  lines.erase(lines.begin(), lines.begin() + *first);
+  SPARSED_ASSIGN_OR_RETURN(const size_t first, FindFirstRow(lines));
+  SPARSED_ASSIGN_OR_RETURN(const TableLayout layout, FindLayout(Lines(lines).first(first),
+                                                                Lines(lines).subspan(first), kind));
+  lines.erase(lines.begin(), lines.begin() + first);
   return TableStart{layout, std::move(lines)};
 }
 

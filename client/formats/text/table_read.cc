@@ -15,30 +15,35 @@
 namespace sparsed::formats {
 namespace {
 
-// The decimal marks seen so far. A file with both may be grouping thousands with one of them.
-struct Marks {
-  bool point = false;
-  bool comma = false;
+// What the numbers so far show about the decimal mark.
+struct Decimals {
+  char mark = '\0';  // '.', ',' or none yet. A file with both groups thousands with one of them.
+  bool certain = false;
 };
 
-// A number such as 1,234, which is a decimal only if some other number shows that commas are.
+// A number such as 1,234, which is a decimal only if some other number shows that its mark is one.
 struct Doubt {
   int64_t line = 0;
   std::string text;
 };
 
-bool MayGroupThousands(std::string_view number) {
-  number.remove_prefix(number.find_first_of("0123456789,"));
-  const size_t comma = number.find(',');
-  return comma >= 1 && comma <= 3 && number[0] != '0' && number.size() == comma + 4 &&
-         std::ranges::all_of(number.substr(comma + 1), absl::ascii_isdigit);
+bool MayGroupThousands(std::string_view number, char mark) {
+  number.remove_prefix(number.find_first_of("0123456789,."));
+  const size_t at = number.find(mark);
+  return at >= 1 && at <= 3 && number[0] != '0' && number.size() == at + 4 &&
+         std::ranges::all_of(number.substr(at + 1), absl::ascii_isdigit);
 }
 
-// Whether a row is like 1,05 or 3,000, which nobody writes for two numbers.
-bool IsOneNumberSplitByComma(std::string_view row) {
-  const size_t comma = row.find(",0");
-  return comma != row.npos && absl::ascii_isdigit(row[comma + 2]) &&
-         ParseNumber(row.substr(0, row.find_last_not_of(" \n") + 1), ',');
+// Whether a row is like "1,05", "3,000.5" or "3 000", which nobody writes for two numbers.
+bool IsOneNumberSplit(const char* row, char separator) {
+  const auto skip_digits = [](const char* cursor) {
+    while (absl::ascii_isdigit(*cursor)) ++cursor;
+    return cursor;
+  };
+  const char* const split = skip_digits(row + (*row == '-' ? 1 : 0));
+  if (split == row || *split != separator || split[1] != '0') return false;
+  const int64_t digits = skip_digits(split + 1) - (split + 1);
+  return separator == ',' ? digits > 1 : separator == kBlanks && digits == 3;
 }
 
 // Parses the rows of one piece of the file.
@@ -48,9 +53,8 @@ struct Part {
     const char* const start = cursor;
     if (absl::ascii_isdigit(*cursor) || *cursor == '-' || HasContent(cursor)) {
       SPARSED_RETURN_IF_ERROR(ParseRow(cursor, end));
-      if (layout.columns == 2 && layout.separator == ',' &&
-          IsOneNumberSplitByComma({start, cursor + 1})) {
-        return Invalid("{} may be one number or two; write it without the comma or the leading 0",
+      if (layout.columns == 2 && IsOneNumberSplit(start, layout.separator)) {
+        return Invalid("{} may be one number or two; drop the separator or the 0 after it",
                        Quoted({start, cursor}));
       }
     }
@@ -91,11 +95,13 @@ struct Part {
 
   // The quick path, for a plain number that tells nothing new about the decimal mark.
   bool ScanCell(const char*& cursor, const char* end) {
-    const bool comma = certain_comma && layout.separator != ',' && layout.separator != kBlanks;
+    const bool comma =
+        decimals.mark == ',' && layout.separator != ',' && layout.separator != kBlanks;
     double value = 0;
     const char* const after = ScanNumber(cursor, end, value, comma ? ',' : '.');
     if (after == nullptr) return false;
-    if (!comma && !marks.point && std::find(cursor, after, '.') != after) return false;
+    const bool settled = decimals.certain && (comma || decimals.mark == '.');
+    if (!settled && std::find(cursor, after, comma ? ',' : '.') != after) return false;
     if (*after == '\n') {
       cursor = after;
     } else if (*after == layout.separator) {
@@ -112,22 +118,25 @@ struct Part {
   absl::Status ParseCell(const Cell& cell) {
     const bool comma =
         cell.text.find(',') != cell.text.npos && (cell.quoted || layout.separator != kBlanks);
-    const std::optional<double> value = ParseNumber(cell.text, comma ? ',' : '.');
+    const char mark = comma ? ',' : '.';
+    const std::optional<double> value = ParseNumber(cell.text, mark);
     if (!value) return Invalid("{}", WhyNotANumber(cell.text));
-    marks.comma |= comma;
-    marks.point |= cell.text.find('.') != cell.text.npos;
-    if (marks.comma && marks.point) {
+    values.push_back(*value);
+    if (cell.text.find(mark) == cell.text.npos) return absl::OkStatus();
+    if (decimals.mark != '\0' && decimals.mark != mark) {
       return Invalid(
           "{} has a {}, but earlier numbers have a {}; use one decimal mark and no thousands "
           "separators",
           Quoted(cell.text), comma ? "comma" : "point", comma ? "point" : "comma");
     }
-    if (comma && (layout.separator == ';' || !MayGroupThousands(cell.text))) {
-      certain_comma = true;
-    } else if (comma && !doubt) {
+    decimals.mark = mark;
+    // Spreadsheets separate with semicolons where the comma marks decimals.
+    const char usual = layout.separator == ';' ? ',' : '.';
+    if (mark == usual || !MayGroupThousands(cell.text, mark)) {
+      decimals.certain = true;
+    } else if (!doubt) {
       doubt = Doubt{lines, std::string(cell.text)};
     }
-    values.push_back(*value);
     return absl::OkStatus();
   }
 
@@ -137,31 +146,29 @@ struct Part {
   }
 
   TableLayout layout;
-  Marks marks;
-  bool certain_comma = false;
+  Decimals decimals;
   std::optional<Doubt> doubt;
   int64_t lines = 0;
   std::vector<double> values;
 };
 
 struct Collector {
-  Part NewPart() const { return {layout, marks, certain_comma}; }
+  Part NewPart() const { return {layout, decimals}; }
 
   bool Agrees(const Part& part) const {
-    return !(marks.point && part.marks.comma) && !(marks.comma && part.marks.point);
+    return decimals.mark == '\0' || part.decimals.mark == '\0' ||
+           decimals.mark == part.decimals.mark;
   }
 
   absl::Status Take(const Part& part, int64_t line) {
-    marks.point |= part.marks.point;
-    marks.comma |= part.marks.comma;
-    certain_comma |= part.certain_comma;
+    if (decimals.mark == '\0') decimals.mark = part.decimals.mark;
+    decimals.certain |= part.decimals.certain;
     if (!doubt && part.doubt) doubt = Doubt{line + part.doubt->line, part.doubt->text};
     return values.Append(part.values);
   }
 
   TableLayout layout;
-  Marks marks;
-  bool certain_comma = false;
+  Decimals decimals;
   std::optional<Doubt> doubt;
   GrowingArray values;
 };
@@ -179,11 +186,12 @@ absl::StatusOr<HostObject> ReadTable(Source& source, TableKind kind) {
     SPARSED_RETURN_IF_ERROR(collector.Take(part, row.number - 1));
   }
   SPARSED_RETURN_IF_ERROR(ParseRemainingLines(reader, collector));
-  if (collector.doubt && !collector.certain_comma) {
+  if (collector.doubt && !collector.decimals.certain) {
     return AtLine(
         collector.doubt->line,
-        Invalid("the comma in {} may mark decimals or thousands; write a point or nothing",
-                Quoted(collector.doubt->text)));
+        Invalid("the {} in {} may mark decimals or thousands; add a 0 after the last "
+                "digit for decimals, or drop the mark for thousands",
+                collector.decimals.mark == ',' ? "comma" : "point", Quoted(collector.doubt->text)));
   }
 
   HostDense array{{}, std::move(collector.values).Finish(DType::kF64)};
