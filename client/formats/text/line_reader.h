@@ -1,9 +1,11 @@
 // Splits a text file into lines, holding only a window of it in memory.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "client/formats/io/growing_array.h"
@@ -40,11 +42,19 @@ class LineReader {
   bool ended_ = false;
 };
 
+// An empty vector that has taken over the memory of `used`.
+template <typename T>
+std::vector<T> Recycle(std::vector<T>& used) {
+  used.clear();
+  return std::move(used);
+}
+
 // `status` with "line N: " before its message.
 absl::Status AtLine(int64_t line, const absl::Status& status);
 
 // Parses the rest of `reader` on all cores. A Collector has:
-//   Part NewPart() const                   a parser that knows what has been taken so far
+//   Part NewPart(Part used) const          a parser that knows what has been taken so far, and
+//                                          writes to the memory of `used`, which is paged in
 //   bool Agrees(const Part&) const         whether a part can follow what has been taken
 //   Status Take(const Part&, int64_t line) called in file order with the line before the part
 // and a Part has:
@@ -55,12 +65,13 @@ absl::Status AtLine(int64_t line, const absl::Status& status);
 template <typename Collector>
 absl::Status ParseRemainingLines(LineReader& reader, Collector& collector) {
   struct Outcome {
-    decltype(collector.NewPart()) part;
+    decltype(collector.NewPart({})) part;
     int64_t lines = 0;
     absl::Status status;
   };
-  const auto parse = [&](std::string_view text) {
-    Outcome outcome{collector.NewPart()};
+  const auto parse = [&](std::string_view text, Outcome& slot) {
+    // Neighbouring slots share a cache line, so the work happens in a local variable.
+    Outcome outcome{collector.NewPart(std::move(slot.part))};
     const char* const end = text.data() + text.size();
     for (const char* cursor = text.data(); cursor != end;) {
       ++outcome.lines;
@@ -69,24 +80,25 @@ absl::Status ParseRemainingLines(LineReader& reader, Collector& collector) {
         break;
       }
     }
-    return outcome;
+    slot = std::move(outcome);
   };
 
+  std::vector<Outcome> outcomes;
   for (int64_t line = reader.line();;) {
     SPARSED_ASSIGN_OR_RETURN(const std::vector<std::string_view> pieces, reader.NextPieces());
     if (pieces.empty()) return absl::OkStatus();
-    std::vector<std::optional<Outcome>> outcomes(pieces.size());
+    outcomes.resize(std::max(outcomes.size(), pieces.size()));
     ParallelFor(std::ssize(pieces), 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) outcomes[i].emplace(parse(pieces[i]));
+      for (int64_t i = begin; i < end; ++i) parse(pieces[i], outcomes[i]);
     });
     for (size_t i = 0; i < pieces.size(); ++i) {
-      std::optional<Outcome>& outcome = outcomes[i];
-      if (!outcome->status.ok() || !collector.Agrees(outcome->part)) {
-        outcome.emplace(parse(pieces[i]));
-        SPARSED_RETURN_IF_ERROR(AtLine(line + outcome->lines, outcome->status));
+      Outcome& outcome = outcomes[i];
+      if (!outcome.status.ok() || !collector.Agrees(outcome.part)) {
+        parse(pieces[i], outcome);
+        SPARSED_RETURN_IF_ERROR(AtLine(line + outcome.lines, outcome.status));
       }
-      SPARSED_RETURN_IF_ERROR(collector.Take(outcome->part, line));
-      line += outcome->lines;
+      SPARSED_RETURN_IF_ERROR(collector.Take(outcome.part, line));
+      line += outcome.lines;
     }
   }
 }

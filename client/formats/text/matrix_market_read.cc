@@ -151,7 +151,14 @@ struct Part {
 };
 
 struct Collector {
-  Part NewPart() const { return {header, header.entries - entries, triangles}; }
+  Part NewPart(Part used) const {
+    return {.header = header,
+            .room = header.entries - entries,
+            .triangles = triangles,
+            .rows = Recycle(used.rows),
+            .columns = Recycle(used.columns),
+            .values = Recycle(used.values)};
+  }
 
   bool Agrees(const Part& part) const {
     return part.entries <= header.entries - entries &&

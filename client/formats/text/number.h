@@ -1,9 +1,11 @@
-// Numbers in text files, read and written.
+// Numbers as text files spell them.
 #pragma once
 
 #include <fast_float/fast_float.h>
 
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,11 +13,17 @@
 namespace sparsed::formats {
 
 // Parses the plain, finite number at `begin` and returns its end, or null if there is none. This is
-// the quick path: whatever it does not take whole is for ParseNumber to decide.
+// the quick path: whatever it does not take whole is for ParseNumber to decide. The text before
+// `end` is not empty and does not end in a minus sign.
 inline const char* ScanNumber(const char* begin, const char* end, double& value,
                               char decimal_mark = '.') {
   const fast_float::parse_options options(fast_float::chars_format::general, decimal_mark);
-  const auto result = fast_float::from_chars_advanced(begin, end, value, options);
+  // Signs follow no pattern, so a branch on them, as fast_float has, is often mispredicted.
+  const bool negative = *begin == '-';
+  const char* const digits = begin + static_cast<int>(negative);
+  if (*digits == '-') return nullptr;
+  const auto result = fast_float::from_chars_advanced(digits, end, value, options);
+  value = std::bit_cast<double>(std::bit_cast<uint64_t>(value) | uint64_t{negative} << 63);
   return result.ec == std::errc() && std::isfinite(value) ? result.ptr : nullptr;
 }
 

@@ -153,7 +153,9 @@ struct Part {
 };
 
 struct Collector {
-  Part NewPart() const { return {layout, decimals}; }
+  Part NewPart(Part used) const {
+    return {.layout = layout, .decimals = decimals, .values = Recycle(used.values)};
+  }
 
   bool Agrees(const Part& part) const {
     return decimals.mark == '\0' || part.decimals.mark == '\0' ||
@@ -180,7 +182,7 @@ absl::StatusOr<HostObject> ReadTable(Source& source, TableKind kind) {
   SPARSED_ASSIGN_OR_RETURN(const TableStart start, ReadTableStart(reader, kind));
   Collector collector{start.layout};
   for (const NumberedLine& row : start.rows) {
-    Part part = collector.NewPart();
+    Part part = collector.NewPart({});
     const char* cursor = row.text.data();
     SPARSED_RETURN_IF_ERROR(AtLine(row.number, part.ParseLine(cursor, cursor + row.text.size())));
     SPARSED_RETURN_IF_ERROR(collector.Take(part, row.number - 1));
