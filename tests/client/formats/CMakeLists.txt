@@ -1,0 +1,6 @@
+sparsed_test(formats
+  SOURCES
+    convert_test.cc damage_test.cc file_test.cc fixture.cc real_files_test.cc
+    binary/npy_test.cc binary/npz_test.cc binary/safetensors_test.cc
+    text/matrix_market_test.cc text/table_test.cc
+  LIBRARIES sparsed::formats nlohmann_json::nlohmann_json)
