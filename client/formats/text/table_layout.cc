@@ -205,18 +205,21 @@ absl::Status CheckIsTitle(const NumberedLine& line, const TableLayout& layout) {
   return AtLine(line.number, Invalid("a cell is empty; write 0 or nan for a missing value"));
 }
 
-// Refuses a line such as "about 4" between the data and a line that may be its header.
-absl::Status CheckSecondHeader(Lines above, int64_t width, char separator) {
-  if (above.size() < 2) return absl::OkStatus();
-  const NumberedLine& upper = above[above.size() - 2];
-  if (upper.number + 1 != above.back().number ||
-      (width > 1 && std::ssize(Split(upper, separator)) != width)) {
-    return absl::OkStatus();
-  }
-  for (const Cell& cell : Split(above.back(), separator)) {
+// Refuses a last line above the data that may be a value with a word before it. "Sensor 1" is a
+// likely name, so it is doubted only right below a line that may be the header; "about 1.5" above
+// a single column always is.
+absl::Status CheckNotWordedValue(Lines above, int64_t width, char separator) {
+  const NumberedLine& line = above.back();
+  const NumberedLine& upper = above[above.size() - std::min<size_t>(above.size(), 2)];
+  const bool below_header = upper.number + 1 == line.number &&
+                            (width == 1 || std::ssize(Split(upper, separator)) == width);
+  const auto doubted = [&](const Cell& word) {
+    return IsNumber(word) && (below_header || (width == 1 && !IsDigits(word.text)));
+  };
+  for (const Cell& cell : width == 1 ? Cells{{WholeText(line)}} : Split(line, separator)) {
     const std::string words = std::string(cell.text) + '\n';
-    if (std::ranges::any_of(SplitCells(words.c_str(), kBlanks), IsNumber)) {
-      return MayBeData(above.back(), width > 1 ? cell : Cell{WholeText(above.back())});
+    if (std::ranges::any_of(SplitCells(words.c_str(), kBlanks), doubted)) {
+      return MayBeData(line, cell);
     }
   }
   return absl::OkStatus();
@@ -267,7 +270,7 @@ absl::StatusOr<TableLayout> FindLayout(Lines above, Lines rows, TableKind kind) 
     const bool like_data = std::ssize(cells) == width && ResemblesNumber(cells[layout.margin]);
     if (!has_header || like_data) SPARSED_RETURN_IF_ERROR(CheckIsTitle(line, layout));
   }
-  SPARSED_RETURN_IF_ERROR(CheckSecondHeader(above, width, layout.separator));
+  if (!above.empty()) SPARSED_RETURN_IF_ERROR(CheckNotWordedValue(above, width, layout.separator));
   if (!has_header) {
     if (!above.empty()) SPARSED_RETURN_IF_ERROR(CheckWidth(above.back(), rows, layout));
     SPARSED_RETURN_IF_ERROR(CheckCommas(rows, layout, kind));

@@ -99,6 +99,7 @@ TEST_F(TableTest, DoesNotTakeAFaultyFirstRowForAHeader) {
     EXPECT_THAT(Read(fmt::format("the load\n{}\n2\n", cell)), HasSubstr("line 2: " + Quoted(cell)));
     EXPECT_THAT(Read(fmt::format("{},1\n2,3\n", cell)), HasSubstr("line 1: " + Quoted(cell)));
   }
+  EXPECT_THAT(Read("about 1.5\n2\n"), HasSubstr("line 1: \"about 1.5\""));
 }
 
 TEST_F(TableTest, RefusesAMarkThatMayGroupThousands) {
