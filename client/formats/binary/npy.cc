@@ -32,7 +32,7 @@ std::string_view AfterKey(std::string_view dictionary, std::string_view key) {
 }
 
 absl::StatusOr<Header> ParseHeader(std::string dictionary) {
-  const absl::Status damaged = Invalid("the array's header is damaged: {}", Quoted(dictionary));
+  absl::Status damaged = Invalid("the array's header is damaged: {}", Quoted(dictionary));
   std::ranges::replace(dictionary, '"', '\'');
   const std::string_view type = AfterKey(dictionary, "descr");
   const std::string_view order = AfterKey(dictionary, "fortran_order");

@@ -222,8 +222,8 @@ absl::Status WriteSafetensors(const HostObject& object, Sink& sink) {
     tensors.emplace_back("values", std::get<HostDense>(object));
   }
   // Widest first, after a header padded to eight bytes: every tensor is then aligned in the file.
-  std::ranges::stable_sort(tensors, std::greater<>(),
-                           [](const auto& tensor) { return SizeOf(tensor.second.values.dtype()); });
+  std::ranges::sort(tensors, std::greater<>(),
+                    [](const auto& tensor) { return SizeOf(tensor.second.values.dtype()); });
   int64_t position = 0;
   for (const auto& [name, array] : tensors) {
     header[name] = {{"dtype", absl::AsciiStrToUpper(std::string(DTypeName(array.values.dtype())))},

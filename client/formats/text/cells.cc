@@ -25,7 +25,9 @@ std::string_view Trimmed(std::string_view text) {
 // The quote that closes the one at `open`, or null. Two quotes in a row stand for one.
 const char* ClosingQuote(const char* open) {
   for (const char* cursor = open + 1; *cursor != '\n'; ++cursor) {
-    if (*cursor == '"' && *++cursor != '"') return cursor - 1;
+    if (*cursor != '"') continue;
+    if (cursor[1] != '"') return cursor;
+    ++cursor;
   }
   return nullptr;
 }
@@ -59,7 +61,9 @@ Cell NextCell(const char*& cursor, char separator) {
   const char* const begin = SkipPadding(cursor, separator);
   const char* const quote = *begin == '"' ? ClosingQuote(begin) : nullptr;
   const char* end = quote == nullptr ? begin : quote + 1;
-  while (!ends_cell(*end) && !((end == begin || end[-1] == ' ') && StartsComment(end))) ++end;
+  for (; !ends_cell(*end); ++end) {
+    if ((end == begin || end[-1] == ' ') && StartsComment(end)) break;
+  }
 
   cursor = end;
   if (*end == '#') {

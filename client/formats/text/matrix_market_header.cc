@@ -93,12 +93,12 @@ absl::StatusOr<MatrixMarketHeader> ReadMatrixMarketHeader(LineReader& reader) {
     SPARSED_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.NextLine());
     if (!line && !has_banner) return Invalid("the file is empty: it has no MatrixMarket banner");
     if (!line) return AtLine(reader.line(), Invalid("the file ends before its size line"));
-    const char* const start = SkipBlanks(line->data());
-    if (*start == '\n') continue;
+    const size_t start = line->find_first_not_of(" \t");
+    if (start == line->npos) continue;
     if (!has_banner) {
       SPARSED_RETURN_IF_ERROR(AtLine(reader.line(), ParseBanner(*line, header)));
       has_banner = true;
-    } else if (*start != '%') {
+    } else if ((*line)[start] != '%') {
       header.size_line = reader.line();
       SPARSED_RETURN_IF_ERROR(AtLine(reader.line(), ParseSizes(*line, header)));
       return header;

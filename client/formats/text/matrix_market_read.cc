@@ -101,7 +101,7 @@ struct Part {
     for (; *digit >= '0' && *digit <= '9' && number <= extent; ++digit) {
       number = number * 10 + (*digit - '0');
     }
-    if (number < 1 || number > extent || !(IsBlank(*digit) || *digit == '\n')) return false;
+    if (number < 1 || number > extent || (!IsBlank(*digit) && *digit != '\n')) return false;
     index = static_cast<int32_t>(number - 1);
     cursor = SkipBlanks(digit);
     return true;

@@ -197,7 +197,7 @@ absl::Status CheckIsTitle(const NumberedLine& line, const TableLayout& layout) {
   std::erase_if(cells, IsEmpty);
   const auto numbers = std::ranges::count_if(cells, IsNumber);
   if (!std::ranges::all_of(cells, ResemblesNumber) && !IsNumber(cells[0]) &&
-      !(full_width && numbers > 0) && 2 * numbers <= std::ssize(cells)) {
+      (!full_width || numbers == 0) && 2 * numbers <= std::ssize(cells)) {
     return absl::OkStatus();
   }
   const auto wrong = std::ranges::find_if_not(cells, IsNumber);
