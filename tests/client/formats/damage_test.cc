@@ -33,7 +33,7 @@ TEST_F(DamageTest, RefusesEveryCutOfAFileThatDeclaresItsLength) {
     const std::string whole = WholeFile(name);
     // Plain text may lack its last line end.
     for (size_t size = 0; size < whole.size() - (name == "a.mtx" ? 1 : 0); ++size) {
-      EXPECT_THAT(ReadFile(folder_.Write(name, whole.substr(0, size))), test::IsInvalid(name))
+      EXPECT_THAT(ReadFile(Rewrite(name, whole.substr(0, size))), test::IsInvalid(name))
           << size << " bytes";
     }
   }
@@ -52,7 +52,7 @@ TEST_F(DamageTest, NeverMisreadsAFileThatHasChecksums) {
 TEST_F(DamageTest, GivesASoundObjectOrAPrintableErrorForAnyOtherCorruption) {
   for (const char* name : {"a.mtx", "a.npy", "a.safetensors", "a.csv", "a.txt"}) {
     for (const std::string& file : Corruptions(WholeFile(name))) {
-      const absl::StatusOr<HostObject> object = ReadFile(folder_.Write(name, file));
+      const absl::StatusOr<HostObject> object = ReadFile(Rewrite(name, file));
       if (object.ok()) {
         EXPECT_OK(std::visit([](const auto& held) { return Check(held); }, *object));
       } else {

@@ -47,7 +47,7 @@ std::string Npy(std::string_view type, std::string_view shape, std::string_view 
 }
 
 std::string FormatTest::Read(std::string_view name, std::string_view contents) const {
-  const absl::StatusOr<HostObject> object = ReadFile(folder_.Write(name, contents));
+  const absl::StatusOr<HostObject> object = ReadFile(Rewrite(name, contents));
   if (object.ok()) return Describe(*object);
   return std::string(object.status().message()).substr(Path("").string().size());
 }

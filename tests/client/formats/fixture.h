@@ -44,6 +44,12 @@ class FormatTest : public testing::Test {
   std::string Read(std::string_view contents) const { return Read(name_, contents); }
   std::string Read(std::string_view name, std::string_view contents) const;
 
+  // Removes the old file first, since ext4 waits for the disk when a file is overwritten.
+  std::filesystem::path Rewrite(std::string_view name, std::string_view contents) const {
+    std::filesystem::remove(Path(name));
+    return folder_.Write(name, contents);
+  }
+
   std::filesystem::path Path(std::string_view name) const { return folder_.path() / name; }
 
   test::ScratchFolder folder_;
