@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -61,7 +62,7 @@ struct Part {
     }
     if (!header.pattern) {
       const char* const after = ScanNumber(cursor, end, value);
-      if (after != nullptr && (*after == '\n' || IsBlank(*after))) {
+      if (after != nullptr && (*after == '\n' || IsBlank(*after)) && !MayBeRounded(value)) {
         cursor = SkipBlanks(after);
       } else {
         SPARSED_RETURN_IF_ERROR(ParseValue(cursor, value));
@@ -100,7 +101,7 @@ struct Part {
     for (; *digit >= '0' && *digit <= '9' && number <= extent; ++digit) {
       number = number * 10 + (*digit - '0');
     }
-    if (number < 1 || number > extent || !(IsBlank(*digit) || *digit == '\n')) return false;
+    if (number < 1 || number > extent || (!IsBlank(*digit) && *digit != '\n')) return false;
     index = static_cast<int32_t>(number - 1);
     cursor = SkipBlanks(digit);
     return true;
@@ -127,8 +128,14 @@ struct Part {
     const std::optional<double> number = ParseNumber(word);
     if (!number) return Invalid("{}", WhyNotANumber(word));
     value = *number;
+    if (MayBeRounded(value) && word.find_first_not_of("+-0123456789") == word.npos &&
+        !word.ends_with(fmt::format("{:.0f}", std::fabs(value)))) {
+      return Invalid("f64 cannot hold the integer {} exactly", Quoted(word));
+    }
     return absl::OkStatus();
   }
+
+  bool MayBeRounded(double value) const { return header.integer && std::fabs(value) >= 0x1p53; }
 
   absl::Status Missing(std::string_view what) const {
     return Invalid("expected \"{}\", but the {} is missing", LineForm(header), what);
@@ -144,7 +151,14 @@ struct Part {
 };
 
 struct Collector {
-  Part NewPart() const { return {header, header.entries - entries, triangles}; }
+  Part NewPart(Part used) const {
+    return {.header = header,
+            .room = header.entries - entries,
+            .triangles = triangles,
+            .rows = Recycle(used.rows),
+            .columns = Recycle(used.columns),
+            .values = Recycle(used.values)};
+  }
 
   bool Agrees(const Part& part) const {
     return part.entries <= header.entries - entries &&
