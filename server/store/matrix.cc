@@ -1,0 +1,51 @@
+#include "server/store/matrix.h"
+
+#include "kernels/ops/assemble.h"
+#include "kernels/ops/spmv.h"
+
+namespace sparsed {
+
+absl::StatusOr<std::shared_ptr<const SpmvPlan>> Pattern::Plan(bool vendor, Stream& stream,
+                                                              CacheClaims& claims) const {
+  if (vendor) return vendor_plan_.Get(claims, [&] { return PlanVendorSpmv(csr_, stream); });
+  return plan_.Get(claims, [&] { return PlanSpmv(csr_, stream); });
+}
+
+absl::StatusOr<std::shared_ptr<const Pattern::Transposed>> Pattern::Transpose(
+    Stream& stream, CacheClaims& claims) const {
+  return transposed_.Get(claims, [&]() -> absl::StatusOr<std::shared_ptr<const Transposed>> {
+    SPARSED_ASSIGN_OR_RETURN(const Assembly assembly, sparsed::Transpose(csr_, stream));
+    SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+    return std::make_shared<Transposed>(
+        Transposed{std::make_shared<Pattern>(assembly.pattern), assembly.map});
+  });
+}
+
+int64_t Pattern::bytes() const {
+  int64_t bytes = csr_.bytes() + upload_map_.bytes();
+  for (const auto& plan : {plan_.Peek(), vendor_plan_.Peek()}) {
+    if (plan != nullptr) bytes += plan->bytes();
+  }
+  if (const auto transposed = transposed_.Peek()) {
+    bytes += transposed->pattern->bytes() + transposed->map.bytes();
+  }
+  return bytes;
+}
+
+absl::StatusOr<std::shared_ptr<const Matrix>> Matrix::Transpose(Stream& stream,
+                                                                CacheClaims& claims) const {
+  SPARSED_ASSIGN_OR_RETURN(const auto transposed, pattern_->Transpose(stream, claims));
+  return transposed_.Get(claims, [&]() -> absl::StatusOr<std::shared_ptr<const Matrix>> {
+    SPARSED_ASSIGN_OR_RETURN(DeviceArray values, MapValues(transposed->map, values_, stream));
+    SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+    return std::make_shared<Matrix>(transposed->pattern, std::move(values));
+  });
+}
+
+int64_t Matrix::bytes() const {
+  const auto transposed = transposed_.Peek();
+  const bool copied = transposed != nullptr && transposed->values_.data() != values_.data();
+  return pattern_->bytes() + values_.bytes() * (copied ? 2 : 1);
+}
+
+}  // namespace sparsed

@@ -1,0 +1,77 @@
+// A resident sparse matrix, and what has been worked out about it.
+#pragma once
+
+#include <memory>
+
+#include "kernels/core/csr.h"
+#include "kernels/core/spmv_plan.h"
+#include "server/store/cached.h"
+
+namespace sparsed {
+
+// How the entries of an upload relate to the stored ones.
+struct UploadOrder {
+  bool reordered = false;
+  // If it reordered: whether the map was kept, and how many entries were uploaded.
+  bool mapped = false;
+  int64_t entries = 0;
+
+  bool operator==(const UploadOrder&) const = default;
+};
+
+// Shared by all the matrices that differ only in their values. Thread-safe.
+class Pattern {
+ public:
+  explicit Pattern(CsrPattern csr, UploadOrder order = {}, EntryMap upload_map = {})
+      : csr_(std::move(csr)), order_(order), upload_map_(std::move(upload_map)) {}
+
+  const CsrPattern& csr() const { return csr_; }
+  const UploadOrder& upload_order() const { return order_; }
+  const EntryMap& upload_map() const { return upload_map_; }
+
+  absl::StatusOr<std::shared_ptr<const SpmvPlan>> Plan(bool vendor, Stream& stream,
+                                                       CacheClaims& claims) const;
+
+  struct Transposed {
+    std::shared_ptr<const Pattern> pattern;
+    EntryMap map;
+  };
+  absl::StatusOr<std::shared_ptr<const Transposed>> Transpose(Stream& stream,
+                                                              CacheClaims& claims) const;
+
+  int64_t bytes() const;
+
+ private:
+  const CsrPattern csr_;
+  const UploadOrder order_;
+  const EntryMap upload_map_;
+  Cached<SpmvPlan> plan_;
+  Cached<SpmvPlan> vendor_plan_;
+  Cached<Transposed> transposed_;
+};
+
+// Thread-safe.
+class Matrix {
+ public:
+  Matrix(std::shared_ptr<const Pattern> pattern, DeviceArray values)
+      : pattern_(std::move(pattern)), values_(std::move(values)) {}
+  explicit Matrix(const Csr& csr) : Matrix(std::make_shared<Pattern>(csr.pattern), csr.values) {}
+
+  const std::shared_ptr<const Pattern>& pattern() const { return pattern_; }
+  const DeviceArray& values() const { return values_; }
+  Csr csr() const { return {pattern_->csr(), values_}; }
+
+  // Built once, and kept for as long as this matrix lives.
+  absl::StatusOr<std::shared_ptr<const Matrix>> Transpose(Stream& stream,
+                                                          CacheClaims& claims) const;
+  bool has_transpose() const { return transposed_.Peek() != nullptr; }
+
+  int64_t bytes() const;
+
+ private:
+  const std::shared_ptr<const Pattern> pattern_;
+  const DeviceArray values_;
+  Cached<Matrix> transposed_;
+};
+
+}  // namespace sparsed

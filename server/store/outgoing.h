@@ -1,0 +1,24 @@
+// The way from a value on the device to the messages that describe it or hold it.
+#pragma once
+
+#include "kernels/core/device.h"
+#include "proto/cpp/arrays.h"
+#include "server/store/store.h"
+
+namespace sparsed {
+
+v1::ObjectInfo InfoOf(const Object& object);
+
+PerArray<DeviceArray> ArraysOf(const Value& value);
+
+// The types and lengths of the arrays, without their elements.
+v1::Contents OutlineOf(const Value& value);
+
+// With the elements, as bytes or as numbers. Waits for the stream.
+absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Stream& stream);
+
+// The address of `bytes` bytes at `place`. Refuses a chunk that reaches outside its array.
+absl::StatusOr<std::byte*> Locate(const PerArray<DeviceArray>& arrays, const v1::ChunkPlace& place,
+                                  int64_t bytes);
+
+}  // namespace sparsed

@@ -1,0 +1,70 @@
+// What an object holds and a step passes on, and its type.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "kernels/core/device_array.h"
+#include "kernels/core/shape.h"
+#include "server/store/matrix.h"
+
+namespace sparsed {
+
+enum class Kind { kDense, kSparse };
+
+// An extent, or a number of entries, that depends on data which is not computed yet.
+inline constexpr int64_t kUnknown = -1;
+
+struct ValueType {
+  Kind kind = Kind::kDense;
+  DType dtype = DType::kF64;
+  Shape shape;
+  // Of a sparse matrix. `order` means nothing while `entries` is unknown.
+  int64_t entries = 0;
+  UploadOrder order;
+
+  static ValueType Dense(DType dtype, Shape shape) {
+    return {Kind::kDense, dtype, std::move(shape)};
+  }
+  static ValueType Sparse(DType dtype, Shape shape, int64_t entries) {
+    return {Kind::kSparse, dtype, std::move(shape), entries};
+  }
+
+  bool operator==(const ValueType&) const = default;
+
+  bool known() const;
+  // Of its arrays, or 0 if that is unknown.
+  int64_t bytes() const;
+};
+
+// Whether two extents or shapes are equal, or may yet turn out to be.
+inline bool MayEqual(int64_t a, int64_t b) { return a == b || a == kUnknown || b == kUnknown; }
+bool MayEqual(const Shape& a, const Shape& b);
+
+// The number of elements, or kUnknown.
+int64_t CountOf(const Shape& shape);
+
+// "dense f64 120x8", "sparse f32 120x120".
+std::string Describe(const ValueType& type);
+
+// Copies share their memory, which nothing writes once the value is made.
+class Value {
+ public:
+  Value() = default;
+  Value(Shape shape, DeviceArray values) : shape_(std::move(shape)), values_(std::move(values)) {}
+  explicit Value(std::shared_ptr<const Matrix> matrix);
+
+  const Shape& shape() const { return shape_; }
+  const DeviceArray& values() const { return values_; }
+  // Null for a dense value.
+  const std::shared_ptr<const Matrix>& matrix() const { return matrix_; }
+
+  ValueType type() const;
+
+ private:
+  Shape shape_;
+  DeviceArray values_;
+  std::shared_ptr<const Matrix> matrix_;
+};
+
+}  // namespace sparsed
