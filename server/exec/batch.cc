@@ -1,0 +1,130 @@
+#include "server/exec/batch.h"
+
+#include "server/store/outgoing.h"
+
+namespace sparsed {
+namespace {
+
+bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
+bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
+    std::shared_ptr<const v1::ExecuteRequest> request, Store& store) {
+  std::unique_ptr<Batch> batch(new Batch(request, store));
+  if (!request->session().empty()) SPARSED_RETURN_IF_ERROR(store.CheckSession(request->session()));
+  if (request->prepared().empty()) {
+    SPARSED_ASSIGN_OR_RETURN(batch->own_program_, Link(request->steps(), store.limits()));
+  } else if (request->steps().empty()) {
+    SPARSED_ASSIGN_OR_RETURN(batch->prepared_, store.Lookup<Prepared>(request->prepared()));
+  } else {
+    return Invalid("a request has steps or a prepared batch, not both");
+  }
+
+  const Program& program = batch->program();
+  SPARSED_ASSIGN_OR_RETURN(batch->bindings_,
+                           Bind(program, request->inputs(), /*examples=*/false, store));
+  if (batch->prepared_ != nullptr) {
+    SPARSED_ASSIGN_OR_RETURN(batch->checked_,
+                             batch->prepared_->CheckFor(batch->bindings_.types, store.limits()));
+  } else {
+    SPARSED_ASSIGN_OR_RETURN(Checked checked,
+                             Check(program, batch->bindings_.types, store.limits()));
+    batch->checked_ = std::make_shared<Checked>(std::move(checked));
+  }
+  batch->held_.resize(program.deliveries.size());
+  batch->results_.resize(program.deliveries.size());
+  return batch;
+}
+
+absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
+  const absl::StatusOr<bool> done = Advance(lanes);
+  const absl::Status waited = lanes[0]->Synchronize();
+  return done.ok() && !waited.ok() ? waited : done;
+}
+
+absl::StatusOr<bool> Batch::Advance(Lanes lanes) {
+  if (!interpreter_) {
+    if (prepared_ != nullptr && !request_->timings()) {
+      SPARSED_ASSIGN_OR_RETURN(const bool replayed,
+                               prepared_->Replay(checked_, bindings_, *this, *lanes[0]));
+      if (replayed) return true;
+    }
+    SPARSED_RETURN_IF_ERROR(Start(*lanes[0]));
+  }
+  return interpreter_->Advance(lanes, {});
+}
+
+absl::Status Batch::Start(Stream& stream) {
+  Boundary& boundary = *this;
+  interpreter_.emplace(program(), *checked_, boundary, claims_, request_->timings());
+  std::vector<Value> early;
+  for (const External& external : program().externals) {
+    if (external.is_literal() && !bindings_.overwrites_operand) continue;
+    SPARSED_ASSIGN_OR_RETURN(Value value, Load(external.slot, stream));
+    if (bindings_.overwrites_operand) early.push_back(external.is_literal() ? value : Value());
+    interpreter_->Set(external.slot, std::move(value));
+  }
+  loaded_early_ = std::move(early);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Value> Batch::Load(Slot external, Stream& stream) {
+  const size_t index = program().ExternalAt(external);
+  if (!loaded_early_.empty()) return std::exchange(loaded_early_[index], {});
+  const Binding& binding = bindings_.externals[index];
+  if (!binding.data) return binding.object;
+  absl::StatusOr<Value> value = binding.data->Load(stream);
+  if (value.ok()) return value;
+  const External& culprit = program().externals[index];
+  // Within a step, the interpreter names the step.
+  const bool in_step = interpreter_ && culprit.is_literal() && !bindings_.overwrites_operand;
+  return in_step ? WithContext(value.status(), culprit.field) : culprit.Blame(value.status());
+}
+
+absl::Status Batch::Deliver(int index, const Value& value, Stream& stream) {
+  const Delivery& delivery = program().deliveries[index];
+  const v1::Output& output = *delivery.output;
+  SPARSED_RETURN_IF_ERROR(CheckDelivery(delivery, value.type(), store_.limits(), reply_bytes_));
+  if (IsKept(output) || IsReturned(output)) held_[index] = value;
+  if (!output.has_region()) return absl::OkStatus();
+  *results_[index].mutable_contents() = OutlineOf(value);
+  return stream.Copy(bindings_.destinations[index].data.get(), value.values().data(),
+                     value.values().bytes());
+}
+
+absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream) {
+  const std::vector<Delivery>& deliveries = program().deliveries;
+  std::vector<Object> kept;
+  for (size_t i = 0; i < deliveries.size(); ++i) {
+    const v1::Output& output = *deliveries[i].output;
+    if (IsKept(output)) kept.push_back({.name = output.name(), .value = held_[i]});
+    if (!IsReturned(output)) continue;
+    SPARSED_ASSIGN_OR_RETURN(
+        *results_[i].mutable_contents(),
+        ContentsOf(held_[i], output.encoding() == v1::ENCODING_NUMBERS, stream));
+  }
+  if (!kept.empty()) SPARSED_RETURN_IF_ERROR(store_.Publish(kept, request_->session()));
+  claims_.Confirm();
+  if (prepared_ != nullptr && interpreter_) prepared_->NoteRun(checked_, bindings_);
+
+  std::map<int, v1::StepResult> steps;
+  if (interpreter_) steps = interpreter_->TakeResults();
+  auto object = kept.begin();
+  for (size_t i = 0; i < deliveries.size(); ++i) {
+    results_[i].set_output(deliveries[i].output_name);
+    if (IsKept(*deliveries[i].output)) *results_[i].mutable_object() = InfoOf(*object++);
+    *steps[deliveries[i].place.position].add_outputs() = std::move(results_[i]);
+  }
+  v1::ExecuteResponse response;
+  response.set_ran_as_graph(!interpreter_);
+  for (auto& [position, result] : steps) {
+    result.set_index(position);
+    result.set_id(program().block[position].place.step->id());
+    *response.add_steps() = std::move(result);
+  }
+  return response;
+}
+
+}  // namespace sparsed

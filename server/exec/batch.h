@@ -1,0 +1,52 @@
+// One Execute request, from its admission to its reply.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "server/exec/prepared.h"
+#include "sparsed/v1/service.pb.h"
+
+namespace sparsed {
+
+// Destroying it between slices gives back all that it holds and publishes nothing.
+class Batch final : private Boundary {
+ public:
+  // Resolves and pins the operands, and checks every step. Touches no device.
+  static absl::StatusOr<std::unique_ptr<Batch>> Admit(
+      std::shared_ptr<const v1::ExecuteRequest> request, Store& store);
+
+  // Runs for a slice, and waits for the device. True once every step has run.
+  absl::StatusOr<bool> RunSlice(Lanes lanes);
+
+  // Reads back what is returned, and then publishes what is kept.
+  absl::StatusOr<v1::ExecuteResponse> Finish(Stream& stream);
+
+ private:
+  Batch(std::shared_ptr<const v1::ExecuteRequest> request, Store& store)
+      : request_(std::move(request)), store_(store) {}
+
+  const Program& program() const { return prepared_ ? prepared_->program() : own_program_; }
+  absl::StatusOr<bool> Advance(Lanes lanes);
+  absl::Status Start(Stream& stream);
+
+  absl::StatusOr<Value> Load(Slot external, Stream& stream) override;
+  absl::Status Deliver(int delivery, const Value& value, Stream& stream) override;
+
+  const std::shared_ptr<const v1::ExecuteRequest> request_;
+  Store& store_;
+  std::shared_ptr<Prepared> prepared_;
+  Program own_program_;
+  Bindings bindings_;
+  std::shared_ptr<const Checked> checked_;
+
+  CacheClaims claims_;
+  std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.
+  std::vector<Value> loaded_early_;         // By external.
+  // By delivery: the values that are still needed, and what the reply says of each.
+  std::vector<Value> held_;
+  std::vector<v1::OutputResult> results_;
+  int64_t reply_bytes_ = 0;
+};
+
+}  // namespace sparsed

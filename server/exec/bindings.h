@@ -1,0 +1,35 @@
+// What a program's externals and regions stand for in one run.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "server/exec/program.h"
+#include "server/store/incoming.h"
+
+namespace sparsed {
+
+using Inputs = google::protobuf::Map<std::string, v1::Operand>;
+
+// An object, or data that has yet to be copied to the device.
+struct Binding {
+  Value object;
+  std::optional<Incoming> data;
+};
+
+// Pins every object and region. Points into the steps and the inputs.
+struct Bindings {
+  // One of each for each of Program::externals.
+  std::vector<Binding> externals;
+  std::vector<ValueType> types;
+  // One for each of Program::deliveries; empty for one without a region.
+  std::vector<RegionBytes> destinations;
+  // Whether an output will overwrite an operand's bytes, so that all must be read first.
+  bool overwrites_operand = false;
+};
+
+// Resolves all names at one instant. With `examples`, inputs may come without their elements.
+absl::StatusOr<Bindings> Bind(const Program& program, const Inputs& inputs, bool examples,
+                              Store& store);
+
+}  // namespace sparsed

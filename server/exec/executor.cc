@@ -1,0 +1,137 @@
+#include "server/exec/executor.h"
+
+#include "server/exec/batch.h"
+
+namespace sparsed {
+namespace {
+
+// A new request's kernel waits behind those of all running slices, so there are few of them. All
+// the streams together stay within the GPU's 32 hardware queues.
+constexpr int kBatchThreads = 4;
+constexpr int kTransferThreads = 8;
+
+absl::Status ShuttingDown() {
+  return Error(v1::ERROR_REASON_SHUTTING_DOWN, "the server is stopping");
+}
+
+}  // namespace
+
+struct Executor::Job {
+  std::shared_ptr<void> place;
+  std::unique_ptr<Batch> batch;
+  Clock::time_point deadline;
+  bool has_own_deadline = false;
+  OnReply on_reply;
+  std::atomic<bool> cancelled = false;
+};
+
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device> device,
+                                                          Store& store) {
+  const int lanes = device->backend() == Backend::kCuda ? kLanes : 1;
+  std::unique_ptr<Executor> executor(new Executor(std::move(device), store));
+  Device& own = *executor->device_;
+  SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, lanes));
+  SPARSED_ASSIGN_OR_RETURN(executor->transfers_, Scheduler::Start(own, kTransferThreads, 1));
+  return executor;
+}
+
+Cancel Executor::Execute(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
+                         OnReply on_reply) {
+  if (!request->request_id().empty()) {
+    return replays_.Run(*request, std::move(on_reply),
+                        [&](OnReply first) { return Admit(request, caller, std::move(first)); });
+  }
+  absl::StatusOr<Cancel> cancel = Admit(std::move(request), caller, on_reply);
+  if (cancel.ok()) return *std::move(cancel);
+  on_reply(cancel.status());
+  return [] {};
+}
+
+absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request) {
+  SPARSED_ASSIGN_OR_RETURN(auto prepared,
+                           Prepared::Create(request.steps(), request.inputs(), store_, device_));
+  return store_.Hold(std::move(prepared), request.session());
+}
+
+absl::Status Executor::Transfer(const std::string& peer, int64_t bytes,
+                                std::function<void(Stream&)> work) {
+  SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<void> place, Enter(bytes));
+  transfers_->Submit(peer, [place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
+    place.reset();  // The work may reply, and its client may then queue more at once.
+    work(*lanes[0]);
+    return true;
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<void>> Executor::Enter(int64_t bytes) {
+  if (stop_at_.load() != Clock::time_point::max()) return ShuttingDown();
+  const int64_t requests = ++queued_requests_;
+  const int64_t all_bytes = queued_bytes_ += bytes;
+  const std::shared_ptr<void> place(nullptr, [this, bytes](void*) {
+    queued_bytes_ -= bytes;
+    --queued_requests_;
+  });
+  const Limits& limits = store_.limits();
+  if (requests > limits.queued_requests) {
+    return Error(v1::ERROR_REASON_QUEUE_FULL, "{} requests are queued (--max-queued-requests)",
+                 limits.queued_requests);
+  }
+  if (all_bytes > limits.queued_bytes) {
+    return Error(v1::ERROR_REASON_QUEUE_FULL,
+                 "queued requests may hold {} in all (--max-queued-bytes)",
+                 FormatBytes(limits.queued_bytes));
+  }
+  return place;
+}
+
+absl::StatusOr<Cancel> Executor::Admit(std::shared_ptr<const v1::ExecuteRequest> request,
+                                       const Caller& caller, OnReply on_reply) {
+  const auto job = std::make_shared<Job>();
+  const std::string client = request->session().empty() ? caller.peer : request->session();
+  SPARSED_ASSIGN_OR_RETURN(job->place, Enter(static_cast<int64_t>(request->ByteSizeLong())));
+  SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(std::move(request), store_));
+  job->has_own_deadline = caller.deadline.has_value();
+  job->deadline =
+      caller.deadline.value_or(Clock::now() + std::chrono::seconds(store_.limits().run_seconds));
+  job->on_reply = std::move(on_reply);
+
+  const auto task = batches_->Submit(client, [this, job](Lanes lanes) {
+    std::optional<Reply> reply = RunSlice(*job, lanes);
+    if (!reply) return false;
+    job->batch.reset();
+    job->place.reset();
+    std::exchange(job->on_reply, nullptr)(*std::move(reply));
+    return true;
+  });
+  return [this, job, task] {
+    job->cancelled = true;
+    batches_->Expedite(task);
+  };
+}
+
+absl::Status Executor::CheckMayGoOn(const Job& job) const {
+  const Clock::time_point now = Clock::now();
+  if (now >= stop_at_.load()) return ShuttingDown();
+  if (now >= job.deadline && job.has_own_deadline) {
+    return Error(v1::ERROR_REASON_DEADLINE_EXCEEDED, "the deadline passed; nothing was published");
+  }
+  if (now >= job.deadline) {
+    return Error(v1::ERROR_REASON_DEADLINE_EXCEEDED,
+                 "a batch without a deadline may run for {} s (--max-run-seconds)",
+                 store_.limits().run_seconds);
+  }
+  if (job.cancelled) return Error(v1::ERROR_REASON_CANCELLED, "cancelled; nothing was published");
+  return absl::OkStatus();
+}
+
+std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
+  const FreeOn free_on(*lanes[0]);
+  SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
+  SPARSED_ASSIGN_OR_RETURN(const bool done, job.batch->RunSlice(lanes));
+  SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
+  if (!done) return std::nullopt;
+  return job.batch->Finish(*lanes[0]);
+}
+
+}  // namespace sparsed

@@ -1,0 +1,70 @@
+// Runs batches and transfers on the device, off the threads that serve calls.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/exec/replays.h"
+#include "server/exec/scheduler.h"
+#include "server/store/store.h"
+
+namespace sparsed {
+
+struct Caller {
+  // Tells clients apart, for fairness, where a request has no session.
+  std::string peer;
+  std::optional<Clock::time_point> deadline;
+};
+
+// Thread-safe, and no call blocks. The destructor waits for all work, so call Stop first.
+class Executor {
+ public:
+  static absl::StatusOr<std::unique_ptr<Executor>> Start(std::shared_ptr<Device> device,
+                                                         Store& store);
+
+  // By the time of the reply, the batch has given back all that it held.
+  Cancel Execute(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
+                 OnReply on_reply);
+
+  absl::StatusOr<std::string> Prepare(const v1::PrepareRequest& request);
+
+  // Calls `work` on a thread that may block, with a stream that no batch uses, so that copies
+  // overlap kernels. It waits for the stream before it returns. `bytes` is what the request holds
+  // until then. If this fails, `work` is never called.
+  absl::Status Transfer(const std::string& peer, int64_t bytes, std::function<void(Stream&)> work);
+
+  // Refuses new work, and ends the batches that are still running at `deadline`.
+  void Stop(Clock::time_point deadline) { stop_at_ = deadline; }
+
+  // Call it now and then.
+  void Expire() { replays_.Expire(); }
+
+  int64_t queued() const { return queued_requests_; }
+
+ private:
+  struct Job;
+
+  Executor(std::shared_ptr<Device> device, Store& store)
+      : device_(std::move(device)), store_(store), replays_(store.limits()) {}
+
+  // A place in the queue, for as long as the result is held.
+  absl::StatusOr<std::shared_ptr<void>> Enter(int64_t bytes);
+  absl::StatusOr<Cancel> Admit(std::shared_ptr<const v1::ExecuteRequest> request,
+                               const Caller& caller, OnReply on_reply);
+  absl::Status CheckMayGoOn(const Job& job) const;
+  std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
+
+  const std::shared_ptr<Device> device_;
+  Store& store_;
+  Replays replays_;
+  std::atomic<int64_t> queued_requests_ = 0;
+  std::atomic<int64_t> queued_bytes_ = 0;
+  std::atomic<Clock::time_point> stop_at_ = Clock::time_point::max();
+  std::unique_ptr<Scheduler> batches_;
+  std::unique_ptr<Scheduler> transfers_;
+};
+
+}  // namespace sparsed

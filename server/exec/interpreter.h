@@ -1,0 +1,95 @@
+// Queues a checked program's kernels on streams, a slice at a time.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "server/exec/check.h"
+#include "server/store/leases.h"
+
+namespace sparsed {
+
+using Lanes = std::span<const std::shared_ptr<Stream>>;
+
+// A turn on the device of about 2 ms. The host runs far ahead of a GPU, so the clock alone cannot
+// measure it: the kernels' costs count too.
+struct Slice {
+  static constexpr int64_t kCost = int64_t{2} << 30;
+
+  Clock::time_point end = Clock::now() + std::chrono::milliseconds(2);
+  int64_t cost_left = kCost;
+
+  bool spent() const { return cost_left <= 0 || Clock::now() >= end; }
+};
+
+// Where a program's externals come from and its outputs go.
+class Boundary {
+ public:
+  virtual ~Boundary() = default;
+  virtual absl::StatusOr<Value> Load(Slot external, Stream& stream) = 0;
+  virtual absl::Status Deliver(int delivery, const Value& value, Stream& stream) = 0;
+};
+
+class Interpreter {
+ public:
+  // The arguments outlive it.
+  Interpreter(const Program& program, const Checked& checked, Boundary& boundary,
+              CacheClaims& claims, bool timed);
+
+  // Every external but the literals must be set before the first Advance.
+  void Set(Slot slot, Value value) { values_[slot] = std::move(value); }
+
+  // Queues at least one step, and more until the slice is spent. True once all are queued. Lane 0
+  // then follows all the work, whatever the outcome. Wait for it before using other lanes.
+  absl::StatusOr<bool> Advance(Lanes lanes, Slice slice);
+
+  // The outcomes and timings, by position. The work has ended.
+  std::map<int, v1::StepResult> TakeResults();
+
+ private:
+  // A block in progress: the program's own, or one turn of a loop's.
+  struct Frame {
+    const Block* block;
+    size_t next = 0;
+    int64_t turns = 0;
+
+    const Instruction& current() const { return (*block)[next]; }
+  };
+  struct Stamps {
+    std::unique_ptr<Timestamp> load;
+    std::unique_ptr<Timestamp> start;
+    std::unique_ptr<Timestamp> end;
+    const char* algorithm = nullptr;
+  };
+
+  Stream& Lane(int lane) const { return *lanes_[lane % lanes_.size()]; }
+  absl::Status Step();
+  absl::Status Begin(const Instruction& instruction);
+  absl::Status RunKernel(const Instruction& instruction);
+  absl::Status End(const Instruction& instruction);
+  absl::Status EndTurn();
+  absl::StatusOr<v1::RepeatOutcome> Judge(const Instruction& repeat, int64_t turns);
+  absl::Status Report(v1::StepResult result);
+  absl::Status Stamp(std::unique_ptr<Timestamp> Stamps::* which, const Instruction& instruction);
+  absl::Status Join();
+  // The labels of the steps in progress, from frame `first` inward.
+  std::string Where(size_t first) const;
+
+  const Program& program_;
+  const Checked& checked_;
+  Boundary& boundary_;
+  CacheClaims& claims_;
+  std::vector<Value> values_;
+  std::vector<Frame> frames_;
+  std::map<int, v1::StepResult> results_;
+  std::vector<Stamps> stamps_;  // By position; empty unless timed.
+
+  Lanes lanes_;
+  Slice slice_;
+  int forked_ = 0;  // Lanes below this may have work that lane 0 does not follow.
+};
+
+}  // namespace sparsed

@@ -1,0 +1,69 @@
+#include "server/exec/operation.h"
+
+#include <algorithm>
+
+namespace sparsed {
+
+std::string Argument::label() const {
+  return operand->has_name() ? fmt::format("{} {}", role, Quoted(operand->name())) : role;
+}
+
+absl::StatusOr<Argument> Operands::Find(const v1::Operand& operand, const char* role) const {
+  const auto use = std::ranges::find(uses_, &operand, &Use::operand);
+  if (use == uses_.end()) return Invalid("{} is not set", role);
+  return Argument{use->slot == kNoSlot ? ValueType() : type_of_(use->slot), use->slot, role,
+                  &operand};
+}
+
+absl::StatusOr<Argument> Operands::DenseOrSparse(const v1::Operand& operand,
+                                                 const char* role) const {
+  SPARSED_ASSIGN_OR_RETURN(Argument argument, Find(operand, role));
+  if (argument.is_number()) return Mismatch("{} cannot be a plain number", role);
+  return argument;
+}
+
+absl::StatusOr<Argument> Operands::DenseOrNumber(const v1::Operand& operand,
+                                                 const char* role) const {
+  SPARSED_ASSIGN_OR_RETURN(Argument argument, Find(operand, role));
+  if (argument.kind == Kind::kDense) return argument;
+  return Mismatch("{} must be dense, but is {}", argument.label(), Describe(argument));
+}
+
+absl::StatusOr<Argument> Operands::Dense(const v1::Operand& operand, const char* role) const {
+  return operand.has_number() ? DenseOrSparse(operand, role) : DenseOrNumber(operand, role);
+}
+
+absl::StatusOr<Argument> Operands::Sparse(const v1::Operand& operand, const char* role) const {
+  SPARSED_ASSIGN_OR_RETURN(Argument argument, DenseOrSparse(operand, role));
+  if (argument.kind == Kind::kSparse) return argument;
+  return Mismatch("{} must be sparse, but is {}", argument.label(), Describe(argument));
+}
+
+absl::Status CheckSameDType(const Argument& a, const Argument& b) {
+  if (a.dtype == b.dtype) return absl::OkStatus();
+  return Mismatch("{} is {} but {} is {}", a.label(), DTypeName(a.dtype), b.label(),
+                  DTypeName(b.dtype));
+}
+
+absl::Status CheckSameShape(const Argument& a, const Argument& b) {
+  if (MayEqual(a.shape, b.shape)) return absl::OkStatus();
+  return Mismatch("{} has the shape {} but {} has {}", a.label(), FormatShape(a.shape), b.label(),
+                  FormatShape(b.shape));
+}
+
+absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm) {
+  if (v1::Algorithm_IsValid(algorithm)) return algorithm == v1::ALGORITHM_VENDOR;
+  return Invalid("there is no algorithm {}", static_cast<int>(algorithm));
+}
+
+absl::Status StepContext::Return(const Shape& shape, absl::StatusOr<DeviceArray> array) const {
+  if (array.ok()) outputs[0] = Value(shape, *std::move(array));
+  return array.status();
+}
+
+std::unordered_map<std::type_index, Operation>& Operations() {
+  static std::unordered_map<std::type_index, Operation> operations;
+  return operations;
+}
+
+}  // namespace sparsed

@@ -1,0 +1,124 @@
+// How an operation plugs into the executor. To add one, give it a message in the `operation` of
+// sparsed.v1.Step, and a file in ops/ that checks its operands and returns its Kernel:
+//
+//   absl::StatusOr<Kernel> Check(const v1::Dot& dot, const Operands& operands);
+//   const Registration<v1::Dot> kDot({"result"}, Check);
+//
+// The executor finds the message's Operand fields by reflection, and does the rest.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <typeindex>
+#include <unordered_map>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/core/device.h"
+#include "proto/cpp/errors.h"
+#include "server/store/value.h"
+#include "sparsed/v1/batch.pb.h"
+
+namespace sparsed {
+
+// The place of a value among those of a running batch.
+using Slot = int;
+inline constexpr Slot kNoSlot = -1;
+
+struct Use {
+  const v1::Operand* operand;
+  Slot slot;  // kNoSlot for a number.
+};
+
+// An operand as a check sees it. An extent of its shape may be kUnknown; the check is then run
+// again, with the real shape, just before the kernel.
+struct Argument : ValueType {
+  Slot slot = kNoSlot;
+  const char* role = "";
+  const v1::Operand* operand = nullptr;
+
+  bool is_number() const { return slot == kNoSlot; }
+  // `x`, or `A "stiffness"`.
+  std::string label() const;
+};
+
+// Each call refuses an operand that is not set, or is of another kind. `role` is for messages.
+class Operands {
+ public:
+  Operands(std::span<const Use> uses, absl::FunctionRef<ValueType(Slot)> type_of)
+      : uses_(uses), type_of_(type_of) {}
+
+  absl::StatusOr<Argument> Dense(const v1::Operand& operand, const char* role) const;
+  absl::StatusOr<Argument> Sparse(const v1::Operand& operand, const char* role) const;
+  absl::StatusOr<Argument> DenseOrSparse(const v1::Operand& operand, const char* role) const;
+  absl::StatusOr<Argument> DenseOrNumber(const v1::Operand& operand, const char* role) const;
+
+ private:
+  absl::StatusOr<Argument> Find(const v1::Operand& operand, const char* role) const;
+
+  std::span<const Use> uses_;
+  absl::FunctionRef<ValueType(Slot)> type_of_;
+};
+
+template <typename... Args>
+absl::Status Mismatch(fmt::format_string<Args...> format, Args&&... args) {
+  return Error(v1::ERROR_REASON_OPERAND_MISMATCH, format, std::forward<Args>(args)...);
+}
+
+absl::Status CheckSameDType(const Argument& a, const Argument& b);
+absl::Status CheckSameShape(const Argument& a, const Argument& b);
+
+// Whether the step asks for NVIDIA's library.
+absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm);
+
+// What a kernel works with.
+struct StepContext {
+  const Value& operator[](Slot slot) const { return values[slot]; }
+
+  // Sets the first output to an array of this shape, or passes its error on.
+  absl::Status Return(const Shape& shape, absl::StatusOr<DeviceArray> array) const;
+
+  Stream& stream;
+  CacheClaims& claims;
+  std::span<const Value> values;
+  std::span<Value> outputs;
+  // Left alone, the operation's name stands for it.
+  const char* algorithm = nullptr;
+  // For `failure` and `outcome`, if the step has either.
+  std::optional<v1::StepResult> result;
+};
+
+struct Kernel {
+  std::vector<ValueType> outputs;
+  // Queues the work on the context's stream, and sets every output to a value of its own.
+  std::function<absl::Status(StepContext&)> run;
+  // Whether a CUDA graph can hold it: after a first run on the same matrices it never waits for the
+  // stream, and its outputs are dense and share no memory with a matrix.
+  bool recordable = true;
+  // Its time, as the bytes that the device could move in it. Zero means its operands and outputs.
+  int64_t cost = 0;
+};
+
+struct Operation {
+  std::vector<std::string> outputs;
+  std::function<absl::StatusOr<Kernel>(const google::protobuf::Message&, const Operands&)> check;
+};
+
+// By the type of the operation's message.
+std::unordered_map<std::type_index, Operation>& Operations();
+
+template <typename Message>
+class Registration {
+ public:
+  Registration(std::vector<std::string> outputs,
+               absl::StatusOr<Kernel> (*check)(const Message&, const Operands&)) {
+    Operations()[typeid(Message)] = {
+        std::move(outputs), [check](const google::protobuf::Message& message, const Operands& all) {
+          return check(static_cast<const Message&>(message), all);
+        }};
+  }
+};
+
+}  // namespace sparsed

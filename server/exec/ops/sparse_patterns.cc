@@ -1,0 +1,52 @@
+// add and select: the operations that make a new pattern.
+#include "kernels/ops/sparse.h"
+#include "server/exec/operation.h"
+
+namespace sparsed {
+namespace {
+
+// `make` returns the matrix, whose number of entries is not known before.
+template <typename Make>
+Kernel NewPattern(const Argument& like, Make make) {
+  const auto run = [make](StepContext& step) -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(const Csr csr, make(step));
+    step.outputs[0] = Value(std::make_shared<Matrix>(csr));
+    return absl::OkStatus();
+  };
+  return {{ValueType::Sparse(like.dtype, like.shape, kUnknown)}, run, /*recordable=*/false};
+}
+
+absl::StatusOr<Kernel> CheckAdd(const v1::Add& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument b, operands.Sparse(op.b(), "B"));
+  SPARSED_RETURN_IF_ERROR(CheckSameDType(a, b));
+  SPARSED_RETURN_IF_ERROR(CheckSameShape(a, b));
+  return NewPattern(a, [&op, a = a.slot, b = b.slot](StepContext& step) {
+    return Add(op.has_alpha() ? op.alpha() : 1, step[a].matrix()->csr(),
+               op.has_beta() ? op.beta() : 1, step[b].matrix()->csr(), step.stream);
+  });
+}
+
+absl::StatusOr<Kernel> CheckSelect(const v1::Select& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  Selection selection;
+  switch (op.part()) {
+    case v1::PART_UNSPECIFIED: break;
+    case v1::PART_LOWER: selection.highest = 0; break;
+    case v1::PART_UPPER: selection.lowest = 0; break;
+    case v1::PART_STRICTLY_LOWER: selection.highest = -1; break;
+    case v1::PART_STRICTLY_UPPER: selection.lowest = 1; break;
+    case v1::PART_OFF_DIAGONAL: selection.diagonal = false; break;
+    default: return Invalid("there is no part {}", static_cast<int>(op.part()));
+  }
+  if (op.has_larger_than()) selection.threshold = op.larger_than();
+  return NewPattern(a, [a = a.slot, selection](StepContext& step) {
+    return Select(step[a].matrix()->csr(), selection, step.stream);
+  });
+}
+
+const Registration<v1::Add> kAdd({"result"}, CheckAdd);
+const Registration<v1::Select> kSelect({"result"}, CheckSelect);
+
+}  // namespace
+}  // namespace sparsed

@@ -1,0 +1,78 @@
+// values, with_values and diagonal: between a sparse matrix and dense arrays of its values.
+#include "kernels/ops/assemble.h"
+#include "kernels/ops/sparse.h"
+#include "server/exec/operation.h"
+
+namespace sparsed {
+namespace {
+
+absl::StatusOr<Kernel> CheckValues(const v1::Values& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  const auto run = [a = a.slot](StepContext& step) {
+    return step.Return({step[a].values().size()}, step[a].values());
+  };
+  return Kernel{{ValueType::Dense(a.dtype, {a.entries})}, run, /*recordable=*/false, /*cost=*/1};
+}
+
+// Whether the values must go through the upload's map.
+absl::StatusOr<bool> NeedsMap(v1::ValueOrder order, const Argument& a) {
+  if (!v1::ValueOrder_IsValid(order)) {
+    return Invalid("there is no order {}", static_cast<int>(order));
+  }
+  if (order == v1::VALUE_ORDER_STORED || a.entries == kUnknown || !a.order.reordered) return false;
+  if (order == v1::VALUE_ORDER_UNSPECIFIED) {
+    return Invalid(
+        "the upload of {} reordered its entries, so order must say which is meant: "
+        "VALUE_ORDER_STORED or VALUE_ORDER_AS_UPLOADED",
+        a.label());
+  }
+  if (a.order.mapped) return true;
+  return Invalid("the upload of {} reordered its entries, and did not set keep_mapping", a.label());
+}
+
+absl::StatusOr<Kernel> CheckWithValues(const v1::WithValues& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument values, operands.Dense(op.values(), "values"));
+  if (values.shape.size() != 1 || !IsReal(values.dtype)) {
+    return Mismatch("{} must be a vector of f32 or f64, but is {}", values.label(),
+                    Describe(values));
+  }
+  SPARSED_ASSIGN_OR_RETURN(const bool mapped, NeedsMap(op.order(), a));
+  if (const int64_t wanted = mapped ? a.order.entries : a.entries;
+      !MayEqual(values.shape[0], wanted)) {
+    return Mismatch("{} has {} elements but {} has {} entries as {}", values.label(),
+                    values.shape[0], a.label(), wanted, mapped ? "uploaded" : "stored");
+  }
+  const auto run = [a = a.slot, values = values.slot, mapped](StepContext& step) -> absl::Status {
+    const std::shared_ptr<const Pattern>& pattern = step[a].matrix()->pattern();
+    SPARSED_ASSIGN_OR_RETURN(
+        DeviceArray stored,
+        MapValues(mapped ? pattern->upload_map() : EntryMap(), step[values].values(), step.stream));
+    step.outputs[0] = Value(std::make_shared<Matrix>(pattern, std::move(stored)));
+    return absl::OkStatus();
+  };
+  ValueType type = a;
+  type.dtype = values.dtype;
+  return Kernel{{type}, run, /*recordable=*/false};
+}
+
+absl::StatusOr<Kernel> CheckDiagonal(const v1::Diagonal& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  if (op.block_size() < 0 || op.block_size() > kMaxDimension) {
+    return Invalid("block_size is from 0 to {}, not {}", kMaxDimension, op.block_size());
+  }
+  const int64_t size = std::max<int64_t>(op.block_size(), 1);
+  const int64_t blocks = CeilDiv(std::min(a.shape[0], a.shape[1]), size);
+  const Shape shape = op.block_size() == 0 ? Shape{blocks} : Shape{blocks, size, size};
+  const auto run = [a = a.slot, size, shape](StepContext& step) {
+    return step.Return(shape, DiagonalBlocks(step[a].matrix()->csr(), size, step.stream));
+  };
+  return Kernel{{ValueType::Dense(a.dtype, shape)}, run};
+}
+
+const Registration<v1::Values> kValues({"result"}, CheckValues);
+const Registration<v1::WithValues> kWithValues({"result"}, CheckWithValues);
+const Registration<v1::Diagonal> kDiagonal({"result"}, CheckDiagonal);
+
+}  // namespace
+}  // namespace sparsed

@@ -1,0 +1,66 @@
+#include "server/exec/operation.h"
+
+namespace sparsed {
+namespace {
+
+absl::StatusOr<Shape> ResultShape(const Argument& a, const Argument& x, bool transpose) {
+  SPARSED_RETURN_IF_ERROR(CheckSameDType(x, a));
+  if (x.shape.empty() || x.shape.size() > 2 || x.shape.back() > kMaxDimension) {
+    return Mismatch("{} must be a vector or a matrix of at most {} columns, but is {}", x.label(),
+                    kMaxDimension, Describe(x));
+  }
+  const int64_t inner = a.shape[transpose ? 0 : 1];
+  if (!MayEqual(x.shape[0], inner)) {
+    return Mismatch("{} has {} rows but {}{} has {} columns", x.label(), x.shape[0],
+                    transpose ? "the transpose of " : "", a.label(), inner);
+  }
+  Shape shape = x.shape;
+  shape[0] = a.shape[transpose ? 1 : 0];
+  return shape;
+}
+
+absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
+  SPARSED_ASSIGN_OR_RETURN(const Shape shape, ResultShape(a, x, op.transpose()));
+  SPARSED_ASSIGN_OR_RETURN(const bool vendor, WantsVendor(op.algorithm()));
+  Argument y;
+  if (op.has_y() || op.beta() != 0) {
+    SPARSED_ASSIGN_OR_RETURN(y, operands.Dense(op.y(), "y"));
+    SPARSED_RETURN_IF_ERROR(CheckSameDType(y, a));
+    if (!MayEqual(y.shape, shape)) {
+      return Mismatch("{} has the shape {} but the product has {}", y.label(), FormatShape(y.shape),
+                      FormatShape(shape));
+    }
+  }
+  const int64_t width = shape.size() == 2 ? shape[1] : 1;
+
+  const auto run = [&op, a = a.slot, x = x.slot, y = y.slot, shape, width,
+                    vendor](StepContext& step) -> absl::Status {
+    std::shared_ptr<const Matrix> matrix = step[a].matrix();
+    if (op.transpose()) {
+      SPARSED_ASSIGN_OR_RETURN(matrix, matrix->Transpose(step.stream, step.claims));
+    }
+    SPARSED_ASSIGN_OR_RETURN(const auto plan,
+                             matrix->pattern()->Plan(vendor, step.stream, step.claims));
+    SPARSED_ASSIGN_OR_RETURN(DeviceArray result,
+                             step.stream.Allocate(matrix->values().dtype(), ElementCount(shape)));
+    SPARSED_RETURN_IF_ERROR(plan->Multiply(
+        {matrix->values(), step[x].values(), y == kNoSlot ? result : step[y].values(), result,
+         op.has_alpha() ? op.alpha() : 1, op.beta(), width},
+        step.stream));
+    step.algorithm = plan->name();
+    return step.Return(shape, std::move(result));
+  };
+  // A is read once for each column.
+  const double cost = static_cast<double>(a.bytes()) * width + 2.0 * x.bytes();
+  return Kernel{{ValueType::Dense(a.dtype, shape)},
+                run,
+                !vendor,
+                static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+}
+
+const Registration<v1::Spmv> kSpmv({"y"}, Check);
+
+}  // namespace
+}  // namespace sparsed

@@ -1,0 +1,137 @@
+#include "server/exec/scheduler.h"
+
+#include <algorithm>
+
+#include "kernels/core/parallel.h"
+
+namespace sparsed {
+namespace {
+
+// Waking a thread takes longer than a small kernel, so one looks out for the next request this long
+// before it sleeps, where there are cores to spare.
+constexpr auto kSpinTime = std::chrono::microseconds(300);
+constexpr int kLeastCoresToSpin = 4;
+
+// A flood of small requests must not starve a long one.
+constexpr int kMostNewcomersInARow = 8;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Start(Device& device, int threads,
+                                                            int lanes) {
+  auto scheduler = std::make_unique<Scheduler>();
+  for (int thread = 0; thread < threads; ++thread) {
+    std::vector<std::shared_ptr<Stream>> streams(lanes);
+    for (std::shared_ptr<Stream>& stream : streams) {
+      SPARSED_ASSIGN_OR_RETURN(stream, device.CreateStream());
+    }
+    scheduler->threads_.emplace_back([self = scheduler.get(), streams] { self->Serve(streams); });
+  }
+  return scheduler;
+}
+
+Scheduler::~Scheduler() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  threads_.clear();
+}
+
+std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, Work work) {
+  auto task = std::make_shared<Task>(Task{name, std::move(work)});
+  std::weak_ptr<Task> ticket = task;
+  std::unique_lock lock(mutex_);
+  Client& client = clients_[name];
+  if (client.started >= kMostStarted) {
+    client.waiting.push_back(std::move(task));
+    return ticket;
+  }
+  client.ready.push_back(std::move(task));
+  Enqueue(client, client.started++ == 0 ? newcomers_ : regulars_);
+  if (!spinning_) wake_.notify_one();
+  lock.unlock();
+  ++submitted_;
+  return ticket;
+}
+
+void Scheduler::Expedite(const std::weak_ptr<Task>& ticket) {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Task> task = ticket.lock();
+  const auto found = task == nullptr ? clients_.end() : clients_.find(task->client);
+  if (found == clients_.end()) return;
+  Client& client = found->second;
+  const bool was_waiting = std::erase(client.waiting, task) > 0;
+  if (!was_waiting && std::erase(client.ready, task) == 0) return;
+  client.started += was_waiting;
+  client.ready.push_front(task);
+  if (std::exchange(client.in_line, false)) {
+    std::erase(regulars_, &client);
+    std::erase(newcomers_, &client);
+  }
+  Enqueue(client, newcomers_);
+  wake_.notify_one();
+}
+
+void Scheduler::Serve(Lanes lanes) {
+  std::unique_lock lock(mutex_);
+  while (Await(lock)) {
+    std::shared_ptr<Task> task = Pick();
+    if (!newcomers_.empty() || !regulars_.empty()) wake_.notify_one();
+    lock.unlock();
+    const bool finished = task->work(lanes);
+    if (finished) task->work = nullptr;
+    lock.lock();
+    Settle(std::move(task), finished);
+  }
+}
+
+bool Scheduler::Await(std::unique_lock<std::mutex>& lock) {
+  static const bool may_spin = CoreCount() >= kLeastCoresToSpin;
+  const auto has_work = [&] { return !newcomers_.empty() || !regulars_.empty(); };
+  if (may_spin && !has_work() && !std::exchange(spinning_, true)) {
+    const uint64_t seen = submitted_;
+    lock.unlock();
+    for (const auto end = Clock::now() + kSpinTime; submitted_ == seen && Clock::now() < end;) {
+    }
+    lock.lock();
+    spinning_ = false;
+  }
+  wake_.wait(lock, [&] { return has_work() || stopping_; });
+  return has_work();
+}
+
+std::shared_ptr<Scheduler::Task> Scheduler::Pick() {
+  const bool newcomer =
+      !newcomers_.empty() && (regulars_.empty() || newcomers_in_a_row_ < kMostNewcomersInARow);
+  newcomers_in_a_row_ = newcomer && !regulars_.empty() ? newcomers_in_a_row_ + 1 : 0;
+  std::deque<Client*>& line = newcomer ? newcomers_ : regulars_;
+  Client& client = *line.front();
+  line.pop_front();
+  client.in_line = false;
+  std::shared_ptr<Task> task = std::move(client.ready.front());
+  client.ready.pop_front();
+  Enqueue(client, regulars_);
+  return task;
+}
+
+void Scheduler::Settle(std::shared_ptr<Task> task, bool finished) {
+  const auto found = clients_.find(task->client);
+  Client& client = found->second;
+  if (!finished) {
+    client.ready.push_back(std::move(task));
+  } else if (--client.started < kMostStarted && !client.waiting.empty()) {
+    ++client.started;
+    client.ready.push_back(std::move(client.waiting.front()));
+    client.waiting.pop_front();
+  }
+  Enqueue(client, regulars_);
+  if (client.started == 0) clients_.erase(found);
+}
+
+void Scheduler::Enqueue(Client& client, std::deque<Client*>& line) {
+  if (!client.ready.empty() && !std::exchange(client.in_line, true)) line.push_back(&client);
+}
+
+}  // namespace sparsed

@@ -1,0 +1,70 @@
+// Shares a few threads, each with streams of its own, fairly among clients.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "server/exec/interpreter.h"
+
+namespace sparsed {
+
+// Clients take turns, a slice each, and one that had nothing queued goes first. So a small request
+// waits for about one slice, however much others have queued. Thread-safe.
+class Scheduler {
+ public:
+  // Does a slice of work and waits for its streams. Returns true when there is no more.
+  using Work = std::function<bool(Lanes)>;
+  struct Task {
+    std::string client;
+    Work work;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Scheduler>> Start(Device& device, int threads, int lanes);
+
+  // Finishes every task first.
+  ~Scheduler();
+
+  std::weak_ptr<Task> Submit(const std::string& client, Work work);
+
+  // Moves a task to the front of its client's queue, for one that only has to give up.
+  void Expedite(const std::weak_ptr<Task>& task);
+
+ private:
+  // A task holds temporaries from its first slice on, so a client has few under way at a time.
+  static constexpr int kMostStarted = 16;
+
+  struct Client {
+    std::deque<std::shared_ptr<Task>> ready;
+    std::deque<std::shared_ptr<Task>> waiting;
+    int started = 0;  // Ready or running.
+    bool in_line = false;
+  };
+
+  void Serve(Lanes lanes);
+  // These need the lock.
+  bool Await(std::unique_lock<std::mutex>& lock);
+  std::shared_ptr<Task> Pick();
+  void Settle(std::shared_ptr<Task> task, bool finished);
+  void Enqueue(Client& client, std::deque<Client*>& line);
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::map<std::string, Client> clients_;
+  std::deque<Client*> newcomers_;
+  std::deque<Client*> regulars_;
+  int newcomers_in_a_row_ = 0;
+  bool spinning_ = false;
+  bool stopping_ = false;
+  std::atomic<uint64_t> submitted_ = 0;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace sparsed
