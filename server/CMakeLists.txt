@@ -1,0 +1,20 @@
+file(GLOB store_sources CONFIGURE_DEPENDS store/*.cc)
+sparsed_library(store SOURCES ${store_sources} PUBLIC sparsed::kernels sparsed::messages)
+
+file(GLOB exec_sources CONFIGURE_DEPENDS exec/*.cc)
+sparsed_library(exec SOURCES ${exec_sources} PUBLIC sparsed::store Threads::Threads)
+
+# Operations register themselves, so nothing refers to them and an archive would leave them out.
+file(GLOB operation_sources CONFIGURE_DEPENDS exec/ops/*.cc)
+sparsed_library(operations OBJECT SOURCES ${operation_sources} PUBLIC sparsed::exec)
+
+file(GLOB rpc_sources CONFIGURE_DEPENDS rpc/*.cc)
+sparsed_library(rpc
+  SOURCES ${rpc_sources}
+  PUBLIC sparsed::exec sparsed::stubs spdlog::spdlog
+  PRIVATE gRPC::grpc++_reflection)
+target_compile_definitions(sparsed_rpc PUBLIC SPARSED_VERSION="${PROJECT_VERSION}")
+
+add_executable(sparsed main.cc)
+target_link_libraries(sparsed PRIVATE
+  sparsed::rpc sparsed::operations sparsed::health_messages absl::synchronization CLI11::CLI11)

@@ -1,0 +1,146 @@
+#include "server/rpc/execute_calls.h"
+
+#include <mutex>
+#include <optional>
+
+namespace sparsed {
+namespace {
+
+class ExecuteCall final : public grpc::ServerUnaryReactor {
+ public:
+  ExecuteCall(grpc::CallbackServerContext* context, Executor& executor, v1::ExecuteRequest request,
+              v1::ExecuteResponse* response)
+      : cancel_(executor.Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
+                                 CallerOf(context), [=, this](Reply reply) {
+                                   if (reply.ok()) *response = *std::move(reply);
+                                   Finish(ToGrpc(reply.status(), context));
+                                 })) {}
+
+  void OnCancel() override { cancel_(); }
+  void OnDone() override { delete this; }
+
+ private:
+  const Cancel cancel_;
+};
+
+// A pipeline of three places: one request is read ahead, one runs, and one reply is written.
+// Nothing moves into a place that is taken, so a client that does not read its replies is not read
+// either.
+class ExecuteStreamCall final
+    : public grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>,
+      public std::enable_shared_from_this<ExecuteStreamCall> {
+ public:
+  ExecuteStreamCall(grpc::CallbackServerContext* context, Executor& executor)
+      : executor_(executor), caller_(CallerOf(context)) {}
+
+  void Start() {
+    self_ = shared_from_this();
+    StartRead(&incoming_);
+  }
+
+  void OnReadDone(bool ok) override {
+    Change([&] { (ok ? has_request_ : read_all_) = true; });
+  }
+  void OnWriteDone(bool ok) override {
+    Change([&] {
+      writing_ = false;
+      broken_ |= !ok;
+    });
+  }
+  void OnCancel() override {
+    Change([&] { broken_ = true; });
+  }
+  void OnDone() override { self_.reset(); }
+
+ private:
+  // Applies an event and does whatever it has made possible. One thread at a time does that,
+  // without the lock, since the executor may reply from within a call to it.
+  template <typename Event>
+  void Change(Event event) {
+    const auto alive = shared_from_this();
+    std::unique_lock lock(mutex_);
+    event();
+    if (std::exchange(moving_, true)) return;
+    while (const std::function<void()> action = NextAction()) {
+      lock.unlock();
+      action();
+      lock.lock();
+    }
+    moving_ = false;
+  }
+
+  std::function<void()> NextAction() {
+    if (finished_) return nullptr;
+    if (broken_ && running_) return std::exchange(cancel_, nullptr);
+    if (!running_ && !writing_ && (broken_ || (read_all_ && !reply_))) {
+      finished_ = true;
+      return [this, ok = !broken_] { Finish(ok ? grpc::Status::OK : grpc::Status::CANCELLED); };
+    }
+    if (broken_) return nullptr;
+    if (reply_ && !writing_) {
+      writing_ = true;
+      return [this, reply = *std::exchange(reply_, std::nullopt)]() mutable { Write(reply); };
+    }
+    if (has_request_ && !running_ && !reply_) {
+      has_request_ = false;
+      running_ = true;
+      return [this] { Run(); };
+    }
+    return nullptr;
+  }
+
+  void Run() {
+    auto request = std::make_shared<v1::ExecuteRequest>(std::move(*incoming_.mutable_request()));
+    cancel_ = executor_.Execute(std::move(request), caller_, [this](Reply reply) {
+      Change([&] {
+        running_ = false;
+        reply_ = std::move(reply);
+      });
+    });
+    StartRead(&incoming_);
+  }
+
+  void Write(Reply& reply) {
+    if (reply.ok()) {
+      *outgoing_.mutable_response() = *std::move(reply);
+    } else {
+      *outgoing_.mutable_error() = Report(reply.status());
+    }
+    StartWrite(&outgoing_);
+  }
+
+  Executor& executor_;
+  const Caller caller_;
+  std::shared_ptr<ExecuteStreamCall> self_;
+
+  // Touched only by the thread that is moving, or by gRPC.
+  v1::ExecuteStreamRequest incoming_;
+  v1::ExecuteStreamResponse outgoing_;
+  Cancel cancel_;
+
+  std::mutex mutex_;
+  std::optional<Reply> reply_;
+  bool has_request_ = false;
+  bool running_ = false;
+  bool writing_ = false;
+  bool read_all_ = false;
+  bool broken_ = false;
+  bool moving_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context, Executor& executor,
+                                       v1::ExecuteRequest request, v1::ExecuteResponse* response) {
+  return new ExecuteCall(context, executor, std::move(request), response);
+}
+
+grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
+    grpc::CallbackServerContext* context, Executor& executor) {
+  const auto call = std::make_shared<ExecuteStreamCall>(context, executor);
+  call->Start();
+  return call.get();
+}
+
+}  // namespace sparsed

@@ -1,0 +1,51 @@
+// Makes regions, and hands a host region's descriptor to whoever shows its ticket.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "server/store/region.h"
+#include "sparsed/v1/service.pb.h"
+
+namespace sparsed {
+
+// Thread-safe.
+class RegionDesk {
+ public:
+  // `host_budget` outlives every region.
+  static absl::StatusOr<std::unique_ptr<RegionDesk>> Open(const std::string& socket_path,
+                                                          MemoryBudget& host_budget);
+  ~RegionDesk();
+
+  const std::string& socket_path() const { return path_; }
+
+  // Blocks.
+  absl::StatusOr<v1::CreateRegionResponse> Create(const v1::CreateRegionRequest& request,
+                                                  Store& store, Stream& stream);
+
+ private:
+  struct Visitor {
+    Descriptor connection;
+    Clock::time_point leaves;
+    std::string ticket;
+  };
+
+  RegionDesk(std::string path, Descriptor listener, MemoryBudget& host_budget);
+
+  absl::StatusOr<std::string> IssueTicket(const std::shared_ptr<Region>& region);
+  void Serve(const std::stop_token& stop);
+  // True once the visitor has had its answer.
+  bool Attend(Visitor& visitor);
+
+  const std::string path_;
+  const Descriptor listener_;
+  MemoryBudget& host_budget_;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<Region>> tickets_;
+  std::jthread thread_;
+};
+
+}  // namespace sparsed

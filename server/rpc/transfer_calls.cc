@@ -1,0 +1,253 @@
+#include "server/rpc/transfer_calls.h"
+
+#include <mutex>
+
+#include "proto/cpp/chunk_frame.h"
+#include "proto/cpp/errors.h"
+#include "server/store/outgoing.h"
+#include "server/store/upload.h"
+
+namespace sparsed {
+namespace {
+
+constexpr int64_t kDefaultChunkBytes = 1 << 20;
+
+absl::Status CheckChunkSize(int64_t bytes, const Limits& limits) {
+  if (bytes < 0) return Invalid("a chunk cannot have {} bytes", bytes);
+  if (bytes <= limits.message_bytes) return absl::OkStatus();
+  return Error(v1::ERROR_REASON_REQUEST_TOO_LARGE,
+               "a chunk of {} bytes is more than a message's {} (--max-message-bytes)", bytes,
+               limits.message_bytes);
+}
+
+absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes, Stream& stream) {
+  grpc_slice raw = grpc_slice_malloc_large(bytes);
+  grpc::Slice slice(raw, grpc::Slice::STEAL_REF);
+  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(GRPC_SLICE_START_PTR(raw), from, bytes));
+  return slice;
+}
+
+// The store holds the upload, so that one which stalls is dropped as a unary one is.
+class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
+                         public std::enable_shared_from_this<UploadCall> {
+ public:
+  UploadCall(grpc::CallbackServerContext* context, Store& store, Executor& executor,
+             grpc::ByteBuffer* response)
+      : context_(context),
+        peer_(context->peer()),
+        store_(store),
+        executor_(executor),
+        response_(response) {}
+
+  void Start() {
+    self_ = shared_from_this();
+    StartRead(&incoming_);
+  }
+
+  void OnReadDone(bool ok) override {
+    const absl::Status queued = executor_.Transfer(
+        peer_, static_cast<int64_t>(incoming_.Length()),
+        [self = shared_from_this(), ok](Stream& stream) { self->Continue(ok, stream); });
+    if (queued.ok()) return;
+    const std::lock_guard lock(mutex_);
+    if (!ended_) End(queued);
+  }
+
+  void OnDone() override { self_.reset(); }
+
+ private:
+  void Continue(bool has_message, Stream& stream) {
+    const std::lock_guard lock(mutex_);
+    if (ended_) return;
+    if (!has_message) return End(Publish(stream));
+    grpc::ByteBuffer frame;
+    frame.Swap(&incoming_);
+    StartRead(&incoming_);  // The network brings the next chunk while this one is copied.
+    if (const absl::Status status = Take(frame, stream); !status.ok()) End(status);
+  }
+
+  absl::Status Take(const grpc::ByteBuffer& frame, Stream& stream) {
+    v1::UploadRequest request;
+    SPARSED_ASSIGN_OR_RETURN(const ChunkData data, UnframeChunk(frame, request));
+    if (id_.empty()) {
+      SPARSED_ASSIGN_OR_RETURN(id_, BeginUpload(request.header(), store_, stream));
+    } else if (request.has_header()) {
+      return Invalid("only the first message of an upload has a header");
+    }
+    SPARSED_ASSIGN_OR_RETURN(const auto upload, store_.Lookup<Upload>(id_));
+    return upload->Write(request.place(), data.pieces, stream);
+  }
+
+  absl::Status Publish(Stream& stream) {
+    if (context_->IsCancelled())
+      return Error(v1::ERROR_REASON_CANCELLED, "the upload was cancelled");
+    if (id_.empty()) return Invalid("the upload ended before its header");
+    v1::UploadResponse response;
+    SPARSED_ASSIGN_OR_RETURN(*response.mutable_object(), FinishUpload(id_, store_, stream));
+    *response_ = FrameChunk(response);
+    return absl::OkStatus();
+  }
+
+  void End(const absl::Status& status) {
+    ended_ = true;
+    store_.Release<Upload>(id_).IgnoreError();
+    Finish(ToGrpc(status, context_));
+  }
+
+  grpc::CallbackServerContext* const context_;
+  const std::string peer_;
+  Store& store_;
+  Executor& executor_;
+  grpc::ByteBuffer* const response_;
+  std::shared_ptr<UploadCall> self_;
+  grpc::ByteBuffer incoming_;
+
+  std::mutex mutex_;  // Keeps the messages in order.
+  std::string id_;
+  bool ended_ = false;
+};
+
+// What a download pins. The store holds it, so that a client which stops reading lets go of it.
+struct Download {
+  static constexpr ResourceKind kKind = {"download", "download",
+                                         v1::ERROR_REASON_DEADLINE_EXCEEDED};
+
+  PerArray<DeviceArray> arrays;
+};
+
+class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
+ public:
+  DownloadCall(grpc::CallbackServerContext* context, Store& store, Executor& executor,
+               const grpc::ByteBuffer& request)
+      : context_(context), store_(store), executor_(executor) {
+    Send(Header(request));
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) return End(Error(v1::ERROR_REASON_CANCELLED, "the download was cancelled"));
+    while (field_ != kOrder.end() && offset_ == bytes_[*field_]) {
+      ++field_;
+      offset_ = 0;
+    }
+    if (field_ == kOrder.end()) return End(absl::OkStatus());
+    const absl::Status queued = executor_.Transfer(
+        context_->peer(), 0, [this](Stream& stream) { Send(NextChunk(stream)); });
+    if (!queued.ok()) End(queued);
+  }
+
+  void OnDone() override { delete this; }
+
+ private:
+  static constexpr std::array kOrder = {v1::ARRAY_FIELD_OFFSETS, v1::ARRAY_FIELD_COLUMN_INDICES,
+                                        v1::ARRAY_FIELD_VALUES};
+
+  absl::StatusOr<grpc::ByteBuffer> Header(const grpc::ByteBuffer& frame) {
+    v1::DownloadRequest request;
+    SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
+    SPARSED_RETURN_IF_ERROR(CheckChunkSize(request.chunk_bytes(), store_.limits()));
+    chunk_bytes_ = request.chunk_bytes() == 0 ? kDefaultChunkBytes : request.chunk_bytes();
+    SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request.object()));
+    const auto download = std::make_shared<Download>(Download{ArraysOf(object.value)});
+    for (const v1::ArrayField field : kOrder) bytes_[field] = download->arrays[field].bytes();
+    SPARSED_ASSIGN_OR_RETURN(id_, store_.Hold(download, "", /*is_transfer=*/true));
+    v1::DownloadResponse response;
+    *response.mutable_object() = InfoOf(object);
+    *response.mutable_contents() = OutlineOf(object.value);
+    return FrameChunk(response);
+  }
+
+  absl::StatusOr<grpc::ByteBuffer> NextChunk(Stream& stream) {
+    SPARSED_ASSIGN_OR_RETURN(const auto download, store_.Lookup<Download>(id_));
+    v1::DownloadResponse response;
+    response.mutable_place()->set_array(*field_);
+    response.mutable_place()->set_offset(offset_);
+    const int64_t bytes = std::min(chunk_bytes_, bytes_[*field_] - offset_);
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
+                             CopyOut(download->arrays[*field_].data() + offset_, bytes, stream));
+    offset_ += bytes;
+    return FrameChunk(response, data);
+  }
+
+  void Send(absl::StatusOr<grpc::ByteBuffer> message) {
+    if (!message.ok()) return End(message.status());
+    outgoing_.Swap(&*message);
+    StartWrite(&outgoing_);
+  }
+
+  void End(const absl::Status& status) {
+    store_.Release<Download>(id_).IgnoreError();
+    Finish(ToGrpc(status, context_));
+  }
+
+  grpc::CallbackServerContext* const context_;
+  Store& store_;
+  Executor& executor_;
+  std::string id_;
+  PerArray<int64_t> bytes_;
+  int64_t chunk_bytes_ = 0;
+  const v1::ArrayField* field_ = kOrder.begin();
+  int64_t offset_ = 0;
+  grpc::ByteBuffer outgoing_;
+};
+
+}  // namespace
+
+grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(grpc::CallbackServerContext* context,
+                                                       Store& store, Executor& executor,
+                                                       grpc::ByteBuffer* response) {
+  const auto call = std::make_shared<UploadCall>(context, store, executor, response);
+  call->Start();
+  return call.get();
+}
+
+grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerContext* context,
+                                                          Store& store, Executor& executor,
+                                                          const grpc::ByteBuffer& request) {
+  return new DownloadCall(context, store, executor, request);
+}
+
+absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, Store& store,
+                                        Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(auto upload, Upload::Begin(header, store, stream));
+  return store.Hold(std::move(upload), header.session(), /*is_transfer=*/true);
+}
+
+absl::Status WriteChunk(const grpc::ByteBuffer& frame, Store& store, Stream& stream) {
+  v1::WriteChunkRequest request;
+  SPARSED_ASSIGN_OR_RETURN(const ChunkData data, UnframeChunk(frame, request));
+  SPARSED_ASSIGN_OR_RETURN(const auto upload, store.Lookup<Upload>(request.upload()));
+  if (!request.has_region()) return upload->Write(request.place(), data.pieces, stream);
+  if (data.bytes > 0) return Invalid("a chunk has data or a region, not both");
+  SPARSED_ASSIGN_OR_RETURN(const RegionBytes slice, FindSlice(request.region(), store));
+  return upload->Write(request.place(), slice, stream);
+}
+
+absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(const auto upload, store.Release<Upload>(id));
+  SPARSED_ASSIGN_OR_RETURN(const Object object, upload->Finish(store, stream));
+  return InfoOf(object);
+}
+
+absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, Store& store,
+                                           Stream& stream) {
+  v1::ReadChunkRequest request;
+  SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
+  SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
+  const int64_t bytes = request.length();
+  SPARSED_ASSIGN_OR_RETURN(const std::byte* from,
+                           Locate(ArraysOf(object.value), request.place(), bytes));
+  if (!request.has_region()) {
+    SPARSED_RETURN_IF_ERROR(CheckChunkSize(bytes, store.limits()));
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data, CopyOut(from, bytes, stream));
+    return FrameChunk(v1::ReadChunkResponse(), data);
+  }
+  SPARSED_ASSIGN_OR_RETURN(const RegionBytes slice, FindSlice(request.region(), store));
+  if (slice.size < bytes) {
+    return Invalid("the chunk has {} bytes but its slice of the region has {}", bytes, slice.size);
+  }
+  SPARSED_RETURN_IF_ERROR(stream.Copy(slice.data.get(), from, bytes));
+  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  return FrameChunk(v1::ReadChunkResponse());
+}
+
+}  // namespace sparsed

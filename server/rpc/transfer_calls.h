@@ -1,0 +1,26 @@
+// The calls that move an object's bytes. They take and give raw messages: see chunk_frame.h.
+#pragma once
+
+#include <grpcpp/support/byte_buffer.h>
+
+#include "server/rpc/respond.h"
+
+namespace sparsed {
+
+// Each reactor deletes itself when its call is done.
+grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(grpc::CallbackServerContext* context,
+                                                       Store& store, Executor& executor,
+                                                       grpc::ByteBuffer* response);
+grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerContext* context,
+                                                          Store& store, Executor& executor,
+                                                          const grpc::ByteBuffer& request);
+
+// These block, and so run on a transfer thread.
+absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, Store& store,
+                                        Stream& stream);
+absl::Status WriteChunk(const grpc::ByteBuffer& request, Store& store, Stream& stream);
+absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store, Stream& stream);
+absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& request, Store& store,
+                                           Stream& stream);
+
+}  // namespace sparsed
