@@ -10,6 +10,3 @@ sparsed_library(formats
     text/table_read.cc text/table_write.cc
   PUBLIC sparsed::core
   PRIVATE FastFloat::fast_float LibArchive::LibArchive nlohmann_json::nlohmann_json ZLIB::ZLIB)
-
-add_executable(sparsed_read_bench ${PROJECT_SOURCE_DIR}/benchmarks/read_speed.cc)
-target_link_libraries(sparsed_read_bench PRIVATE sparsed::formats)

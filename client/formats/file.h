@@ -28,6 +28,9 @@ absl::StatusOr<HostObject> ReadFile(const std::filesystem::path& path,
 // The file appears whole or not at all. A sparse matrix is made dense if the format is.
 absl::Status WriteFile(const std::filesystem::path& path, const HostObject& object);
 
+// Removes what calls of WriteFile under way have written, for a program that is about to die.
+void RemoveUnfinishedFiles();
+
 // Fails as WriteFile would for an unknown extension or a folder that cannot be written, so that a
 // caller can find out before it does the work.
 absl::Status CheckWritable(const std::filesystem::path& path);

@@ -6,10 +6,13 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <mutex>
 #include <random>
+#include <set>
 #include <system_error>
 #include <utility>
 
+#include "client/formats/file.h"
 #include "kernels/core/text.h"
 
 namespace sparsed::formats {
@@ -17,7 +20,15 @@ namespace {
 
 absl::Status CannotWrite(int error) { return absl::ErrnoToStatus(error, "cannot write"); }
 
+std::mutex unfinished_mutex;
+std::set<std::filesystem::path> unfinished;
+
 }  // namespace
+
+void RemoveUnfinishedFiles() {
+  const std::lock_guard lock(unfinished_mutex);
+  for (const std::filesystem::path& path : unfinished) unlink(path.c_str());
+}
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::filesystem::path& path) {
   std::unique_ptr<OutputFile> file(new OutputFile);
@@ -39,9 +50,10 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::filesy
   const std::filesystem::path temporary =
       file->target_.parent_path() / fmt::format(".sparsed-{:08x}{:08x}.tmp", random(), random());
   const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+  const std::lock_guard lock(unfinished_mutex);
   file->descriptor_ = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (file->descriptor_ < 0) return CannotWrite(errno);
-  file->temporary_ = temporary;
+  file->temporary_ = *unfinished.insert(temporary).first;
   // Restores what the umask took. A file system without permissions refuses, which is harmless.
   if (replaces) fchmod(file->descriptor_, mode);
   return file;
@@ -49,7 +61,10 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::filesy
 
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (temporary_.empty()) return;
+  unlink(temporary_.c_str());  // After Commit, nothing has that name.
+  const std::lock_guard lock(unfinished_mutex);
+  unfinished.erase(temporary_);
 }
 
 absl::Status OutputFile::Write(std::string_view bytes) {
@@ -67,7 +82,6 @@ absl::Status OutputFile::Commit() {
       rename(temporary_.c_str(), target_.c_str()) != 0) {
     return CannotWrite(errno);
   }
-  temporary_.clear();
   return absl::OkStatus();
 }
 

@@ -25,7 +25,7 @@ class OutputFile final : public Sink {
 
   int descriptor_ = -1;
   std::filesystem::path target_;
-  std::filesystem::path temporary_;  // Empty when there is nothing to remove.
+  std::filesystem::path temporary_;  // Empty until it is made.
 };
 
 }  // namespace sparsed::formats

@@ -1,0 +1,58 @@
+// What the commands of sparsectl share.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cpp/client.h"
+#include "client/cpp/private_server.h"
+#include "kernels/core/status.h"
+#include "kernels/core/text.h"
+
+namespace sparsed::cli {
+
+// The global flags, and the server that they lead to.
+class Invocation {
+ public:
+  std::string server;  // Empty if neither --server nor SPARSED_SERVER gives one.
+  bool json = false;
+  // Set by a command whose result, though written, is a numerical failure.
+  bool numerical_failure = false;
+
+  // `words` are the command's operands and output. If all are files and no server is given, a
+  // private one is started.
+  absl::StatusOr<Client> ConnectFor(const std::vector<std::string>& words);
+  absl::StatusOr<Client> Connect() const;
+
+  // Thread-safe.
+  void StopPrivateServer();
+
+ private:
+  std::mutex mutex_;
+  std::unique_ptr<PrivateServer> private_server_;
+};
+
+using Action = std::function<absl::Status(Invocation&)>;
+
+// Each declares its flags on its subcommand, and returns what to do once they are parsed.
+Action Put(CLI::App& command);
+Action Get(CLI::App& command);
+Action List(CLI::App& command);
+Action Stat(CLI::App& command);
+Action Remove(CLI::App& command);
+Action Info(CLI::App& command);
+Action Generate(CLI::App& command);
+Action Convert(CLI::App& command);
+Action Spmv(CLI::App& command);
+Action Bench(CLI::App& command);
+
+void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype);
+void AddOutputFlag(CLI::App& command, std::string& output);
+void AddAlgorithmFlag(CLI::App& command, v1::Algorithm& algorithm);
+
+}  // namespace sparsed::cli

@@ -1,0 +1,103 @@
+// gen and convert, which need a server only for `-o @name`.
+#include "client/cli/command.h"
+#include "client/cli/operands.h"
+#include "client/formats/file.h"
+#include "client/generate/generate.h"
+#include "kernels/cpu/device.h"
+#include "kernels/ops/assemble.h"
+
+namespace sparsed::cli {
+namespace {
+
+// Sorted CSR without duplicates, as the server would store it.
+absl::StatusOr<HostObject> Assembled(const HostObject& object) {
+  const auto* matrix = std::get_if<HostSparse>(&object);
+  if (matrix == nullptr) return object;
+  SPARSED_ASSIGN_OR_RETURN(const auto stream, cpu::OpenDevice(0)->CreateStream());
+  RawPattern raw{matrix->format, matrix->rows, matrix->columns};
+  SPARSED_ASSIGN_OR_RETURN(raw.offsets, stream->ToDevice(matrix->offsets));
+  SPARSED_ASSIGN_OR_RETURN(raw.row_indices, stream->ToDevice(matrix->row_indices));
+  SPARSED_ASSIGN_OR_RETURN(raw.column_indices, stream->ToDevice(matrix->column_indices));
+  SPARSED_ASSIGN_OR_RETURN(const Assembly assembly, Assemble(std::exchange(raw, {}), *stream));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray values, stream->ToDevice(matrix->values));
+  SPARSED_ASSIGN_OR_RETURN(values, MapValues(assembly.map, values, *stream));
+  HostSparse csr{SparseFormat::kCsr, matrix->rows, matrix->columns};
+  SPARSED_ASSIGN_OR_RETURN(csr.offsets, stream->ToHost(assembly.pattern.offsets));
+  SPARSED_ASSIGN_OR_RETURN(csr.column_indices, stream->ToHost(assembly.pattern.indices));
+  SPARSED_ASSIGN_OR_RETURN(csr.values, stream->ToHost(values));
+  return csr;
+}
+
+absl::Status Emit(const HostObject& object, const std::string& output, Invocation& invocation) {
+  if (IsObject(output)) {
+    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const RemoteObject remote,
+                             Upload(client, object, output, {output.substr(1)}));
+    PrintSummary(Summary(remote.info()), invocation.json);
+    return absl::OkStatus();
+  }
+  SPARSED_ASSIGN_OR_RETURN(const HostObject tidy, Assembled(object));
+  SPARSED_RETURN_IF_ERROR(formats::WriteFile(output, tidy));
+  PrintSummary(Summary(output, tidy), invocation.json);
+  return absl::OkStatus();
+}
+
+absl::Status CastValues(HostObject& object, DType dtype) {
+  if (std::holds_alternative<HostSparse>(object) && !IsReal(dtype)) {
+    return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(dtype));
+  }
+  HostArray& values = std::visit([](auto& held) -> HostArray& { return held.values; }, object);
+  SPARSED_ASSIGN_OR_RETURN(values, values.Cast(dtype));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Action Generate(CLI::App& command) {
+  struct Arguments {
+    std::string kind;
+    generate::Options options;
+    std::optional<DType> dtype;
+    std::string output;
+  };
+  const auto given = std::make_shared<Arguments>();
+  std::vector<std::string> names;
+  std::string footer = "Kinds, with their default sizes:";
+  for (const generate::Kind& kind : generate::Kinds()) {
+    names.emplace_back(kind.name);
+    footer += fmt::format("\n  {:<10} {:>6}  {}", kind.name, kind.default_size, kind.description);
+  }
+  const CLI::Range positive(int64_t{1}, kMaxElements, "");
+  command.footer(footer);
+  command.add_option("KIND", given->kind)->required()->check(CLI::IsMember(names).description(""));
+  command.add_option("--size", given->options.size)->check(positive);
+  command.add_option("--degree", given->options.degree, "By default 16")->check(positive);
+  command.add_option("--seed", given->options.seed)->capture_default_str();
+  AddDTypeFlag(command, given->dtype);
+  AddOutputFlag(command, given->output);
+  return [given](Invocation& invocation) -> absl::Status {
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_ASSIGN_OR_RETURN(HostObject object, generate::Generate(given->kind, given->options));
+    if (given->dtype) SPARSED_RETURN_IF_ERROR(CastValues(object, *given->dtype));
+    return Emit(object, given->output, invocation);
+  };
+}
+
+Action Convert(CLI::App& command) {
+  struct Arguments {
+    std::string file;
+    std::optional<DType> dtype;
+    std::string output;
+  };
+  const auto given = std::make_shared<Arguments>();
+  command.add_option("FILE", given->file)->required();
+  AddDTypeFlag(command, given->dtype);
+  AddOutputFlag(command, given->output);
+  return [given](Invocation& invocation) -> absl::Status {
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype));
+    return Emit(object, given->output, invocation);
+  };
+}
+
+}  // namespace sparsed::cli

@@ -1,0 +1,96 @@
+// sparsectl: the command line of sparsed.
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "client/cli/command.h"
+#include "client/formats/file.h"
+
+namespace sparsed::cli {
+namespace {
+
+enum ExitStatus { kDone = 0, kFailed = 1, kWrongUsage = 2, kNumericalFailure = 3 };
+
+struct Command {
+  const char* name;
+  const char* summary;
+  Action (*declare)(CLI::App&);
+};
+
+constexpr auto kCommands = std::to_array<Command>({
+    {"put", "Upload a file as a named object", Put},
+    {"get", "Download an object to a file", Get},
+    {"ls", "List the objects", List},
+    {"stat", "Describe an object", Stat},
+    {"rm", "Delete objects", Remove},
+    {"info", "Describe the server", Info},
+    {"gen", "Generate a matrix or a vector", Generate},
+    {"convert", "Change a file's format", Convert},
+    {"spmv", "Multiply a sparse matrix by a vector or by columns", Spmv},
+    {"bench", "Put load on a running server, and measure it", Bench},
+});
+
+// On Ctrl-C, leaves no unfinished file and no private server behind, and dies of the signal.
+void CleanUpWhenInterrupted(Invocation& invocation) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // nohup has asked for one to be ignored.
+    if (std::signal(number, SIG_IGN) == SIG_IGN) continue;
+    std::signal(number, SIG_DFL);
+    sigaddset(&signals, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals, &invocation] {
+    int received = 0;
+    sigwait(&signals, &received);
+    invocation.StopPrivateServer();
+    formats::RemoveUnfinishedFiles();
+    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+    raise(received);
+  }).detach();
+}
+
+ExitStatus Run(int argc, char** argv) {
+  static Invocation invocation;
+  CLI::App app("Keeps matrices on a sparsed server and computes with them.", "sparsectl");
+  app.add_option("--server", invocation.server,
+                 fmt::format("host:port or unix:PATH; by default {}", kDefaultAddress))
+      ->type_name("ADDR")
+      ->envname("SPARSED_SERVER");
+  app.add_flag("--json", invocation.json, "Print the result as JSON");
+  app.set_version_flag("--version", "sparsectl " SPARSED_VERSION);
+  app.require_subcommand(0, 1)->fallthrough();
+  std::map<std::string, Action> actions;
+  for (const Command& command : kCommands) {
+    actions[command.name] = command.declare(*app.add_subcommand(command.name, command.summary));
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kWrongUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongUsage;
+  }
+
+  CleanUpWhenInterrupted(invocation);
+  absl::Status status = actions.at(app.get_subcommands().front()->get_name())(invocation);
+  invocation.StopPrivateServer();
+  if (std::fflush(stdout) != 0)
+    status.Update(absl::ErrnoToStatus(errno, "cannot write the result"));
+  if (status.ok()) return invocation.numerical_failure ? kNumericalFailure : kDone;
+  fmt::print(stderr, "sparsectl: {}\n", std::string(status.message()));
+  return kFailed;
+}
+
+}  // namespace
+}  // namespace sparsed::cli
+
+int main(int argc, char** argv) {
+  // Debian builds Abseil with this on, where it costs every lock in gRPC.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  return sparsed::cli::Run(argc, argv);
+}

@@ -1,0 +1,100 @@
+#include "client/cli/operands.h"
+
+#include <filesystem>
+
+#include "client/cli/progress_bar.h"
+#include "client/formats/file.h"
+#include "kernels/core/status.h"
+#include "proto/cpp/errors.h"
+
+namespace sparsed::cli {
+namespace {
+
+bool IsHandle(const std::string& word) { return word.starts_with("obj:"); }
+
+std::string Label(const char* verb, const std::string& file) {
+  return fmt::format("{} {}", verb, Escaped(std::filesystem::path(file).filename().string()));
+}
+
+absl::StatusOr<HostObject> Converted(HostObject object, As as) {
+  const auto* sparse = std::get_if<HostSparse>(&object);
+  if (as == As::kDense && sparse != nullptr) return formats::ToDense(*sparse);
+  if (as == As::kSparse && sparse == nullptr) return formats::ToSparse(std::get<HostDense>(object));
+  return object;
+}
+
+}  // namespace
+
+bool IsObject(const std::string& word) { return word.starts_with('@') || IsHandle(word); }
+
+absl::Status CheckName(const std::string& name) {
+  if (name.empty()) return Invalid("a name cannot be empty");
+  try {
+    Json(name).dump();
+  } catch (const Json::type_error&) {
+    return Invalid("a name must be UTF-8, and {} is not", Quoted(name));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ObjectRef> ParseObject(const std::string& word) {
+  const std::string name = word.substr(word.starts_with('@') ? 1 : 0);
+  SPARSED_RETURN_IF_ERROR(CheckName(name));
+  return IsHandle(word) ? ByHandle(word) : ByName(name);
+}
+
+absl::Status CheckOutput(const std::string& word) {
+  if (IsHandle(word)) return Invalid("-o takes a file or @name: an object never changes");
+  return IsObject(word) ? CheckName(word.substr(1)) : formats::CheckWritable(word);
+}
+
+absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype, As as) {
+  ProgressBar bar(Label("reading", file));
+  SPARSED_ASSIGN_OR_RETURN(HostObject read, formats::ReadFile(file, {dtype, bar.callback()}));
+  absl::StatusOr<HostObject> object = Converted(std::move(read), as);
+  return object.ok() ? object : WithContext(object.status(), Escaped(file));
+}
+
+absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& object,
+                                    const std::string& label, UploadOptions options) {
+  ProgressBar bar(Label("uploading", label));
+  options.progress = bar.callback();
+  absl::StatusOr<RemoteObject> remote = client.Upload(object, options);
+  return remote.ok() ? remote : WithContext(remote.status(), Escaped(label));
+}
+
+absl::StatusOr<Json> Save(const Client& client, const v1::ObjectRef& ref, const std::string& file) {
+  ProgressBar bar(Label("downloading", file));
+  SPARSED_ASSIGN_OR_RETURN(const HostObject object, client.Download(ref, bar.callback()));
+  SPARSED_RETURN_IF_ERROR(formats::WriteFile(file, object));
+  return Summary(file, object);
+}
+
+absl::StatusOr<Operand> Staged::Add(const std::string& word, As as) {
+  if (IsObject(word)) {
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
+    Operand operand;
+    ref.has_name() ? operand.set_name(ref.name()) : operand.set_handle(ref.handle());
+    return operand;
+  }
+  SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
+  SPARSED_ASSIGN_OR_RETURN(uploads_.emplace_back(), Upload(client_, object, word));
+  return Resident(uploads_.back());
+}
+
+absl::StatusOr<Json> Staged::Run(BatchBuilder& batch, const Operand& result,
+                                 const std::string& output) {
+  const OutputKey key = batch.Keep(result, IsObject(output) ? output.substr(1) : "");
+  batch.request().set_timings(true);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, client_.Execute(batch));
+  uploads_.clear();
+  Json summary = Summary(results.Kept(key).info());
+  if (!IsObject(output)) {
+    SPARSED_ASSIGN_OR_RETURN(summary, Save(client_, results.Kept(key).ref(), output));
+  }
+  summary["algorithm"] = results.StepOf(key).timing().algorithm();
+  summary["gpu_us"] = results.StepOf(key).timing().gpu_us();
+  return summary;
+}
+
+}  // namespace sparsed::cli

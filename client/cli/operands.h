@@ -1,0 +1,53 @@
+// The words of a command line that stand for data: files, @names and handles.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "client/cli/report.h"
+#include "client/cpp/client.h"
+
+namespace sparsed::cli {
+
+// `@name`, or a handle, which begins with "obj:". Anything else is a file.
+bool IsObject(const std::string& word);
+
+// Where only an object can be meant, the @ may be left out.
+absl::StatusOr<v1::ObjectRef> ParseObject(const std::string& word);
+
+// Refuses text that cannot be an object's name.
+absl::Status CheckName(const std::string& name);
+
+// Finds a bad -o before any work is done.
+absl::Status CheckOutput(const std::string& word);
+
+// What a file's contents are converted to.
+enum class As { kItself, kSparse, kDense };
+
+absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype,
+                                       As as = As::kItself);
+
+// `label` is for the progress bar and for errors.
+absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& object,
+                                    const std::string& label, UploadOptions options = {});
+
+// Downloads an object to a file, and returns the file's summary.
+absl::StatusOr<Json> Save(const Client& client, const v1::ObjectRef& ref, const std::string& file);
+
+// The operands of one command on the server. Those that came from files go when it does.
+class Staged {
+ public:
+  Staged(Client client, std::optional<DType> dtype) : client_(std::move(client)), dtype_(dtype) {}
+
+  absl::StatusOr<Operand> Add(const std::string& word, As as);
+
+  // Runs the batch and puts `result` where -o says. Returns its summary, with its step's timing.
+  absl::StatusOr<Json> Run(BatchBuilder& batch, const Operand& result, const std::string& output);
+
+ private:
+  Client client_;
+  std::optional<DType> dtype_;
+  std::vector<RemoteObject> uploads_;
+};
+
+}  // namespace sparsed::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "client/cpp/options.h"
+
+namespace sparsed::cli {
+
+// A bar on stderr, if that is a terminal and the work lasts long enough. It is erased at the end.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string label) : label_(std::move(label)) {}
+  ProgressBar(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  // In bytes.
+  void Update(int64_t done, int64_t total);
+  Progress callback() {
+    return [this](int64_t done, int64_t total) { Update(done, total); };
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const std::string label_;
+  const Clock::time_point start_ = Clock::now();
+  Clock::time_point last_drawn_ = start_;
+};
+
+}  // namespace sparsed::cli

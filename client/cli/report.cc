@@ -1,0 +1,71 @@
+#include "client/cli/report.h"
+
+#include "kernels/core/text.h"
+#include "proto/cpp/arrays.h"
+
+namespace sparsed::cli {
+
+Json Summary(const v1::ObjectInfo& object) {
+  const absl::StatusOr<DType> dtype = FromMessage(object.dtype());
+  Json summary = {
+      {"name", object.name()},
+      {"handle", object.handle()},
+      {"kind", object.kind() == v1::OBJECT_KIND_DENSE ? "dense" : "sparse"},
+      {"dtype", dtype.ok() ? DTypeName(*dtype) : "unknown"},
+      {"shape", Shape(object.shape().begin(), object.shape().end())},
+      {"entries", object.entries()},
+      {"bytes", object.bytes()},
+  };
+  if (object.kind() == v1::OBJECT_KIND_SPARSE) {
+    summary["reordered"] = object.reordered();
+    summary["has_transpose"] = object.has_transpose();
+  }
+  return summary;
+}
+
+Json Summary(const std::string& file, const HostObject& object) {
+  const auto* sparse = std::get_if<HostSparse>(&object);
+  return {
+      {"file", file},
+      {"kind", sparse == nullptr ? "dense" : "sparse"},
+      {"dtype", DTypeName(ValuesOf(object).dtype())},
+      {"shape", sparse == nullptr ? std::get<HostDense>(object).shape
+                                  : Shape{sparse->rows, sparse->columns}},
+      {"entries", ValuesOf(object).size()},
+  };
+}
+
+std::string ShapeText(const Json& summary) { return FormatShape(summary["shape"].get<Shape>()); }
+
+void PrintJson(const Json& json) {
+  // A file's name need not be UTF-8.
+  fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void PrintSummary(const Json& summary, bool json) {
+  if (json) return PrintJson(summary);
+  const auto text = [&](const char* key) { return summary[key].get<std::string>(); };
+  std::string line = fmt::format(
+      "{}: {} {} {}", Escaped(summary.contains("file") ? text("file") : "@" + text("name")),
+      text("kind"), text("dtype"), ShapeText(summary));
+  if (text("kind") == "sparse")
+    line += fmt::format(", {} entries", summary["entries"].get<int64_t>());
+  if (summary.contains("gpu_us")) {
+    line += fmt::format(" ({}, {:.1f} us)", text("algorithm"), summary["gpu_us"].get<double>());
+  }
+  fmt::print("{}\n", line);
+}
+
+void PrintTable(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const auto& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:<{}}  ", row[i], widths[i]);
+    fmt::print("{}\n", row.back());
+  }
+}
+
+}  // namespace sparsed::cli

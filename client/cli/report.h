@@ -1,0 +1,29 @@
+// What sparsectl prints on stdout, for people or as JSON.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "client/cpp/host_object.h"
+#include "sparsed/v1/data.pb.h"
+
+namespace sparsed::cli {
+
+using Json = nlohmann::ordered_json;
+
+// Each has "kind", "dtype", "shape" and "entries".
+Json Summary(const v1::ObjectInfo& object);
+Json Summary(const std::string& file, const HostObject& object);
+
+std::string ShapeText(const Json& summary);
+
+void PrintJson(const Json& json);
+
+// As JSON, or as one line such as `@A: sparse f64 120x120, 840 entries`.
+void PrintSummary(const Json& summary, bool json);
+
+// In columns as wide as their widest cells.
+void PrintTable(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace sparsed::cli

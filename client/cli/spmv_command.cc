@@ -1,0 +1,46 @@
+#include "client/cli/command.h"
+#include "client/cli/operands.h"
+
+namespace sparsed::cli {
+
+Action Spmv(CLI::App& command) {
+  struct Arguments {
+    std::string a;
+    std::string x;
+    std::string y;
+    std::string output;
+    SpmvOptions options{.beta = 1};
+    std::optional<DType> dtype;
+  };
+  const auto given = std::make_shared<Arguments>();
+  command.add_option("A", given->a, "The matrix: a file or @name")->required();
+  command.add_option("X", given->x, "A vector, or a matrix of columns")->required();
+  command.add_flag("--transpose", given->options.transpose, "Multiply by the transpose of A");
+  command.add_option("--alpha", given->options.alpha, "Scales the product")->capture_default_str();
+  CLI::Option* y = command.add_option("--y", given->y, "Is added to the product")->type_name("Y");
+  command.add_option("--beta", given->options.beta, "Scales Y")->needs(y)->capture_default_str();
+  AddAlgorithmFlag(command, given->options.algorithm);
+  AddDTypeFlag(command, given->dtype);
+  AddOutputFlag(command, given->output);
+  return [given](Invocation& invocation) -> absl::Status {
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_ASSIGN_OR_RETURN(Client client,
+                             invocation.ConnectFor({given->a, given->x, given->y, given->output}));
+    Staged staged(std::move(client), given->dtype);
+    SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
+    SPARSED_ASSIGN_OR_RETURN(const Operand x, staged.Add(given->x, As::kDense));
+    SpmvOptions options = given->options;
+    if (given->y.empty()) {
+      options.beta = 0;
+    } else {
+      SPARSED_ASSIGN_OR_RETURN(options.y, staged.Add(given->y, As::kDense));
+    }
+    BatchBuilder batch;
+    SPARSED_ASSIGN_OR_RETURN(const Json summary,
+                             staged.Run(batch, batch.Spmv(a, x, options), given->output));
+    PrintSummary(summary, invocation.json);
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace sparsed::cli

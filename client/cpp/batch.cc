@@ -1,0 +1,273 @@
+#include "client/cpp/batch.h"
+
+#include <stdexcept>
+
+#include "client/cpp/host_message.h"
+
+namespace sparsed {
+
+Operand Named(const std::string& name) {
+  Operand operand;
+  operand.set_name(name);
+  return operand;
+}
+
+Operand Resident(const RemoteObject& object) {
+  Operand operand;
+  operand.set_handle(object.info().handle());
+  return operand;
+}
+
+Operand Inline(const HostObject& data) {
+  v1::Contents contents = ToMessage(data, /*with_elements=*/true);
+  Operand operand;
+  if (contents.has_dense()) operand.mutable_dense()->Swap(contents.mutable_dense());
+  if (contents.has_sparse()) operand.mutable_sparse()->Swap(contents.mutable_sparse());
+  return operand;
+}
+
+Operand InRegion(const RemoteRegion& region, int64_t offset, DType dtype, const Shape& shape) {
+  Operand operand;
+  operand.mutable_dense()->mutable_shape()->Assign(shape.begin(), shape.end());
+  v1::Array& values = *operand.mutable_dense()->mutable_values();
+  values.set_dtype(ToMessage(dtype));
+  *values.mutable_region() = region.Slice(offset, ElementCount(shape) * SizeOf(dtype));
+  return operand;
+}
+
+Operand Number(double number) {
+  Operand operand;
+  operand.set_number(number);
+  return operand;
+}
+
+Operand Variable(const std::string& name) {
+  Operand operand;
+  operand.set_variable(name);
+  return operand;
+}
+
+Operand OutputOf(Operand operand, const std::string& output) {
+  operand.set_output(output);
+  return operand;
+}
+
+Operand LoopBuilder::Carry(const std::string& name, const Operand& initial) {
+  v1::Carried& carried = *repeat_.add_carried();
+  carried.set_name(name);
+  *carried.mutable_initial() = initial;
+  return *carried.mutable_next() = Variable(name);
+}
+
+void LoopBuilder::Next(const Operand& carried, const Operand& next) {
+  const auto found =
+      std::ranges::find(*repeat_.mutable_carried(), carried.variable(), &v1::Carried::name);
+  if (found == repeat_.mutable_carried()->end())
+    throw std::out_of_range("not carried by this loop");
+  *found->mutable_next() = next;
+}
+
+void LoopBuilder::UntilAtMost(const Operand& value, double bound) {
+  *repeat_.mutable_until()->mutable_value() = value;
+  repeat_.mutable_until()->set_at_most(bound);
+}
+
+void LoopBuilder::UntilAtLeast(const Operand& value, double bound) {
+  *repeat_.mutable_until()->mutable_value() = value;
+  repeat_.mutable_until()->set_at_least(bound);
+}
+
+google::protobuf::RepeatedPtrField<v1::Step>& BatchBuilder::steps() {
+  return loop_ != nullptr ? *loop_->mutable_steps() : *request_.mutable_steps();
+}
+
+v1::Step& BatchBuilder::NewStep() {
+  v1::Step& step = *steps().Add();
+  step.set_id("s" + std::to_string(count_++));
+  if (loop_ == nullptr) positions_[step.id()] = steps().size() - 1;
+  return step;
+}
+
+Operand BatchBuilder::Last() {
+  Operand operand;
+  operand.set_step(steps().rbegin()->id());
+  return operand;
+}
+
+Operand BatchBuilder::Step(const google::protobuf::Message& operation) {
+  v1::Step& step = NewStep();
+  for (int i = 0; i < v1::Step::descriptor()->field_count(); ++i) {
+    const auto* field = v1::Step::descriptor()->field(i);
+    if (field->containing_oneof() == nullptr ||
+        field->message_type() != operation.GetDescriptor()) {
+      continue;
+    }
+    v1::Step::GetReflection()->MutableMessage(&step, field)->CopyFrom(operation);
+  }
+  return Last();
+}
+
+Operand BatchBuilder::Spmv(const Operand& a, const Operand& x, const SpmvOptions& options) {
+  v1::Spmv& op = *NewStep().mutable_spmv();
+  *op.mutable_a() = a;
+  *op.mutable_x() = x;
+  if (options.y) *op.mutable_y() = *options.y;
+  op.set_alpha(options.alpha);
+  op.set_beta(options.beta);
+  op.set_transpose(options.transpose);
+  op.set_algorithm(options.algorithm);
+  return Last();
+}
+
+Operand BatchBuilder::Axpby(const Operand& alpha, const Operand& x, const Operand& beta,
+                            const Operand& y) {
+  v1::Axpby& op = *NewStep().mutable_axpby();
+  *op.mutable_alpha() = alpha;
+  *op.mutable_x() = x;
+  *op.mutable_beta() = beta;
+  *op.mutable_y() = y;
+  return Last();
+}
+
+Operand BatchBuilder::Map(v1::Function function, const std::vector<Operand>& operands) {
+  v1::Map& op = *NewStep().mutable_map();
+  op.set_function(function);
+  op.mutable_operands()->Assign(operands.begin(), operands.end());
+  return Last();
+}
+
+Operand BatchBuilder::Fill(const Shape& shape, DType dtype, double value) {
+  v1::Fill& op = *NewStep().mutable_fill();
+  op.mutable_shape()->Assign(shape.begin(), shape.end());
+  op.set_dtype(ToMessage(dtype));
+  op.set_value(value);
+  return Last();
+}
+
+Operand BatchBuilder::Dot(const Operand& x, const Operand& y) {
+  v1::Dot& op = *NewStep().mutable_dot();
+  *op.mutable_x() = x;
+  *op.mutable_y() = y;
+  return Last();
+}
+
+Operand BatchBuilder::Norm(const Operand& x, v1::NormKind kind) {
+  v1::Norm& op = *NewStep().mutable_norm();
+  *op.mutable_x() = x;
+  op.set_kind(kind);
+  return Last();
+}
+
+Operand BatchBuilder::Sum(const Operand& x, std::optional<int> axis) {
+  v1::Sum& op = *NewStep().mutable_sum();
+  *op.mutable_x() = x;
+  if (axis) op.set_axis(*axis);
+  return Last();
+}
+
+Operand BatchBuilder::Cast(const Operand& x, DType dtype) {
+  v1::Cast& op = *NewStep().mutable_cast();
+  *op.mutable_x() = x;
+  op.set_dtype(ToMessage(dtype));
+  return Last();
+}
+
+Operand BatchBuilder::Reshape(const Operand& x, const Shape& shape) {
+  v1::Reshape& op = *NewStep().mutable_reshape();
+  *op.mutable_x() = x;
+  op.mutable_shape()->Assign(shape.begin(), shape.end());
+  return Last();
+}
+
+Operand BatchBuilder::Gather(const Operand& x, const Operand& indices) {
+  v1::Gather& op = *NewStep().mutable_gather();
+  *op.mutable_x() = x;
+  *op.mutable_indices() = indices;
+  return Last();
+}
+
+Operand BatchBuilder::Values(const Operand& a) {
+  *NewStep().mutable_values()->mutable_a() = a;
+  return Last();
+}
+
+Operand BatchBuilder::WithValues(const Operand& a, const Operand& values, v1::ValueOrder order) {
+  v1::WithValues& op = *NewStep().mutable_with_values();
+  *op.mutable_a() = a;
+  *op.mutable_values() = values;
+  op.set_order(order);
+  return Last();
+}
+
+Operand BatchBuilder::Transpose(const Operand& a) {
+  *NewStep().mutable_transpose()->mutable_a() = a;
+  return Last();
+}
+
+Operand BatchBuilder::Add(double alpha, const Operand& a, double beta, const Operand& b) {
+  v1::Add& op = *NewStep().mutable_add();
+  op.set_alpha(alpha);
+  *op.mutable_a() = a;
+  op.set_beta(beta);
+  *op.mutable_b() = b;
+  return Last();
+}
+
+Operand BatchBuilder::Diagonal(const Operand& a, int64_t block_size) {
+  v1::Diagonal& op = *NewStep().mutable_diagonal();
+  *op.mutable_a() = a;
+  op.set_block_size(block_size);
+  return Last();
+}
+
+Operand BatchBuilder::Select(const Operand& a, v1::Part part, std::optional<double> larger_than) {
+  v1::Select& op = *NewStep().mutable_select();
+  *op.mutable_a() = a;
+  op.set_part(part);
+  if (larger_than) op.set_larger_than(*larger_than);
+  return Last();
+}
+
+Operand BatchBuilder::Repeat(int64_t max_turns, absl::FunctionRef<void(LoopBuilder&)> body) {
+  v1::Repeat* const outer = std::exchange(loop_, NewStep().mutable_repeat());
+  loop_->set_max_turns(max_turns);
+  LoopBuilder loop(*loop_);
+  body(loop);
+  loop_ = outer;
+  return Last();
+}
+
+void BatchBuilder::RequireSuccess() {
+  if (steps().empty()) throw std::out_of_range("there is no step yet");
+  steps().rbegin()->set_require_success(true);
+}
+
+v1::Output& BatchBuilder::NewOutput(const Operand& operand, OutputKey& key) {
+  key.step = positions_.at(operand.step());
+  v1::Step& step = *request_.mutable_steps(key.step);
+  key.index = step.outputs_size();
+  step.add_outputs()->set_output(operand.output());
+  return *step.mutable_outputs(key.index);
+}
+
+OutputKey BatchBuilder::Fetch(const Operand& output) {
+  OutputKey key;
+  NewOutput(output, key).set_encoding(v1::ENCODING_BYTES);
+  return key;
+}
+
+OutputKey BatchBuilder::Keep(const Operand& output, const std::string& name) {
+  OutputKey key;
+  v1::Output& kept = NewOutput(output, key);
+  kept.set_keep(true);
+  kept.set_name(name);
+  return key;
+}
+
+OutputKey BatchBuilder::WriteTo(const Operand& output, const v1::RegionSlice& slice) {
+  OutputKey key;
+  *NewOutput(output, key).mutable_region() = slice;
+  return key;
+}
+
+}  // namespace sparsed

@@ -1,0 +1,116 @@
+// Builds the steps of a batch. proto/sparsed/v1/operations.proto says what each computes.
+//
+//   BatchBuilder batch;
+//   const Operand y = batch.Spmv(Named("A"), Inline(x));
+//   const OutputKey norm = batch.Fetch(batch.Norm(y));
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "client/cpp/host_object.h"
+#include "client/cpp/remote.h"
+#include "sparsed/v1/service.pb.h"
+
+namespace sparsed {
+
+using Operand = v1::Operand;
+
+Operand Named(const std::string& name);
+// The object must stay until the batch has run.
+Operand Resident(const RemoteObject& object);
+Operand Inline(const HostObject& data);
+Operand InRegion(const RemoteRegion& region, int64_t offset, DType dtype, const Shape& shape);
+Operand Number(double number);
+// One of the request's inputs.
+Operand Variable(const std::string& name);
+// Another output of the step that gave `operand`.
+Operand OutputOf(Operand operand, const std::string& output);
+
+// Where an output is in the reply.
+struct OutputKey {
+  int step = 0;
+  int index = 0;
+};
+
+struct SpmvOptions {
+  bool transpose = false;
+  double alpha = 1;
+  double beta = 0;
+  std::optional<Operand> y;
+  v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+};
+
+// The loop that BatchBuilder::Repeat is building.
+class LoopBuilder {
+ public:
+  explicit LoopBuilder(v1::Repeat& repeat) : repeat_(repeat) {}
+
+  // The value as it is at the start of each turn. It stays the same unless Next is called.
+  Operand Carry(const std::string& name, const Operand& initial);
+  void Next(const Operand& carried, const Operand& next);
+
+  void UntilAtMost(const Operand& value, double bound);
+  void UntilAtLeast(const Operand& value, double bound);
+
+ private:
+  v1::Repeat& repeat_;
+};
+
+// Each operation adds a step and returns its first output. Mistakes show when the batch is run.
+class BatchBuilder {
+ public:
+  // Any operation, by its message.
+  Operand Step(const google::protobuf::Message& operation);
+
+  Operand Spmv(const Operand& a, const Operand& x, const SpmvOptions& options = {});
+
+  Operand Axpby(const Operand& alpha, const Operand& x, const Operand& beta, const Operand& y);
+  Operand Map(v1::Function function, const std::vector<Operand>& operands);
+  Operand Fill(const Shape& shape, DType dtype, double value);
+  Operand Dot(const Operand& x, const Operand& y);
+  Operand Norm(const Operand& x, v1::NormKind kind = v1::NORM_KIND_L2);
+  Operand Sum(const Operand& x, std::optional<int> axis = std::nullopt);
+  Operand Cast(const Operand& x, DType dtype);
+  Operand Reshape(const Operand& x, const Shape& shape);
+  Operand Gather(const Operand& x, const Operand& indices);
+
+  Operand Values(const Operand& a);
+  Operand WithValues(const Operand& a, const Operand& values,
+                     v1::ValueOrder order = v1::VALUE_ORDER_UNSPECIFIED);
+  Operand Transpose(const Operand& a);
+  Operand Add(double alpha, const Operand& a, double beta, const Operand& b);
+  Operand Diagonal(const Operand& a, int64_t block_size = 0);
+  Operand Select(const Operand& a, v1::Part part, std::optional<double> larger_than = std::nullopt);
+
+  // The steps that `body` adds to this builder go inside the loop.
+  Operand Repeat(int64_t max_turns, absl::FunctionRef<void(LoopBuilder&)> body);
+
+  // Makes a numerical failure of the step that was added last fail the batch.
+  void RequireSuccess();
+
+  // These take an output of a step outside any loop, and throw std::out_of_range for anything else.
+  OutputKey Fetch(const Operand& output);
+  OutputKey Keep(const Operand& output, const std::string& name = "");
+  OutputKey WriteTo(const Operand& output, const v1::RegionSlice& slice);
+
+  // For `inputs`, `request_id` and `timings`.
+  v1::ExecuteRequest& request() { return request_; }
+  const v1::ExecuteRequest& request() const { return request_; }
+
+ private:
+  google::protobuf::RepeatedPtrField<v1::Step>& steps();
+  v1::Step& NewStep();
+  Operand Last();
+  v1::Output& NewOutput(const Operand& operand, OutputKey& key);
+
+  v1::ExecuteRequest request_;
+  v1::Repeat* loop_ = nullptr;            // The innermost that is being built.
+  std::map<std::string, int> positions_;  // Of the steps outside any loop, by id.
+  int count_ = 0;
+};
+
+}  // namespace sparsed

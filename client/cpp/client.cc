@@ -1,0 +1,173 @@
+#include "client/cpp/client.h"
+
+#include <stdexcept>
+
+#include "client/cpp/host_message.h"
+#include "client/cpp/transfer.h"
+#include "proto/cpp/errors.h"
+
+namespace sparsed {
+
+using Stub = Connection::Stub;
+
+Results::Results(const std::shared_ptr<Connection>& connection, v1::ExecuteResponse response)
+    : response_(std::move(response)) {
+  for (const v1::StepResult& step : response_.steps()) {
+    for (int i = 0; i < step.outputs_size(); ++i) {
+      if (!step.outputs(i).has_object()) continue;
+      kept_[{step.index(), i}] = RemoteObject(connection, step.outputs(i).object());
+    }
+  }
+}
+
+const v1::StepResult& Results::StepOf(OutputKey key) const {
+  const auto step =
+      std::ranges::lower_bound(response_.steps(), key.step, {}, &v1::StepResult::index);
+  if (step == response_.steps().end() || step->index() != key.step ||
+      key.index >= step->outputs_size()) {
+    throw std::out_of_range("the reply has no such output");
+  }
+  return *step;
+}
+
+absl::StatusOr<HostObject> Results::Fetched(OutputKey key) const {
+  const v1::OutputResult& output = StepOf(key).outputs(key.index);
+  const v1::Array& values = *ArraysOf(output.contents()).values;
+  if (!output.has_contents() || (values.length() > 0 && !HasElements(values))) {
+    return Invalid("the batch did not fetch that output");
+  }
+  return FromMessage(output.contents());
+}
+
+struct BatchStream::Call {
+  absl::Status End() {
+    std::call_once(ended, [&] { outcome = connection->Outcome(stream->Finish(), context); });
+    return outcome.ok() ? absl::UnavailableError("the stream has ended") : outcome;
+  }
+
+  std::shared_ptr<Connection> connection;
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>>
+      stream;
+  std::once_flag ended;
+  absl::Status outcome;
+};
+
+BatchStream::BatchStream(std::shared_ptr<Connection> connection) : call_(std::make_unique<Call>()) {
+  call_->connection = std::move(connection);
+  call_->stream = call_->connection->stub().ExecuteStream(&call_->context);
+}
+
+BatchStream::~BatchStream() {
+  call_->context.TryCancel();
+  call_->End().IgnoreError();
+}
+
+absl::Status BatchStream::Send(v1::ExecuteRequest request) {
+  v1::ExecuteStreamRequest message;
+  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), call_->connection->Session());
+  *message.mutable_request() = std::move(request);
+  if (call_->stream->Write(message)) return absl::OkStatus();
+  return absl::UnavailableError("the stream has ended; Receive says why");
+}
+
+absl::StatusOr<Results> BatchStream::Receive() {
+  v1::ExecuteStreamResponse message;
+  if (!call_->stream->Read(&message)) return call_->End();
+  if (message.has_error()) return FromMessage(message.error());
+  return Results(call_->connection, std::move(*message.mutable_response()));
+}
+
+v1::ExecuteRequest RequestFor(const PreparedBatch& prepared, const BatchInputs& inputs) {
+  v1::ExecuteRequest request;
+  request.set_prepared(prepared.id());
+  request.mutable_inputs()->insert(inputs.begin(), inputs.end());
+  return request;
+}
+
+absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
+  SPARSED_ASSIGN_OR_RETURN(auto connection, Connection::Open(address, options));
+  return Client(std::move(connection));
+}
+
+absl::StatusOr<RemoteObject> Client::Upload(const HostObject& object,
+                                            const UploadOptions& options) const {
+  SPARSED_ASSIGN_OR_RETURN(v1::ObjectInfo info, UploadObject(connection_, object, options));
+  return RemoteObject(connection_, std::move(info));
+}
+
+absl::StatusOr<HostObject> Client::Download(const v1::ObjectRef& ref,
+                                            const Progress& progress) const {
+  return DownloadObject(connection_, ref, nullptr, progress);
+}
+
+absl::Status Client::DownloadInto(const v1::ObjectRef& ref, HostObject& object) const {
+  return DownloadObject(connection_, ref, &object, {}).status();
+}
+
+absl::StatusOr<v1::ObjectInfo> Client::Stat(const v1::ObjectRef& ref) const {
+  v1::GetObjectRequest request;
+  *request.mutable_object() = ref;
+  SPARSED_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::GetObject, request));
+  return response.object();
+}
+
+absl::StatusOr<std::vector<v1::ObjectInfo>> Client::List() const {
+  std::vector<v1::ObjectInfo> objects;
+  v1::ListObjectsRequest request;
+  do {
+    SPARSED_ASSIGN_OR_RETURN(const auto page, connection_->Call(&Stub::ListObjects, request));
+    objects.insert(objects.end(), page.objects().begin(), page.objects().end());
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return objects;
+}
+
+absl::StatusOr<v1::ObjectInfo> Client::Rename(const v1::ObjectRef& ref,
+                                              const std::string& name) const {
+  v1::UpdateObjectRequest request;
+  *request.mutable_object() = ref;
+  request.set_name(name);
+  if (name.empty()) {
+    SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection_->Session());
+  }
+  SPARSED_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::UpdateObject, request));
+  return response.object();
+}
+
+absl::Status Client::Delete(const v1::ObjectRef& ref) const {
+  v1::DeleteObjectRequest request;
+  *request.mutable_object() = ref;
+  return connection_->Call(&Stub::DeleteObject, request).status();
+}
+
+absl::StatusOr<Results> Client::Execute(v1::ExecuteRequest request,
+                                        const CallOptions& options) const {
+  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection_->Session());
+  SPARSED_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::Execute, request, options));
+  return Results(connection_, std::move(response));
+}
+
+absl::StatusOr<PreparedBatch> Client::Prepare(const BatchBuilder& batch,
+                                              const BatchInputs& examples) const {
+  v1::PrepareRequest request;
+  *request.mutable_steps() = batch.request().steps();
+  request.mutable_inputs()->insert(examples.begin(), examples.end());
+  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection_->Session());
+  SPARSED_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::Prepare, request));
+  return PreparedBatch(connection_, response.prepared());
+}
+
+std::unique_ptr<BatchStream> Client::OpenStream() const {
+  return std::make_unique<BatchStream>(connection_);
+}
+
+absl::StatusOr<RemoteRegion> Client::CreateRegion(int64_t bytes, v1::RegionKind kind) const {
+  return RemoteRegion::Create(connection_, bytes, kind);
+}
+
+absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
+  return connection_->Call(&Stub::GetServerInfo, {});
+}
+
+}  // namespace sparsed

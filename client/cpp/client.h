@@ -1,0 +1,104 @@
+// The C++ client.
+//
+//   SPARSED_ASSIGN_OR_RETURN(const Client client, Client::Connect("127.0.0.1:7770"));
+//   SPARSED_ASSIGN_OR_RETURN(const RemoteObject a, client.Upload(matrix));
+//   BatchBuilder batch;
+//   const OutputKey y = batch.Fetch(batch.Spmv(Resident(a), Inline(x)));
+//   SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
+//   SPARSED_ASSIGN_OR_RETURN(const HostObject product, results.Fetched(y));
+//
+// ReasonOf (proto/cpp/errors.h) gives the reason of an error from the server.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/cpp/batch.h"
+#include "client/cpp/options.h"
+
+namespace sparsed {
+
+// The reply to a batch. It owns the unnamed objects that the batch kept.
+class Results {
+ public:
+  Results(const std::shared_ptr<Connection>& connection, v1::ExecuteResponse response);
+
+  // These throw std::out_of_range for a key of another batch.
+  absl::StatusOr<HostObject> Fetched(OutputKey key) const;
+  const RemoteObject& Kept(OutputKey key) const { return kept_.at({key.step, key.index}); }
+  // The outcome and timing of the output's step.
+  const v1::StepResult& StepOf(OutputKey key) const;
+
+  const v1::ExecuteResponse& response() const { return response_; }
+
+ private:
+  v1::ExecuteResponse response_;
+  std::map<std::pair<int, int>, RemoteObject> kept_;
+};
+
+// Sends batches without waiting for their replies, which come in order. One thread may send while
+// another receives. Sending blocks while too many replies are unread.
+class BatchStream {
+ public:
+  explicit BatchStream(std::shared_ptr<Connection> connection);
+  // Cancels the batches whose replies are unread.
+  ~BatchStream();
+
+  absl::Status Send(v1::ExecuteRequest request);
+  absl::StatusOr<Results> Receive();
+
+ private:
+  struct Call;
+  const std::unique_ptr<Call> call_;
+};
+
+using BatchInputs = std::map<std::string, Operand>;
+
+// The request that runs a prepared batch.
+v1::ExecuteRequest RequestFor(const PreparedBatch& prepared, const BatchInputs& inputs = {});
+
+// Thread-safe. Copies share a connection and a session, whose lease a thread of its own renews.
+class Client {
+ public:
+  // `address` is host:port or unix:PATH.
+  static absl::StatusOr<Client> Connect(const std::string& address = kDefaultAddress,
+                                        const ClientOptions& options = {});
+
+  absl::StatusOr<RemoteObject> Upload(const HostObject& object,
+                                      const UploadOptions& options = {}) const;
+  // A sparse matrix comes as sorted CSR.
+  absl::StatusOr<HostObject> Download(const v1::ObjectRef& ref,
+                                      const Progress& progress = {}) const;
+  // The same into arrays of the right types and lengths, which spares the cost of new memory.
+  absl::Status DownloadInto(const v1::ObjectRef& ref, HostObject& object) const;
+
+  absl::StatusOr<v1::ObjectInfo> Stat(const v1::ObjectRef& ref) const;
+  absl::StatusOr<std::vector<v1::ObjectInfo>> List() const;
+  // An empty name leaves the object to this client's session.
+  absl::StatusOr<v1::ObjectInfo> Rename(const v1::ObjectRef& ref, const std::string& name) const;
+  absl::Status Delete(const v1::ObjectRef& ref) const;
+
+  absl::StatusOr<Results> Execute(v1::ExecuteRequest request,
+                                  const CallOptions& options = {}) const;
+  absl::StatusOr<Results> Execute(const BatchBuilder& batch,
+                                  const CallOptions& options = {}) const {
+    return Execute(batch.request(), options);
+  }
+  absl::StatusOr<PreparedBatch> Prepare(const BatchBuilder& batch,
+                                        const BatchInputs& examples = {}) const;
+  std::unique_ptr<BatchStream> OpenStream() const;
+
+  absl::StatusOr<RemoteRegion> CreateRegion(int64_t bytes,
+                                            v1::RegionKind kind = v1::REGION_KIND_HOST) const;
+
+  absl::StatusOr<v1::GetServerInfoResponse> Info() const;
+
+ private:
+  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace sparsed

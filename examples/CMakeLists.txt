@@ -1,0 +1,2 @@
+add_executable(pagerank pagerank.cc)
+target_link_libraries(pagerank PRIVATE sparsed::client sparsed::formats)
