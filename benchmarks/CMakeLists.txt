@@ -1,3 +1,6 @@
+add_executable(sparsed_read_bench read_speed.cc)
+target_link_libraries(sparsed_read_bench PRIVATE sparsed::formats)
+
 # Every suite runs beside a vendor library on the GPU.
 if(NOT SPARSED_WITH_CUDA)
   return()
@@ -9,9 +12,14 @@ add_custom_target(sparsed_commit
   BYPRODUCTS commit.h
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
-add_executable(sparsed_bench main.cc gpu_timer.cc matrices.cc spmv_peers.cc spmv_suites.cc)
+add_executable(sparsed_bench main.cc gpu_timer.cc matrices.cc service_peers.cc service_suite.cc
+  spmv_peers.cc spmv_suites.cc)
 add_dependencies(sparsed_bench sparsed_commit)
 target_include_directories(sparsed_bench PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(sparsed_bench PRIVATE
   sparsed::kernels sparsed::cuda sparsed::formats sparsed::generate CLI11::CLI11
-  nlohmann_json::nlohmann_json)
+  nlohmann_json::nlohmann_json sparsed::client absl::synchronization)
+
+add_executable(sparsed_bare_peer bare_peer.cc empty_kernel.cu)
+target_link_libraries(sparsed_bare_peer PRIVATE
+  sparsed::stubs CUDA::cudart_static CLI11::CLI11 absl::synchronization)

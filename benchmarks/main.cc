@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "absl/synchronization/mutex.h"
 #include "benchmarks/commit.h"
 #include "benchmarks/gpu_timer.h"
 #include "benchmarks/suite.h"
@@ -15,6 +16,7 @@ namespace sparsed::bench {
 namespace {
 
 const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
+    {"service", ServiceSuite},
     {"spmv", SpmvSuite},
     {"spmv-real", SpmvRealSuite},
     {"spmv-small", SpmvSmallSuite},
@@ -78,6 +80,7 @@ absl::Status Run(const Arguments& arguments) {
 }  // namespace sparsed::bench
 
 int main(int argc, char** argv) {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   sparsed::bench::Arguments arguments;
   CLI::App app("Times sparsed's kernels and their peers on the GPU.");
   app.add_option("SUITE", arguments.suites, "Suites to run")

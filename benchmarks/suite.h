@@ -31,6 +31,7 @@ struct Bench {
 };
 
 // A result that differs from a peer's fails the suite.
+absl::Status ServiceSuite(const Bench& bench);
 absl::Status SpmvSuite(const Bench& bench);
 absl::Status SpmvRealSuite(const Bench& bench);
 absl::Status SpmvSmallSuite(const Bench& bench);

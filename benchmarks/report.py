@@ -1,0 +1,146 @@
+#!/usr/bin/env python3
+"""Fills the tables and charts of docs/performance.md from benchmarks/results/h100.jsonl.
+
+Each lies between the lines `<!-- NAME -->` and `<!-- end -->`. With --check, nothing is written,
+and the exit status says whether the page is up to date.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks/results/h100.jsonl"
+PAGE = ROOT / "docs/performance.md"
+
+
+@dataclass(frozen=True)
+class Row:
+    suite: str
+    case: str
+    dtype: str
+    ours_us: float
+    peers_us: dict[str, float]
+    floor_us: float
+    analysis_us: float
+    gpu: str
+    commit: str
+
+    def best(self, prefix: str = "") -> float | None:
+        times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]
+        return min(times, default=None)
+
+    def speedup(self, prefix: str = "") -> float:
+        return (self.best(prefix) or 0) / self.ours_us
+
+
+def read_rows() -> list[Row]:
+    lines = [json.loads(line) for line in RESULTS.read_text().splitlines()]
+    return [Row(**{key: line[key] for key in Row.__annotations__}) for line in lines]
+
+
+def pick(rows: list[Row], suite: str, dtype: str = "") -> list[Row]:
+    return [row for row in rows if row.suite == suite and dtype in ("", row.dtype)]
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+
+def table(header: list[str], lines: Iterable[list[str]]) -> str:
+    cells = [header, ["---"] + ["--:"] * (len(header) - 1), *lines]
+    return "\n".join("| " + " | ".join(line) + " |" for line in cells)
+
+
+def chart(title: str, x_axis: str, y_axis: str, series: dict[str, list[float]]) -> str:
+    """`series` maps "bar" or "line" to its values."""
+    top = max(max(values) for values in series.values())
+    lines = ["```mermaid", "xychart-beta", f'  title "{title}"', f"  x-axis {x_axis}"]
+    lines.append(f'  y-axis "{y_axis}" 0 --> {1.1 * top:.2f}')
+    lines += [f"  {kind} {[round(v, 2) for v in values]}" for kind, values in series.items()]
+    return "\n".join([*lines, "```"])
+
+
+def spread(rows: list[Row], prefix: str, peer: str) -> str:
+    ratios = [row.speedup(prefix) for row in rows]
+    return f"Against {peer}: geomean **{geometric_mean(ratios):.2f}×**, worst {min(ratios):.2f}×."
+
+
+def spmv(rows: list[Row], suite: str) -> str:
+    columns: dict[str, Callable[[Row], str]] = {
+        "ours": lambda row: figure(row.ours_us),
+        "best CSR": lambda row: figure(row.best("csr")),
+        "speed-up": lambda row: f"{row.speedup('csr'):.2f}×",
+        "sliced ELL": lambda row: figure(row.best("sell")),
+        "floor": lambda row: figure(row.floor_us),
+        "analysis": lambda row: figure(row.analysis_us),
+    }
+    pairs = zip(pick(rows, suite, "f64"), pick(rows, suite, "f32"), strict=True)
+    lines = [[a.case, *(f"{cell(a)} / {cell(b)}" for cell in columns.values())] for a, b in pairs]
+    summary = [
+        spread(pick(rows, suite), "csr", "the best CSR algorithm"),
+        spread(pick(rows, suite), "", "the best of CSR and sliced ELL"),
+    ]
+    return table(["µs, f64 / f32", *columns], lines) + "\n\n" + "\n".join(summary)
+
+
+def spmv_chart(rows: list[Row]) -> str:
+    cases = pick(rows, "spmv", "f64")
+    series = {"bar": [row.speedup("csr") for row in cases], "line": [1.0] * len(cases)}
+    names = json.dumps([row.case for row in cases])
+    return chart("SpMV in f64 against cuSPARSE's best CSR", names, "speed-up", series)
+
+
+def service(rows: list[Row]) -> str:
+    lines = [
+        [row.case, figure(row.ours_us), figure(row.best())]
+        + [f"{row.speedup():.2f}×" if row.peers_us else "–"]
+        for row in pick(rows, "service")
+    ]
+    return table(["µs", "ours", "peer", "speed-up"], lines)
+
+
+def source(rows: list[Row]) -> str:
+    runs = sorted({f"an {row.gpu} at commit `{row.commit}`" for row in rows})
+    return f"Measured on {' and '.join(runs)}."
+
+
+BLOCKS: dict[str, Callable[[list[Row]], str]] = {
+    "source": source,
+    "spmv": lambda rows: spmv(rows, "spmv"),
+    "spmv-chart": spmv_chart,
+    "spmv-real": lambda rows: spmv(rows, "spmv-real"),
+    "spmv-small": lambda rows: spmv(rows, "spmv-small"),
+    "service": service,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+    rows = read_rows()
+    old = PAGE.read_text()
+    new = re.sub(
+        r"<!-- ([a-z-]+) -->\n.*?<!-- end -->",
+        lambda match: f"<!-- {match[1]} -->\n{BLOCKS[match[1]](rows)}\n<!-- end -->",
+        old,
+        flags=re.DOTALL,
+    )
+    if not check:
+        PAGE.write_text(new)
+    elif new != old:
+        print(f"{PAGE} is out of date: run {__file__}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
