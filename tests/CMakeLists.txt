@@ -11,3 +11,18 @@ file(GLOB_RECURSE kernel_tests CONFIGURE_DEPENDS kernels/*_test.cc)
 sparsed_test(kernels SOURCES ${kernel_tests} LIBRARIES sparsed::test_device)
 
 add_subdirectory(client/formats)
+
+file(GLOB_RECURSE server_tests CONFIGURE_DEPENDS server/*.cc)
+sparsed_test(server SOURCES ${server_tests} LIBRARIES sparsed::test_device sparsed::operations)
+
+file(GLOB client_tests CONFIGURE_DEPENDS client/cpp/*_test.cc)
+sparsed_test(client SOURCES ${client_tests} LIBRARIES sparsed::client)
+add_dependencies(client_test sparsed)
+
+# The client that the end-to-end tests kill.
+add_executable(doomed_client e2e/doomed_client.cc)
+target_link_libraries(doomed_client PRIVATE sparsed::client)
+if(SPARSED_WITH_CUDA)
+  target_link_libraries(doomed_client PRIVATE CUDA::cudart_static)
+  target_compile_definitions(doomed_client PRIVATE SPARSED_WITH_CUDA)
+endif()

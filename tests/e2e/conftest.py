@@ -1,0 +1,103 @@
+"""Runs the built programs. SPARSED_BIN names their folder, and SPARSED_TEST_DATA the real data."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("SPARSED_BIN", ROOT / "build/bin")).resolve()
+DATA = Path(os.environ.get("SPARSED_TEST_DATA", ROOT / "no-data")).resolve()
+NEEDS_GPU = "SPARSED_TEST_NEEDS_GPU" in os.environ
+
+# A developer's own settings must not reach the programs.
+ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("SPARSED_")}
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="SPARSED_TEST_DATA is not set")
+
+
+def run(program, *words, status=0, env=None):
+    done = subprocess.run(
+        [BIN / program, *map(str, words)],
+        env=ENVIRONMENT | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def sparsectl(*words, **options):
+    return run("sparsectl", *words, **options)
+
+
+def wait_until(condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.02)
+
+
+class Server:
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None):
+        reader, writer = os.pipe()
+        words = [BIN / "sparsed", f"--ready-fd={writer}", *map(str, flags)]
+        words += ["--listen", listen] if listen else []
+        words += ["--backend=cuda"] if NEEDS_GPU else []
+        self.process = subprocess.Popen(
+            words,
+            env=ENVIRONMENT | (env or {}),
+            pass_fds=[writer],
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        os.close(writer)
+        with os.fdopen(reader) as lines:
+            self.addresses = lines.read().split()
+        assert self.addresses, self.process.communicate()[1]
+        self.address = self.addresses[0]
+
+    def ctl(self, *words, **options):
+        return sparsectl("--server", self.address, *words, **options)
+
+    def json(self, *words, **options):
+        return json.loads(self.ctl("--json", *words, **options).stdout)
+
+    def state(self):
+        info = self.json("info")
+        return [info[key] for key in ("memory_used", "sessions", "queued_requests")], self.json(
+            "ls"
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.log = self.process.communicate(timeout=60)[1]
+        assert self.process.returncode == 0, self.log
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    socket = tmp_path_factory.mktemp("server") / "regions"
+    with Server("--memory-limit=1GiB", "--shared-socket", socket) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """An empty server, which must have all its memory back once its objects are deleted."""
+    yield shared_server
+    if handles := [item["handle"] for item in shared_server.json("ls")]:
+        shared_server.ctl("rm", *handles)
+    assert shared_server.state() == ([0, 0, 0], [])
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,145 @@
+#include <thread>
+
+#include "tests/server/fixture.h"
+
+namespace sparsed {
+namespace {
+
+using test::FailsFor;
+using test::kEndless;
+using test::Numbers;
+using testing::ElementsAre;
+
+constexpr char kDoubleX[] =
+    R"(steps { axpby { x { name: "x" } y { name: "x" } } outputs { name: "x" } })";
+
+auto IsCancelled() { return FailsFor(v1::ERROR_REASON_CANCELLED, ""); }
+
+class ExecutorTest : public test::ServerTest {
+ protected:
+  // Starts an endless batch, and returns once its first step holds memory.
+  Running StartAndAwait(const std::string& more = "") {
+    const int64_t before = device_->budget().used();
+    Running running =
+        Start("steps { fill { shape: 4096 } outputs { name: 'x' } }" + (kEndless + more));
+    while (device_->budget().used() < before + 4096 * 8) std::this_thread::yield();
+    return running;
+  }
+};
+
+TEST_P(ExecutorTest, ACancelledEndlessLoopLeavesNothing) {
+  const std::string before = Snapshot();
+  Running running = StartAndAwait();
+  running.cancel();
+  EXPECT_THAT(running.reply.get(), IsCancelled());
+  EXPECT_EQ(Snapshot(), before);
+}
+
+TEST_P(ExecutorTest, ADeadlineStopsABatchAndSoDoesTheLimitWithoutOne) {
+  Restart({.run_seconds = 1});
+  const std::string before = Snapshot();
+  EXPECT_THAT(
+      Start(kEndless, {.deadline = Clock::now() + std::chrono::milliseconds(20)}).reply.get(),
+      FailsFor(v1::ERROR_REASON_DEADLINE_EXCEEDED, "the deadline passed"));
+  EXPECT_THAT(Execute(kEndless), FailsFor(v1::ERROR_REASON_DEADLINE_EXCEEDED, "--max-run-seconds"));
+  EXPECT_EQ(Snapshot(), before);
+}
+
+TEST_P(ExecutorTest, ARunningBatchPinsAnObjectThatIsDeleted) {
+  Running running = StartAndAwait();
+  const std::weak_ptr<const Matrix> a = Find("A")->value.matrix();
+  ASSERT_OK(store_->Delete(test::Parse<v1::ObjectRef>("name: 'A'")));
+  EXPECT_FALSE(a.expired());
+  running.cancel();
+  EXPECT_THAT(running.reply.get(), IsCancelled());
+  EXPECT_TRUE(a.expired());
+}
+
+TEST_P(ExecutorTest, ARequestPassesAnotherClientsEndlessQueue) {
+  std::vector<Running> queue(100);
+  for (Running& running : queue) running = Start(kEndless, {"greedy"});
+  EXPECT_OK(Start(kDoubleX, {"modest"}).reply.get());
+  // The last has not even started, and yet gives up at once.
+  for (auto running = queue.rbegin(); running != queue.rend(); ++running) {
+    running->cancel();
+    EXPECT_THAT(running->reply.get(), IsCancelled());
+  }
+}
+
+TEST_P(ExecutorTest, AFullQueueRefusesUntilThereIsRoom) {
+  Restart({.queued_requests = 1, .queued_bytes = 200});
+  Running running = Start(kEndless);
+  EXPECT_THAT(Execute(kDoubleX), FailsFor(v1::ERROR_REASON_QUEUE_FULL, "--max-queued-requests"));
+  running.cancel();
+  running.reply.wait();
+  EXPECT_THAT(Evaluate("sum { x { " + test::Dense({30}, Numbers(30)) + " } }"),
+              FailsFor(v1::ERROR_REASON_QUEUE_FULL, "--max-queued-bytes"));
+  EXPECT_OK(Execute(kDoubleX));
+}
+
+TEST_P(ExecutorTest, StoppingEndsRunningBatchesAndRefusesNewOnes) {
+  Running running = StartAndAwait();
+  executor_->Stop(Clock::now());
+  EXPECT_THAT(running.reply.get(), FailsFor(v1::ERROR_REASON_SHUTTING_DOWN, ""));
+  EXPECT_THAT(Execute(kDoubleX), FailsFor(v1::ERROR_REASON_SHUTTING_DOWN, ""));
+}
+
+TEST_P(ExecutorTest, ARepeatedRequestIdReplaysAndNeverRunsAgain) {
+  const std::string request = kDoubleX + std::string(" request_id: 'r'");
+  const std::string first = Execute(request).value().SerializeAsString();
+  EXPECT_EQ(Execute(request).value().SerializeAsString(), first);
+  EXPECT_THAT(Read("x"), ElementsAre(2, 4, 6));
+  EXPECT_THAT(Execute(request + " timings: true"),
+              FailsFor(v1::ERROR_REASON_REQUEST_ID_REUSED, R"("r")"));
+}
+
+TEST_P(ExecutorTest, ARequestThatWasRefusedMayUseItsIdAgain) {
+  const std::string request = "steps { sum { x { name: 'v' } } } request_id: 'r'";
+  EXPECT_FALSE(Execute(request).ok());
+  ASSERT_OK(Upload("v", test::Dense({}, {1})));
+  EXPECT_OK(Execute(request));
+}
+
+TEST_P(ExecutorTest, AJoinedBatchGoesOnUntilItsLastCallerCancels) {
+  const std::string request = kEndless + std::string(" request_id: 'r'");
+  Running first = Start(request);
+  Running second = Start(request);
+  first.cancel();
+  EXPECT_THAT(first.reply.get(), FailsFor(v1::ERROR_REASON_CANCELLED, "goes on"));
+  EXPECT_EQ(executor_->queued(), 1);
+  second.cancel();
+  EXPECT_THAT(second.reply.get(), FailsFor(v1::ERROR_REASON_CANCELLED, "nothing was published"));
+  EXPECT_THAT(Execute(request), IsCancelled());
+}
+
+TEST_P(ExecutorTest, AnIdWhoseReplyMadeRoomStillDoesNotRunAgain) {
+  Restart({.replay_bytes = 4000});
+  const std::string request = kDoubleX + std::string(" request_id: 'r'");
+  ASSERT_OK(Execute(request));
+  ASSERT_OK(Evaluate("fill { shape: 500 }", "request_id: 'large'"));
+  EXPECT_THAT(Execute(request), FailsFor(v1::ERROR_REASON_REPLY_EXPIRED, "--max-replay-bytes"));
+  EXPECT_THAT(Read("x"), ElementsAre(2, 4, 6));
+}
+
+TEST(ReplaysTest, ForgetsAnIdAfterItsTime) {
+  Clock::time_point now;
+  Replays replays({}, [&] { return now; });
+  int runs = 0;
+  for (const int seconds : {0, 599, 2}) {
+    now += std::chrono::seconds(seconds);
+    replays.Expire();
+    replays.Run(
+        test::Parse<v1::ExecuteRequest>("request_id: 'r'"), [](const Reply&) {},
+        [&](const OnReply& on_reply) -> absl::StatusOr<Cancel> {
+          ++runs;
+          on_reply(v1::ExecuteResponse());
+          return Cancel([] {});
+        });
+    EXPECT_EQ(runs, seconds == 2 ? 2 : 1);
+  }
+}
+
+SPARSED_ON_EACH_BACKEND(ExecutorTest);
+
+}  // namespace
+}  // namespace sparsed

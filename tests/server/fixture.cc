@@ -1,0 +1,91 @@
+#include "tests/server/fixture.h"
+
+#include "server/store/upload.h"
+
+namespace sparsed::test {
+namespace {
+
+Numbers NumbersOf(const v1::Contents& contents) {
+  const auto& numbers = ArraysOf(contents).values->numbers();
+  return {numbers.begin(), numbers.end()};
+}
+
+}  // namespace
+
+std::string Dense(const Shape& shape, const Numbers& numbers, const std::string& dtype) {
+  return fmt::format("dense {{ shape: {} values {{ dtype: D_TYPE_{} numbers: {} }} }}", shape,
+                     dtype, numbers);
+}
+
+Numbers LastNumbers(const Reply& reply) {
+  EXPECT_OK(reply);
+  if (!reply.ok()) return {};
+  return NumbersOf(reply->steps().rbegin()->outputs().rbegin()->contents());
+}
+
+void ServerTest::Restart(const Limits& limits, int64_t memory_limit) {
+  TearDown();
+  Open(GetParam(), memory_limit);
+  if (IsSkipped() || HasFatalFailure()) return;
+  store_ = std::make_unique<Store>(limits);
+  ASSERT_OK_AND_ASSIGN(executor_, Executor::Start(device_, *store_));
+  ASSERT_OK(Upload("A", R"(sparse { rows: 3 columns: 3 offsets { numbers: [0, 2, 3, 5] }
+    column_indices { numbers: [0, 2, 1, 0, 2] } values { numbers: [1, 2, 3, 4, 5] } })"));
+  ASSERT_OK(Upload("x", Dense({3}, {1, 2, 3})));
+}
+
+void ServerTest::TearDown() {
+  if (executor_ != nullptr) executor_->Stop(Clock::now());
+  executor_.reset();
+  store_.reset();
+  DeviceFixture::TearDown();
+}
+
+absl::StatusOr<Object> ServerTest::Upload(const std::string& name, const std::string& contents,
+                                          const std::string& session) {
+  v1::UploadHeader header;
+  header.set_name(name);
+  header.set_session(session);
+  *header.mutable_contents() = Parse<v1::Contents>(contents);
+  SPARSED_ASSIGN_OR_RETURN(const auto own, device_->CreateStream());
+  SPARSED_ASSIGN_OR_RETURN(const auto upload, sparsed::Upload::Begin(header, *store_, *own));
+  return upload->Finish(*store_, *own);
+}
+
+absl::StatusOr<Object> ServerTest::Find(const std::string& name) {
+  v1::ObjectRef ref;
+  ref.set_name(name);
+  return store_->Find(ref);
+}
+
+ServerTest::Running ServerTest::Start(const std::string& request, const Caller& caller) {
+  const auto promise = std::make_shared<std::promise<Reply>>();
+  return {
+      promise->get_future(),
+      executor_->Execute(std::make_shared<v1::ExecuteRequest>(Parse<v1::ExecuteRequest>(request)),
+                         caller, [promise](Reply reply) { promise->set_value(std::move(reply)); })};
+}
+
+absl::StatusOr<v1::Contents> ServerTest::Evaluate(const std::string& operation,
+                                                  const std::string& steps) {
+  SPARSED_ASSIGN_OR_RETURN(
+      const v1::ExecuteResponse response,
+      Execute(steps + " steps { outputs { encoding: ENCODING_NUMBERS } " + operation + " }"));
+  return response.steps().rbegin()->outputs(0).contents();
+}
+
+Numbers ServerTest::Compute(const std::string& operation, const std::string& steps) {
+  const absl::StatusOr<v1::Contents> contents = Evaluate(operation, steps);
+  EXPECT_OK(contents) << operation;
+  return contents.ok() ? NumbersOf(*contents) : Numbers();
+}
+
+std::string ServerTest::Snapshot() {
+  std::string text =
+      fmt::format("{} bytes, {} queued:", device_->budget().used(), executor_->queued());
+  const Store::Page page = store_->List("", 1000).value();
+  for (const Object& object : page.objects) text += " " + object.handle + "=" + object.name;
+  return text;
+}
+
+}  // namespace sparsed::test

@@ -1,0 +1,150 @@
+#include "server/store/store.h"
+
+#include "tests/server/fixture.h"
+
+namespace sparsed {
+namespace {
+
+using std::chrono::seconds;
+using test::FailsFor;
+
+struct Thing {
+  static constexpr ResourceKind kKind = {"thing", "thing", v1::ERROR_REASON_UPLOAD_NOT_FOUND};
+};
+
+auto IsGone() { return FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, ""); }
+
+class StoreTest : public testing::Test {
+ protected:
+  v1::ObjectRef Put(const std::string& name, const std::string& session = "") {
+    Object object{.name = name};
+    EXPECT_OK(store_.Publish({&object, 1}, session));
+    v1::ObjectRef ref;
+    ref.set_handle(object.handle);
+    return ref;
+  }
+  static v1::ObjectRef Name(const std::string& name) {
+    v1::ObjectRef ref;
+    ref.set_name(name);
+    return ref;
+  }
+  void Wait(int time) {
+    now_ += seconds(time);
+    store_.Expire();
+  }
+
+  Clock::time_point now_;
+  Store store_{{.objects = 4, .sessions = 2}, [this] { return now_; }};
+};
+
+TEST_F(StoreTest, RebindingANameDeletesTheObjectThatHadIt) {
+  const v1::ObjectRef first = Put("A");
+  const v1::ObjectRef second = Put("A");
+  EXPECT_EQ(store_.Find(Name("A"))->handle, second.handle());
+  EXPECT_THAT(store_.Find(first), FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, "was deleted"));
+}
+
+TEST_F(StoreTest, RenamingMovesTheName) {
+  const v1::ObjectRef a = Put("A");
+  const v1::ObjectRef b = Put("B");
+  ASSERT_OK(store_.Rename(Name("A"), "A", ""));
+  ASSERT_OK(store_.Rename(Name("A"), "B", ""));
+  EXPECT_THAT(store_.Find(Name("A")), IsGone());
+  EXPECT_THAT(store_.Find(b), IsGone());
+  EXPECT_EQ(store_.Find(Name("B"))->handle, a.handle());
+}
+
+TEST_F(StoreTest, AHandleFromAnotherStartIsNeverSomeoneElsesObject) {
+  Store other({});
+  Object object;
+  ASSERT_OK(other.Publish({&object, 1}, ""));
+  EXPECT_THAT(other.Find(Put("")),
+              FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, "not from this server"));
+  v1::ObjectRef ref;
+  for (const char* junk : {"", "-", "obj:", "obj:-99999999999999999999999", "A"}) {
+    ref.set_handle(junk);
+    EXPECT_THAT(store_.Find(ref), IsGone());
+  }
+}
+
+TEST_F(StoreTest, AnUnnamedObjectExpiresOnlyWhenIdle) {
+  const v1::ObjectRef used = Put("");
+  const v1::ObjectRef idle = Put("");
+  Put("named");
+  Wait(599);
+  ASSERT_OK(store_.Find(used));
+  Wait(2);
+  EXPECT_THAT(store_.Find(idle), IsGone());
+  EXPECT_OK(store_.Find(used));
+  Wait(100'000);
+  EXPECT_EQ(store_.counts().objects, 1);
+}
+
+TEST_F(StoreTest, ASessionKeepsWhatItOwnsUntilItsLeaseRunsOut) {
+  const std::string session = store_.OpenSession(seconds(1000)).value();
+  const v1::ObjectRef unnamed = Put("", session);
+  const v1::ObjectRef named_later = Put("", session);
+  const v1::ObjectRef unnamed_later = Put("B");
+  const std::string thing = store_.Hold(std::make_shared<Thing>(), session).value();
+  ASSERT_OK(store_.Rename(named_later, "A", ""));
+  ASSERT_OK(store_.Rename(unnamed_later, "", session));
+  Wait(999);
+  ASSERT_OK(store_.KeepAlive(session));
+  Wait(999);
+  EXPECT_OK(store_.Find(unnamed));
+  EXPECT_OK(store_.Lookup<Thing>(thing));
+  Wait(2);
+  EXPECT_EQ(store_.counts().objects, 1);
+  EXPECT_OK(store_.Find(Name("A")));
+  EXPECT_FALSE(store_.Lookup<Thing>(thing).ok());
+  EXPECT_THAT(store_.KeepAlive(session), FailsFor(v1::ERROR_REASON_SESSION_NOT_FOUND, "lease"));
+}
+
+TEST_F(StoreTest, ATransferThatStallsIsDroppedWhileItsSessionLives) {
+  const std::string session = store_.OpenSession(seconds(1000)).value();
+  const std::string id = store_.Hold(std::make_shared<Thing>(), session, true).value();
+  Wait(59);
+  ASSERT_OK(store_.Lookup<Thing>(id));
+  Wait(61);
+  EXPECT_THAT(store_.Lookup<Thing>(id), FailsFor(v1::ERROR_REASON_UPLOAD_NOT_FOUND, "expired"));
+  EXPECT_OK(store_.CloseSession(session));
+}
+
+TEST_F(StoreTest, PublishesAllOrNothingAtTheLimit) {
+  const v1::ObjectRef a = Put("A");
+  std::vector<Object> five = {{.name = "A"}, {}, {}, {}, {}};
+  EXPECT_THAT(store_.Publish(five, ""), FailsFor(v1::ERROR_REASON_LIMIT_REACHED, "--max-objects"));
+  EXPECT_EQ(store_.Find(Name("A"))->handle, a.handle());
+  five.pop_back();
+  EXPECT_OK(store_.Publish(five, ""));
+}
+
+TEST_F(StoreTest, RefusesALongNameAndTooManySessions) {
+  EXPECT_OK(store_.CheckName(std::string(255, 'a')));
+  EXPECT_THAT(store_.Rename(Put(""), std::string(256, 'a'), ""),
+              FailsFor(v1::ERROR_REASON_REQUEST_TOO_LARGE, "--max-name-bytes"));
+  ASSERT_OK(store_.OpenSession(seconds(1)));
+  ASSERT_OK(store_.OpenSession(seconds(1)));
+  EXPECT_THAT(store_.OpenSession(seconds(1)),
+              FailsFor(v1::ERROR_REASON_LIMIT_REACHED, "--max-sessions"));
+}
+
+TEST_F(StoreTest, PagingSurvivesDeletesBetweenPages) {
+  for (const char* name : {"a", "b", "c", "d"}) Put(name);
+  const Store::Page first = store_.List("", 2).value();
+  ASSERT_OK(store_.Delete(Name("a")));
+  ASSERT_OK(store_.Delete(Name("c")));
+  const Store::Page second = store_.List(first.next_token, 2).value();
+  ASSERT_EQ(second.objects.size(), 1);
+  EXPECT_EQ(second.objects[0].name, "d");
+  EXPECT_EQ(second.next_token, "");
+  EXPECT_THAT(store_.List("junk", 2), test::IsInvalid("page token"));
+}
+
+TEST_F(StoreTest, ANameInAMessageStaysText) {
+  EXPECT_THAT(store_.Find(Name("a\n\x1b[2J")),
+              FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, R"("a\n\x1b[2J")"));
+}
+
+}  // namespace
+}  // namespace sparsed
