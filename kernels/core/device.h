@@ -17,6 +17,9 @@ namespace sparsed {
 
 enum class Backend { kCpu, kCuda };
 
+// The blocks of an urgent stream's kernels start before those of others that are waiting.
+enum class Priority { kNormal, kUrgent };
+
 class Stream;
 
 using HostBytes = std::span<const std::byte>;
@@ -54,7 +57,10 @@ class Device : public std::enable_shared_from_this<Device> {
   const std::string& name() const { return name_; }
   MemoryBudget& budget() { return budget_; }
 
-  virtual absl::StatusOr<std::shared_ptr<Stream>> CreateStream() = 0;
+  absl::StatusOr<std::shared_ptr<Stream>> CreateStream() {
+    return CreateStreamWith(Priority::kNormal);
+  }
+  virtual absl::StatusOr<std::shared_ptr<Stream>> CreateStreamWith(Priority priority) = 0;
 
   // Lets Stream::Copy take addresses in this host memory, for as long as the result is held. Slow.
   virtual absl::StatusOr<std::shared_ptr<void>> Pin(void* memory, int64_t bytes) = 0;

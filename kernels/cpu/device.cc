@@ -68,7 +68,7 @@ class CpuDevice final : public Device {
   explicit CpuDevice(int64_t memory_limit)
       : Device(Backend::kCpu, fmt::format("CPU, {} threads", CoreCount()), memory_limit) {}
 
-  absl::StatusOr<std::shared_ptr<Stream>> CreateStream() override {
+  absl::StatusOr<std::shared_ptr<Stream>> CreateStreamWith(Priority) override {
     return std::make_shared<CpuStream>(shared_from_this());
   }
   absl::StatusOr<std::shared_ptr<void>> Pin(void*, int64_t) override {

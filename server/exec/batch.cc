@@ -38,6 +38,13 @@ absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
   return batch;
 }
 
+bool Batch::IsBrief() const {
+  constexpr int kMostSteps = 8;
+  constexpr int64_t kMostBytes = 4 << 20;
+  return checked_->recordable && program().instruction_count <= kMostSteps &&
+         checked_->cost + checked_->boundary_bytes <= kMostBytes;
+}
+
 absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
   const absl::StatusOr<bool> done = Advance(lanes);
   const absl::Status waited = lanes[0]->Synchronize();

@@ -16,6 +16,9 @@ class Batch final : private Boundary {
   static absl::StatusOr<std::unique_ptr<Batch>> Admit(
       std::shared_ptr<const v1::ExecuteRequest> request, Store& store);
 
+  // Whether it is a few small kernels: tens of microseconds on a GPU.
+  bool IsBrief() const;
+
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);
 

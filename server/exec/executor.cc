@@ -5,7 +5,7 @@
 namespace sparsed {
 namespace {
 
-// A new request's kernel waits behind those of all running slices, so there are few of them. All
+// A new request waits for a worker, and more of them would only make each one's slices longer. All
 // the streams together stay within the GPU's 32 hardware queues.
 constexpr int kBatchThreads = 4;
 constexpr int kTransferThreads = 8;
@@ -27,11 +27,15 @@ struct Executor::Job {
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device> device,
                                                           Store& store) {
-  const int lanes = device->backend() == Backend::kCuda ? kLanes : 1;
+  // A worker's first stream is for brief batches, which so pass the large kernels of others.
+  std::vector<Priority> lanes(1 + (device->backend() == Backend::kCuda ? kLanes : 1));
+  lanes.front() = Priority::kUrgent;
   std::unique_ptr<Executor> executor(new Executor(std::move(device), store));
   Device& own = *executor->device_;
   SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, lanes));
-  SPARSED_ASSIGN_OR_RETURN(executor->transfers_, Scheduler::Start(own, kTransferThreads, 1));
+  SPARSED_ASSIGN_OR_RETURN(executor->transfers_,
+                           Scheduler::Start(own, kTransferThreads, {Priority::kNormal}));
+  SPARSED_ASSIGN_OR_RETURN(executor->lone_stream_, own.CreateStreamWith(Priority::kUrgent));
   return executor;
 }
 
@@ -96,18 +100,24 @@ absl::StatusOr<Cancel> Executor::Admit(std::shared_ptr<const v1::ExecuteRequest>
       caller.deadline.value_or(Clock::now() + std::chrono::seconds(store_.limits().run_seconds));
   job->on_reply = std::move(on_reply);
 
-  const auto task = batches_->Submit(client, [this, job](Lanes lanes) {
-    std::optional<Reply> reply = RunSlice(*job, lanes);
-    if (!reply) return false;
-    job->batch.reset();
-    job->place.reset();
-    std::exchange(job->on_reply, nullptr)(*std::move(reply));
-    return true;
+  const bool brief = job->batch->IsBrief();
+  if (brief && queued_requests_ == 1 && Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
+  const auto task = batches_->Submit(client, [this, job, brief](Lanes lanes) {
+    return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));
   });
   return [this, job, task] {
     job->cancelled = true;
     batches_->Expedite(task);
   };
+}
+
+bool Executor::Advance(Job& job, Lanes lanes) const {
+  std::optional<Reply> reply = RunSlice(job, lanes);
+  if (!reply) return false;
+  job.batch.reset();
+  job.place.reset();
+  std::exchange(job.on_reply, nullptr)(*std::move(reply));
+  return true;
 }
 
 absl::Status Executor::CheckMayGoOn(const Job& job) const {

@@ -19,13 +19,15 @@ struct Caller {
   std::optional<Clock::time_point> deadline;
 };
 
-// Thread-safe, and no call blocks. The destructor waits for all work, so call Stop first.
+// Thread-safe, and no call waits for other work. The destructor waits for all work, so call Stop
+// first.
 class Executor {
  public:
   static absl::StatusOr<std::unique_ptr<Executor>> Start(std::shared_ptr<Device> device,
                                                          Store& store);
 
-  // By the time of the reply, the batch has given back all that it held.
+  // By the time of the reply, the batch has given back all that it held. Waking a worker takes
+  // longer than a brief batch does, so one that has the server to itself runs within this call.
   Cancel Execute(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
                  OnReply on_reply);
 
@@ -56,6 +58,8 @@ class Executor {
                                const Caller& caller, OnReply on_reply);
   absl::Status CheckMayGoOn(const Job& job) const;
   std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
+  // Runs a slice, and replies if that was the last.
+  bool Advance(Job& job, Lanes lanes) const;
 
   const std::shared_ptr<Device> device_;
   Store& store_;
@@ -63,6 +67,7 @@ class Executor {
   std::atomic<int64_t> queued_requests_ = 0;
   std::atomic<int64_t> queued_bytes_ = 0;
   std::atomic<Clock::time_point> stop_at_ = Clock::time_point::max();
+  std::shared_ptr<Stream> lone_stream_;  // For whoever holds the only place in the queue.
   std::unique_ptr<Scheduler> batches_;
   std::unique_ptr<Scheduler> transfers_;
 };

@@ -2,15 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/core/parallel.h"
-
 namespace sparsed {
 namespace {
-
-// Waking a thread takes longer than a small kernel, so one looks out for the next request this long
-// before it sleeps, where there are cores to spare.
-constexpr auto kSpinTime = std::chrono::microseconds(300);
-constexpr int kLeastCoresToSpin = 4;
 
 // A flood of small requests must not starve a long one.
 constexpr int kMostNewcomersInARow = 8;
@@ -18,12 +11,12 @@ constexpr int kMostNewcomersInARow = 8;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Start(Device& device, int threads,
-                                                            int lanes) {
+                                                            const std::vector<Priority>& lanes) {
   auto scheduler = std::make_unique<Scheduler>();
   for (int thread = 0; thread < threads; ++thread) {
-    std::vector<std::shared_ptr<Stream>> streams(lanes);
-    for (std::shared_ptr<Stream>& stream : streams) {
-      SPARSED_ASSIGN_OR_RETURN(stream, device.CreateStream());
+    std::vector<std::shared_ptr<Stream>> streams;
+    for (const Priority priority : lanes) {
+      SPARSED_ASSIGN_OR_RETURN(streams.emplace_back(), device.CreateStreamWith(priority));
     }
     scheduler->threads_.emplace_back([self = scheduler.get(), streams] { self->Serve(streams); });
   }
@@ -42,7 +35,7 @@ Scheduler::~Scheduler() {
 std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, Work work) {
   auto task = std::make_shared<Task>(Task{name, std::move(work)});
   std::weak_ptr<Task> ticket = task;
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   Client& client = clients_[name];
   if (client.started >= kMostStarted) {
     client.waiting.push_back(std::move(task));
@@ -50,9 +43,7 @@ std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, Work w
   }
   client.ready.push_back(std::move(task));
   Enqueue(client, client.started++ == 0 ? newcomers_ : regulars_);
-  if (!spinning_) wake_.notify_one();
-  lock.unlock();
-  ++submitted_;
+  wake_.notify_one();
   return ticket;
 }
 
@@ -76,30 +67,17 @@ void Scheduler::Expedite(const std::weak_ptr<Task>& ticket) {
 
 void Scheduler::Serve(Lanes lanes) {
   std::unique_lock lock(mutex_);
-  while (Await(lock)) {
+  while (true) {
+    wake_.wait(lock, [&] { return has_work() || stopping_; });
+    if (!has_work()) return;
     std::shared_ptr<Task> task = Pick();
-    if (!newcomers_.empty() || !regulars_.empty()) wake_.notify_one();
+    if (has_work()) wake_.notify_one();
     lock.unlock();
     const bool finished = task->work(lanes);
     if (finished) task->work = nullptr;
     lock.lock();
     Settle(std::move(task), finished);
   }
-}
-
-bool Scheduler::Await(std::unique_lock<std::mutex>& lock) {
-  static const bool may_spin = CoreCount() >= kLeastCoresToSpin;
-  const auto has_work = [&] { return !newcomers_.empty() || !regulars_.empty(); };
-  if (may_spin && !has_work() && !std::exchange(spinning_, true)) {
-    const uint64_t seen = submitted_;
-    lock.unlock();
-    for (const auto end = Clock::now() + kSpinTime; submitted_ == seen && Clock::now() < end;) {
-    }
-    lock.lock();
-    spinning_ = false;
-  }
-  wake_.wait(lock, [&] { return has_work() || stopping_; });
-  return has_work();
 }
 
 std::shared_ptr<Scheduler::Task> Scheduler::Pick() {

@@ -1,7 +1,6 @@
 // Shares a few threads, each with streams of its own, fairly among clients.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -27,7 +26,9 @@ class Scheduler {
     Work work;
   };
 
-  static absl::StatusOr<std::unique_ptr<Scheduler>> Start(Device& device, int threads, int lanes);
+  // Each thread gets a stream for each of `lanes`.
+  static absl::StatusOr<std::unique_ptr<Scheduler>> Start(Device& device, int threads,
+                                                          const std::vector<Priority>& lanes);
 
   // Finishes every task first.
   ~Scheduler();
@@ -50,7 +51,7 @@ class Scheduler {
 
   void Serve(Lanes lanes);
   // These need the lock.
-  bool Await(std::unique_lock<std::mutex>& lock);
+  bool has_work() const { return !newcomers_.empty() || !regulars_.empty(); }
   std::shared_ptr<Task> Pick();
   void Settle(std::shared_ptr<Task> task, bool finished);
   void Enqueue(Client& client, std::deque<Client*>& line);
@@ -61,9 +62,7 @@ class Scheduler {
   std::deque<Client*> newcomers_;
   std::deque<Client*> regulars_;
   int newcomers_in_a_row_ = 0;
-  bool spinning_ = false;
   bool stopping_ = false;
-  std::atomic<uint64_t> submitted_ = 0;
   std::vector<std::jthread> threads_;
 };
 

@@ -8,19 +8,31 @@ namespace {
 
 class ExecuteCall final : public grpc::ServerUnaryReactor {
  public:
-  ExecuteCall(grpc::CallbackServerContext* context, Executor& executor, v1::ExecuteRequest request,
-              v1::ExecuteResponse* response)
-      : cancel_(executor.Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
-                                 CallerOf(context), [=, this](Reply reply) {
-                                   if (reply.ok()) *response = *std::move(reply);
-                                   Finish(ToGrpc(reply.status(), context));
-                                 })) {}
+  // gRPC calls a reactor of ours on yet another thread. Its own needs none, so that one answers a
+  // batch which has ended by the time Execute returns.
+  grpc::ServerUnaryReactor* Start(grpc::CallbackServerContext* context, Executor& executor,
+                                  v1::ExecuteRequest request, v1::ExecuteResponse* response) {
+    const auto on_reply = [=, this](Reply reply) {
+      if (reply.ok()) *response = *std::move(reply);
+      status_ = ToGrpc(reply.status(), context);
+      if (other_came_first_.exchange(true)) Finish(status_);
+    };
+    cancel_ = executor.Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
+                               CallerOf(context), on_reply);
+    if (!other_came_first_.exchange(true)) return this;
+    grpc::ServerUnaryReactor* plain = context->DefaultReactor();
+    plain->Finish(status_);
+    delete this;
+    return plain;
+  }
 
   void OnCancel() override { cancel_(); }
   void OnDone() override { delete this; }
 
  private:
-  const Cancel cancel_;
+  Cancel cancel_;
+  grpc::Status status_;
+  std::atomic<bool> other_came_first_ = false;  // Of the reply and the return from Execute.
 };
 
 // A pipeline of three places: one request is read ahead, one runs, and one reply is written.
@@ -133,7 +145,7 @@ class ExecuteStreamCall final
 
 grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context, Executor& executor,
                                        v1::ExecuteRequest request, v1::ExecuteResponse* response) {
-  return new ExecuteCall(context, executor, std::move(request), response);
+  return (new ExecuteCall)->Start(context, executor, std::move(request), response);
 }
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(

@@ -1,4 +1,4 @@
-// sparsed.v1.SparseService. A handler passes its call on, and never blocks.
+// sparsed.v1.SparseService. A handler passes its call on, and never waits for other work.
 #pragma once
 
 #include "server/exec/executor.h"

@@ -72,9 +72,9 @@ void CudaDevice::MakeCurrent() const {
   if (std::exchange(current, ordinal_) != ordinal_) cudaSetDevice(ordinal_);
 }
 
-absl::StatusOr<std::shared_ptr<Stream>> CudaDevice::CreateStream() {
+absl::StatusOr<std::shared_ptr<Stream>> CudaDevice::CreateStreamWith(Priority priority) {
   auto stream = std::make_shared<CudaStream>(*this);
-  SPARSED_RETURN_IF_ERROR(stream->Open());
+  SPARSED_RETURN_IF_ERROR(stream->Open(priority));
   const std::lock_guard lock(mutex_);
   std::erase_if(streams_, [](const std::weak_ptr<Stream>& known) { return known.expired(); });
   streams_.push_back(stream);

@@ -22,7 +22,7 @@ class CudaDevice final : public Device {
         staging_(std::move(staging)),
         clock_(std::move(clock)) {}
 
-  absl::StatusOr<std::shared_ptr<Stream>> CreateStream() override;
+  absl::StatusOr<std::shared_ptr<Stream>> CreateStreamWith(Priority priority) override;
   absl::StatusOr<std::shared_ptr<void>> Pin(void* memory, int64_t bytes) override;
   absl::StatusOr<ExportedMemory> AllocateExported(int64_t bytes, Stream& stream) override;
 

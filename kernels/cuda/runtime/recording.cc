@@ -55,7 +55,7 @@ class Graph final : public Recording {
 absl::StatusOr<std::unique_ptr<Recording>> RecordGraph(
     CudaDevice& device, Stream& stream, absl::FunctionRef<absl::Status(Stream&)> queue) {
   const auto capture = std::make_shared<CaptureStream>(device, stream);
-  SPARSED_RETURN_IF_ERROR(capture->Open());
+  SPARSED_RETURN_IF_ERROR(capture->Open(Priority::kNormal));
   SPARSED_RETURN_IF_ERROR(capture->Synchronize());
 
   // Relaxed mode lets this thread allocate, and other threads go about their work.

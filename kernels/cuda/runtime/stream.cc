@@ -5,9 +5,10 @@
 
 namespace sparsed::cuda {
 
-absl::Status CudaStream::Open() {
+absl::Status CudaStream::Open(Priority priority) {
   gpu_.MakeCurrent();
-  SPARSED_CUDA_TRY(cudaStreamCreateWithFlags(Out(stream_), cudaStreamNonBlocking));
+  SPARSED_CUDA_TRY(cudaStreamCreateWithPriority(Out(stream_), cudaStreamNonBlocking,
+                                                priority == Priority::kUrgent ? -1 : 0));
   SPARSED_CUDA_TRY(cudaEventCreateWithFlags(Out(awaited_), cudaEventDisableTiming));
   SPARSED_ASSIGN_OR_RETURN(void* workspace, AllocateBytes(sizeof(Workspace)));
   workspace_ = static_cast<Workspace*>(workspace);

@@ -26,7 +26,7 @@ class CudaStream : public Stream {
   ~CudaStream() override;
 
   // Must succeed before any other call.
-  absl::Status Open();
+  absl::Status Open(Priority priority);
 
   // Also makes the stream's GPU the calling thread's current one.
   cudaStream_t native() const;
