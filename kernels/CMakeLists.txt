@@ -20,7 +20,7 @@ endif()
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cc cuda/*.cu vendor/*.cc)
 sparsed_library(cuda
   SOURCES ${cuda_sources}
-  PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse)
+  PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse CUDA::cublas CUDA::cusolver)
 
 sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu PRIVATE sparsed::cuda)
 target_compile_definitions(sparsed_kernels PRIVATE SPARSED_WITH_CUDA)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "kernels/core/device_array.h"
 #include "kernels/core/host_device.h"
@@ -49,8 +50,8 @@ struct CholeskyOperands {
   // triangle of a full factor is zero.
   DeviceArray result;
   // An i32 for each matrix: 0, or as in LAPACK the order of the first leading minor that is not
-  // positive definite. A minor that holds NaN or infinity counts as such. All of a failed matrix's
-  // result, and its log-determinant, is NaN.
+  // positive definite. A minor that holds NaN or infinity counts as such; see IsGoodPivot. All of a
+  // failed matrix's result, and its log-determinant, is NaN.
   DeviceArray info;
   // The natural logarithm of each determinant. Leave it empty to skip the work.
   DeviceArray log_determinant;
@@ -60,6 +61,13 @@ struct CholeskyOperands {
     return job == CholeskyJob::kSolve ? layout.order * width : layout.size();
   }
 };
+
+// Whether elimination may go on past a pivot, the square of a diagonal entry of the factor. A
+// subnormal one counts as zero, since its reciprocal may overflow.
+template <typename T>
+SPARSED_HOST_DEVICE constexpr bool IsGoodPivot(T pivot) {
+  return pivot >= std::numeric_limits<T>::min() && pivot <= std::numeric_limits<T>::max();
+}
 
 struct CholeskyFailures {
   int64_t count = 0;

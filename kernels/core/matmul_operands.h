@@ -19,7 +19,7 @@ struct MatmulOperands {
   int64_t depth = 0;
   bool transpose_a = false;
   bool transpose_b = false;
-  double alpha = 1;
+  double alpha = 1;  // As in BLAS, A and B are never read when it is zero.
   double beta = 0;
 
   DeviceArray a;
