@@ -10,6 +10,7 @@ add_custom_target(sparsed_commit
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 add_executable(sparsed_bench main.cc gpu_timer.cc matrices.cc spmv_peers.cc spmv_suites.cc)
+target_sources(sparsed_bench PRIVATE cholesky_suites.cc difference.cc matmul_suite.cc)
 add_dependencies(sparsed_bench sparsed_commit)
 target_include_directories(sparsed_bench PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(sparsed_bench PRIVATE

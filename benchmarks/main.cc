@@ -15,9 +15,9 @@ namespace sparsed::bench {
 namespace {
 
 const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
-    {"spmv", SpmvSuite},
-    {"spmv-real", SpmvRealSuite},
-    {"spmv-small", SpmvSmallSuite},
+    {"cholesky", CholeskySuite},  {"cholesky-orders", CholeskyOrdersSuite},
+    {"matmul", MatmulSuite},      {"spmv", SpmvSuite},
+    {"spmv-real", SpmvRealSuite}, {"spmv-small", SpmvSmallSuite},
 };
 
 struct Arguments {

@@ -31,6 +31,9 @@ struct Bench {
 };
 
 // A result that differs from a peer's fails the suite.
+absl::Status CholeskySuite(const Bench& bench);
+absl::Status CholeskyOrdersSuite(const Bench& bench);
+absl::Status MatmulSuite(const Bench& bench);
 absl::Status SpmvSuite(const Bench& bench);
 absl::Status SpmvRealSuite(const Bench& bench);
 absl::Status SpmvSmallSuite(const Bench& bench);
