@@ -65,7 +65,8 @@ const char* CholeskyAlgorithm(const CholeskyOperands& operands, Backend backend)
   if (backend == Backend::kCpu) return "cpu-cholesky";
   if (operands.layout.order > cuda::kMostFusedOrder) return "cusolver";
   const int threads =
-      cuda::TeamShapeFor(static_cast<int>(operands.layout.order), SizeOf(operands.a.dtype()))
+      cuda::TeamShapeFor(static_cast<int>(operands.layout.order), SizeOf(operands.a.dtype()),
+                         operands.job == CholeskyJob::kInverse)
           .threads();
   return threads == 1 ? "fused-thread" : (threads <= 32 ? "fused-warp" : "fused-block");
 }

@@ -21,20 +21,47 @@ __device__ T* SharedMemory(int byte_offset = 0) {
   return reinterpret_cast<T*>(reinterpret_cast<char*>(dynamic_shared) + byte_offset);
 }
 
-// Starts to copy `count` values into a tile. The whole block calls it, with pointers aligned to a
-// chunk. The copy bypasses registers, so all of a tile is in flight at once.
+// Hides how a byte offset came about. The compiler would otherwise work every address that builds
+// on it out from the start, at several instructions each instead of one addition.
+__device__ inline unsigned Settled(unsigned offset) {
+  asm volatile("" : "+r"(offset));
+  return offset;
+}
+
+// Where the tile at `byte_offset` holds the first value of a stretch of global memory that starts
+// `first` values into an array. It is as far into a chunk in both places, so chunks copy whole.
+template <typename T>
+__device__ T* TileStart(int byte_offset, int64_t first) {
+  return SharedMemory<T>(byte_offset) + (first & (Chunk<T>::kValues - 1));
+}
+
+// Shares `count` values at `global` out among the block, as move_chunk(place in the tile, place in
+// global memory) and, for those before the first whole chunk and after the last, move_value(place).
+// Only a tile without padding has any of the latter.
+template <int kThreads, typename T, typename MoveChunk, typename MoveValue>
+__device__ void ShareOut(const TileLayout& layout, const T* global, int count, MoveChunk move_chunk,
+                         MoveValue move_value) {
+  constexpr int kValues = Chunk<T>::kValues;
+  const int head =
+      min(count, static_cast<int>(-reinterpret_cast<uintptr_t>(global) % kChunkBytes / sizeof(T)));
+  const int chunks = (count - head) / kValues;
+#pragma unroll 2
+  for (int chunk = threadIdx.x; chunk < chunks; chunk += kThreads) {
+    const int at = head + chunk * kValues;
+    move_chunk(at + layout.chunks_between_pads.Divide(chunk) * kValues, at);
+  }
+  const int loose = threadIdx.x + (threadIdx.x < head ? 0 : chunks * kValues);
+  if (loose < count) move_value(loose);
+}
+
+// Starts to copy `count` values to a TileStart. The whole block calls it. The copy bypasses
+// registers, so all of a tile is in flight at once.
 template <int kThreads, typename T>
 __device__ void StartLoadingTile(T* tile, const TileLayout& layout, const T* from, int count) {
-  constexpr int kValues = Chunk<T>::kValues;
-  const int chunks = count / kValues;
-#pragma unroll 1
-  for (int chunk = threadIdx.x; chunk < chunks; chunk += kThreads) {
-    const int place = chunk + layout.chunks_between_pads.Divide(chunk);
-    __pipeline_memcpy_async(tile + place * kValues, from + chunk * kValues, kChunkBytes);
-  }
-  // Only a tile without padding can end in part of a chunk.
-  const int rest = chunks * kValues + threadIdx.x;
-  if (rest < count) __pipeline_memcpy_async(tile + rest, from + rest, sizeof(T));
+  ShareOut<kThreads>(
+      layout, from, count,
+      [&](int place, int at) { __pipeline_memcpy_async(tile + place, from + at, kChunkBytes); },
+      [&](int at) { __pipeline_memcpy_async(tile + at, from + at, sizeof(T)); });
 }
 
 // The whole block calls it, and then sees every tile that it started to load.
@@ -47,15 +74,12 @@ __device__ inline void AwaitTiles() {
 // The reverse of StartLoadingTile. A barrier must come between it and the last write to the tile.
 template <int kThreads, typename T>
 __device__ void StoreTile(const T* tile, const TileLayout& layout, T* to, int count) {
-  constexpr int kValues = Chunk<T>::kValues;
-  const int chunks = count / kValues;
-#pragma unroll 2
-  for (int chunk = threadIdx.x; chunk < chunks; chunk += kThreads) {
-    const int place = chunk + layout.chunks_between_pads.Divide(chunk);
-    reinterpret_cast<int4*>(to)[chunk] = reinterpret_cast<const int4*>(tile)[place];
-  }
-  const int rest = chunks * kValues + threadIdx.x;
-  if (rest < count) to[rest] = tile[rest];
+  ShareOut<kThreads>(
+      layout, to, count,
+      [&](int place, int at) {
+        *reinterpret_cast<int4*>(to + at) = *reinterpret_cast<const int4*>(tile + place);
+      },
+      [&](int at) { to[at] = tile[at]; });
 }
 
 // Queues a kernel that has no static shared memory and up to kMostSharedBytes of the dynamic kind.

@@ -1,6 +1,7 @@
 // How a block lays consecutive small matrices out in shared memory.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/core/host_device.h"
@@ -43,9 +44,10 @@ struct TileLayout {
     chunks_between_pads = Divisor(run * value_bytes / kChunkBytes);
   }
 
-  // The shared memory that `bytes` of whole runs take.
+  // The shared memory that `bytes` of whole runs take, wherever in a chunk they start.
   constexpr int BytesFor(int bytes) const {
-    return RoundUpToChunk(bytes) + chunks_between_pads.Divide(bytes / kChunkBytes) * kChunkBytes;
+    const int pads = chunks_between_pads.Divide(bytes / kChunkBytes);
+    return RoundUpToChunk(bytes) + std::max(pads, 1) * kChunkBytes;
   }
 
   int pitch = 0;  // Values from one run's start to the next one's.

@@ -3,7 +3,8 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/runtime/launch.cuh"
+#include "kernels/cuda/batch/tile.cuh"
+#include "kernels/cuda/cholesky/tuning.h"
 
 namespace sparsed::cuda {
 
@@ -39,13 +40,6 @@ class Addressing {
   int2 column_;
 };
 
-// Hides how an offset came about. The compiler would otherwise work each entry's address out from
-// the start, at about ten instructions an entry.
-__device__ inline unsigned Settled(unsigned offset) {
-  asm volatile("" : "+r"(offset));
-  return offset;
-}
-
 // entries[r][c] is entry (r * kSide + seat.row, c * kSide + seat.column), for c <= r. Dealing the
 // entries out in turn keeps every thread equally busy at every step. Those above the diagonal or
 // past the order take part in the arithmetic, but never reach a real entry.
@@ -66,8 +60,7 @@ struct Fragment {
     unsigned column_bytes[kSpan];
 #pragma unroll
     for (int r = 0; r < kSpan; ++r) {
-      // Only the last block can reach past the order.
-      if (r == kSpan - 1 && Row(r) >= order) break;
+      if (!IsWholeBlock(kSide, kSpan, r) && Row(r) >= order) break;
       column_bytes[r] = Settled(at.ColumnPart(Column(r)) * sizeof(T));
       Byte* const row = reinterpret_cast<Byte*>(matrix) + Settled(at.RowPart(Row(r)) * sizeof(T));
 #pragma unroll

@@ -14,16 +14,16 @@ namespace sparsed::cuda {
 // thread, part of a warp or a whole block. Its arithmetic depends on nothing but the order, so a
 // matrix has the same bits anywhere in any batch.
 template <typename T, typename Tuned, bool kInvert>
-__global__ void __maxnreg__(Tuned::kShape.registers) CholeskyKernel(CholeskyBatch<T> batch) {
+__global__ void __launch_bounds__(Tuned::kShape.block_threads, Tuned::kShape.resident_blocks())
+    CholeskyKernel(CholeskyBatch<T> batch) {
   constexpr TeamShape kShape = Tuned::kShape;
   constexpr int kSide = kShape.side;
   constexpr int kSpan = kShape.span;
   constexpr int kTeams = kShape.teams();
   constexpr int kThreads = kShape.block_threads;
-  constexpr bool kStaged = kShape.staged;
+  constexpr bool kStaged = kShape.access == Access::kThroughTile;
   constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
   static_assert(kShape.threads() <= kWarpSize || kTeams == 1, "wide teams use block barriers");
-  static_assert(!kStaged || kTeams % Chunk<T>::kValues == 0, "a tile starts on a chunk");
 
   const int order = kSide == 1 ? kSpan : batch.order;
   const int team = kTeams == 1 ? 0 : threadIdx.x / kShape.threads();
@@ -38,8 +38,8 @@ __global__ void __maxnreg__(Tuned::kShape.registers) CholeskyKernel(CholeskyBatc
   const bool b_staged = kStaged && solve && batch.b_tile_offset != 0;
   const int64_t b_size = order * batch.width;
   const Addressing at{order, batch.upper, batch.packed};
-  T* const a_tile = SharedMemory<T>();
-  T* const b_tile = SharedMemory<T>(batch.b_tile_offset);
+  T* const a_tile = TileStart<T>(0, kStaged ? first * batch.size : 0);
+  T* const b_tile = TileStart<T>(batch.b_tile_offset, first * b_size);
   T* const slot = a_tile + team * batch.a_tile.pitch;
 
   Fragment<T, kSide, kSpan> a{SeatOf<kSide>(member), order};
@@ -118,21 +118,22 @@ absl::Status LaunchShape(const CholeskyOperands& operands, Stream& stream) {
 }
 
 // A shape as a type, because nvcc cannot launch a kernel with a struct as a template argument.
-template <typename T, int kOrder>
+template <typename T, int kOrder, bool kInvert>
 struct TunedFor {
-  static constexpr TeamShape kShape = TeamShapeFor(kOrder, sizeof(T));
+  static constexpr TeamShape kShape = TeamShapeFor(kOrder, sizeof(T), kInvert);
 };
 
 // Walks up the shapes, from that of kOrder to the first that serves the operands.
 template <typename T, bool kInvert, int kOrder = 1>
 absl::Status LaunchFused(const CholeskyOperands& operands, Stream& stream) {
-  constexpr TeamShape kShape = TeamShapeFor(kOrder, sizeof(T));
+  constexpr TeamShape kShape = TeamShapeFor(kOrder, sizeof(T), kInvert);
+  static_assert(kOrder > kShape.side * (kShape.span - 2), "IsWholeBlock counts on this");
   if constexpr (kShape.order() < kMostFusedOrder) {
     if (operands.layout.order > kShape.order()) {
       return LaunchFused<T, kInvert, kShape.order() + 1>(operands, stream);
     }
   }
-  return LaunchShape<T, TunedFor<T, kOrder>, kInvert>(operands, stream);
+  return LaunchShape<T, TunedFor<T, kOrder, kInvert>, kInvert>(operands, stream);
 }
 
 }  // namespace sparsed::cuda

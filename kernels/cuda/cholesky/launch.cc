@@ -22,25 +22,22 @@ CholeskyBatch<T> DescribeBatch(const CholeskyOperands& operands, const TeamShape
       .upper = operands.layout.triangle == Triangle::kUpper,
       .packed = operands.layout.packed,
   };
-  const auto bytes_of = [&](const TileLayout& tile) {
-    return RoundUpToChunk(shape.teams() * tile.pitch * kValueBytes);
+  const auto bytes_of = [&](const TileLayout& tile, int size) {
+    return tile.BytesFor(shape.teams() * size * kValueBytes);
   };
-  if (shape.staged) {
-    batch.a_tile = TileLayout(batch.size, kValueBytes);
-  } else if (solve) {
-    batch.a_tile = TileLayout(batch.order * (batch.order + 1) / 2, kValueBytes);
-  }
-  batch.shared_bytes =
-      std::max(bytes_of(batch.a_tile), RoundUpToChunk(ExchangeBytes(shape, kValueBytes)));
+  const bool staged = shape.access == Access::kThroughTile;
+  const int factor_size = solve ? batch.order * (batch.order + 1) / 2 : 0;
+  const int slot_size = staged ? batch.size : factor_size;
+  batch.a_tile = TileLayout(slot_size, kValueBytes);
+  batch.shared_bytes = std::max(bytes_of(batch.a_tile, slot_size),
+                                RoundUpToChunk(ExchangeBytes(shape, kValueBytes)));
 
   const int64_t b_size = batch.order * batch.width;
-  if (shape.staged && b_size > 0 && b_size < kMostBytesWithRightHandSides) {
-    const TileLayout tile(static_cast<int>(b_size), kValueBytes);
-    if (batch.shared_bytes + bytes_of(tile) <= kMostBytesWithRightHandSides) {
-      batch.b_tile = tile;
-      batch.b_tile_offset = batch.shared_bytes;
-      batch.shared_bytes += bytes_of(tile);
-    }
+  if (staged && b_size > 0 &&
+      b_size <= (kMostBytesWithRightHandSides - batch.shared_bytes) / kValueBytes / shape.teams()) {
+    batch.b_tile = TileLayout(static_cast<int>(b_size), kValueBytes);
+    batch.b_tile_offset = batch.shared_bytes;
+    batch.shared_bytes += bytes_of(batch.b_tile, static_cast<int>(b_size));
   }
   return batch;
 }

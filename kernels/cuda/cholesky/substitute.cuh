@@ -14,7 +14,7 @@ namespace sparsed::cuda {
 template <typename T, int kSide, int kSpan>
 __device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t width,
                            int member) {
-  constexpr int kColumns = kColumnsPerThread;
+  constexpr int kColumns = ColumnsPerThread(kSide);
   const int lane = member % kSide;
   const auto row_start = [](int i) { return i * (i + 1) >> 1; };
   const auto row_of = [&](int r) { return r * kSide + lane; };
@@ -55,7 +55,8 @@ __device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t
     for_each_entry([&](T& entry, int64_t at, bool real) { entry = real ? b[at] : 0; });
 #pragma unroll
     for (int block = 0; block < kSpan; ++block) {
-      const int seats = block < kSpan - 1 ? kSide : order - block * kSide;
+      const int seats =
+          IsWholeBlock(kSide, kSpan, block) ? kSide : min(kSide, order - block * kSide);
 #pragma unroll 1
       for (int seat = 0; seat < seats; ++seat) eliminate(block, seat, true);
     }
@@ -67,7 +68,8 @@ __device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t
     }
 #pragma unroll
     for (int block = kSpan - 1; block >= 0; --block) {
-      const int seats = block < kSpan - 1 ? kSide : order - block * kSide;
+      const int seats =
+          IsWholeBlock(kSide, kSpan, block) ? kSide : min(kSide, order - block * kSide);
 #pragma unroll 1
       for (int seat = seats - 1; seat >= 0; --seat) eliminate(block, seat, false);
     }

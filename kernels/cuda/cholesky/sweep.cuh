@@ -74,7 +74,8 @@ __device__ void Sweep(Fragment<T, kSide, kSpan>& a, TeamExchange& exchange) {
 #pragma unroll
   for (int block = 0; block < kSpan; ++block) {
     const int first = kInvert ? 0 : block;
-    const int seats = block < kSpan - 1 ? kSide : a.order - block * kSide;
+    const int seats =
+        IsWholeBlock(kSide, kSpan, block) ? kSide : min(kSide, a.order - block * kSide);
 #pragma unroll 1
     for (int seat = 0; seat < seats; ++seat) {
       const int k = block * kSide + (kSide == 1 ? 0 : seat);

@@ -1,45 +1,96 @@
 // Which threads work on a matrix of each order. Tuned on an H100.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/cuda/batch/tile.h"
 
 namespace sparsed::cuda {
 
 inline constexpr int kMostFusedOrder = 128;
 
+// How a team reaches its matrix. Going straight to global memory leaves the other triangle unread
+// and takes no shared memory, but is slow where neighbouring threads fill only part of a sector.
+enum class Access { kThroughTile, kDirect };
+
 // A team of side x side threads holds one matrix in its registers, cut into span x span blocks of
-// which each thread has one entry. So a shape serves the orders up to side * span.
+// which each thread has one entry. So a shape serves orders up to side * span.
 struct TeamShape {
   int side;
   int span;
   int block_threads;
-  // Whether matrices pass through a tile in shared memory. A wide team needs none, because its
-  // threads' entries lie side by side in global memory.
-  bool staged;
-  int registers;  // The most that a thread may use.
+  int resident_warps;  // A multiprocessor must have registers for this many.
+  Access access = Access::kThroughTile;
 
   constexpr int order() const { return side * span; }
   constexpr int threads() const { return side * side; }
+  constexpr int resident_blocks() const { return resident_warps * 32 / block_threads; }
   constexpr int teams() const { return block_threads / threads(); }
 };
 
-// The narrowest team whose threads can hold the triangle. A step costs a thread span^2 / 2
-// multiply-adds for 2 * span values fetched, so the longest span is the cheapest.
-constexpr TeamShape TeamShapeFor(int order, int value_bytes) {
-  constexpr int kLongestSpan = 8;
-  int side = 1;
-  while (side * kLongestSpan < order) side *= 2;
-  const int span = static_cast<int>(CeilDiv(order, side));
-  const int block_threads = side == 1 && span <= 4 ? 256 : std::max(64, side * side);
-  return {side, span, block_threads, side <= 4, value_bytes == 8 ? 128 : 80};
+// Whether a block of rows lies within every order that a shape serves, and so needs no guards.
+constexpr bool IsWholeBlock(int side, int span, int block) { return side == 1 || block < span - 2; }
+
+// Up to this order a thread has a matrix to itself, and each order has its own code.
+inline constexpr int kMostOrderOfOneThread = 8;
+
+// A step costs a thread span^2 / 2 multiply-adds for 2 * span values fetched, so an inverse wants
+// the longest span that fits the registers.
+inline constexpr TeamShape kDoubleInverseShapes[] = {
+    {2, 6, 64, 16},
+    {2, 8, 32, 12},
+    {4, 6, 64, 16},
+    {4, 8, 32, 12},
+    {4, 10, 32, 8},
+    {4, 12, 32, 8},
+    {8, 8, 64, 16, Access::kDirect},
+    {8, 10, 64, 12, Access::kDirect},
+    {8, 12, 64, 8, Access::kDirect},
+    {16, 7, 256, 16, Access::kDirect},
+    {16, 8, 256, 16, Access::kDirect},
+};
+inline constexpr TeamShape kFloatInverseShapes[] = {
+    {2, 6, 64, 24},  {2, 8, 64, 20},  {2, 10, 32, 16}, {2, 12, 32, 12}, {4, 8, 32, 20},
+    {4, 10, 32, 16}, {4, 12, 32, 12}, {4, 14, 32, 8},  {4, 16, 32, 8},  {8, 10, 64, 16},
+    {8, 12, 64, 12}, {8, 14, 64, 8},  {8, 16, 64, 8},
+};
+
+// A factor is a third of the arithmetic, and substitution wants many threads. Short spans also
+// build faster: the code grows with the cube of the span.
+inline constexpr TeamShape kDoubleFactorShapes[] = {
+    {2, 6, 64, 16},
+    {2, 8, 32, 12},
+    {4, 6, 64, 16},
+    {4, 8, 32, 12},
+    {8, 6, 64, 16, Access::kDirect},
+    {8, 8, 64, 16, Access::kDirect},
+    {16, 6, 256, 16, Access::kDirect},
+    {16, 8, 256, 16, Access::kDirect},
+};
+inline constexpr TeamShape kFloatFactorShapes[] = {
+    {2, 6, 64, 24},
+    {2, 8, 64, 20},
+    {4, 6, 64, 24},
+    {4, 8, 32, 20},
+    {8, 6, 64, 24, Access::kDirect},
+    {8, 8, 64, 24, Access::kDirect},
+    {16, 6, 256, 24, Access::kDirect},
+    {16, 8, 256, 24, Access::kDirect},
+};
+
+// The first shape that serves `order`, which is at most kMostFusedOrder.
+constexpr TeamShape TeamShapeFor(int order, int value_bytes, bool invert) {
+  const bool wide = value_bytes == sizeof(double);
+  if (order <= kMostOrderOfOneThread)
+    return {1, order, order <= 4 ? 256 : 64, wide && order > 4 ? 12 : 24};
+  const TeamShape* shape = invert ? (wide ? kDoubleInverseShapes : kFloatInverseShapes)
+                                  : (wide ? kDoubleFactorShapes : kFloatFactorShapes);
+  while (shape->order() < order) ++shape;
+  return *shape;
 }
 
 // Right-hand sides that a thread carries through one pass over the factor.
-inline constexpr int kColumnsPerThread = 2;
+constexpr int ColumnsPerThread(int side) { return side >= 8 ? 4 : 2; }
 
-// Right-hand sides pass through a tile too, while the block's shared memory stays within this.
+// Right-hand sides pass through a tile too, while the block's shared memory stays about this size.
 inline constexpr int kMostBytesWithRightHandSides = 72 << 10;
 
 }  // namespace sparsed::cuda

@@ -11,8 +11,9 @@ namespace sparsed::cuda {
 // One operand's matrices in global memory and in a block's tile. Strides count values.
 struct TiledOperand {
   void* data;
-  int size;    // Of one matrix.
-  int stride;  // `size`, or zero for a single matrix.
+  int size;              // Of one matrix.
+  int stride;            // `size`, or zero for a single matrix.
+  int64_t block_stride;  // From one block's first matrix to the next one's.
   TileLayout tile;
   int tile_offset;  // In bytes.
   // Within the tile, after any transposition.

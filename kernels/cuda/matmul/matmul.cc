@@ -1,7 +1,6 @@
 #include "kernels/cuda/matmul/matmul.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/cuda/matmul/launch.h"
 #include "kernels/cuda/matmul/tuning.h"
@@ -32,16 +31,12 @@ TiledOperand Describe(const DeviceArray& array, int rows, int columns, bool tran
   };
 }
 
-// As many matrices as suit the tile, such that every block's share of an array starts on a chunk.
+// Whole rounds of one patch a thread, since a round that is nearly empty leaves most threads idle.
 int MatricesPerBlock(const ProductBatch& batch, int value_bytes) {
-  const int all_sizes = std::gcd(batch.a.stride, std::gcd(batch.b.stride, batch.result.stride));
-  const int multiple = kChunkBytes / std::gcd(kChunkBytes, all_sizes * value_bytes);
   const int bytes = (batch.a.stride + batch.b.stride + batch.result.stride) * value_bytes;
-  int matrices = kMatmulTileBytes / bytes;
-  // A last round of patches that is nearly empty would leave most threads idle.
-  const int per_round = kMatmulThreads / (batch.patch_rows * batch.patch_columns);
-  if (per_round > 0 && matrices > per_round) matrices -= matrices % per_round;
-  return std::max(multiple, matrices - matrices % multiple);
+  const int per_round = std::max(1, kMatmulThreads / (batch.patch_rows * batch.patch_columns));
+  const int rounds = kMatmulTileBytes / bytes / per_round;
+  return rounds > 0 ? rounds * per_round : std::clamp(kMostMatmulTileBytes / bytes, 1, per_round);
 }
 
 ProductBatch DescribeBatch(const MatmulOperands& operands) {
@@ -73,12 +68,14 @@ ProductBatch DescribeBatch(const MatmulOperands& operands) {
 
   const auto place = [&](TiledOperand& operand) {
     const int values = operand.stride == 0 ? operand.size : batch.matrices_per_block * operand.size;
+    operand.block_stride = batch.matrices_per_block * operand.stride;
     operand.tile_offset = batch.shared_bytes;
     batch.shared_bytes += operand.tile.BytesFor(values * value_bytes);
   };
   place(batch.a);
   place(batch.b);
   place(batch.result);
+  batch.c.block_stride = batch.result.block_stride;
   batch.c.tile_offset = batch.result.tile_offset;
   return batch;
 }

@@ -8,7 +8,8 @@ namespace {
 
 template <typename T>
 __device__ T* MatrixInTile(const TiledOperand& operand, int matrix) {
-  return SharedMemory<T>(operand.tile_offset) + matrix * operand.matrix_step;
+  return TileStart<T>(operand.tile_offset, blockIdx.x * operand.block_stride) +
+         matrix * operand.matrix_step;
 }
 
 // Sums one patch of one result. Its rows and columns are dealt out in turn, so that neighbouring
@@ -18,24 +19,34 @@ __device__ void MultiplyPatch(const ProductBatch& batch, int matrix, int first_r
                               int first_column) {
   const auto row = [&](int r) { return first_row + r * batch.patch_rows; };
   const auto column = [&](int c) { return first_column + c * batch.patch_columns; };
-  const T* a[kPatchSide];
-  const T* b[kPatchSide];
+  // In bytes, so that a step along the depth is one addition for each value.
+  unsigned a[kPatchSide];
+  unsigned b[kPatchSide];
+  const auto offset_of = [](const T* value) {
+    return Settled(reinterpret_cast<const char*>(value) - SharedMemory<char>());
+  };
 #pragma unroll
   for (int i = 0; i < kPatchSide; ++i) {
-    a[i] = MatrixInTile<T>(batch.a, matrix) + min(row(i), batch.rows - 1) * batch.a.row_step;
-    b[i] =
-        MatrixInTile<T>(batch.b, matrix) + min(column(i), batch.columns - 1) * batch.b.column_step;
+    a[i] = offset_of(MatrixInTile<T>(batch.a, matrix) +
+                     min(row(i), batch.rows - 1) * batch.a.row_step);
+    b[i] = offset_of(MatrixInTile<T>(batch.b, matrix) +
+                     min(column(i), batch.columns - 1) * batch.b.column_step);
   }
 
   T sums[kPatchSide][kPatchSide] = {};
-#pragma unroll 2
+#pragma unroll 4
   for (int k = 0; k < batch.depth; ++k) {
 #pragma unroll
     for (int r = 0; r < kPatchSide; ++r) {
 #pragma unroll
       for (int c = 0; c < kPatchSide; ++c) {
-        sums[r][c] = fma(a[r][k * batch.a.column_step], b[c][k * batch.b.row_step], sums[r][c]);
+        sums[r][c] = fma(*SharedMemory<T>(a[r]), *SharedMemory<T>(b[c]), sums[r][c]);
       }
+    }
+#pragma unroll
+    for (int i = 0; i < kPatchSide; ++i) {
+      a[i] += batch.a.column_step * sizeof(T);
+      b[i] += batch.b.row_step * sizeof(T);
     }
   }
 
@@ -65,9 +76,10 @@ __global__ void __launch_bounds__(kMatmulThreads) SmallProductsKernel(ProductBat
   const int matrices =
       static_cast<int>(min(int64_t{batch.matrices_per_block}, batch.count - first));
   const auto start_loading = [&](const TiledOperand& operand) {
-    StartLoadingTile<kMatmulThreads>(MatrixInTile<T>(operand, 0), operand.tile,
-                                     static_cast<const T*>(operand.data) + first * operand.stride,
-                                     operand.size + (matrices - 1) * operand.stride);
+    StartLoadingTile<kMatmulThreads>(
+        MatrixInTile<T>(operand, 0), operand.tile,
+        static_cast<const T*>(operand.data) + blockIdx.x * operand.block_stride,
+        operand.size + (matrices - 1) * operand.stride);
   };
   start_loading(batch.a);
   start_loading(batch.b);
@@ -82,9 +94,10 @@ __global__ void __launch_bounds__(kMatmulThreads) SmallProductsKernel(ProductBat
                      patch - band * batch.patch_columns);
   }
   __syncthreads();  // Every patch is in the tile before any thread stores a neighbour's.
-  StoreTile<kMatmulThreads>(MatrixInTile<T>(batch.result, 0), batch.result.tile,
-                            static_cast<T*>(batch.result.data) + first * batch.result.size,
-                            matrices * batch.result.size);
+  StoreTile<kMatmulThreads>(
+      MatrixInTile<T>(batch.result, 0), batch.result.tile,
+      static_cast<T*>(batch.result.data) + blockIdx.x * batch.result.block_stride,
+      matrices * batch.result.size);
 }
 
 template <typename T>

@@ -15,11 +15,13 @@ inline constexpr int kPatchSide = 4;
 // The shared memory that a block aims for: several blocks then fit on a multiprocessor, and some
 // load while others multiply.
 inline constexpr int kMatmulTileBytes = 24 << 10;
+// What it may take to give each of its threads a patch.
+inline constexpr int kMostMatmulTileBytes = 42 << 10;
 
 // Above this, arithmetic outweighs traffic and cuBLAS is the faster.
 constexpr bool IsSmallProduct(const MatmulOperands& operands) {
   constexpr int64_t kLongestExtent = 128;
-  constexpr int64_t kMostValues = 3 * 40 * 40;
+  constexpr int64_t kMostValues = 3 * 44 * 44;
   const int64_t rows = operands.rows;
   const int64_t columns = operands.columns;
   const int64_t depth = operands.depth;

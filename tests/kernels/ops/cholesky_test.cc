@@ -174,6 +174,24 @@ TEST_P(CholeskyTest, NeitherOverflowsNorFailsOnHugeOrTinyEntries) {
   }
 }
 
+TEST_P(CholeskyTest, InvertsHugeAndTinyEntriesInOneMatrix) {
+  // Scaling rows and columns by powers of two changes no rounding.
+  const int exponent = single() ? 40 : 249;
+  for (const int order : kEdgeOrders) {
+    const auto scaled = [&](Numbers matrix, int by) {
+      for (int at = 0; at < order * order; ++at) {
+        matrix[at] = std::ldexp(matrix[at], by * (at / order % 3 + at % order % 3 - 2));
+      }
+      return matrix;
+    };
+    const Numbers a = Matrices(order, 1);
+    const Numbers inverse = Get(Run(kInverse, {order}, scaled(a, exponent)).result);
+    EXPECT_LT(test::InverseRatio(a.data(), scaled(inverse, exponent).data(), order, epsilon()),
+              kMostRatio)
+        << order;
+  }
+}
+
 TEST_P(CholeskyTest, TakesTheLogDeterminantAtEveryOrder) {
   for (int order = 2; order <= 130; ++order) {
     const CholeskyOperands done = Run(kJobs[order % 3], {order}, Matrices(order, 2));
