@@ -52,8 +52,7 @@ struct Fragment {
   __device__ int Row(int r) const { return r * kSide + seat.row; }
   __device__ int Column(int c) const { return c * kSide + seat.column; }
 
-  // Calls visit(r, c, value in memory) for each entry of the triangle, with or without its
-  // diagonal.
+  // Calls visit(r, c, value in memory) for each entry of the triangle, diagonal included or not.
   template <bool kDiagonal, typename Value, typename Visit>
   __device__ void ForEachEntry(Value* matrix, const Addressing& at, Visit visit) const {
     using Byte = std::conditional_t<std::is_const_v<Value>, const char, char>;

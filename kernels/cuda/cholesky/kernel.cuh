@@ -83,8 +83,8 @@ __global__ void __launch_bounds__(Tuned::kShape.block_threads, Tuned::kShape.res
     exchange.Synchronize();
     T* const b_slot = b_tile + team * batch.b_tile.pitch;
     Substitute<T, kSide, kSpan>(slot, order, b_staged ? b_slot : batch.b + index * b_size,
-                                b_staged ? b_slot : batch.result + index * b_size,
-                                active ? batch.width : 0, member);
+                                b_staged ? b_slot : batch.result + index * b_size, batch.width,
+                                member, active);
     if (!b_staged) return;
     __syncthreads();
     StoreTile<kThreads>(b_tile, batch.b_tile, batch.result + first * b_size, matrices * b_size);

@@ -6,15 +6,11 @@
 
 namespace sparsed::cuda {
 
-// Solves L * D * L^T * X = B for one team, of which this is thread `member`. `factor` is the packed
-// lower triangle that Sweep leaves. `x` may be `b`, and a team without a matrix has no `width`.
-//
-// Each kSide consecutive lanes take a few columns through both substitutions in their registers,
+// Each kSide consecutive lanes take kColumns columns through both substitutions in their registers,
 // with the rows dealt out in turn. A finished row travels by shuffle, so no barrier is needed.
-template <typename T, int kSide, int kSpan>
-__device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t width,
-                           int member) {
-  constexpr int kColumns = ColumnsPerThread(kSide);
+template <typename T, int kSide, int kSpan, int kColumns>
+__device__ void SubstituteInPasses(const T* factor, int order, const T* b, T* x, int64_t width,
+                                   int member) {
   const int lane = member % kSide;
   const auto row_start = [](int i) { return i * (i + 1) >> 1; };
   const auto row_of = [&](int r) { return r * kSide + lane; };
@@ -76,6 +72,21 @@ __device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t
     for_each_entry([&](T entry, int64_t at, bool real) {
       if (real) x[at] = entry;
     });
+  }
+}
+
+// Solves L * D * L^T * X = B for one team, of which this is thread `member`. `factor` is the packed
+// lower triangle that Sweep leaves, and `x` may be `b`. The whole warp calls it, but a team that is
+// not `active` touches neither `b` nor `x`.
+template <typename T, int kSide, int kSpan>
+__device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t width, int member,
+                           bool active) {
+  const int64_t own_width = active ? width : 0;
+  if (kSide > 1 && width <= kSide) {
+    SubstituteInPasses<T, kSide, kSpan, 1>(factor, order, b, x, own_width, member);
+  } else {
+    SubstituteInPasses<T, kSide, kSpan, ColumnsPerThread(kSide)>(factor, order, b, x, own_width,
+                                                                 member);
   }
 }
 

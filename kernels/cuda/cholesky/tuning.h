@@ -32,9 +32,9 @@ constexpr bool IsWholeBlock(int side, int span, int block) { return side == 1 ||
 // Up to this order a thread has a matrix to itself, and each order has its own code.
 inline constexpr int kMostOrderOfOneThread = 8;
 
-// A step costs a thread span^2 / 2 multiply-adds for 2 * span values fetched, so an inverse wants
-// the longest span that fits the registers.
-inline constexpr TeamShape kDoubleInverseShapes[] = {
+// A step costs a thread span^2 / 2 multiply-adds for 2 * span values fetched, so the longest span
+// that fits the registers is the best. Each entry is {side, span, block_threads, resident_warps}.
+inline constexpr TeamShape kDoubleShapes[] = {
     {2, 6, 64, 16},
     {2, 8, 32, 12},
     {4, 6, 64, 16},
@@ -53,41 +53,35 @@ inline constexpr TeamShape kFloatInverseShapes[] = {
     {8, 12, 64, 12}, {8, 14, 64, 8},  {8, 16, 64, 8},
 };
 
-// A factor is a third of the arithmetic, and substitution wants many threads. Short spans also
-// build faster: the code grows with the cube of the span.
-inline constexpr TeamShape kDoubleFactorShapes[] = {
-    {2, 6, 64, 16},
-    {2, 8, 32, 12},
-    {4, 6, 64, 16},
-    {4, 8, 32, 12},
-    {8, 6, 64, 16, Access::kDirect},
-    {8, 8, 64, 16, Access::kDirect},
-    {16, 6, 256, 16, Access::kDirect},
-    {16, 8, 256, 16, Access::kDirect},
-};
+// Code grows with the cube of the span. A factor is a third of an inverse's arithmetic, and does
+// not earn the build time of the longest ones.
 inline constexpr TeamShape kFloatFactorShapes[] = {
     {2, 6, 64, 24},
     {2, 8, 64, 20},
     {4, 6, 64, 24},
     {4, 8, 32, 20},
-    {8, 6, 64, 24, Access::kDirect},
+    {4, 10, 32, 16},
+    {4, 12, 32, 12},
     {8, 8, 64, 24, Access::kDirect},
-    {16, 6, 256, 24, Access::kDirect},
+    {8, 10, 64, 16, Access::kDirect},
+    {8, 12, 64, 12, Access::kDirect},
+    {16, 7, 256, 24, Access::kDirect},
     {16, 8, 256, 24, Access::kDirect},
 };
 
 // The first shape that serves `order`, which is at most kMostFusedOrder.
 constexpr TeamShape TeamShapeFor(int order, int value_bytes, bool invert) {
   const bool wide = value_bytes == sizeof(double);
-  if (order <= kMostOrderOfOneThread)
+  if (order <= kMostOrderOfOneThread) {
     return {1, order, order <= 4 ? 256 : 64, wide && order > 4 ? 12 : 24};
-  const TeamShape* shape = invert ? (wide ? kDoubleInverseShapes : kFloatInverseShapes)
-                                  : (wide ? kDoubleFactorShapes : kFloatFactorShapes);
+  }
+  const TeamShape* shape =
+      wide ? kDoubleShapes : (invert ? kFloatInverseShapes : kFloatFactorShapes);
   while (shape->order() < order) ++shape;
   return *shape;
 }
 
-// Right-hand sides that a thread carries through one pass over the factor.
+// Right-hand sides that a thread carries through one pass over the factor, if there are many.
 constexpr int ColumnsPerThread(int side) { return side >= 8 ? 4 : 2; }
 
 // Right-hand sides pass through a tile too, while the block's shared memory stays about this size.
