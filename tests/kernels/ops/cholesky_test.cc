@@ -1,7 +1,6 @@
 #include "kernels/ops/cholesky.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "tests/kernels/ops/dense_fixture.h"
 #include "tests/kernels/ops/residuals.h"
@@ -75,8 +74,7 @@ class CholeskyTest : public test::DenseTest {
   }
 
   void ExpectAccurate(CholeskyJob job, int order, const Numbers& a, int width = 3) {
-    SCOPED_TRACE(testing::Message() << "job " << int{job == kInverse} + 2 * int{job == kSolve}
-                                    << ", order " << order << ", width " << width);
+    SCOPED_TRACE(testing::Message() << "job " << static_cast<int>(job) << ", order " << order);
     const Numbers b = Fractions(std::ssize(a) / order * width);
     const CholeskyOperands done = Run(job, {order}, a, b);
     ASSERT_THAT(Get(done.info), Each(0));
@@ -140,6 +138,16 @@ TEST_P(CholeskyTest, PassesLapacksRatiosAtEveryOrder) {
   for (int order = 1; order <= 130; ++order) {
     const Numbers a = Matrices(order, 1, single() ? 1e5 : 1e12, order);
     for (const CholeskyJob job : kJobs) ExpectAccurate(job, order, a);
+  }
+}
+
+// Reaches every instance of the kernel in few launches, which suits the slow racecheck.
+TEST_P(CholeskyTest, RunsEveryShapeOfTeam) {
+  for (const int order :
+       {1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 19, 23, 31, 39, 47, 55, 63, 79, 95, 111, 127}) {
+    const Numbers a = Matrices(order, order < 64 ? 3 : 1);
+    for (const CholeskyJob job : kJobs) ExpectAccurate(job, order, a, 1);
+    ExpectAccurate(kSolve, order, a, 17);
   }
 }
 
@@ -301,6 +309,8 @@ TEST_P(CholeskyTest, GivesAMatrixTheSameBitsAnywhereInAnyBatch) {
       ExpectSameInBatchOf(order <= 17 || route() == DenseRoute::kCuda ? 601 : 15, job, order);
     }
   }
+  if (route() != DenseRoute::kCuda) return;
+  for (int order = 1; order <= 128; ++order) ExpectSameInBatchOf(71, kJobs[order % 3], order);
 }
 
 TEST_P(CholeskyTest, HandlesBatchesPastTheLimitsOfAGrid) {

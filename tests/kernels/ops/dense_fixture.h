@@ -65,10 +65,10 @@ class DenseTest : public DeviceFixture,
 
   // `size` values with every bit set: NaN, or an info of -1.
   DeviceArray Poisoned(DType type, int64_t size) {
-    const HostArray bits = HostArray::From(std::vector<int64_t>(4096, -1));
-    DeviceArray period = stream().Allocate(type, bits.bytes() / SizeOf(type)).value();
-    EXPECT_OK(stream().CopyToDevice(period.data(), bits.data(), bits.bytes()));
-    return Repeated(period, size);
+    const DeviceArray period = stream().Allocate(type, std::min<int64_t>(size, 1 << 16)).value();
+    const std::string bits(period.bytes(), '\xff');
+    EXPECT_OK(stream().CopyToDevice(period.data(), bits.data(), period.bytes()));
+    return period.size() == size ? period : Repeated(period, size);
   }
 
   // Whether `all` repeats `period` bit for bit. It comes to the host a part at a time.
