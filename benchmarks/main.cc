@@ -16,6 +16,9 @@ namespace sparsed::bench {
 namespace {
 
 const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
+    {"cholesky", CholeskySuite},
+    {"cholesky-orders", CholeskyOrdersSuite},
+    {"matmul", MatmulSuite},
     {"service", ServiceSuite},
     {"spmv", SpmvSuite},
     {"spmv-real", SpmvRealSuite},

@@ -27,7 +27,7 @@ foreach(source IN LISTS portable_sources)
 endforeach()
 sparsed_library(cuda
   SOURCES ${cuda_sources}
-  PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse)
+  PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse CUDA::cublas CUDA::cusolver)
 
 sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu PRIVATE sparsed::cuda)
 target_compile_definitions(sparsed_kernels PRIVATE SPARSED_WITH_CUDA)
