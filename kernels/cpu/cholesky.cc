@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/core/parallel.h"
+#include "kernels/core/status.h"
 
 namespace sparsed::cpu {
 namespace {
@@ -131,12 +132,18 @@ void RunRange(const CholeskyOperands& operands, int64_t begin, int64_t end) {
 
 }  // namespace
 
-absl::Status Cholesky(const CholeskyOperands& operands, Stream&) {
+absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
+  // Each thread holds one triangle.
+  const int64_t order = operands.layout.order;
+  const int64_t scratch = std::min<int64_t>(operands.count, CoreCount()) *
+                          (order * (order + 1) / 2) * SizeOf(operands.a.dtype());
+  SPARSED_RETURN_IF_ERROR(stream.device().budget().Reserve(scratch));
   const int64_t values = operands.layout.size() + operands.result_size();
   const int64_t grain = CeilDiv(CeilDiv(kGrain, values), operands.layout.order);
   ParallelFor(operands.count, grain, [&](int64_t begin, int64_t end) {
     VisitReal(operands.a.dtype(), [&]<typename T>(T) { RunRange<T>(operands, begin, end); });
   });
+  stream.device().budget().Release(scratch);
   return absl::OkStatus();
 }
 

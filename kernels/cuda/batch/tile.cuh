@@ -84,7 +84,7 @@ __device__ void StoreTile(const T* tile, const TileLayout& layout, T* to, int co
 
 // Queues a kernel that has no static shared memory and up to kMostSharedBytes of the dynamic kind.
 template <typename Arguments>
-absl::Status LaunchWithTiles(void (*kernel)(Arguments), const Arguments& arguments, int64_t blocks,
+absl::Status LaunchWithTiles(void (*kernel)(Arguments), const Arguments& arguments, dim3 blocks,
                              int threads, int shared_bytes, Stream& stream) {
   constexpr int kGrantedUnasked = 48 << 10;
   cudaStream_t native = Native(stream);
@@ -93,7 +93,7 @@ absl::Status LaunchWithTiles(void (*kernel)(Arguments), const Arguments& argumen
     SPARSED_CUDA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           kMostSharedBytes));
   }
-  kernel<<<static_cast<unsigned>(blocks), threads, shared_bytes, native>>>(arguments);
+  kernel<<<blocks, threads, shared_bytes, native>>>(arguments);
   return Check(cudaGetLastError(), "LaunchWithTiles");
 }
 

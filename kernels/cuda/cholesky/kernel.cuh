@@ -60,10 +60,11 @@ __global__ void __launch_bounds__(Tuned::kShape.block_threads, Tuned::kShape.res
   Sweep<kInvert>(a, exchange);
 
   const int info = Judge<T, kSide, kSpan>(exchange, order, member % kSide);
-  if (active && member == 0) batch.info[index] = info;
+  const bool reports = active && member == 0 && blockIdx.y == 0;
+  if (reports) batch.info[index] = info;
   if (batch.log_determinant != nullptr && member < kWarpSize) {
     const T logarithm = LogDeterminant<T, kSide, kSpan>(exchange, order, member % kSide);
-    if (active && member == 0) batch.log_determinant[index] = info == 0 ? logarithm : kNan;
+    if (reports) batch.log_determinant[index] = info == 0 ? logarithm : kNan;
   }
 
   // The Cholesky factor is L * sqrt(D). A scale of NaN wipes out a matrix that failed.
@@ -82,9 +83,11 @@ __global__ void __launch_bounds__(Tuned::kShape.block_threads, Tuned::kShape.res
     a.Store(slot, {order, false, true});
     exchange.Synchronize();
     T* const b_slot = b_tile + team * batch.b_tile.pitch;
-    Substitute<T, kSide, kSpan>(slot, order, b_staged ? b_slot : batch.b + index * b_size,
-                                b_staged ? b_slot : batch.result + index * b_size, batch.width,
-                                member, active);
+    const int64_t column = blockIdx.y * batch.block_width;
+    Substitute<T, kSide, kSpan>(slot, order, b_staged ? b_slot : batch.b + index * b_size + column,
+                                b_staged ? b_slot : batch.result + index * b_size + column,
+                                batch.width,
+                                active ? min(batch.block_width, batch.width - column) : 0, member);
     if (!b_staged) return;
     __syncthreads();
     StoreTile<kThreads>(b_tile, batch.b_tile, batch.result + first * b_size, matrices * b_size);
@@ -112,8 +115,9 @@ template <typename T, typename Tuned, bool kInvert>
 absl::Status LaunchShape(const CholeskyOperands& operands, Stream& stream) {
   constexpr TeamShape kShape = Tuned::kShape;
   const CholeskyBatch<T> batch = DescribeBatch<T>(operands, kShape);
-  return LaunchWithTiles(CholeskyKernel<T, Tuned, kInvert>, batch,
-                         CeilDiv(batch.count, kShape.teams()), kShape.block_threads,
+  const dim3 blocks(CeilDiv(batch.count, kShape.teams()),
+                    std::max<int64_t>(1, CeilDiv(batch.width, batch.block_width)));
+  return LaunchWithTiles(CholeskyKernel<T, Tuned, kInvert>, batch, blocks, kShape.block_threads,
                          batch.shared_bytes, stream);
 }
 

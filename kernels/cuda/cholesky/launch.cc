@@ -39,6 +39,11 @@ CholeskyBatch<T> DescribeBatch(const CholeskyOperands& operands, const TeamShape
     batch.b_tile_offset = batch.shared_bytes;
     batch.shared_bytes += bytes_of(batch.b_tile, static_cast<int>(b_size));
   }
+  // Many right-hand sides are shared among blocks, each of which factors the matrix for itself.
+  constexpr int64_t kMostRowsOfBlocks = 65535;
+  const int64_t worthwhile = std::max<int64_t>(64, 8 * batch.order);
+  batch.block_width = std::max(batch.b_tile_offset != 0 ? batch.width : worthwhile,
+                               CeilDiv(batch.width, kMostRowsOfBlocks));
   return batch;
 }
 

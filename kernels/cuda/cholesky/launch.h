@@ -18,6 +18,8 @@ struct CholeskyBatch {
   T* log_determinant;  // May be null.
   int64_t count;
   int64_t width;
+  int64_t
+      block_width;  // The right-hand sides that one block solves for; gridDim.y covers them all.
   int order;
   int size;  // The values of one matrix of `a`.
   bool solve;

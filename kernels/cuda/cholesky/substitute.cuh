@@ -9,8 +9,8 @@ namespace sparsed::cuda {
 // Each kSide consecutive lanes take kColumns columns through both substitutions in their registers,
 // with the rows dealt out in turn. A finished row travels by shuffle, so no barrier is needed.
 template <typename T, int kSide, int kSpan, int kColumns>
-__device__ void SubstituteInPasses(const T* factor, int order, const T* b, T* x, int64_t width,
-                                   int member) {
+__device__ void SubstituteInPasses(const T* factor, int order, const T* b, T* x, int64_t stride,
+                                   int64_t width, int member) {
   const int lane = member % kSide;
   const auto row_start = [](int i) { return i * (i + 1) >> 1; };
   const auto row_of = [&](int r) { return r * kSide + lane; };
@@ -23,7 +23,7 @@ __device__ void SubstituteInPasses(const T* factor, int order, const T* b, T* x,
       for (int r = 0; r < kSpan; ++r) {
 #pragma unroll
         for (int c = 0; c < kColumns; ++c) {
-          visit(rows[r][c], row_of(r) * width + first + c, row_of(r) < order && first + c < width);
+          visit(rows[r][c], row_of(r) * stride + first + c, row_of(r) < order && first + c < width);
         }
       }
     };
@@ -76,16 +76,15 @@ __device__ void SubstituteInPasses(const T* factor, int order, const T* b, T* x,
 }
 
 // Solves L * D * L^T * X = B for one team, of which this is thread `member`. `factor` is the packed
-// lower triangle that Sweep leaves, and `x` may be `b`. The whole warp calls it, but a team that is
-// not `active` touches neither `b` nor `x`.
+// lower triangle that Sweep leaves, and `x` may be `b`. It takes `width` of the `stride` columns
+// of a row. The whole warp calls it, with a width of zero in a team that has no matrix.
 template <typename T, int kSide, int kSpan>
-__device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t width, int member,
-                           bool active) {
-  const int64_t own_width = active ? width : 0;
-  if (kSide > 1 && width <= kSide) {
-    SubstituteInPasses<T, kSide, kSpan, 1>(factor, order, b, x, own_width, member);
+__device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t stride,
+                           int64_t width, int member) {
+  if (kSide > 1 && stride <= kSide) {
+    SubstituteInPasses<T, kSide, kSpan, 1>(factor, order, b, x, stride, width, member);
   } else {
-    SubstituteInPasses<T, kSide, kSpan, ColumnsPerThread(kSide)>(factor, order, b, x, own_width,
+    SubstituteInPasses<T, kSide, kSpan, ColumnsPerThread(kSide)>(factor, order, b, x, stride, width,
                                                                  member);
   }
 }

@@ -223,6 +223,7 @@ TEST_P(CholeskyTest, SolvesForAnyNumberOfRightHandSides) {
   for (const int order : kEdgeOrders) {
     const Numbers a = Matrices(order, order <= 9 ? 67 : 2);
     for (const int width : {1, 2, 4, 7, 33, 70}) ExpectAccurate(kSolve, order, a, width);
+    ExpectAccurate(kSolve, order, {a.begin(), a.begin() + order * order}, 8 * order + 261);
   }
   ExpectAccurate(kSolve, 3, Matrices(3, 2), 40'001);
 }
@@ -328,7 +329,7 @@ TEST_P(CholeskyTest, HandlesMoreThanTwoBillionValues) {
   constexpr int64_t kValues = (int64_t{1} << 31) + 100'000;
   if (route() != DenseRoute::kCuda || !HasRoomFor(5 * kValues / 2)) GTEST_SKIP() << "too large";
   // One type takes a team that goes through a tile, and the other one that does not.
-  const int order = single() ? 5 : 40;
+  const int order = single() ? 5 : 50;
   ExpectSameInBatchOf(kValues / (order * order), kInverse, order);
 }
 
