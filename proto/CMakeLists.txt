@@ -32,7 +32,7 @@ sparsed_library(messages
 target_include_directories(sparsed_messages SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 
 sparsed_library(stubs
-  SOURCES ${stubs} cpp/chunk_frame.cc cpp/side_socket.cc
+  SOURCES ${stubs} cpp/address.cc cpp/chunk_frame.cc cpp/side_socket.cc
   PUBLIC sparsed::messages gRPC::grpc++)
 
 # gRPC answers health checks by itself, but reflection can describe them only with these linked in.

@@ -1,13 +1,17 @@
 // sparsed: the server.
+#include <fcntl.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
 #include <csignal>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/open_device.h"
@@ -25,18 +29,36 @@ struct Arguments {
   int64_t ready_fd = -1;
 };
 
+// In decimal. A size may have a fraction and a unit.
+std::optional<double> ParseNumber(const std::string& text, bool is_size) {
+  double number = 0;
+  const auto [rest, error] =
+      std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
+  if (error != std::errc()) return std::nullopt;
+  if (!is_size)
+    return *rest == 0 && number == std::floor(number) ? std::optional(number) : std::nullopt;
+  std::string unit = std::string("1 ") + rest;
+  try {
+    CLI::AsSizeValue(/*kb_is_1000=*/true)(unit);
+  } catch (const CLI::Error&) {
+    return std::nullopt;
+  }
+  double factor = 0;
+  return absl::SimpleAtod(unit, &factor) ? std::optional(number * factor) : std::nullopt;
+}
+
 // Values are checked in callbacks: CLI11 2.4 silently ignores a variable that a validator refuses.
 void AddNumber(CLI::App& app, const std::string& flag, int64_t& value, int64_t least, int64_t most,
                const std::string& meaning) {
   const bool is_size = flag.ends_with("-bytes") || flag == "--memory-limit";
   const auto parse = [=, &value](const std::string& given) {
-    std::string text = given;
-    const bool converted = !is_size || CLI::AsSizeValue(/*kb_is_1000=*/true)(text).empty();
-    if (!converted || !absl::SimpleAtoi(text, &value) || value < least || value > most) {
+    const std::optional<double> number = ParseNumber(given, is_size);
+    if (!number || !(*number >= least && *number <= most)) {
       throw CLI::ValidationError(
-          flag, fmt::format("{} is not a whole {} from {} to {}", Quoted(given),
-                            is_size ? "size, such as 512MiB," : "number", least, most));
+          flag, fmt::format("{} is not a {} from {} to {}", Quoted(given),
+                            is_size ? "size, such as 512MiB," : "whole number", least, most));
     }
+    value = static_cast<int64_t>(*number);
   };
   CLI::Option* option = app.add_option_function<std::string>(flag, parse, meaning);
   option->type_name(is_size ? "SIZE" : "N");
@@ -58,7 +80,7 @@ void AddChoice(CLI::App& app, const std::string& flag, std::string& value,
 void AddFlags(CLI::App& app, Arguments& arguments) {
   app.add_option("--listen", arguments.server.listen, "host:port or unix:PATH; may be repeated")
       ->type_name("ADDR")
-      ->delimiter(',')
+
       ->capture_default_str();
   AddChoice(app, "--backend", arguments.backend, {"auto", "cuda", "cpu"},
             "auto takes the GPU if there is one");
@@ -109,6 +131,9 @@ absl::Status Serve(const Arguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
 
   Descriptor ready(static_cast<int>(arguments.ready_fd));
+  // Otherwise gRPC would take that number for a descriptor of its own.
+  if (ready.valid() && fcntl(ready.get(), F_GETFD) < 0)
+    return Invalid("--ready-fd {} is not open", ready.get());
   SPARSED_ASSIGN_OR_RETURN(const auto device, ChooseDevice(arguments));
   SPARSED_ASSIGN_OR_RETURN(const auto server, Server::Start(arguments.server, device));
   spdlog::info("sparsed {} on {} with {} of memory", SPARSED_VERSION, device->name(),
@@ -138,6 +163,12 @@ int main(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  }
+  // Only the variable is a list. In a flag, a comma would split a path into two wrong addresses.
+  std::vector<std::string>& listen = arguments.server.listen;
+  if (const char* listed = std::getenv("SPARSED_LISTEN");
+      listed != nullptr && listen.size() == 1 && listen.front() == listed) {
+    listen = absl::StrSplit(listed, ',');
   }
   spdlog::set_default_logger(spdlog::stderr_color_mt("sparsed"));
   spdlog::set_level(spdlog::level::from_str(arguments.log_level));

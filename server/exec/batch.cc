@@ -11,7 +11,7 @@ bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCO
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
-    std::shared_ptr<const v1::ExecuteRequest> request, Store& store) {
+    const std::shared_ptr<const v1::ExecuteRequest>& request, Store& store) {
   std::unique_ptr<Batch> batch(new Batch(request, store));
   if (!request->session().empty()) SPARSED_RETURN_IF_ERROR(store.CheckSession(request->session()));
   if (request->prepared().empty()) {

@@ -14,13 +14,16 @@ class Batch final : private Boundary {
  public:
   // Resolves and pins the operands, and checks every step. Touches no device.
   static absl::StatusOr<std::unique_ptr<Batch>> Admit(
-      std::shared_ptr<const v1::ExecuteRequest> request, Store& store);
+      const std::shared_ptr<const v1::ExecuteRequest>& request, Store& store);
 
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
 
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);
+
+  // Of what is to be returned.
+  int64_t reply_bytes() const { return reply_bytes_; }
 
   // Reads back what is returned, and then publishes what is kept.
   absl::StatusOr<v1::ExecuteResponse> Finish(Stream& stream);

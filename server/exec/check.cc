@@ -100,8 +100,9 @@ absl::StatusOr<Kernel> CheckInstruction(const Instruction& instruction,
     bytes = AddCapped(bytes, type.bytes());
     return type;
   };
-  SPARSED_ASSIGN_OR_RETURN(Kernel kernel, instruction.operation->check(
-                                              *instruction.message, {instruction.uses, counting}));
+  SPARSED_ASSIGN_OR_RETURN(Kernel kernel, instruction.operation->check(*instruction.message,
+                                                                       {instruction.uses, counting,
+                                                                        instruction.used_outputs}));
   for (const ValueType& output : kernel.outputs) {
     if (output.kind == Kind::kDense) SPARSED_RETURN_IF_ERROR(CheckResultShape(output.shape));
     bytes = AddCapped(bytes, output.bytes());

@@ -39,13 +39,23 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device
   return executor;
 }
 
-Cancel Executor::Execute(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
-                         OnReply on_reply) {
+Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& request,
+                         const Caller& caller, OnReply on_reply) {
+  const auto admit = [&](const OnReply& reply_to) {
+    absl::StatusOr<Cancel> cancel;
+    const auto work = [&] { cancel = Admit(request, caller, reply_to); };
+    queued_requests_ == 0 ? warm_thread_.Run(work) : work();
+    return cancel;
+  };
   if (!request->request_id().empty()) {
-    return replays_.Run(*request, std::move(on_reply),
-                        [&](OnReply first) { return Admit(request, caller, std::move(first)); });
+    // Each caller gets a copy of the reply, and one that is refused can ask for it again.
+    const auto if_room = [this, on_reply = std::move(on_reply)](Reply reply) {
+      const absl::Status room = CheckRoomForReply(reply.ok() ? reply->ByteSizeLong() : 0);
+      on_reply(room.ok() ? std::move(reply) : room);
+    };
+    return replays_.Run(*request, if_room, admit);
   }
-  absl::StatusOr<Cancel> cancel = Admit(std::move(request), caller, on_reply);
+  absl::StatusOr<Cancel> cancel = admit(on_reply);
   if (cancel.ok()) return *std::move(cancel);
   on_reply(cancel.status());
   return [] {};
@@ -57,15 +67,34 @@ absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request)
   return store_.Hold(std::move(prepared), request.session());
 }
 
-absl::Status Executor::Transfer(const std::string& peer, int64_t bytes,
+absl::Status Executor::Transfer(const std::string& peer, std::optional<int64_t> bytes,
                                 std::function<void(Stream&)> work) {
-  SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<void> place, Enter(bytes));
-  transfers_->Submit(peer, [place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
-    place.reset();  // The work may reply, and its client may then queue more at once.
-    work(*lanes[0]);
-    return true;
-  });
+  std::shared_ptr<void> place;
+  if (bytes) {
+    SPARSED_ASSIGN_OR_RETURN(place, Enter(*bytes));
+  }
+  transfers_->Submit(
+      peer, /*brief=*/false,
+      [place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
+        place.reset();  // The work may reply, and its client may then queue more at once.
+        work(*lanes[0]);
+        return true;
+      });
   return absl::OkStatus();
+}
+
+absl::Status Executor::CheckRoomForReply(int64_t bytes) const {
+  const int64_t limit = store_.limits().queued_bytes;
+  if (bytes < kLargeReply || *unsent_bytes_ == 0 || *unsent_bytes_ + bytes <= limit)
+    return absl::OkStatus();
+  return Error(v1::ERROR_REASON_QUEUE_FULL,
+               "replies that clients have yet to read may hold {} in all (--max-queued-bytes)",
+               FormatBytes(limit));
+}
+
+std::shared_ptr<void> Executor::HoldReply(int64_t bytes) {
+  *unsent_bytes_ += bytes;
+  return {nullptr, [unsent = unsent_bytes_, bytes](void*) { *unsent -= bytes; }};
 }
 
 absl::StatusOr<std::shared_ptr<void>> Executor::Enter(int64_t bytes) {
@@ -89,20 +118,22 @@ absl::StatusOr<std::shared_ptr<void>> Executor::Enter(int64_t bytes) {
   return place;
 }
 
-absl::StatusOr<Cancel> Executor::Admit(std::shared_ptr<const v1::ExecuteRequest> request,
+absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                        const Caller& caller, OnReply on_reply) {
   const auto job = std::make_shared<Job>();
   const std::string client = request->session().empty() ? caller.peer : request->session();
   SPARSED_ASSIGN_OR_RETURN(job->place, Enter(static_cast<int64_t>(request->ByteSizeLong())));
-  SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(std::move(request), store_));
-  job->has_own_deadline = caller.deadline.has_value();
-  job->deadline =
-      caller.deadline.value_or(Clock::now() + std::chrono::seconds(store_.limits().run_seconds));
+  SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, store_));
+  job->deadline = Clock::now() + std::chrono::seconds(store_.limits().run_seconds);
+  // A retry may join with a later deadline. Each caller then leaves at its own, by cancelling.
+  job->has_own_deadline =
+      caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
+  if (job->has_own_deadline) job->deadline = *caller.deadline;
   job->on_reply = std::move(on_reply);
 
   const bool brief = job->batch->IsBrief();
   if (brief && queued_requests_ == 1 && Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
-  const auto task = batches_->Submit(client, [this, job, brief](Lanes lanes) {
+  const auto task = batches_->Submit(client, brief, [this, job, brief](Lanes lanes) {
     return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));
   });
   return [this, job, task] {
@@ -141,6 +172,7 @@ std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
   SPARSED_ASSIGN_OR_RETURN(const bool done, job.batch->RunSlice(lanes));
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   if (!done) return std::nullopt;
+  SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.batch->reply_bytes()));
   return job.batch->Finish(*lanes[0]);
 }
 

@@ -9,9 +9,13 @@
 
 #include "server/exec/replays.h"
 #include "server/exec/scheduler.h"
+#include "server/exec/warm_thread.h"
 #include "server/store/store.h"
 
 namespace sparsed {
+
+// A smaller reply is never refused for lack of room.
+inline constexpr int64_t kLargeReply = 64 << 10;
 
 struct Caller {
   // Tells clients apart, for fairness, where a request has no session.
@@ -28,15 +32,22 @@ class Executor {
 
   // By the time of the reply, the batch has given back all that it held. Waking a worker takes
   // longer than a brief batch does, so one that has the server to itself runs within this call.
-  Cancel Execute(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
+  Cancel Execute(const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
                  OnReply on_reply);
 
   absl::StatusOr<std::string> Prepare(const v1::PrepareRequest& request);
 
   // Calls `work` on a thread that may block, with a stream that no batch uses, so that copies
   // overlap kernels. It waits for the stream before it returns. `bytes` is what the request holds
-  // until then. If this fails, `work` is never called.
-  absl::Status Transfer(const std::string& peer, int64_t bytes, std::function<void(Stream&)> work);
+  // until then. Work without it only frees things, and is never refused. If this fails, `work` is
+  // never called.
+  absl::Status Transfer(const std::string& peer, std::optional<int64_t> bytes,
+                        std::function<void(Stream&)> work);
+
+  // A client need not read its replies, so large ones that are still on their way have a bound of
+  // their own. Execute checks it; whoever sends a reply holds its bytes until they are gone.
+  absl::Status CheckRoomForReply(int64_t bytes) const;
+  std::shared_ptr<void> HoldReply(int64_t bytes);
 
   // Refuses new work, and ends the batches that are still running at `deadline`.
   void Stop(Clock::time_point deadline) { stop_at_ = deadline; }
@@ -54,7 +65,7 @@ class Executor {
 
   // A place in the queue, for as long as the result is held.
   absl::StatusOr<std::shared_ptr<void>> Enter(int64_t bytes);
-  absl::StatusOr<Cancel> Admit(std::shared_ptr<const v1::ExecuteRequest> request,
+  absl::StatusOr<Cancel> Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                const Caller& caller, OnReply on_reply);
   absl::Status CheckMayGoOn(const Job& job) const;
   std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
@@ -66,8 +77,12 @@ class Executor {
   Replays replays_;
   std::atomic<int64_t> queued_requests_ = 0;
   std::atomic<int64_t> queued_bytes_ = 0;
+  // gRPC may let go of a reply after the executor is gone.
+  const std::shared_ptr<std::atomic<int64_t>> unsent_bytes_ =
+      std::make_shared<std::atomic<int64_t>>();
   std::atomic<Clock::time_point> stop_at_ = Clock::time_point::max();
   std::shared_ptr<Stream> lone_stream_;  // For whoever holds the only place in the queue.
+  WarmThread warm_thread_;
   std::unique_ptr<Scheduler> batches_;
   std::unique_ptr<Scheduler> transfers_;
 };

@@ -47,8 +47,12 @@ struct Argument : ValueType {
 // Each call refuses an operand that is not set, or is of another kind. `role` is for messages.
 class Operands {
  public:
-  Operands(std::span<const Use> uses, absl::FunctionRef<ValueType(Slot)> type_of)
-      : uses_(uses), type_of_(type_of) {}
+  Operands(std::span<const Use> uses, absl::FunctionRef<ValueType(Slot)> type_of,
+           const std::vector<bool>& used_outputs)
+      : uses_(uses), type_of_(type_of), used_outputs_(used_outputs) {}
+
+  // Whether anything reads this output. A kernel need not compute one that nothing reads.
+  bool IsUsed(int output) const { return used_outputs_[output]; }
 
   absl::StatusOr<Argument> Dense(const v1::Operand& operand, const char* role) const;
   absl::StatusOr<Argument> Sparse(const v1::Operand& operand, const char* role) const;
@@ -60,6 +64,7 @@ class Operands {
 
   std::span<const Use> uses_;
   absl::FunctionRef<ValueType(Slot)> type_of_;
+  const std::vector<bool>& used_outputs_;
 };
 
 template <typename... Args>

@@ -3,8 +3,8 @@
 namespace sparsed {
 namespace {
 
-// What linking and checking hold for a step, roughly.
-constexpr int64_t kBytesPerStep = 1024;
+// What linking and checking hold for a value or a delivery, roughly.
+constexpr int64_t kBytesPerPart = 1024;
 
 // A graph saves the cost of launches, and adds a copy of each dense operand and output. It cannot
 // be interrupted, so it must also fit in a slice.
@@ -61,8 +61,10 @@ absl::StatusOr<std::shared_ptr<Prepared>> Prepared::Create(const Steps& steps,
                            Bind(prepared->program_, examples, /*examples=*/true, store));
   SPARSED_RETURN_IF_ERROR(prepared->CheckFor(bindings.types, store.limits()).status());
 
-  int64_t bytes = prepared->program_.instruction_count * kBytesPerStep;
-  for (const v1::Step& step : steps) bytes += static_cast<int64_t>(step.ByteSizeLong());
+  const Program& program = prepared->program_;
+  const auto parts = program.slot_count + program.deliveries.size();
+  const auto bytes =
+      static_cast<int64_t>(parts * kBytesPerPart + steps.SpaceUsedExcludingSelfLong());
   SPARSED_RETURN_IF_ERROR(prepared->device_->budget().Reserve(bytes));
   prepared->reserved_ = bytes;
   return prepared;

@@ -16,18 +16,23 @@ constexpr char kTurns[] = "turns";
 // A step lists few outputs; this only keeps a reply in proportion to the limit on steps.
 constexpr int64_t kDeliveriesPerStep = 4;
 
+// No operation takes more in one field.
+constexpr int kMostOperands = 8;
+
 const FieldDescriptor* OperationField(const v1::Step& step) {
   return v1::Step::descriptor()->FindFieldByNumber(step.operation_case());
 }
 
 struct Outputs {
-  Slot first;
+  Instruction* maker;
   std::vector<std::string> names;
 
-  absl::StatusOr<int> Find(const std::string& name) const {
-    const auto found = std::ranges::find(names, name);
-    if (name.empty() || found != names.end()) return name.empty() ? 0 : found - names.begin();
-    return Invalid("there is no output {} among {}", Quoted(name), names);
+  // The output's position, which it marks as used.
+  absl::StatusOr<int> Use(const std::string& name) const {
+    const auto found = name.empty() ? names.begin() : std::ranges::find(names, name);
+    if (found == names.end()) return Invalid("there is no output {} among {}", Quoted(name), names);
+    maker->used_outputs[found - names.begin()] = true;
+    return found - names.begin();
   }
 };
 
@@ -59,11 +64,18 @@ class Linker {
                  limits_.steps);
   }
 
+  // Ids and names are copied into replies and errors.
+  absl::Status CheckLength(const std::string& name) const {
+    if (std::ssize(name) <= limits_.name_bytes) return absl::OkStatus();
+    return Error(v1::ERROR_REASON_REQUEST_TOO_LARGE, "{} has more than {} bytes (--max-name-bytes)",
+                 Quoted(name), limits_.name_bytes);
+  }
+
   Slot NewLocal() { return scopes_.back().slots.emplace_back(program_.slot_count++); }
 
   absl::Status LinkBlock(const Steps& steps, Block& block) {
     SPARSED_RETURN_IF_ERROR(Count(steps.size()));
-    block.reserve(steps.size());
+    block.reserve(steps.size());  // Outputs point into it.
     for (const v1::Step& step : steps) {
       const StepPlace place{&step, static_cast<int>(block.size())};
       path_.push_back(place);
@@ -79,11 +91,13 @@ class Linker {
     if (OperationField(step) == nullptr) {
       return Invalid("it has no operation, or one that this server does not know");
     }
-    Outputs outputs;
+    SPARSED_RETURN_IF_ERROR(CheckLength(step.id()));
+    Outputs outputs{&instruction};
     SPARSED_ASSIGN_OR_RETURN(outputs.names, step.has_repeat() ? LinkLoop(step.repeat(), instruction)
                                                               : LinkOperation(step, instruction));
-    instruction.first_output = outputs.first = program_.slot_count;
+    instruction.first_output = program_.slot_count;
     instruction.output_count = static_cast<int>(outputs.names.size());
+    instruction.used_outputs.resize(outputs.names.size());
     for (int i = 0; i < instruction.output_count; ++i) NewLocal();
     if (path_.size() == 1) instruction.loads = std::exchange(loads_, {});
 
@@ -109,6 +123,7 @@ class Linker {
       if (field->message_type() != v1::Operand::descriptor()) continue;
       const int count = field->is_repeated() ? reflection.FieldSize(message, field)
                                              : reflection.HasField(message, field);
+      if (count > kMostOperands) return Invalid("{} operands are too many", count);
       for (int k = 0; k < count; ++k) {
         const auto& operand = static_cast<const v1::Operand&>(
             field->is_repeated() ? reflection.GetRepeatedMessage(message, field, k)
@@ -148,6 +163,7 @@ class Linker {
         return Invalid("each carried value needs a name of its own other than \"turns\", not {}",
                        Quoted(carried.name()));
       }
+      SPARSED_RETURN_IF_ERROR(CheckLength(carried.name()));
       names.push_back(carried.name());
     }
     SPARSED_RETURN_IF_ERROR(LinkBlock(repeat.steps(), loop.body));
@@ -197,10 +213,10 @@ class Linker {
     if (!output.name().empty() && !names_.insert(output.name()).second) {
       return Invalid("the batch binds the name {} twice", Quoted(output.name()));
     }
-    SPARSED_ASSIGN_OR_RETURN(const int index, outputs.Find(output.output()));
+    SPARSED_ASSIGN_OR_RETURN(const int index, outputs.Use(output.output()));
     instruction.deliveries.push_back(static_cast<int>(program_.deliveries.size()));
     program_.deliveries.push_back(
-        {&output, outputs.first + index, instruction.place, outputs.names[index]});
+        {&output, instruction.first_output + index, instruction.place, outputs.names[index]});
     return absl::OkStatus();
   }
 
@@ -235,9 +251,9 @@ class Linker {
         if (outputs == nullptr) {
           return Invalid("{}: no earlier step has the id {}", field, Quoted(operand.step()));
         }
-        const absl::StatusOr<int> index = outputs->Find(operand.output());
+        const absl::StatusOr<int> index = outputs->Use(operand.output());
         if (!index.ok()) return WithContext(index.status(), field);
-        return outputs->first + *index;
+        return outputs->maker->first_output + *index;
       }
       case v1::Operand::kDense:
       case v1::Operand::kSparse: return loads_.emplace_back(NewExternal(operand, field));

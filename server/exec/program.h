@@ -61,6 +61,7 @@ struct Instruction {
   std::vector<Use> uses;  // Of a loop, all that it reads from outside itself.
   Slot first_output = 0;
   int output_count = 0;
+  std::vector<bool> used_outputs;
   std::vector<Slot> loads;      // The literals that it or its loop uses.
   std::vector<int> deliveries;  // In Program::deliveries.
 

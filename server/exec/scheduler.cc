@@ -32,12 +32,12 @@ Scheduler::~Scheduler() {
   threads_.clear();
 }
 
-std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, Work work) {
+std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, bool brief, Work work) {
   auto task = std::make_shared<Task>(Task{name, std::move(work)});
   std::weak_ptr<Task> ticket = task;
   const std::lock_guard lock(mutex_);
   Client& client = clients_[name];
-  if (client.started >= kMostStarted) {
+  if (!brief && client.started >= kMostStarted) {
     client.waiting.push_back(std::move(task));
     return ticket;
   }

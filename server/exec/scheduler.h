@@ -33,7 +33,8 @@ class Scheduler {
   // Finishes every task first.
   ~Scheduler();
 
-  std::weak_ptr<Task> Submit(const std::string& client, Work work);
+  // A brief task does not wait for its client's others to end.
+  std::weak_ptr<Task> Submit(const std::string& client, bool brief, Work work);
 
   // Moves a task to the front of its client's queue, for one that only has to give up.
   void Expedite(const std::weak_ptr<Task>& task);

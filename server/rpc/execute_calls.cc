@@ -12,14 +12,20 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
   // batch which has ended by the time Execute returns.
   grpc::ServerUnaryReactor* Start(grpc::CallbackServerContext* context, Executor& executor,
                                   v1::ExecuteRequest request, v1::ExecuteResponse* response) {
-    const auto on_reply = [=, this](Reply reply) {
+    const auto on_reply = [=, this, &executor](Reply reply) {
       if (reply.ok()) *response = *std::move(reply);
+      if (const int64_t bytes = response->ByteSizeLong(); bytes >= kLargeReply)
+        unsent_ = executor.HoldReply(bytes);
       status_ = ToGrpc(reply.status(), context);
       if (other_came_first_.exchange(true)) Finish(status_);
     };
     cancel_ = executor.Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
                                CallerOf(context), on_reply);
     if (!other_came_first_.exchange(true)) return this;
+    if (unsent_.has_value()) {
+      Finish(status_);
+      return this;
+    }
     grpc::ServerUnaryReactor* plain = context->DefaultReactor();
     plain->Finish(status_);
     delete this;
@@ -32,6 +38,7 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
  private:
   Cancel cancel_;
   grpc::Status status_;
+  std::optional<std::shared_ptr<void>> unsent_;
   std::atomic<bool> other_came_first_ = false;  // Of the reply and the return from Execute.
 };
 
@@ -55,6 +62,8 @@ class ExecuteStreamCall final
   }
   void OnWriteDone(bool ok) override {
     Change([&] {
+      outgoing_.Clear();
+      unsent_.reset();
       writing_ = false;
       broken_ |= !ok;
     });
@@ -103,7 +112,7 @@ class ExecuteStreamCall final
 
   void Run() {
     auto request = std::make_shared<v1::ExecuteRequest>(std::move(*incoming_.mutable_request()));
-    cancel_ = executor_.Execute(std::move(request), caller_, [this](Reply reply) {
+    cancel_ = executor_.Execute(request, caller_, [this](Reply reply) {
       Change([&] {
         running_ = false;
         reply_ = std::move(reply);
@@ -118,6 +127,7 @@ class ExecuteStreamCall final
     } else {
       *outgoing_.mutable_error() = Report(reply.status());
     }
+    unsent_ = executor_.HoldReply(outgoing_.ByteSizeLong());
     StartWrite(&outgoing_);
   }
 
@@ -128,6 +138,7 @@ class ExecuteStreamCall final
   // Touched only by the thread that is moving, or by gRPC.
   v1::ExecuteStreamRequest incoming_;
   v1::ExecuteStreamResponse outgoing_;
+  std::shared_ptr<void> unsent_;
   Cancel cancel_;
 
   std::mutex mutex_;

@@ -24,6 +24,8 @@ grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext* con
 Caller CallerOf(const grpc::CallbackServerContext* context) {
   using std::chrono::system_clock;
   Caller caller{context->peer()};
+  // All connections to a Unix socket look alike, and must not count as one client.
+  if (caller.peer.starts_with("unix")) caller.peer += fmt::format("{}", fmt::ptr(context));
   if (const auto deadline = context->deadline(); deadline != system_clock::time_point::max()) {
     caller.deadline = Clock::now() + (deadline - system_clock::now());
   }
@@ -38,10 +40,11 @@ grpc::ServerUnaryReactor* Respond(grpc::CallbackServerContext* context,
 }
 
 grpc::ServerUnaryReactor* RespondLater(grpc::CallbackServerContext* context, Executor& executor,
-                                       size_t bytes, std::function<absl::Status(Stream&)> handle) {
+                                       std::optional<int64_t> bytes,
+                                       std::function<absl::Status(Stream&)> handle) {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
   const absl::Status queued =
-      executor.Transfer(context->peer(), static_cast<int64_t>(bytes),
+      executor.Transfer(CallerOf(context).peer, bytes,
                         [reactor, context, handle = std::move(handle)](Stream& stream) {
                           reactor->Finish(ToGrpc(handle(stream), context));
                         });

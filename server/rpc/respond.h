@@ -22,8 +22,9 @@ Caller CallerOf(const grpc::CallbackServerContext* context);
 grpc::ServerUnaryReactor* Respond(grpc::CallbackServerContext* context,
                                   absl::FunctionRef<absl::Status()> handle);
 
-// Answers with what `handle` returns on a transfer thread. `bytes` is the size of the request.
+// Answers with what `handle` returns on a transfer thread. Executor::Transfer says what `bytes` is.
 grpc::ServerUnaryReactor* RespondLater(grpc::CallbackServerContext* context, Executor& executor,
-                                       size_t bytes, std::function<absl::Status(Stream&)> handle);
+                                       std::optional<int64_t> bytes,
+                                       std::function<absl::Status(Stream&)> handle);
 
 }  // namespace sparsed

@@ -5,10 +5,9 @@
 #include <grpcpp/resource_quota.h>
 #include <spdlog/spdlog.h>
 
-#include <charconv>
-
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
+#include "proto/cpp/address.h"
 #include "proto/cpp/side_socket.h"
 #include "server/rpc/service.h"
 
@@ -20,22 +19,6 @@ using std::chrono::milliseconds;
 constexpr milliseconds kGrace(2000);
 constexpr milliseconds kChorePeriod(250);
 constexpr int kStreamsPerConnection = 1024;
-constexpr std::string_view kUnix = "unix:";
-
-absl::Status CheckAddress(const std::string& address) {
-  // gRPC would unlink the socket of a running server, and take its place.
-  if (address.starts_with(kUnix)) {
-    const std::string path = address.substr(kUnix.size());
-    return CheckSocketIsFree(path.starts_with("//") ? path.substr(2) : path);
-  }
-  // gRPC would take port 443 for one that is missing, and wrap one that is too large.
-  const char* const end = address.data() + address.size();
-  uint16_t port = 0;
-  const size_t colon = address.rfind(':');
-  const auto [stop, error] = std::from_chars(address.data() + (colon + 1), end, port);
-  if (colon != std::string::npos && error == std::errc() && stop == end) return absl::OkStatus();
-  return Invalid("{} is neither host:port nor unix:PATH", Quoted(address));
-}
 
 void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   // With SO_REUSEPORT, a second server would silently share the port.
@@ -58,7 +41,6 @@ Server::Server(const Limits& limits) : host_regions_(limits.region_bytes), store
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       const std::shared_ptr<Device>& device) {
-  for (const std::string& address : options.listen) SPARSED_RETURN_IF_ERROR(CheckAddress(address));
   std::unique_ptr<Server> server(new Server(options.limits));
   if (!options.shared_socket.empty()) {
     SPARSED_ASSIGN_OR_RETURN(server->regions_,
@@ -81,18 +63,24 @@ absl::Status Server::Listen(const ServerOptions& options) {
   builder.RegisterService(service_.get());
   std::vector<int> ports(options.listen.size());
   for (size_t i = 0; i < ports.size(); ++i) {
-    builder.AddListeningPort(options.listen[i], grpc::InsecureServerCredentials(), &ports[i]);
+    // gRPC would unlink the socket of a running server, and take its place.
+    if (const auto path = SocketPathOf(options.listen[i]))
+      SPARSED_RETURN_IF_ERROR(CheckSocketIsFree(*path));
+    SPARSED_ASSIGN_OR_RETURN(const std::string target, GrpcTarget(options.listen[i]));
+    builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &ports[i]);
   }
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) {
-    return absl::UnavailableError(fmt::format(
-        "cannot listen on {}: an address is in use, or is not this machine's", options.listen));
+    return absl::UnavailableError(
+        fmt::format("cannot listen on {}: an address is in use or is not this machine's, or a "
+                    "socket's folder is missing",
+                    options.listen));
   }
   server_->GetHealthCheckService()->SetServingStatus(v1::SparseService::service_full_name(), true);
   for (size_t i = 0; i < ports.size(); ++i) {
     const std::string& address = options.listen[i];
     addresses_.push_back(
-        address.starts_with(kUnix)
+        SocketPathOf(address)
             ? address
             : fmt::format("{}:{}", address.substr(0, address.rfind(':')), ports[i]));
   }

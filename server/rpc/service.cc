@@ -72,7 +72,7 @@ class Service final : public WithRawChunks {
   Unary* ReadChunk(Context* context, const grpc::ByteBuffer* request,
                    grpc::ByteBuffer* response) override {
     return RespondLater(context, executor_, request->Length(), [=, this](Stream& stream) {
-      return Set(response, sparsed::ReadChunk(*request, store_, stream));
+      return Set(response, sparsed::ReadChunk(*request, store_, executor_, stream));
     });
   }
 
@@ -141,7 +141,7 @@ class Service final : public WithRawChunks {
 
   Unary* ReleasePrepared(Context* context, const v1::ReleasePreparedRequest* request,
                          v1::ReleasePreparedResponse*) override {
-    return RespondLater(context, executor_, request->ByteSizeLong(), [=, this](Stream&) {
+    return RespondLater(context, executor_, std::nullopt, [=, this](Stream&) {
       return store_.Release<Prepared>(request->prepared()).status();
     });
   }
@@ -167,7 +167,7 @@ class Service final : public WithRawChunks {
   // Freeing a region waits for the GPU, so this and ReleaseRegion run on a transfer thread.
   Unary* CloseSession(Context* context, const v1::CloseSessionRequest* request,
                       v1::CloseSessionResponse*) override {
-    return RespondLater(context, executor_, request->ByteSizeLong(),
+    return RespondLater(context, executor_, std::nullopt,
                         [=, this](Stream&) { return store_.CloseSession(request->session()); });
   }
 
@@ -182,7 +182,7 @@ class Service final : public WithRawChunks {
 
   Unary* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                        v1::ReleaseRegionResponse*) override {
-    return RespondLater(context, executor_, request->ByteSizeLong(), [=, this](Stream&) {
+    return RespondLater(context, executor_, std::nullopt, [=, this](Stream&) {
       return store_.Release<Region>(request->region()).status();
     });
   }

@@ -20,10 +20,19 @@ absl::Status CheckChunkSize(int64_t bytes, const Limits& limits) {
                limits.message_bytes);
 }
 
-absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes, Stream& stream) {
-  grpc_slice raw = grpc_slice_malloc_large(bytes);
-  grpc::Slice slice(raw, grpc::Slice::STEAL_REF);
-  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(GRPC_SLICE_START_PTR(raw), from, bytes));
+// The slice counts as an unsent reply for as long as gRPC holds it.
+absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes, Executor& executor,
+                                    Stream& stream) {
+  struct Held {
+    std::shared_ptr<void> unsent;
+    std::unique_ptr<std::byte[]> data;
+  };
+  SPARSED_RETURN_IF_ERROR(executor.CheckRoomForReply(bytes));
+  auto* held =
+      new Held{executor.HoldReply(bytes), std::make_unique_for_overwrite<std::byte[]>(bytes)};
+  grpc::Slice slice(
+      held->data.get(), bytes, [](void* owner) { delete static_cast<Held*>(owner); }, held);
+  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(held->data.get(), from, bytes));
   return slice;
 }
 
@@ -109,8 +118,8 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
 
 // What a download pins. The store holds it, so that a client which stops reading lets go of it.
 struct Download {
-  static constexpr ResourceKind kKind = {"download", "download",
-                                         v1::ERROR_REASON_DEADLINE_EXCEEDED};
+  static constexpr ResourceKind kKind = {"download", "download", v1::ERROR_REASON_DEADLINE_EXCEEDED,
+                                         /*is_transfer=*/true};
 
   PerArray<DeviceArray> arrays;
 };
@@ -149,7 +158,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request.object()));
     const auto download = std::make_shared<Download>(Download{ArraysOf(object.value)});
     for (const v1::ArrayField field : kOrder) bytes_[field] = download->arrays[field].bytes();
-    SPARSED_ASSIGN_OR_RETURN(id_, store_.Hold(download, "", /*is_transfer=*/true));
+    SPARSED_ASSIGN_OR_RETURN(id_, store_.Hold(download, ""));
     v1::DownloadResponse response;
     *response.mutable_object() = InfoOf(object);
     *response.mutable_contents() = OutlineOf(object.value);
@@ -162,8 +171,9 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     response.mutable_place()->set_array(*field_);
     response.mutable_place()->set_offset(offset_);
     const int64_t bytes = std::min(chunk_bytes_, bytes_[*field_] - offset_);
-    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
-                             CopyOut(download->arrays[*field_].data() + offset_, bytes, stream));
+    SPARSED_ASSIGN_OR_RETURN(
+        const grpc::Slice data,
+        CopyOut(download->arrays[*field_].data() + offset_, bytes, executor_, stream));
     offset_ += bytes;
     return FrameChunk(response, data);
   }
@@ -209,7 +219,7 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerCo
 absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, Store& store,
                                         Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(auto upload, Upload::Begin(header, store, stream));
-  return store.Hold(std::move(upload), header.session(), /*is_transfer=*/true);
+  return store.Hold(std::move(upload), header.session());
 }
 
 absl::Status WriteChunk(const grpc::ByteBuffer& frame, Store& store, Stream& stream) {
@@ -229,7 +239,7 @@ absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store,
 }
 
 absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, Store& store,
-                                           Stream& stream) {
+                                           Executor& executor, Stream& stream) {
   v1::ReadChunkRequest request;
   SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
   SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
@@ -238,7 +248,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, Store&
                            Locate(ArraysOf(object.value), request.place(), bytes));
   if (!request.has_region()) {
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(bytes, store.limits()));
-    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data, CopyOut(from, bytes, stream));
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data, CopyOut(from, bytes, executor, stream));
     return FrameChunk(v1::ReadChunkResponse(), data);
   }
   SPARSED_ASSIGN_OR_RETURN(const RegionBytes slice, FindSlice(request.region(), store));

@@ -21,6 +21,6 @@ absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, Store& s
 absl::Status WriteChunk(const grpc::ByteBuffer& request, Store& store, Stream& stream);
 absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store, Stream& stream);
 absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& request, Store& store,
-                                           Stream& stream);
+                                           Executor& executor, Stream& stream);
 
 }  // namespace sparsed

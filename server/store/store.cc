@@ -142,7 +142,8 @@ absl::Status Store::CloseSession(const std::string& session) {
 
 absl::StatusOr<std::string> Store::HoldResource(const ResourceKind& kind,
                                                 std::shared_ptr<void> held,
-                                                const std::string& session, bool is_transfer) {
+                                                const std::string& session) {
+  const bool is_transfer = kind.is_transfer;
   const std::lock_guard lock(mutex_);
   SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
   if (!is_transfer) SPARSED_RETURN_IF_ERROR(CheckRoom(1));
@@ -152,7 +153,7 @@ absl::StatusOr<std::string> Store::HoldResource(const ResourceKind& kind,
   }
   transfers_ += is_transfer;
   const Id id = ++last_id_;
-  resources_.emplace(id, Resource{&kind, std::move(held), is_transfer});
+  resources_.emplace(id, Resource{&kind, std::move(held)});
   if (is_transfer) {
     leases_.Add(id, owner, std::chrono::seconds(limits_.stall_seconds), now_());
   } else {
@@ -168,6 +169,11 @@ absl::StatusOr<std::shared_ptr<void>> Store::FindResource(const ResourceKind& ki
   const std::lock_guard lock(mutex_);
   const auto found = resources_.find(id);
   if (found == resources_.end() || found->second.kind != &kind) {
+    if (kind.is_transfer) {
+      return Error(kind.not_found,
+                   "the {} has ended, or stood still for {} s (--max-stall-seconds)", kind.noun,
+                   limits_.stall_seconds);
+    }
     return Error(kind.not_found, "there is no {} {}: it has ended or expired, or never was",
                  kind.noun, Quoted(text));
   }
@@ -247,7 +253,7 @@ void Store::Remove(Id id, Garbage& garbage) {
     names_.erase(object.mapped()->name);
     garbage.push_back(std::move(object.mapped()));
   } else if (auto resource = resources_.extract(id)) {
-    transfers_ -= resource.mapped().is_transfer;
+    transfers_ -= resource.mapped().kind->is_transfer;
     garbage.push_back(std::move(resource.mapped().held));
   }
 }

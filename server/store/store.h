@@ -31,6 +31,8 @@ struct ResourceKind {
   const char* prefix;
   const char* noun;
   v1::ErrorReason not_found;
+  // A transfer goes once it has not been looked up for Limits::stall_seconds, and is no object.
+  bool is_transfer = false;
 };
 
 // Thread-safe. A call changes everything that it should or nothing. An empty `session` means none.
@@ -66,12 +68,10 @@ class Store {
   absl::Status KeepAlive(const std::string& session);
   absl::Status CloseSession(const std::string& session);
 
-  // Keeps a resource as an unnamed object would be kept. A transfer also goes once it has not been
-  // looked up for Limits::stall_seconds, and does not count as an object.
+  // Keeps a resource as an unnamed object would be kept.
   template <typename T>
-  absl::StatusOr<std::string> Hold(std::shared_ptr<T> resource, const std::string& session,
-                                   bool is_transfer = false) {
-    return HoldResource(T::kKind, std::move(resource), session, is_transfer);
+  absl::StatusOr<std::string> Hold(std::shared_ptr<T> resource, const std::string& session) {
+    return HoldResource(T::kKind, std::move(resource), session);
   }
   template <typename T>
   absl::StatusOr<std::shared_ptr<T>> Lookup(const std::string& id) {
@@ -101,7 +101,6 @@ class Store {
   struct Resource {
     const ResourceKind* kind;
     std::shared_ptr<void> held;
-    bool is_transfer;
   };
 
   std::string Format(const char* prefix, Id id) const;
@@ -109,7 +108,7 @@ class Store {
   Id Parse(const char* prefix, const std::string& text) const;
 
   absl::StatusOr<std::string> HoldResource(const ResourceKind& kind, std::shared_ptr<void> held,
-                                           const std::string& session, bool is_transfer);
+                                           const std::string& session);
   absl::StatusOr<std::shared_ptr<void>> FindResource(const ResourceKind& kind,
                                                      const std::string& text, bool release);
 

@@ -14,7 +14,8 @@ namespace sparsed {
 // any stream. Each call waits for its stream.
 class Upload {
  public:
-  static constexpr ResourceKind kKind = {"upload", "upload", v1::ERROR_REASON_UPLOAD_NOT_FOUND};
+  static constexpr ResourceKind kKind = {"upload", "upload", v1::ERROR_REASON_UPLOAD_NOT_FOUND,
+                                         /*is_transfer=*/true};
 
   static absl::StatusOr<std::shared_ptr<Upload>> Begin(const v1::UploadHeader& header, Store& store,
                                                        Stream& stream);

@@ -54,8 +54,11 @@ absl::StatusOr<Kernel> CheckTranspose(const v1::Transpose& op, const Operands& o
     return Kernel{{ValueType::Dense(a.dtype, shape)}, run};
   }
   const auto run = [a = a.slot](StepContext& step) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(auto matrix, step[a].matrix()->Transpose(step.stream, step.claims));
-    step.outputs[0] = Value(std::move(matrix));
+    SPARSED_ASSIGN_OR_RETURN(const auto matrix,
+                             step[a].matrix()->Transpose(step.stream, step.claims));
+    // Only the arrays are shared. Otherwise transposes of transposes would own one another in a
+    // chain.
+    step.outputs[0] = Value(std::make_shared<Matrix>(matrix->csr()));
     return absl::OkStatus();
   };
   return Kernel{{ValueType::Sparse(a.dtype, shape, a.entries)}, run, /*recordable=*/false};

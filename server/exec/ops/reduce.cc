@@ -15,6 +15,7 @@ Kernel ToScalar(Reduction reduction, const Argument& x, const Argument& y) {
 absl::StatusOr<Kernel> CheckDot(const v1::Dot& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
   SPARSED_ASSIGN_OR_RETURN(const Argument y, operands.Dense(op.y(), "y"));
+  if (x.dtype == DType::kI32) return Mismatch("{} is i32: cast it first", x.label());
   SPARSED_RETURN_IF_ERROR(CheckSameDType(x, y));
   SPARSED_RETURN_IF_ERROR(CheckSameShape(x, y));
   return ToScalar(Reduction::kDot, x, y);

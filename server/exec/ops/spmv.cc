@@ -1,4 +1,4 @@
-#include "server/exec/operation.h"
+#include "server/exec/ops/step_length.h"
 
 namespace sparsed {
 namespace {
@@ -38,6 +38,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
   const auto run = [&op, a = a.slot, x = x.slot, y = y.slot, shape, width,
                     vendor](StepContext& step) -> absl::Status {
     std::shared_ptr<const Matrix> matrix = step[a].matrix();
+    SPARSED_RETURN_IF_ERROR(CheckStepLength(1.0 * matrix->values().size() * width, step.stream));
     if (op.transpose()) {
       SPARSED_ASSIGN_OR_RETURN(matrix, matrix->Transpose(step.stream, step.claims));
     }
@@ -52,8 +53,9 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
     step.algorithm = plan->name();
     return step.Return(shape, std::move(result));
   };
-  // A is read once for each column.
-  const double cost = static_cast<double>(a.bytes()) * width + 2.0 * x.bytes();
+  // A is read once for each column. Each row of the result has an offset, and perhaps an element of
+  // y.
+  const double cost = (a.bytes() + 20.0 * shape[0]) * width + x.bytes();
   return Kernel{{ValueType::Dense(a.dtype, shape)},
                 run,
                 !vendor,

@@ -59,6 +59,7 @@ TEST_P(BatchTest, RefusesBatchesThatDoNotLink) {
            {"steps { id: 'a' fill {} } steps { id: 'a' fill {} }", "the same id"},
            {"steps { fill {} outputs { output: 'y' } }", R"(no output "y" among ["result"])"},
            {"steps { fill {} outputs { name: 'n' } outputs { name: 'n' } }", "twice"},
+           {"steps { map { operands: [{}, {}, {}, {}, {}, {}, {}, {}, {}] } }", "too many"},
            {"steps { sum { x {} } }", "x is not set"},
            {"steps { sum { x { variable: 'v' } } }", R"(no input or carried value "v")"},
            {"steps { sum { x { dense { shape: 2 } } } }", "needs 2 elements"},
@@ -106,6 +107,11 @@ TEST_P(BatchTest, RefusesWhatIsPastALimitAndNamesTheFlag) {
   const auto too_large = [](const char* flag) {
     return FailsFor(v1::ERROR_REASON_REQUEST_TOO_LARGE, flag);
   };
+  const std::string name = "'" + std::string(256, 'n') + "'";
+  EXPECT_THAT(Evaluate("fill {} id: " + name), too_large("--max-name-bytes"));
+  EXPECT_THAT(
+      Evaluate("repeat { max_turns: 1 carried { initial { name: 'x' } name: " + name + " } }"),
+      too_large("--max-name-bytes"));
   EXPECT_THAT(Evaluate("fill { shape: 126 }"), too_large("--max-message-bytes"));
   EXPECT_THAT(Execute("steps { fill {} } steps { repeat { max_turns: 1 steps { fill {} } steps { "
                       "fill {} } } }"),

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "server/exec/batch.h"
 #include "tests/server/fixture.h"
 
 namespace sparsed {
@@ -58,7 +59,8 @@ TEST_P(ExecutorTest, ARunningBatchPinsAnObjectThatIsDeleted) {
 TEST_P(ExecutorTest, ARequestPassesAnotherClientsEndlessQueue) {
   std::vector<Running> queue(100);
   for (Running& running : queue) running = Start(kEndless, {"greedy"});
-  EXPECT_OK(Start(kDoubleX, {"modest"}).reply.get());
+  EXPECT_OK(Start("steps { repeat { max_turns: 9 } }", {"modest"}).reply.get());
+  EXPECT_OK(Start(kDoubleX, {"greedy"}).reply.get());
   // The last has not even started, and yet gives up at once.
   for (auto running = queue.rbegin(); running != queue.rend(); ++running) {
     running->cancel();
@@ -70,11 +72,30 @@ TEST_P(ExecutorTest, AFullQueueRefusesUntilThereIsRoom) {
   Restart({.queued_requests = 1, .queued_bytes = 200});
   Running running = Start(kEndless);
   EXPECT_THAT(Execute(kDoubleX), FailsFor(v1::ERROR_REASON_QUEUE_FULL, "--max-queued-requests"));
+  std::promise<void> freed;
+  ASSERT_OK(executor_->Transfer("", std::nullopt, [&](Stream&) { freed.set_value(); }));
+  freed.get_future().wait();
   running.cancel();
   running.reply.wait();
   EXPECT_THAT(Evaluate("sum { x { " + test::Dense({30}, Numbers(30)) + " } }"),
               FailsFor(v1::ERROR_REASON_QUEUE_FULL, "--max-queued-bytes"));
   EXPECT_OK(Execute(kDoubleX));
+}
+
+TEST_P(ExecutorTest, UnreadRepliesHoldUpOnlyOtherLargeOnes) {
+  std::shared_ptr<void> unread = executor_->HoldReply(Limits().queued_bytes);
+  EXPECT_THAT(Evaluate("fill { shape: 10000 }"),
+              FailsFor(v1::ERROR_REASON_QUEUE_FULL, "yet to read"));
+  EXPECT_OK(Evaluate("fill { shape: 100 }"));
+  unread.reset();
+  EXPECT_OK(Evaluate("fill { shape: 10000 }"));
+}
+
+TEST_P(ExecutorTest, AProductWithALargeResultIsNotBrief) {
+  ASSERT_OK(Upload("wide", "sparse { rows: 1 columns: 200000000 offsets { numbers: [0, 0] } }"));
+  const auto request = std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(
+      "steps { spmv { a { name: 'wide' } transpose: true x { " + test::Dense({1}, {1}) + " } } }"));
+  EXPECT_FALSE(Batch::Admit(request, *store_).value()->IsBrief());
 }
 
 TEST_P(ExecutorTest, StoppingEndsRunningBatchesAndRefusesNewOnes) {
@@ -102,7 +123,8 @@ TEST_P(ExecutorTest, ARequestThatWasRefusedMayUseItsIdAgain) {
 
 TEST_P(ExecutorTest, AJoinedBatchGoesOnUntilItsLastCallerCancels) {
   const std::string request = kEndless + std::string(" request_id: 'r'");
-  Running first = Start(request);
+  // The first caller's deadline must not end it for the second.
+  Running first = Start(request, {.deadline = Clock::now()});
   Running second = Start(request);
   first.cancel();
   EXPECT_THAT(first.reply.get(), FailsFor(v1::ERROR_REASON_CANCELLED, "goes on"));

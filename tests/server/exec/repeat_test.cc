@@ -99,6 +99,16 @@ TEST_P(RepeatTest, CarriesAMatrixWhosePatternChanges) {
               ElementsAre(1, 1.25));
 }
 
+TEST_P(RepeatTest, TransposingOverAndOverKeepsOneTransposeAtMost) {
+  ASSERT_OK(Evaluate("transpose { a { name: 'A' } }"));
+  const std::string before = Snapshot();
+  EXPECT_THAT(Compute("values { a { step: 'loop' } }", R"(steps { id: "loop" repeat { max_turns: 21
+      carried { name: "M" initial { name: "A" } next { step: "t" } }
+      steps { id: "t" transpose { a { variable: "M" } } } } })"),
+              ElementsAre(1, 4, 3, 2, 5));
+  EXPECT_EQ(Snapshot(), before);
+}
+
 TEST_P(RepeatTest, RefusesLoopsThatCannotRun) {
   EXPECT_THAT(Execute(Scaling(2, "")), IsInvalid("max_turns is from 1"));
   EXPECT_THAT(Execute(Scaling(2, "max_turns: 1 until { value { step: 'size' } }")),

@@ -12,6 +12,11 @@ struct Thing {
   static constexpr ResourceKind kKind = {"thing", "thing", v1::ERROR_REASON_UPLOAD_NOT_FOUND};
 };
 
+struct Transfer {
+  static constexpr ResourceKind kKind = {"transfer", "transfer", v1::ERROR_REASON_UPLOAD_NOT_FOUND,
+                                         true};
+};
+
 auto IsGone() { return FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, ""); }
 
 class StoreTest : public testing::Test {
@@ -102,11 +107,12 @@ TEST_F(StoreTest, ASessionKeepsWhatItOwnsUntilItsLeaseRunsOut) {
 
 TEST_F(StoreTest, ATransferThatStallsIsDroppedWhileItsSessionLives) {
   const std::string session = store_.OpenSession(seconds(1000)).value();
-  const std::string id = store_.Hold(std::make_shared<Thing>(), session, true).value();
+  const std::string id = store_.Hold(std::make_shared<Transfer>(), session).value();
   Wait(59);
-  ASSERT_OK(store_.Lookup<Thing>(id));
+  ASSERT_OK(store_.Lookup<Transfer>(id));
   Wait(61);
-  EXPECT_THAT(store_.Lookup<Thing>(id), FailsFor(v1::ERROR_REASON_UPLOAD_NOT_FOUND, "expired"));
+  EXPECT_THAT(store_.Lookup<Transfer>(id),
+              FailsFor(v1::ERROR_REASON_UPLOAD_NOT_FOUND, "--max-stall-seconds"));
   EXPECT_OK(store_.CloseSession(session));
 }
 

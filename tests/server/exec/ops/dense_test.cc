@@ -101,6 +101,7 @@ TEST_P(DenseTest, IntegersAreExactAndWrapAround) {
   const std::string big = Dense({2}, {2147483647, -16777217}, "I32");
   EXPECT_THAT(Compute(MapOf("ADD", {big, "number: 1"})), ElementsAre(-2147483648.0, -16777216));
   EXPECT_THAT(Compute(MapOf("ABS", {big})), ElementsAre(2147483647, 16777217));
+  EXPECT_THAT(Evaluate(On("dot", big, "y { " + big + " }")), IsMismatch("cast it first"));
   EXPECT_THAT(Evaluate(MapOf("SQRT", {big})), IsMismatch("needs floating-point"));
   EXPECT_THAT(Evaluate(MapOf("ADD", {big, "number: 0.5"})), IsMismatch("0.5 is not an i32"));
 }

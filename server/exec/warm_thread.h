@@ -1,0 +1,34 @@
+// Runs short work on one core that stays warm.
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+#include "absl/functional/function_ref.h"
+
+namespace sparsed {
+
+// gRPC hands each call to another of its threads, whose caches hold nothing of our code or of
+// CUDA's. Those misses take several times as long as a small batch does. So while requests keep
+// coming, one thread spins and runs them all. It sleeps after 2 ms without one. Thread-safe.
+class WarmThread {
+ public:
+  WarmThread();
+  ~WarmThread();
+
+  // Returns when `work` has. The caller does it itself if the thread is asleep or busy, or if the
+  // machine has no core to spare.
+  void Run(absl::FunctionRef<void()> work);
+
+ private:
+  enum State { kAsleep, kSpinning, kClaimed, kPosted, kDone, kStopped };
+
+  void Serve();
+  bool Change(State from, State to) { return state_.compare_exchange_strong(from, to); }
+
+  std::atomic<State> state_ = kAsleep;
+  const absl::FunctionRef<void()>* work_ = nullptr;
+  std::jthread thread_;
+};
+
+}  // namespace sparsed
