@@ -33,8 +33,7 @@ absl::StatusOr<RemoteObject> UploadMatrix(const Client& client, const std::strin
 // One client's requests.
 class Sender {
  public:
-  absl::Status Start(const Invocation& invocation, const Arguments& given,
-                     const v1::ObjectInfo& a) {
+  absl::Status Start(Invocation& invocation, const Arguments& given, const v1::ObjectInfo& a) {
     SPARSED_ASSIGN_OR_RETURN(client_, invocation.Connect());
     SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(a.dtype()));
     SPARSED_ASSIGN_OR_RETURN(const HostArray random, generate::RandomValues(a.shape(1), 1));
@@ -110,7 +109,7 @@ void Print(const Arguments& given, std::vector<double> latencies, double seconds
   json ? PrintJson(all) : PrintTable(table);
 }
 
-absl::Status Run(const Arguments& given, const Invocation& invocation) {
+absl::Status Run(const Arguments& given, Invocation& invocation) {
   SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
   RemoteObject uploaded;
   v1::ObjectInfo a;
@@ -148,13 +147,13 @@ Action Bench(CLI::App& command) {
   const auto given = std::make_shared<Arguments>();
   command.add_option("A", given->matrix, "A file or @name; by default a 6,400-row Laplacian");
   command.add_option("-c,--concurrency", given->concurrency, "Clients, each on its own connection")
-      ->check(CLI::Range(1, 512))
+      ->transform(WholeNumber(1, 512))
       ->capture_default_str();
   command.add_option("-d,--duration", given->seconds, "In seconds")
-      ->check(CLI::Range(0.0, 86400.0))
+      ->check(FiniteNumber() & CLI::Range(0.0, 86400.0))
       ->capture_default_str();
   command.add_option("--steps", given->steps, "SpMVs in a request, each on the last one's result")
-      ->check(CLI::Range(1, 1 << 20))
+      ->transform(WholeNumber(1, 1 << 20))
       ->capture_default_str();
   command.add_flag("--prepared", given->prepared, "Prepare the batch once");
   command.add_flag("--stream", given->stream, "Use ExecuteStream");

@@ -1,23 +1,55 @@
 #include "client/cli/command.h"
 
+#include <cmath>
+
+#include "absl/strings/numbers.h"
 #include "client/cli/operands.h"
 
 namespace sparsed::cli {
 
-absl::StatusOr<Client> Invocation::Connect() const {
-  return Client::Connect(server.empty() ? kDefaultAddress : server);
+absl::StatusOr<Client> Invocation::Connect() {
+  SPARSED_ASSIGN_OR_RETURN(Client client,
+                           Client::Connect(server.empty() ? kDefaultAddress : server));
+  const std::lock_guard lock(mutex_);
+  return clients_.emplace_back(std::move(client));
 }
 
 absl::StatusOr<Client> Invocation::ConnectFor(const std::vector<std::string>& words) {
-  if (!server.empty() || std::ranges::any_of(words, IsObject)) return Connect();
-  const std::lock_guard lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(private_server_, PrivateServer::Start());
-  return Client::Connect(private_server_->address());
+  if (server.empty() && std::ranges::none_of(words, IsObject)) {
+    const std::lock_guard lock(mutex_);
+    SPARSED_ASSIGN_OR_RETURN(private_server_, PrivateServer::Start());
+    server = private_server_->address();
+  }
+  return Connect();
 }
 
-void Invocation::StopPrivateServer() {
+void Invocation::Leave() {
   const std::lock_guard lock(mutex_);
+  for (const Client& client : clients_) client.CloseSession();
+  clients_.clear();
   private_server_.reset();
+}
+
+CLI::Validator WholeNumber(int64_t least, int64_t most) {
+  const auto check = [=](std::string& text) {
+    int64_t number = 0;
+    if (!absl::SimpleAtoi(text, &number) || number < least || number > most) {
+      return fmt::format("{} is not a whole number from {} to {}", text, least, most);
+    }
+    text = std::to_string(number);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+CLI::Validator FiniteNumber() {
+  const auto check = [](const std::string& text) {
+    double number = 0;
+    return absl::SimpleAtod(text, &number) && std::isfinite(number)
+               ? ""
+               : text + " is not a finite number";
+  };
+  return {check, ""};
 }
 
 void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype) {

@@ -27,14 +27,15 @@ class Invocation {
   // `words` are the command's operands and output. If all are files and no server is given, a
   // private one is started.
   absl::StatusOr<Client> ConnectFor(const std::vector<std::string>& words);
-  absl::StatusOr<Client> Connect() const;
+  absl::StatusOr<Client> Connect();
 
-  // Thread-safe.
-  void StopPrivateServer();
+  // Frees what the command left on the server, and stops a private one. Thread-safe.
+  void Leave();
 
  private:
   std::mutex mutex_;
   std::unique_ptr<PrivateServer> private_server_;
+  std::vector<Client> clients_;
 };
 
 using Action = std::function<absl::Status(Invocation&)>;
@@ -49,7 +50,12 @@ Action Info(CLI::App& command);
 Action Generate(CLI::App& command);
 Action Convert(CLI::App& command);
 Action Spmv(CLI::App& command);
+Action Cholinv(CLI::App& command);
 Action Bench(CLI::App& command);
+
+// CLI11 alone would read 010 as 8, -1 as 2^64 - 1, and 1e999 as infinity.
+CLI::Validator WholeNumber(int64_t least, int64_t most);
+CLI::Validator FiniteNumber();
 
 void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype);
 void AddOutputFlag(CLI::App& command, std::string& output);

@@ -9,10 +9,11 @@
 namespace sparsed::cli {
 namespace {
 
-// Sorted CSR without duplicates, as the server would store it.
+// Sorted CSR without duplicates, as the server would store it. A matrix with far more rows than
+// entries stays as it is, since its offsets would dwarf the file that it came from.
 absl::StatusOr<HostObject> Assembled(const HostObject& object) {
   const auto* matrix = std::get_if<HostSparse>(&object);
-  if (matrix == nullptr) return object;
+  if (matrix == nullptr || matrix->rows > 8 * matrix->values.size() + (1 << 20)) return object;
   SPARSED_ASSIGN_OR_RETURN(const auto stream, cpu::OpenDevice(0)->CreateStream());
   RawPattern raw{matrix->format, matrix->rows, matrix->columns};
   SPARSED_ASSIGN_OR_RETURN(raw.offsets, stream->ToDevice(matrix->offsets));
@@ -37,17 +38,8 @@ absl::Status Emit(const HostObject& object, const std::string& output, Invocatio
     return absl::OkStatus();
   }
   SPARSED_ASSIGN_OR_RETURN(const HostObject tidy, Assembled(object));
-  SPARSED_RETURN_IF_ERROR(formats::WriteFile(output, tidy));
-  PrintSummary(Summary(output, tidy), invocation.json);
-  return absl::OkStatus();
-}
-
-absl::Status CastValues(HostObject& object, DType dtype) {
-  if (std::holds_alternative<HostSparse>(object) && !IsReal(dtype)) {
-    return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(dtype));
-  }
-  HostArray& values = std::visit([](auto& held) -> HostArray& { return held.values; }, object);
-  SPARSED_ASSIGN_OR_RETURN(values, values.Cast(dtype));
+  SPARSED_ASSIGN_OR_RETURN(const Json summary, Write(output, tidy));
+  PrintSummary(summary, invocation.json);
   return absl::OkStatus();
 }
 
@@ -67,18 +59,20 @@ Action Generate(CLI::App& command) {
     names.emplace_back(kind.name);
     footer += fmt::format("\n  {:<10} {:>6}  {}", kind.name, kind.default_size, kind.description);
   }
-  const CLI::Range positive(int64_t{1}, kMaxElements, "");
+  const CLI::Validator positive = WholeNumber(1, kMaxElements);
   command.footer(footer);
   command.add_option("KIND", given->kind)->required()->check(CLI::IsMember(names).description(""));
-  command.add_option("--size", given->options.size)->check(positive);
-  command.add_option("--degree", given->options.degree, "By default 16")->check(positive);
-  command.add_option("--seed", given->options.seed)->capture_default_str();
+  command.add_option("--size", given->options.size)->transform(positive);
+  command.add_option("--degree", given->options.degree, "By default 16")->transform(positive);
+  command.add_option("--seed", given->options.seed)
+      ->transform(WholeNumber(0, INT64_MAX))
+      ->capture_default_str();
   AddDTypeFlag(command, given->dtype);
   AddOutputFlag(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
     SPARSED_ASSIGN_OR_RETURN(HostObject object, generate::Generate(given->kind, given->options));
-    if (given->dtype) SPARSED_RETURN_IF_ERROR(CastValues(object, *given->dtype));
+    if (given->dtype) SPARSED_RETURN_IF_ERROR(formats::CastValues(object, *given->dtype));
     return Emit(object, given->output, invocation);
   };
 }

@@ -1,4 +1,7 @@
 // sparsectl: the command line of sparsed.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 #include <thread>
@@ -28,10 +31,11 @@ constexpr auto kCommands = std::to_array<Command>({
     {"gen", "Generate a matrix or a vector", Generate},
     {"convert", "Change a file's format", Convert},
     {"spmv", "Multiply a sparse matrix by a vector or by columns", Spmv},
+    {"cholinv", "Invert a batch of symmetric positive definite matrices", Cholinv},
     {"bench", "Put load on a running server, and measure it", Bench},
 });
 
-// On Ctrl-C, leaves no unfinished file and no private server behind, and dies of the signal.
+// On Ctrl-C, leaves no unfinished file, upload or private server behind, and dies of the signal.
 void CleanUpWhenInterrupted(Invocation& invocation) {
   sigset_t signals;
   sigemptyset(&signals);
@@ -45,26 +49,39 @@ void CleanUpWhenInterrupted(Invocation& invocation) {
   std::thread([signals, &invocation] {
     int received = 0;
     sigwait(&signals, &received);
-    invocation.StopPrivateServer();
+    invocation.Leave();
     formats::RemoveUnfinishedFiles();
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     raise(received);
   }).detach();
 }
 
-ExitStatus Run(int argc, char** argv) {
-  static Invocation invocation;
-  CLI::App app("Keeps matrices on a sparsed server and computes with them.", "sparsectl");
-  app.add_option("--server", invocation.server,
-                 fmt::format("host:port or unix:PATH; by default {}", kDefaultAddress))
-      ->type_name("ADDR")
-      ->envname("SPARSED_SERVER");
+// They may stand before the command or after it.
+void AddGlobalFlags(CLI::App& app, Invocation& invocation) {
+  app.add_option(
+         "--server", invocation.server,
+         fmt::format("host:port or unix:PATH; by default SPARSED_SERVER, or {}", kDefaultAddress))
+      ->type_name("ADDR");
   app.add_flag("--json", invocation.json, "Print the result as JSON");
+  // An empty word is most often a shell variable that is not set.
+  for (CLI::Option* option : app.get_options()) {
+    option->check([](const std::string& text) { return text.empty() ? "cannot be empty" : ""; });
+  }
+}
+
+ExitStatus Run(int argc, char** argv, Invocation& invocation) {
+  if (const char* server = std::getenv("SPARSED_SERVER")) invocation.server = server;
+  CLI::App app("Keeps matrices on a sparsed server and computes with them.", "sparsectl");
+  AddGlobalFlags(app, invocation);
   app.set_version_flag("--version", "sparsectl " SPARSED_VERSION);
-  app.require_subcommand(0, 1)->fallthrough();
+  app.require_subcommand(0, 1)->failure_message([](const CLI::App*, const CLI::Error& error) {
+    return fmt::format("sparsectl: {}\nRun with --help for more.\n", Escaped(error.what()));
+  });
   std::map<std::string, Action> actions;
   for (const Command& command : kCommands) {
-    actions[command.name] = command.declare(*app.add_subcommand(command.name, command.summary));
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
+    actions[command.name] = command.declare(subcommand);
+    AddGlobalFlags(subcommand, invocation);
   }
   try {
     app.parse(argc, argv);
@@ -78,7 +95,6 @@ ExitStatus Run(int argc, char** argv) {
 
   CleanUpWhenInterrupted(invocation);
   absl::Status status = actions.at(app.get_subcommands().front()->get_name())(invocation);
-  invocation.StopPrivateServer();
   if (std::fflush(stdout) != 0)
     status.Update(absl::ErrnoToStatus(errno, "cannot write the result"));
   if (status.ok()) return invocation.numerical_failure ? kNumericalFailure : kDone;
@@ -92,5 +108,19 @@ ExitStatus Run(int argc, char** argv) {
 int main(int argc, char** argv) {
   // Debian builds Abseil with this on, where it costs every lock in gRPC.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  return sparsed::cli::Run(argc, argv);
+  // A standard descriptor that is closed would be taken by the next file or socket.
+  int spare = 0;
+  while ((spare = open("/dev/null", O_RDONLY)) >= 0 && spare <= STDERR_FILENO) {
+  }
+  close(spare);
+
+  static sparsed::cli::Invocation invocation;
+  int status = sparsed::cli::kFailed;
+  try {
+    status = sparsed::cli::Run(argc, argv, invocation);
+  } catch (const std::exception& error) {  // fmt throws when it cannot write.
+    std::fprintf(stderr, "sparsectl: %s\n", error.what());
+  }
+  invocation.Leave();
+  return status;
 }

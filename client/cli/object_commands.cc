@@ -46,6 +46,7 @@ Action Get(CLI::App& command) {
   command.add_option("OBJECT", *object, "@name or a handle")->required();
   command.add_option("-o,--output", *file)->type_name("FILE")->required();
   return [=](Invocation& invocation) -> absl::Status {
+    if (IsObject(*file)) return Invalid("get writes a file, and {} is an object", Quoted(*file));
     SPARSED_RETURN_IF_ERROR(formats::CheckWritable(*file));
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(*object));
     SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
@@ -98,8 +99,17 @@ Action Stat(CLI::App& command) {
 }
 
 Action Remove(CLI::App& command) {
+  // A positional of CLI11's would take the one name "[a,b]" for two.
   const auto objects = std::make_shared<std::vector<std::string>>();
-  command.add_option("OBJECT", *objects, "@names or handles")->required();
+  command.allow_extras()->footer("Takes one or more OBJECT: @names or handles.");
+  command.callback([objects, &command] {
+    *objects = command.remaining();
+    std::erase(*objects, "--");
+    if (objects->empty()) throw CLI::RequiredError("OBJECT");
+    const auto flag = std::ranges::find_if(
+        *objects, [](const std::string& word) { return word.starts_with('-'); });
+    if (flag != objects->end()) throw CLI::ExtrasError(std::vector{*flag});
+  });
   return [=](Invocation& invocation) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
     Json removed = Json::array();

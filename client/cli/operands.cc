@@ -63,22 +63,34 @@ absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& obje
   return remote.ok() ? remote : WithContext(remote.status(), Escaped(label));
 }
 
+absl::StatusOr<Json> Write(const std::string& file, const HostObject& object) {
+  SPARSED_RETURN_IF_ERROR(formats::WriteFile(file, object));
+  Json summary = Summary(file, object);
+  if (const auto* sparse = std::get_if<HostSparse>(&object);
+      sparse && !formats::HoldsSparse(file)) {
+    summary["kind"] = "dense";
+    summary["entries"] = sparse->rows * sparse->columns;
+  }
+  return summary;
+}
+
 absl::StatusOr<Json> Save(const Client& client, const v1::ObjectRef& ref, const std::string& file) {
   ProgressBar bar(Label("downloading", file));
   SPARSED_ASSIGN_OR_RETURN(const HostObject object, client.Download(ref, bar.callback()));
-  SPARSED_RETURN_IF_ERROR(formats::WriteFile(file, object));
-  return Summary(file, object);
+  return Write(file, object);
 }
 
 absl::StatusOr<Operand> Staged::Add(const std::string& word, As as) {
   if (IsObject(word)) {
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
+    if (const auto info = client_.Stat(ref); info.ok()) dtypes_.insert(info->dtype());
     Operand operand;
     ref.has_name() ? operand.set_name(ref.name()) : operand.set_handle(ref.handle());
     return operand;
   }
   SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
   SPARSED_ASSIGN_OR_RETURN(uploads_.emplace_back(), Upload(client_, object, word));
+  dtypes_.insert(uploads_.back().info().dtype());
   return Resident(uploads_.back());
 }
 
@@ -86,7 +98,15 @@ absl::StatusOr<Json> Staged::Run(BatchBuilder& batch, const Operand& result,
                                  const std::string& output) {
   const OutputKey key = batch.Keep(result, IsObject(output) ? output.substr(1) : "");
   batch.request().set_timings(true);
-  SPARSED_ASSIGN_OR_RETURN(const Results results, client_.Execute(batch));
+  batch.request().mutable_steps(key.step)->clear_id();  // It would only clutter an error.
+  if (dtype_ && uploads_.empty()) return Invalid("--dtype casts files, and no operand is one");
+  const absl::StatusOr<Results> outcome = client_.Execute(batch);
+  if (ReasonOf(outcome.status()) == v1::ERROR_REASON_OPERAND_MISMATCH && dtypes_.size() > 1) {
+    return Invalid("{}; --dtype casts the values of files",
+                   std::string(outcome.status().message()));
+  }
+  SPARSED_RETURN_IF_ERROR(outcome.status());
+  const Results& results = *outcome;
   uploads_.clear();
   Json summary = Summary(results.Kept(key).info());
   if (!IsObject(output)) {

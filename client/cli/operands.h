@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "client/cli/report.h"
@@ -31,6 +32,9 @@ absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DT
 absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& object,
                                     const std::string& label, UploadOptions options = {});
 
+// Returns the summary of what the file holds.
+absl::StatusOr<Json> Write(const std::string& file, const HostObject& object);
+
 // Downloads an object to a file, and returns the file's summary.
 absl::StatusOr<Json> Save(const Client& client, const v1::ObjectRef& ref, const std::string& file);
 
@@ -48,6 +52,7 @@ class Staged {
   Client client_;
   std::optional<DType> dtype_;
   std::vector<RemoteObject> uploads_;
+  std::set<v1::DType> dtypes_;
 };
 
 }  // namespace sparsed::cli

@@ -16,9 +16,14 @@ Action Spmv(CLI::App& command) {
   command.add_option("A", given->a, "The matrix: a file or @name")->required();
   command.add_option("X", given->x, "A vector, or a matrix of columns")->required();
   command.add_flag("--transpose", given->options.transpose, "Multiply by the transpose of A");
-  command.add_option("--alpha", given->options.alpha, "Scales the product")->capture_default_str();
+  command.add_option("--alpha", given->options.alpha, "Scales the product")
+      ->check(FiniteNumber())
+      ->capture_default_str();
   CLI::Option* y = command.add_option("--y", given->y, "Is added to the product")->type_name("Y");
-  command.add_option("--beta", given->options.beta, "Scales Y")->needs(y)->capture_default_str();
+  command.add_option("--beta", given->options.beta, "Scales Y")
+      ->check(FiniteNumber())
+      ->needs(y)
+      ->capture_default_str();
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
   AddOutputFlag(command, given->output);

@@ -6,6 +6,19 @@
 
 namespace sparsed {
 
+namespace {
+
+template <typename Message>
+Message& SetUp(Message& op, const Operand& a, const CholeskyOptions& options) {
+  *op.mutable_a() = a;
+  op.set_triangle(options.triangle);
+  op.set_packed(options.packed);
+  op.set_algorithm(options.algorithm);
+  return op;
+}
+
+}  // namespace
+
 Operand Named(const std::string& name) {
   Operand operand;
   operand.set_name(name);
@@ -115,6 +128,35 @@ Operand BatchBuilder::Spmv(const Operand& a, const Operand& x, const SpmvOptions
   op.set_alpha(options.alpha);
   op.set_beta(options.beta);
   op.set_transpose(options.transpose);
+  op.set_algorithm(options.algorithm);
+  return Last();
+}
+
+Operand BatchBuilder::CholeskyInverse(const Operand& a, const CholeskyOptions& options) {
+  SetUp(*NewStep().mutable_cholesky_inverse(), a, options);
+  return Last();
+}
+
+Operand BatchBuilder::Cholesky(const Operand& a, const CholeskyOptions& options) {
+  SetUp(*NewStep().mutable_cholesky(), a, options);
+  return Last();
+}
+
+Operand BatchBuilder::CholeskySolve(const Operand& a, const Operand& b,
+                                    const CholeskyOptions& options) {
+  *SetUp(*NewStep().mutable_cholesky_solve(), a, options).mutable_b() = b;
+  return Last();
+}
+
+Operand BatchBuilder::Matmul(const Operand& a, const Operand& b, const MatmulOptions& options) {
+  v1::Matmul& op = *NewStep().mutable_matmul();
+  *op.mutable_a() = a;
+  *op.mutable_b() = b;
+  if (options.c) *op.mutable_c() = *options.c;
+  op.set_alpha(options.alpha);
+  op.set_beta(options.beta);
+  op.set_transpose_a(options.transpose_a);
+  op.set_transpose_b(options.transpose_b);
   op.set_algorithm(options.algorithm);
   return Last();
 }

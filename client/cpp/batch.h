@@ -44,6 +44,21 @@ struct SpmvOptions {
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
 };
 
+struct CholeskyOptions {
+  v1::Triangle triangle = v1::TRIANGLE_LOWER;
+  bool packed = false;
+  v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+};
+
+struct MatmulOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  double alpha = 1;
+  double beta = 0;
+  std::optional<Operand> c;
+  v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+};
+
 // The loop that BatchBuilder::Repeat is building.
 class LoopBuilder {
  public:
@@ -67,6 +82,12 @@ class BatchBuilder {
   Operand Step(const google::protobuf::Message& operation);
 
   Operand Spmv(const Operand& a, const Operand& x, const SpmvOptions& options = {});
+
+  // OutputOf gives their "info" and "log_determinant".
+  Operand CholeskyInverse(const Operand& a, const CholeskyOptions& options = {});
+  Operand Cholesky(const Operand& a, const CholeskyOptions& options = {});
+  Operand CholeskySolve(const Operand& a, const Operand& b, const CholeskyOptions& options = {});
+  Operand Matmul(const Operand& a, const Operand& b, const MatmulOptions& options = {});
 
   Operand Axpby(const Operand& alpha, const Operand& x, const Operand& beta, const Operand& y);
   Operand Map(v1::Function function, const std::vector<Operand>& operands);

@@ -166,6 +166,8 @@ absl::StatusOr<RemoteRegion> Client::CreateRegion(int64_t bytes, v1::RegionKind 
   return RemoteRegion::Create(connection_, bytes, kind);
 }
 
+void Client::CloseSession() const { connection_->CloseSession(); }
+
 absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
   return connection_->Call(&Stub::GetServerInfo, {});
 }

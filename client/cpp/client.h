@@ -95,6 +95,9 @@ class Client {
 
   absl::StatusOr<v1::GetServerInfoResponse> Info() const;
 
+  // Frees everything unnamed at once, for a program that will not live to run its destructors.
+  void CloseSession() const;
+
  private:
   explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 

@@ -3,11 +3,12 @@
 #include <grpcpp/create_channel.h>
 
 #include "kernels/core/periodic.h"
+#include "proto/cpp/address.h"
 #include "proto/cpp/errors.h"
 
 namespace sparsed {
 
-Connection::Connection(std::string address, const ClientOptions& options)
+Connection::Connection(std::string address, const std::string& target, const ClientOptions& options)
     : address_(std::move(address)), options_(options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // The server bounds its replies.
@@ -20,14 +21,15 @@ Connection::Connection(std::string address, const ClientOptions& options)
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   for (int i = 0; i < kChannels; ++i) {
     channels_.push_back(
-        grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments));
+        grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
   }
   stub_ = v1::SparseService::NewStub(channels_.front());
 }
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& address,
                                                              const ClientOptions& options) {
-  std::shared_ptr<Connection> connection(new Connection(address, options));
+  SPARSED_ASSIGN_OR_RETURN(const std::string target, GrpcTarget(address));
+  std::shared_ptr<Connection> connection(new Connection(address, target, options));
   auto server = connection->Call(&Stub::GetServerInfo, {}, {.timeout = std::chrono::seconds(30)});
   if (!server.ok()) return server.status();
   connection->server_ = *std::move(server);
@@ -36,8 +38,15 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
 
 Connection::~Connection() {
   renewer_ = {};
+  CloseSession();
+}
+
+void Connection::CloseSession() {
   v1::CloseSessionRequest request;
-  request.set_session(CurrentSession());
+  {
+    const std::lock_guard lock(mutex_);
+    request.set_session(std::exchange(session_, ""));
+  }
   if (!request.session().empty()) Tell(&Stub::CloseSession, request);
 }
 

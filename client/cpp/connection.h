@@ -39,6 +39,9 @@ class Connection {
   // Opens one on first use, and a new one after the server has lost the last.
   absl::StatusOr<std::string> Session();
 
+  // Frees all that the session owns.
+  void CloseSession();
+
   // The status of a finished call, with the server's reason.
   absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context);
 
@@ -60,7 +63,7 @@ class Connection {
   }
 
  private:
-  Connection(std::string address, const ClientOptions& options);
+  Connection(std::string address, const std::string& target, const ClientOptions& options);
 
   std::string CurrentSession();
   void Renew();

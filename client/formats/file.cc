@@ -71,16 +71,6 @@ absl::StatusOr<HostObject> Decode(InputFile& file, const FileType& type) {
   return ReadTable(source, TableKind::kTxt);
 }
 
-absl::Status CastValues(HostObject& object, DType dtype) {
-  if (std::holds_alternative<HostSparse>(object) && !IsReal(dtype)) {
-    return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(dtype));
-  }
-  if (dtype == DType::kI64) return Invalid("values cannot be i64");
-  SPARSED_ASSIGN_OR_RETURN(HostArray values, ValuesOf(object).Cast(dtype));
-  std::visit([&](auto& held) { held.values = std::move(values); }, object);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<HostObject> Read(const std::filesystem::path& path, const ReadOptions& options) {
   SPARSED_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path, options.progress));
   SPARSED_ASSIGN_OR_RETURN(const FileType type, TypeOf(path));
@@ -136,6 +126,22 @@ absl::Status WriteFile(const std::filesystem::path& path, const HostObject& obje
 absl::Status CheckWritable(const std::filesystem::path& path) {
   SPARSED_RETURN_IF_ERROR(About(path, TypeOf(path).status()));
   return About(path, OutputFile::Create(path).status());
+}
+
+absl::Status CastValues(HostObject& object, DType dtype) {
+  if (std::holds_alternative<HostSparse>(object) && !IsReal(dtype)) {
+    return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(dtype));
+  }
+  if (dtype == DType::kI64) return Invalid("values cannot be i64");
+  SPARSED_ASSIGN_OR_RETURN(HostArray values, ValuesOf(object).Cast(dtype));
+  std::visit([&](auto& held) { held.values = std::move(values); }, object);
+  return absl::OkStatus();
+}
+
+bool HoldsSparse(const std::filesystem::path& path) {
+  const auto type = TypeOf(path);
+  return type.ok() && type->format != Format::kNpy && type->format != Format::kCsv &&
+         type->format != Format::kTxt;
 }
 
 std::string Stem(const std::filesystem::path& path) {

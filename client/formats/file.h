@@ -35,6 +35,12 @@ void RemoveUnfinishedFiles();
 // caller can find out before it does the work.
 absl::Status CheckWritable(const std::filesystem::path& path);
 
+// What ReadOptions::dtype does.
+absl::Status CastValues(HostObject& object, DType dtype);
+
+// False for a format that makes a sparse matrix dense.
+bool HoldsSparse(const std::filesystem::path& path);
+
 // The file's name without its folder and its format's extensions: "a/b.v2.mtx.xz" gives "b.v2".
 std::string Stem(const std::filesystem::path& path);
 

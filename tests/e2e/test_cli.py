@@ -44,7 +44,7 @@ def test_a_result_can_stay_on_the_server(server):
 
 
 def test_files_alone_need_no_server_and_leave_nothing_behind(tmp_path_factory):
-    temporary = tmp_path_factory.mktemp("t")
+    temporary = tmp_path_factory.mktemp("t%41?#")
     np.save("dense.npy", A)
     np.save("columns.npy", np.asfortranarray(np.arange(6).reshape(3, 2)))
     words = ["spmv", "dense.npy", "columns.npy", "--dtype", "f32", "-o", "y.npy"]
@@ -99,7 +99,7 @@ def test_a_bad_file_is_named_with_its_cause(server, text, cause):
     ("words", "cause"),
     [
         (["@A", "x.npy", "--transpose"], 'x has 3 rows but the transpose of A "A" has 2 columns'),
-        (["@A", "x.npy", "--dtype", "f32"], 'x is f32 but A "A" is f64'),
+        (["@A", "x.npy", "--dtype", "f32"], 'x is f32 but A "A" is f64; --dtype'),
         (["obj:0123456789abcdef-1", "x.npy"], "not from this server"),
         (["@A", "missing.npy"], "missing.npy"),
     ],
@@ -118,6 +118,13 @@ def test_a_failed_product_leaves_the_server_and_the_output_as_they_were(server, 
     [
         [],
         ["multiply"],
+        ["rm"],
+        ["rm", "--all"],
+        ["--server", "", "ls"],
+        ["bench", "-d", "nan"],
+        ["spmv", "a.npz", "x.npy", "-o", "y.npy", "--alpha", ""],
+        ["spmv", "a.npz", "x.npy", "-o", "y.npy", "--y", ""],
+        ["gen", "ones", "--seed", "-1", "-o", "m.mtx"],
         ["spmv", "a.npz", "x.npy"],
         ["gen", "cube", "-o", "m.mtx"],
         ["convert", "x.npy", "--dtype", "f128", "-o", "y.npy"],
@@ -126,6 +133,59 @@ def test_a_failed_product_leaves_the_server_and_the_output_as_they_were(server, 
 )
 def test_wrong_usage_exits_with_2(words):
     assert sparsectl(*words, status=2).stderr
+
+
+@pytest.mark.parametrize("address", ["localhost", "localhost:70000", "unix:", "unix:a,b"])
+def test_an_address_that_grpc_would_misread_is_refused(address):
+    message = sparsectl("--server", address, "ls", status=1).stderr
+    assert "neither host:port" in message or "comma" in message
+
+
+def test_numbers_are_decimal_and_a_summary_tells_what_the_file_holds():
+    assert (
+        sparsectl("gen", "ones", "--size", "010", "-o", "v.npy").stdout == "v.npy: dense f64 10\n"
+    )
+    assert sparsectl("convert", "a.npz", "-o", "a.npy").stdout == "a.npy: dense f64 2x3\n"
+
+
+def test_a_huge_empty_matrix_converts_without_memory_for_its_rows():
+    text = "%%MatrixMarket matrix coordinate real general\n2000000000 2000000000 1\n7 8 9\n"
+    Path("huge.mtx").write_text(text)
+    sparsectl("convert", "huge.mtx", "-o", "same.mtx")
+    assert Path("same.mtx").read_text().endswith("2000000000 2000000000 1\n7 8 9\n")
+    assert "huge.npy" in sparsectl("convert", "huge.mtx", "-o", "huge.npy", status=1).stderr
+
+
+def test_rm_takes_brackets_as_part_of_a_name(server):
+    for name in ("a", "b", "[a,b]"):
+        server.ctl("put", "x.npy", "--name", name)
+    server.ctl("rm", "[a,b]")
+    assert [item["name"] for item in server.json("ls")] == ["a", "b"]
+
+
+def test_a_full_disk_is_a_failure_and_no_crash():
+    with open("/dev/full", "w") as full:
+        words = [BIN / "sparsectl", "convert", "x.npy", "-o", "x.txt"]
+        assert subprocess.run(words, stdout=full, stderr=full).returncode == 1
+
+
+def test_an_interrupted_command_frees_its_uploads_at_once(server):
+    os.mkfifo("slow.txt")
+    words = [
+        BIN / "sparsectl",
+        "--server",
+        server.address,
+        "spmv",
+        "a.npz",
+        "slow.txt",
+        "-o",
+        "y.npy",
+    ]
+    process = subprocess.Popen(words, env=ENVIRONMENT)
+    wait_until(lambda: server.json("ls"))
+    process.terminate()
+    process.wait()
+    assert server.json("ls") == []
 
 
 def test_a_name_stays_text(server):

@@ -38,14 +38,14 @@ def test_health_is_served_and_known_to_reflection(server, service):
 def test_every_flag_is_also_a_variable_and_the_flag_wins():
     variables = {
         "SPARSED_LISTEN": "unix:one.sock,127.0.0.1:0",
-        "SPARSED_MEMORY_LIMIT": "3MiB",
+        "SPARSED_MEMORY_LIMIT": "01.5MiB",
         "SPARSED_MAX_STEPS": "7",
         "SPARSED_MAX_OBJECTS": "8",
     }
     with Server("--max-objects=9", listen=None, env=variables) as server:
         info = json.loads(sparsectl("--server", server.addresses[1], "--json", "info").stdout)
         assert server.json("info") == info
-    assert info["memory_limit"] == 3 << 20
+    assert info["memory_limit"] == 3 << 19
     assert (info["limits"]["steps"], info["limits"]["objects"]) == (7, 9)
     assert not Path("one.sock").exists()
 
@@ -60,13 +60,19 @@ def test_a_bad_setting_exits_with_2(variable):
     assert value in failed.stderr
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1:0", "unix:first.sock"])
+@pytest.mark.parametrize("address", ["127.0.0.1:0", "unix:first%41?#.sock"])
 def test_a_second_server_on_an_address_in_use_exits_with_1(address):
     with Server(listen=address) as first:
         assert (
             "in use" in run("sparsed", "--backend=cpu", "--listen", first.address, status=1).stderr
         )
         assert first.json("ls") == []
+
+
+def test_a_ready_descriptor_must_be_open_and_sockets_must_differ():
+    assert "is not open" in run("sparsed", "--listen=unix:s", "--ready-fd=7", status=1).stderr
+    flags = ["--backend=cpu", "--listen=unix:s", "--shared-socket=s"]
+    assert "in use" in run("sparsed", *flags, status=1).stderr
 
 
 def test_a_dead_servers_socket_is_replaced_but_a_file_is_not():

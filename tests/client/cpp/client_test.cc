@@ -55,6 +55,13 @@ TEST_F(ClientTest, ReachesEveryOperation) {
   EXPECT_THAT(NumbersOf(results.Fetched(norm)), ElementsAre(36));
 }
 
+TEST_F(ClientTest, FactorsAndSolves) {
+  BatchBuilder b;
+  const Operand a = b.Fill({1, 1}, DType::kF64, 4);
+  const OutputKey key = b.Fetch(b.CholeskySolve(a, b.Cholesky(a)));
+  EXPECT_THAT(NumbersOf(client_->Execute(b).value().Fetched(key)), ElementsAre(0.5));
+}
+
 TEST_F(ClientTest, OwnersFreeWhatHasNoName) {
   {
     const RemoteObject x = client_->Upload(Vector({1, 2})).value();

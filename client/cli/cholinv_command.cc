@@ -1,0 +1,212 @@
+// cholinv: inverts a batch of symmetric positive definite matrices.
+#include <thread>
+
+#include "client/cli/command.h"
+#include "client/cli/operands.h"
+#include "client/cli/progress_bar.h"
+#include "client/formats/file.h"
+
+namespace sparsed::cli {
+namespace {
+
+// One piece goes up while a second is inverted and a third comes down.
+constexpr int64_t kPiecesAtOnce = 3;
+constexpr int64_t kLargestPiece = 128 << 20;
+
+struct Arguments {
+  std::string batch;
+  std::string output;
+  std::string info;
+  std::string log_determinant;
+  std::optional<DType> dtype;
+  bool upper = false;
+  CholeskyOptions options;
+
+  // Each output that was asked for, and where it goes.
+  std::vector<std::pair<std::string, std::string>> Outputs() const {
+    std::vector<std::pair<std::string, std::string>> all = {
+        {"inverse", output}, {"info", info}, {"log_determinant", log_determinant}};
+    std::erase_if(all, [](const auto& named) { return named.second.empty(); });
+    return all;
+  }
+};
+
+struct Inverted {
+  Json summary;
+  v1::CholeskyOutcome outcome;
+};
+
+// Keeps the outputs on the server, in the order of Arguments::Outputs.
+absl::StatusOr<Results> Invert(const Client& client, const Operand& a, const Arguments& given) {
+  BatchBuilder batch;
+  const Operand step = batch.CholeskyInverse(a, given.options);
+  for (const auto& [output, word] : given.Outputs()) {
+    batch.Keep(OutputOf(step, output), IsObject(word) ? word.substr(1) : "");
+  }
+  return client.Execute(batch);
+}
+
+absl::StatusOr<Inverted> InvertWhole(const Client& client, const Operand& a,
+                                     const Arguments& given) {
+  SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(client, a, given));
+  std::vector<Json> summaries;
+  for (const auto& [output, word] : given.Outputs()) {
+    const RemoteObject& kept = results.Kept({0, static_cast<int>(summaries.size())});
+    SPARSED_ASSIGN_OR_RETURN(summaries.emplace_back(), IsObject(word)
+                                                           ? Summary(kept.info())
+                                                           : Save(client, kept.ref(), word));
+  }
+  return Inverted{summaries.front(), results.StepOf({}).cholesky()};
+}
+
+// Rows `first` to first + count - 1 of `array`, sharing its elements.
+HostObject RowsOf(const HostDense& array, int64_t first, int64_t count) {
+  Shape shape = array.shape;
+  const int64_t width = array.values.size() / std::exchange(shape[0], count);
+  const auto owner = std::make_shared<HostArray>(array.values);
+  std::byte* start = owner->data() + first * width * SizeOf(owner->dtype());
+  return HostDense{shape, {owner->dtype(), count * width, {owner, start}}};
+}
+
+// Streams a batch from a file to files, in pieces that fit the server's free memory.
+class Pipeline {
+ public:
+  Pipeline(const Client& client, const HostDense& batch, const Arguments& given)
+      : client_(client), batch_(batch), given_(given), count_(batch.shape[0]) {}
+
+  absl::StatusOr<Inverted> Run() {
+    for (const auto& [output, file] : given_.Outputs()) {
+      HostDense& array =
+          outputs_.emplace_back(HostDense{output == "inverse" ? batch_.shape : Shape{count_}});
+      SPARSED_ASSIGN_OR_RETURN(
+          array.values, HostArray::Allocate(output == "info" ? DType::kI32 : batch_.values.dtype(),
+                                            ElementCount(array.shape)));
+    }
+    SPARSED_ASSIGN_OR_RETURN(const auto server, client_.Info());
+    // A matrix takes its own size twice, and a status and a determinant. Half stays for scratch.
+    const int64_t matrix_bytes = batch_.values.bytes() / count_;
+    const int64_t room = (server.memory_limit() - server.memory_used()) / 2;
+    const int64_t fit = room / (2 * matrix_bytes + 12);
+    // Above order 128, each piece under way takes about this much scratch on a GPU.
+    constexpr int64_t kScratch = 72 << 20;
+    const bool large = batch_.shape[1] > (given_.options.packed ? 128 * 129 / 2 : 128);
+    const int64_t at_once =
+        std::clamp<int64_t>(large ? std::min(fit, room / kScratch) : fit, 1, kPiecesAtOnce);
+    piece_ = std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, kLargestPiece / matrix_bytes));
+    std::vector<std::jthread> threads(at_once);
+    for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
+    threads.clear();
+    SPARSED_RETURN_IF_ERROR(status_);
+
+    for (auto array = outputs_.begin(); const auto& [output, file] : given_.Outputs()) {
+      SPARSED_RETURN_IF_ERROR(formats::WriteFile(file, *array++));
+    }
+    return Inverted{Summary(given_.output, outputs_.front()), outcome_};
+  }
+
+ private:
+  void Work() {
+    for (std::unique_lock lock(mutex_); status_.ok() && next_ < count_;) {
+      const int64_t first = std::exchange(next_, std::min(next_ + piece_, count_));
+      const int64_t count = next_ - first;
+      lock.unlock();
+      const absl::StatusOr<v1::CholeskyOutcome> piece = InvertPiece(first, count);
+      lock.lock();
+      status_.Update(piece.status());
+      bar_.Update(batch_.values.bytes() / count_ * (done_ += count), batch_.values.bytes());
+      if (!piece.ok() || piece->failures() == 0) continue;
+      if (outcome_.failures() == 0 || first < outcome_.first_failure()) {
+        outcome_.set_first_failure(first + piece->first_failure());
+        outcome_.set_first_info(piece->first_info());
+      }
+      outcome_.set_failures(outcome_.failures() + piece->failures());
+    }
+  }
+
+  absl::StatusOr<v1::CholeskyOutcome> InvertPiece(int64_t first, int64_t count) const {
+    SPARSED_ASSIGN_OR_RETURN(const RemoteObject a, client_.Upload(RowsOf(batch_, first, count)));
+    SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(client_, Resident(a), given_));
+    for (int i = 0; i < std::ssize(outputs_); ++i) {
+      HostObject rows = RowsOf(outputs_[i], first, count);
+      SPARSED_RETURN_IF_ERROR(client_.DownloadInto(results.Kept({0, i}).ref(), rows));
+    }
+    return results.StepOf({}).cholesky();
+  }
+
+  const Client& client_;
+  const HostDense& batch_;
+  const Arguments& given_;
+  const int64_t count_;
+  int64_t piece_ = 1;
+  std::vector<HostDense> outputs_;
+
+  std::mutex mutex_;
+  ProgressBar bar_{"inverting"};
+  int64_t next_ = 0;
+  int64_t done_ = 0;
+  absl::Status status_;
+  v1::CholeskyOutcome outcome_;
+};
+
+absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
+  std::vector<std::string> words = {given.batch};
+  for (const auto& [output, word] : given.Outputs()) {
+    SPARSED_RETURN_IF_ERROR(CheckOutput(word));
+    if (std::count(words.begin() + 1, words.end(), word) > 0) {
+      return Invalid("two outputs go to {}", Quoted(word));
+    }
+    words.push_back(word);
+  }
+  SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.ConnectFor(words));
+  if (given.dtype && IsObject(given.batch))
+    return Invalid("--dtype casts files, and BATCH is none");
+  if (std::ranges::any_of(words, IsObject)) {
+    Staged staged(client, given.dtype);
+    SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given.batch, As::kDense));
+    return InvertWhole(client, a, given);
+  }
+  SPARSED_ASSIGN_OR_RETURN(const HostObject read,
+                           ReadOperand(given.batch, given.dtype, As::kDense));
+  const auto& batch = std::get<HostDense>(read);
+  if (batch.shape.size() == (given.options.packed ? 2U : 3U) && batch.values.size() > 0) {
+    return Pipeline(client, batch, given).Run();
+  }
+  SPARSED_ASSIGN_OR_RETURN(const RemoteObject a, Upload(client, read, given.batch));
+  return InvertWhole(client, Resident(a), given);
+}
+
+}  // namespace
+
+Action Cholinv(CLI::App& command) {
+  const auto given = std::make_shared<Arguments>();
+  command.add_option("BATCH", given->batch, "count x n x n, or one matrix: a file or @name")
+      ->required();
+  command.add_flag("--upper", given->upper, "Read the upper triangle, not the lower");
+  command.add_flag("--packed", given->options.packed, "Matrices, in and out, are packed triangles");
+  command.add_option("--info", given->info, "Gets each matrix's status")->type_name("FILE");
+  command.add_option("--log-determinant", given->log_determinant, "Gets each log-determinant")
+      ->type_name("FILE");
+  AddAlgorithmFlag(command, given->options.algorithm);
+  AddDTypeFlag(command, given->dtype);
+  AddOutputFlag(command, given->output);
+  return [given](Invocation& invocation) -> absl::Status {
+    if (given->upper) given->options.triangle = v1::TRIANGLE_UPPER;
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_ASSIGN_OR_RETURN(Inverted inverted, Run(*given, invocation));
+    const v1::CholeskyOutcome& outcome = inverted.outcome;
+    inverted.summary["failures"] = outcome.failures();
+    if (outcome.failures() > 0) {
+      inverted.summary["first_failure"] = outcome.first_failure();
+      invocation.numerical_failure = true;
+      fmt::print(
+          stderr,
+          "sparsectl: {} of the matrices failed, and gave NaN; the first is matrix {}, whose "
+          "leading minor of order {} is not positive definite or not finite\n",
+          outcome.failures(), outcome.first_failure(), outcome.first_info());
+    }
+    PrintSummary(inverted.summary, invocation.json);
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace sparsed::cli
