@@ -73,6 +73,12 @@ def spread(rows: list[Row], prefix: str, peer: str) -> str:
     return f"Against {peer}: geomean **{geometric_mean(ratios):.2f}×**, worst {min(ratios):.2f}×."
 
 
+def by_type(rows: list[Row], suite: str, columns: dict[str, Callable[[Row], str]]) -> str:
+    pairs = zip(pick(rows, suite, "f64"), pick(rows, suite, "f32"), strict=True)
+    lines = [[a.case, *(f"{cell(a)} / {cell(b)}" for cell in columns.values())] for a, b in pairs]
+    return table(["µs, f64 / f32", *columns], lines)
+
+
 def spmv(rows: list[Row], suite: str) -> str:
     columns: dict[str, Callable[[Row], str]] = {
         "ours": lambda row: figure(row.ours_us),
@@ -82,13 +88,11 @@ def spmv(rows: list[Row], suite: str) -> str:
         "floor": lambda row: figure(row.floor_us),
         "analysis": lambda row: figure(row.analysis_us),
     }
-    pairs = zip(pick(rows, suite, "f64"), pick(rows, suite, "f32"), strict=True)
-    lines = [[a.case, *(f"{cell(a)} / {cell(b)}" for cell in columns.values())] for a, b in pairs]
     summary = [
         spread(pick(rows, suite), "csr", "the best CSR algorithm"),
         spread(pick(rows, suite), "", "the best of CSR and sliced ELL"),
     ]
-    return table(["µs, f64 / f32", *columns], lines) + "\n\n" + "\n".join(summary)
+    return by_type(rows, suite, columns) + "\n\n" + "\n".join(summary)
 
 
 def spmv_chart(rows: list[Row]) -> str:
@@ -96,6 +100,25 @@ def spmv_chart(rows: list[Row]) -> str:
     series = {"bar": [row.speedup("csr") for row in cases], "line": [1.0] * len(cases)}
     names = json.dumps([row.case for row in cases])
     return chart("SpMV in f64 against cuSPARSE's best CSR", names, "speed-up", series)
+
+
+def batched(rows: list[Row], suite: str) -> str:
+    columns: dict[str, Callable[[Row], str]] = {
+        "ours": lambda row: figure(row.ours_us),
+        "peer": lambda row: figure(row.best()),
+        "speed-up": lambda row: f"{row.speedup():.1f}×",
+        "floor": lambda row: figure(row.floor_us),
+    }
+    return by_type(rows, suite, columns) + "\n\n" + spread(pick(rows, suite), "", "the peer")
+
+
+def orders(rows: list[Row]) -> str:
+    parts = []
+    for dtype in ("f64", "f32"):
+        line = [row.ours_us / row.floor_us for row in pick(rows, "cholesky-orders", dtype)]
+        axis = f'"order" 1 --> {len(line)}'
+        parts.append(chart(f"Inverse in {dtype}", axis, "time over the floor", {"line": line}))
+    return "\n\n".join([*parts, spread(pick(rows, "cholesky-orders"), "", "the peer")])
 
 
 def service(rows: list[Row]) -> str:
@@ -118,6 +141,9 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "spmv-chart": spmv_chart,
     "spmv-real": lambda rows: spmv(rows, "spmv-real"),
     "spmv-small": lambda rows: spmv(rows, "spmv-small"),
+    "cholesky": lambda rows: batched(rows, "cholesky"),
+    "cholesky-orders": orders,
+    "matmul": lambda rows: batched(rows, "matmul"),
     "service": service,
 }
 
