@@ -1,5 +1,7 @@
 // The service suite: wall-clock times through the C++ client and loopback TCP, with the server and
 // its peer in processes of their own.
+#include <sched.h>
+
 #include <cmath>
 #include <cstring>
 #include <future>
@@ -87,17 +89,20 @@ class Service {
   Service(const Bench& bench, std::string address, Client client)
       : bench_(bench), address_(std::move(address)), client_(std::move(client)) {}
 
-  absl::Status Run() {
-    SPARSED_ASSIGN_OR_RETURN(bulk_, generate::RandomValues(kBulkBytes / 8, 1));
+  absl::Status RoundTrip(const char* name) {
     SPARSED_ASSIGN_OR_RETURN(peer_, StartBarePeer(bulk_));
     SPARSED_RETURN_IF_ERROR(Put("small", "poisson2d", 80));
-    SPARSED_RETURN_IF_ERROR(Put("large", "stencil27", 160));
     BatchBuilder one;
     one.Keep(one.Spmv(Named("small"), Named("small x")), "y");
     round_trip_ = [this, one] { return client_.Execute(one).status(); };
 
-    SPARSED_RETURN_IF_ERROR(
-        Compare("round_trip", round_trip_, "bare_grpc", peer_.round_trip, 10, 300));
+    return Compare(name, round_trip_, "bare_grpc", peer_.round_trip, 10, 300);
+  }
+
+  absl::Status Everything() {
+    SPARSED_RETURN_IF_ERROR(RoundTrip("round_trip_unpinned"));
+    SPARSED_ASSIGN_OR_RETURN(bulk_, generate::RandomValues(kBulkBytes / 8, 1));
+    SPARSED_RETURN_IF_ERROR(Put("large", "stencil27", 160));
     for (const auto measure :
          {&Service::Step, &Service::UnderLoad, &Service::Bulk, &Service::Shared, &Service::Overlap,
           &Service::Cancel, &Service::Resident, &Service::AfterIdle}) {
@@ -297,15 +302,36 @@ class Service {
   Call round_trip_;
 };
 
-}  // namespace
-
-absl::Status ServiceSuite(const Bench& bench) {
+absl::Status WithService(const Bench& bench, absl::FunctionRef<absl::Status(Service&)> measure) {
   SPARSED_ASSIGN_OR_RETURN(const auto server, PrivateServer::Start({.listen = "127.0.0.1:0",
                                                                     .flags = {"--backend=cuda"}}));
   // Left to itself, the client would take the bulk transfers off gRPC.
   SPARSED_ASSIGN_OR_RETURN(Client client,
                            Client::Connect(server->address(), {.use_regions = false}));
-  return Service(bench, server->address(), std::move(client)).Run();
+  Service service(bench, server->address(), std::move(client));
+  return measure(service);
+}
+
+// Confines the calling thread, and the processes that it starts, to its first few cores.
+absl::Status KeepToCores(int count) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return absl::ErrnoToStatus(errno, "cores");
+  for (int core = CPU_SETSIZE - 1; CPU_COUNT(&cores) > count; --core) CPU_CLR(core, &cores);
+  return absl::ErrnoToStatus(sched_setaffinity(0, sizeof(cores), &cores) == 0 ? 0 : errno, "cores");
+}
+
+}  // namespace
+
+absl::Status ServiceSuite(const Bench& bench) {
+  SPARSED_RETURN_IF_ERROR(
+      WithService(bench, [](Service& service) { return service.Everything(); }));
+  // Left to the scheduler, a round trip's time is mostly that of waking threads on cold cores, and
+  // varies threefold. On a few cores both we and the peer are at our best.
+  const auto pinned = [&] {
+    SPARSED_RETURN_IF_ERROR(KeepToCores(4));
+    return WithService(bench, [](Service& service) { return service.RoundTrip("round_trip"); });
+  };
+  return std::async(std::launch::async, pinned).get();
 }
 
 }  // namespace sparsed::bench
