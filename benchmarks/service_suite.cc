@@ -139,7 +139,7 @@ class Service {
       for (int i = 0; i < steps; ++i) y = batch.Spmv(Named("small"), y, {.alpha = 0.125});
       batch.Keep(y, "y");
       SPARSED_ASSIGN_OR_RETURN(const PreparedBatch prepared, client_.Prepare(batch));
-      const Call call = [this, prepared] { return client_.Execute(RequestFor(prepared)).status(); };
+      Call call = [this, prepared] { return client_.Execute(RequestFor(prepared)).status(); };
       SPARSED_RETURN_IF_ERROR(call());
       SPARSED_ASSIGN_OR_RETURN(const HostObject step_by_step, client_.Download(ByName("y")));
       SPARSED_RETURN_IF_ERROR(call());

@@ -57,8 +57,9 @@ absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm) {
 }
 
 absl::Status StepContext::Return(const Shape& shape, absl::StatusOr<DeviceArray> array) const {
-  if (array.ok()) outputs[0] = Value(shape, *std::move(array));
-  return array.status();
+  if (!array.ok()) return array.status();
+  outputs[0] = Value(shape, *std::move(array));
+  return absl::OkStatus();
 }
 
 std::unordered_map<std::type_index, Operation>& Operations() {

@@ -59,7 +59,8 @@ class Linker {
 
  private:
   absl::Status Count(int64_t more) {
-    if ((counted_ += more) <= limits_.steps) return absl::OkStatus();
+    counted_ += more;
+    if (counted_ <= limits_.steps) return absl::OkStatus();
     return Error(v1::ERROR_REASON_REQUEST_TOO_LARGE, "a batch has at most {} steps (--max-steps)",
                  limits_.steps);
   }

@@ -33,7 +33,7 @@ Cancel Answer(const OnReply& on_reply, Reply reply) {
 
 Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
                     absl::FunctionRef<absl::StatusOr<Cancel>(OnReply)> start) {
-  const std::string id = request.request_id();
+  const std::string& id = request.request_id();
   if (id.size() > kLongestId) {
     return Answer(on_reply, Invalid("a request_id has at most {} bytes", kLongestId));
   }
@@ -61,7 +61,8 @@ Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
   lock.unlock();
 
   if (is_new) {
-    absl::StatusOr<Cancel> cancel = start([this, id](const Reply& reply) { End(id, reply, true); });
+    absl::StatusOr<Cancel> cancel =
+        start([this, id = id](const Reply& reply) { End(id, reply, true); });
     if (!cancel.ok()) End(id, cancel.status(), false);
     lock.lock();
     const auto running = entries_.find(id);
@@ -69,7 +70,7 @@ Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
       running->second.cancel = *std::move(cancel);
     }
   }
-  return [this, id, caller] { Leave(id, caller); };
+  return [this, id = id, caller] { Leave(id, caller); };
 }
 
 void Replays::End(const std::string& id, const Reply& reply, bool remember) {

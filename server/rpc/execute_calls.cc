@@ -13,10 +13,10 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
   grpc::ServerUnaryReactor* Start(grpc::CallbackServerContext* context, Executor& executor,
                                   v1::ExecuteRequest request, v1::ExecuteResponse* response) {
     const auto on_reply = [=, this, &executor](Reply reply) {
+      status_ = ToGrpc(reply.status(), context);
       if (reply.ok()) *response = *std::move(reply);
       if (const int64_t bytes = response->ByteSizeLong(); bytes >= kLargeReply)
         unsent_ = executor.HoldReply(bytes);
-      status_ = ToGrpc(reply.status(), context);
       if (other_came_first_.exchange(true)) Finish(status_);
     };
     cancel_ = executor.Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),

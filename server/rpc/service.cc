@@ -209,8 +209,8 @@ class Service final : public WithRawChunks {
  private:
   template <typename T>
   static absl::Status Set(T* field, absl::StatusOr<T> result) {
-    if (result.ok()) *field = *std::move(result);
-    return result.status();
+    SPARSED_ASSIGN_OR_RETURN(*field, std::move(result));
+    return absl::OkStatus();
   }
 
   Device& device_;

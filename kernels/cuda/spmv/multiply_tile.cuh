@@ -42,7 +42,6 @@ __global__ void __launch_bounds__(kTileThreads<T>, kThreadsPerMultiprocessor / k
     MultiplyTile(const Product<T> product) {
   constexpr int kThreads = kTileThreads<T>;
   constexpr int kEntriesPerThread = Tile::kCapacity / kThreads;
-  static_assert(kThreads * Tile::kRowAlignment >= Tile::kCapacity, "one copy a thread is enough");
   __shared__ SharedProducts<T> products;
   __shared__ alignas(16) uint16_t staged_ends[Tile::kCapacity];
 
@@ -53,7 +52,10 @@ __global__ void __launch_bounds__(kTileThreads<T>, kThreadsPerMultiprocessor / k
   const int rows = next.row - tile.row;
 
   const int skipped_rows = static_cast<unsigned>(tile.row) % Tile::kRowAlignment;
-  if (const int i = threadIdx.x * Tile::kRowAlignment; i < skipped_rows + rows) {
+// One turn is enough, but without the loop nvcc spills a register and delays loads in f32.
+#pragma unroll 1
+  for (int i = threadIdx.x * Tile::kRowAlignment; i < skipped_rows + rows;
+       i += kThreads * Tile::kRowAlignment) {
     __pipeline_memcpy_async(&staged_ends[i], &product.row_ends[tile.row - skipped_rows] + i, 16);
   }
   __pipeline_commit();

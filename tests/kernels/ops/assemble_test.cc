@@ -16,8 +16,8 @@ using I64 = std::vector<int64_t>;
 class AssembleTest : public test::BackendTest {
  protected:
   template <typename Offset = int32_t, typename Index = int32_t>
-  absl::StatusOr<Assembly> Csr(int64_t rows, int64_t columns, std::vector<Offset> offsets,
-                               std::vector<Index> indices) {
+  absl::StatusOr<Assembly> Csr(int64_t rows, int64_t columns, const std::vector<Offset>& offsets,
+                               const std::vector<Index>& indices) {
     return Assemble({SparseFormat::kCsr, rows, columns, Put(offsets), {}, Put(indices)}, stream());
   }
   absl::StatusOr<Assembly> Coo(int64_t rows, int64_t columns, const I32& row, const I32& column) {
