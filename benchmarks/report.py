@@ -131,8 +131,9 @@ def service(rows: list[Row]) -> str:
 
 
 def source(rows: list[Row]) -> str:
-    runs = sorted({f"an {row.gpu} at commit `{row.commit}`" for row in rows})
-    return f"Measured on {' and '.join(runs)}."
+    cards = " and ".join(sorted({row.gpu for row in rows}))
+    commits = " and ".join(sorted({f"`{row.commit}`" for row in rows}))
+    return f"Measured on an {cards} at commit {commits}; each row of the results names its own."
 
 
 BLOCKS: dict[str, Callable[[list[Row]], str]] = {
