@@ -244,10 +244,10 @@ absl::StatusOr<HostObject> DownloadObject(const std::shared_ptr<Connection>& con
   *request.mutable_object() = ref;
   SPARSED_ASSIGN_OR_RETURN(const auto found, connection->Call(&Stub::GetObject, request));
   SPARSED_ASSIGN_OR_RETURN(HostObject object, Destination(found.contents(), into));
-  const absl::Status status = ForEachChunk(connection, ArraysOf(object), progress,
-                                           [&](const Courier& courier, const Chunk& chunk) {
-                                             return courier.Read(found.object().handle(), chunk);
-                                           });
+  absl::Status status = ForEachChunk(connection, ArraysOf(object), progress,
+                                     [&](const Courier& courier, const Chunk& chunk) {
+                                       return courier.Read(found.object().handle(), chunk);
+                                     });
   if (status.ok()) return object;
   // The name was bound to another object meanwhile.
   if (ref.has_name() && ReasonOf(status) == v1::ERROR_REASON_OBJECT_NOT_FOUND) {

@@ -9,7 +9,7 @@ namespace sparsed {
 
 // A thread that calls `chore` after each `period`. Destroying it waits only for a call under way.
 template <typename Chore>
-std::jthread Periodically(std::chrono::milliseconds period, Chore chore) {
+std::jthread Periodically(std::chrono::milliseconds period, const Chore& chore) {
   return std::jthread([=](const std::stop_token& stop) {
     std::mutex mutex;
     std::unique_lock lock(mutex);

@@ -101,7 +101,7 @@ absl::StatusOr<std::shared_ptr<void>> Executor::Enter(int64_t bytes) {
   if (stop_at_.load() != Clock::time_point::max()) return ShuttingDown();
   const int64_t requests = ++queued_requests_;
   const int64_t all_bytes = queued_bytes_ += bytes;
-  const std::shared_ptr<void> place(nullptr, [this, bytes](void*) {
+  std::shared_ptr<void> place(nullptr, [this, bytes](void*) {
     queued_bytes_ -= bytes;
     --queued_requests_;
   });
