@@ -133,10 +133,12 @@ void RunRange(const CholeskyOperands& operands, int64_t begin, int64_t end) {
 }  // namespace
 
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
-  // Each thread holds one triangle.
+  // Each thread holds one triangle. Up to this order it is no more than a thread's stack.
+  constexpr int64_t kLargestUncounted = 128;
   const int64_t order = operands.layout.order;
-  const int64_t scratch = std::min<int64_t>(operands.count, CoreCount()) *
-                          (order * (order + 1) / 2) * SizeOf(operands.a.dtype());
+  const int64_t counted =
+      order > kLargestUncounted ? std::min<int64_t>(operands.count, CoreCount()) : 0;
+  const int64_t scratch = counted * (order * (order + 1) / 2) * SizeOf(operands.a.dtype());
   SPARSED_RETURN_IF_ERROR(stream.device().budget().Reserve(scratch));
   const int64_t values = operands.layout.size() + operands.result_size();
   const int64_t grain = CeilDiv(CeilDiv(kGrain, values), operands.layout.order);
