@@ -1,4 +1,4 @@
-// The contracts are in kernels/ops/dense.h and sparse.h. A `result` here is allocated by the caller.
+// The contracts are in kernels/ops/dense.h and sparse.h. Here the caller allocates `result`.
 
 absl::Status Map(Function function, std::span<const MapOperand> operands, const Extents& extents,
                  const DeviceArray& result, Stream& stream);
