@@ -191,7 +191,6 @@ Action Cholinv(CLI::App& command) {
   AddOutputFlag(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     if (given->upper) given->options.triangle = v1::TRIANGLE_UPPER;
-    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
     SPARSED_ASSIGN_OR_RETURN(Inverted inverted, Run(*given, invocation));
     const v1::CholeskyOutcome& outcome = inverted.outcome;
     inverted.summary["failures"] = outcome.failures();
