@@ -28,21 +28,18 @@ foreach(source IN LISTS portable_sources)
 endforeach()
 # Each of these folders' kernels are compiled as one file: reading their headers again for each file
 # and each card would take longer than the kernels do.
-foreach(folder blocksparse spgemm)
+foreach(folder blocksparse spgemm spmv)
   file(GLOB_RECURSE parts CONFIGURE_DEPENDS cuda/${folder}/*.cu)
   list(REMOVE_ITEM cuda_sources ${parts})
   list(JOIN parts "\"\n#include \"" included)
   file(CONFIGURE OUTPUT ${folder}.cu CONTENT "#include \"@included@\"\n")
   list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/${folder}.cu)
 endforeach()
-# Code for sm_89 is made from sm_80's PTX, which saves nvcc a pass. Only SpMV's tile kernel differs
-# between the two, in its launch bounds.
+# Code for sm_89 is made from sm_80's PTX, which saves nvcc a pass.
 if("80" IN_LIST CMAKE_CUDA_ARCHITECTURES AND "89-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
   list(REMOVE_ITEM CMAKE_CUDA_ARCHITECTURES 89-real)
   set_property(SOURCE ${cuda_sources} PROPERTY COMPILE_OPTIONS
                "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_80,code=sm_89>")
-  set_property(SOURCE cuda/spmv/multiply.cu PROPERTY COMPILE_OPTIONS
-               -gencode=arch=compute_89,code=sm_89)
 endif()
 sparsed_library(cuda
   SOURCES ${cuda_sources}

@@ -5,6 +5,7 @@
 
 #include "kernels/core/host_device.h"
 #include "kernels/core/parallel.h"
+#include "kernels/core/status.h"
 
 namespace sparsed::cpu {
 namespace {
@@ -37,7 +38,7 @@ auto SumRow(int64_t begin, int64_t end, Term term) {
 }
 
 template <typename T, typename Offset>
-void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands) {
+void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t first, int64_t last) {
   const Offset* offsets = a.offsets.data<Offset>();
   const int32_t* indices = a.indices.data<int32_t>();
   const T* values = operands.values.data<T>();
@@ -47,20 +48,31 @@ void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands) {
   const T alpha = operands.alpha;
   const T beta = operands.beta;
   const int64_t width = operands.width;
+  for (int64_t row = first; row < last; ++row) {
+    for (int64_t column = 0; column < width; ++column) {
+      const T sum = SumRow(offsets[row], offsets[row + 1], [=](int64_t entry) {
+        return values[entry] * x[indices[entry] * width + column];
+      });
+      const int64_t at = row * width + column;
+      result[at] = beta == 0 ? alpha * sum : alpha * sum + beta * y[at];
+    }
+  }
+}
 
+// The products share a width. Each takes its turn on a block of A while that is in the cache.
+template <typename T, typename Offset>
+void MultiplyBlocks(const CsrPattern& a, std::span<const SpmvOperands> products) {
   // Threads divide entries plus rows, so that neither long nor empty rows pile up on one of them.
+  const Offset* offsets = a.offsets.data<Offset>();
   const auto first_row_from = [&](int64_t work) {
     return PartitionPoint(a.rows, [&](int64_t row) { return offsets[row] + row < work; });
   };
-  ParallelFor(a.entries() + a.rows, CeilDiv(kGrain, width), [&](int64_t begin, int64_t end) {
-    for (int64_t row = first_row_from(begin), last = first_row_from(end); row < last; ++row) {
-      for (int64_t column = 0; column < width; ++column) {
-        const T sum = SumRow(offsets[row], offsets[row + 1], [=](int64_t entry) {
-          return values[entry] * x[indices[entry] * width + column];
-        });
-        const int64_t at = row * width + column;
-        result[at] = beta == 0 ? alpha * sum : alpha * sum + beta * y[at];
-      }
+  const int64_t grain = CeilDiv(kGrain, products[0].width * std::ssize(products));
+  ParallelFor(a.entries() + a.rows, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t first = first_row_from(begin); begin < end; begin += kPieceEntries) {
+      const int64_t last = first_row_from(std::min(begin + kPieceEntries, end));
+      for (const SpmvOperands& product : products) MultiplyRows<T, Offset>(a, product, first, last);
+      first = last;
     }
   });
 }
@@ -69,17 +81,41 @@ class RowPlan final : public SpmvPlan {
  public:
   explicit RowPlan(CsrPattern pattern) : pattern_(std::move(pattern)) {}
 
-  absl::Status Multiply(const SpmvOperands& operands, Stream&) const override {
-    if (operands.result.empty()) return absl::OkStatus();
-    VisitReal(operands.values.dtype(), [&]<typename T>(T) {
+  absl::Status Multiply(const SpmvOperands& operands, Stream& stream) const override {
+    return MultiplyTogether({&operands, 1}, stream);
+  }
+
+  absl::Status MultiplyTogether(std::span<const SpmvOperands> products, Stream&) const override {
+    if (products.empty() || products[0].result.empty()) return absl::OkStatus();
+    VisitReal(products[0].values.dtype(), [&]<typename T>(T) {
       VisitIndex(pattern_.offsets.dtype(),
-                 [&]<typename Offset>(Offset) { MultiplyRows<T, Offset>(pattern_, operands); });
+                 [&]<typename Offset>(Offset) { MultiplyBlocks<T, Offset>(pattern_, products); });
     });
     return absl::OkStatus();
   }
 
+  absl::StatusOr<DeviceArray> MultiplyAndDot(const DeviceArray& values, const DeviceArray& x,
+                                             const DeviceArray& result,
+                                             Stream& stream) const override {
+    SPARSED_RETURN_IF_ERROR(Multiply({values, x, result, result}, stream));
+    SPARSED_ASSIGN_OR_RETURN(DeviceArray dots,
+                             stream.Allocate(DType::kF64, CeilDiv(x.size(), kPieceEntries)));
+    VisitReal(x.dtype(), [&]<typename T>(T) {
+      const auto term = [&](int64_t i) { return double{x.data<T>()[i]} * result.data<T>()[i]; };
+      ParallelFor(dots.size(), kGrain / kPieceEntries, [&](int64_t first, int64_t last) {
+        for (int64_t piece = first; piece < last; ++piece) {
+          const int64_t start = piece * kPieceEntries;
+          dots.data<double>()[piece] =
+              SumPiece(start, std::min(start + kPieceEntries, x.size()), term);
+        }
+      });
+    });
+    return dots;
+  }
+
   int64_t bytes() const override { return 0; }
   const char* name() const override { return "cpu-csr"; }
+  SpmvLayout layout() const override { return {"csr", pattern_.bytes()}; }
 
  private:
   const CsrPattern pattern_;
@@ -87,7 +123,8 @@ class RowPlan final : public SpmvPlan {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream&) {
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream&,
+                                                   const SpmvOptions&) {
   return std::make_unique<RowPlan>(pattern);
 }
 

@@ -7,6 +7,7 @@
 
 namespace sparsed::cpu {
 
-absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream);
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
+                                                   const SpmvOptions& options);
 
 }  // namespace sparsed::cpu

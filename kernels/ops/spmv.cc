@@ -7,8 +7,9 @@
 
 namespace sparsed {
 
-absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream) {
-  return SPARSED_DISPATCH(stream, PlanSpmv(pattern, stream));
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
+                                                   const SpmvOptions& options) {
+  return SPARSED_DISPATCH(stream, PlanSpmv(pattern, stream, options));
 }
 
 absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanVendorSpmv([[maybe_unused]] const CsrPattern& pattern,

@@ -9,7 +9,8 @@
 namespace sparsed {
 
 // Our own kernel for the stream's device. Waits for the stream, so any stream may use the plan.
-absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream);
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
+                                                   const SpmvOptions& options = {});
 
 // cuSPARSE, for comparison; its bits may change from run to run. Fails with FAILED_PRECONDITION on
 // the CPU backend.

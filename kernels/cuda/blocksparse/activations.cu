@@ -1,7 +1,7 @@
 // The element-wise passes around a product.
 #include "kernels/cuda/blocksparse/activations.h"
-#include "kernels/cuda/blocksparse/async_copy.cuh"
 #include "kernels/cuda/blocksparse/epilogue.cuh"
+#include "kernels/cuda/runtime/async_copy.cuh"
 #include "kernels/cuda/runtime/launch.cuh"
 
 namespace sparsed::cuda {

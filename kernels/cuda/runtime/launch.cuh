@@ -12,13 +12,6 @@ namespace sparsed::cuda {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kFullWarp = 0xffffffff;
 
-// For __launch_bounds__ only: the host's pass does not know the card.
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-inline constexpr int kThreadsPerMultiprocessor = 2048;
-#else
-inline constexpr int kThreadsPerMultiprocessor = 1536;
-#endif
-
 template <typename Body>
 __global__ void ForEachKernel(int64_t count, Body body) {
   const int64_t stride = int64_t{gridDim.x} * blockDim.x;

@@ -1,12 +1,29 @@
+// Queues products on a Layout. No result is empty.
 #pragma once
 
+#include <span>
+
 #include "kernels/core/spmv_plan.h"
-#include "kernels/cuda/spmv/tiling.h"
+#include "kernels/cuda/spmv/layout.h"
 
-namespace sparsed::cuda {
+namespace sparsed::cuda::spmv {
 
-// Queues the product. `tiling` is that of `pattern`, and the result is not empty.
-absl::Status MultiplyTiles(const CsrPattern& pattern, const Tiling& tiling,
-                           const SpmvOperands& operands, Stream& stream);
+// Whether the kernels that the current card runs were compiled for Hopper or later.
+absl::StatusOr<bool> HasHopperCode();
 
-}  // namespace sparsed::cuda
+// Up to kMostVectors products of one column each, in one launch. The layout has no ranking.
+absl::Status MultiplyVectors(const Layout& layout, std::span<const SpmvOperands> products,
+                             Stream& stream);
+
+// The same for one product of a square matrix without split rows. Writes each tile's part of the
+// dot product of x and the result to `dots`.
+absl::Status MultiplyVectorAndDot(const Layout& layout, const SpmvOperands& product,
+                                  const DeviceArray& dots, Stream& stream);
+
+// One column, on a layout that has a ranking.
+absl::Status MultiplyRanked(const Layout& layout, const SpmvOperands& product, Stream& stream);
+
+// Several columns, on any layout.
+absl::Status MultiplyColumns(const Layout& layout, const SpmvOperands& product, Stream& stream);
+
+}  // namespace sparsed::cuda::spmv

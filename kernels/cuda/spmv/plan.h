@@ -7,6 +7,7 @@
 
 namespace sparsed::cuda {
 
-absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream);
+absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
+                                                   const SpmvOptions& options);
 
 }  // namespace sparsed::cuda

@@ -3,31 +3,22 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <random>
 #include <thread>
 #include <tuple>
 
-#include "kernels/cuda/spmv/tiling.h"
+#include "kernels/cuda/spmv/layout.h"
 #include "kernels/ops/assemble.h"
-#include "tests/support/device.h"
+#include "tests/kernels/ops/spmv_fixture.h"
 
 namespace sparsed {
 namespace {
 
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-constexpr int kWork = cuda::Tile::kWork;
-constexpr int kSnap = cuda::Tile::kSnap;
+using test::kNan;
+using test::Matrix;
+
+constexpr int kWork = cuda::spmv::Tile::kMostEntries;
 
 using Lengths = std::vector<int>;
-
-struct Matrix {
-  int64_t columns = 0;
-  std::vector<int32_t> offsets = {0};
-  std::vector<int32_t> indices;
-  std::vector<double> values;
-
-  int64_t rows() const { return std::ssize(offsets) - 1; }
-};
 
 struct Scaling {
   double alpha = 1;
@@ -38,7 +29,7 @@ struct Scaling {
 
 enum class Route { kCpu, kCuda, kVendor };
 
-class SpmvTest : public test::DeviceFixture,
+class SpmvTest : public test::SpmvFixture,
                  public testing::WithParamInterface<std::tuple<Route, DType>> {
  protected:
   static Route route() { return std::get<Route>(GetParam()); }
@@ -47,22 +38,8 @@ class SpmvTest : public test::DeviceFixture,
   void SetUp() override { Open(route() == Route::kCpu ? Backend::kCpu : Backend::kCuda); }
 
   std::unique_ptr<SpmvPlan> Plan(const CsrPattern& pattern) {
-    return (route() == Route::kVendor ? PlanVendorSpmv : PlanSpmv)(pattern, stream()).value();
-  }
-  CsrPattern PatternOf(const Matrix& a) {
-    return {a.rows(), a.columns, Put(a.offsets), Put(a.indices)};
-  }
-
-  // Small integers, none of them zero: sums are exact in any order, and every term shows.
-  std::vector<double> Integers(int64_t count) {
-    std::vector<double> numbers(count);
-    for (double& number : numbers) number = std::array{-2, -1, 1, 3}[random_() % 4];
-    return numbers;
-  }
-  std::vector<double> Fractions(int64_t count) {
-    std::vector<double> numbers(count);
-    for (double& number : numbers) number = static_cast<float>(random_() / 0x1p31 - 1);
-    return numbers;
+    if (route() == Route::kVendor) return PlanVendorSpmv(pattern, stream()).value();
+    return PlanSpmv(pattern, stream()).value();
   }
 
   Matrix WithRows(const Lengths& lengths) {
@@ -108,8 +85,6 @@ class SpmvTest : public test::DeviceFixture,
       if (got[at] != expected) FAIL() << "row " << row << ": " << got[at] << " != " << expected;
     }
   }
-
-  std::mt19937 random_{7};
 };
 
 TEST_P(SpmvTest, AcceptsAMatrixWithoutRows) { ExpectExactProduct({}); }
@@ -149,20 +124,9 @@ TEST_P(SpmvTest, JoinsSplitRowsInAMatrixOfManyTiles) {
   ExpectExactProduct(lengths, {2, -1});
 }
 
-TEST_P(SpmvTest, HandlesRowsThatStartAndEndAtTileEdges) {
-  for (const int before_cut : {0, 1, 2, kSnap - 1, kSnap, kSnap + 1, kSnap + 2}) {
-    for (const int after_cut : {-1, 0, 1, kWork - 1, kWork, kWork + 1}) {
-      SCOPED_TRACE(testing::Message() << before_cut << " before, " << after_cut << " after");
-      ExpectExactProduct({kWork - before_cut - 1, std::max(0, before_cut + after_cut), 0, 4});
-    }
-  }
-}
-
-TEST_P(SpmvTest, FillsATileToItsCapacity) {
+TEST_P(SpmvTest, FillsATileToItsCapacityAtEveryAlignment) {
   for (int shift = 0; shift < 33; ++shift) {
-    Lengths lengths(shift);
-    lengths.insert(lengths.end(), {kWork - kSnap - shift - 1, 3 * kWork});
-    ExpectExactProduct(lengths);
+    ExpectExactProduct({shift, kWork, kWork - 1, 1, kWork + 1, 2 * kWork, 0, 4});
   }
 }
 
@@ -179,8 +143,12 @@ TEST_P(SpmvTest, UpdatesYInPlace) {
 }
 
 TEST_P(SpmvTest, MultipliesSeveralColumns) {
-  for (const int width : {0, 2, 3, 33}) ExpectExactProduct(SkewedLengths(1500), {2, 1, width});
+  for (const int width : {0, 2, 3, 4, 8, 12, 33, 64, 132, 511, 512}) {
+    SCOPED_TRACE(width);
+    ExpectExactProduct(SkewedLengths(width < 100 ? 1500 : 300), {2, 1, width, width % 3 == 0});
+  }
   ExpectExactProduct({3 * kWork, 1}, {.width = 300});
+  ExpectExactProduct({5, 0, 2}, {.width = 100'001});
 }
 
 TEST_P(SpmvTest, KeepsNanAndInfinityInTheRowsThatHoldThem) {
@@ -211,6 +179,38 @@ TEST_P(SpmvTest, StaysWithinTheRoundingBound) {
     const double epsilon = dtype() == DType::kF32 ? 0x1p-23 : 0x1p-52;
     ASSERT_NEAR(got[row], sum, (a.offsets[row + 1] - a.offsets[row]) * epsilon * size) << row;
   }
+}
+
+TEST_P(SpmvTest, ReturnsThePartsOfTheDotProduct) {
+  for (const int longest : {0, 9, 3 * kWork}) {
+    Lengths lengths(20'000);
+    for (int& length : lengths) length = std::min<int>(longest, random_() % 10);
+    lengths[7] = longest;
+    Matrix a = WithRows(lengths);
+    a.columns = a.rows();
+    const std::vector<double> x = Integers(a.columns);
+    const DeviceArray result = Put(std::vector(a.rows(), kNan), dtype());
+    ASSERT_OK_AND_ASSIGN(
+        const DeviceArray dots,
+        Plan(PatternOf(a))
+            ->MultiplyAndDot(Put(a.values, dtype()), Put(x, dtype()), result, stream()));
+    std::vector<double> expected(a.rows());
+    for (int row = 0; row < a.rows(); ++row) {
+      for (int entry = a.offsets[row]; entry < a.offsets[row + 1]; ++entry) {
+        expected[row] += a.values[entry] * x[a.indices[entry]];
+      }
+    }
+    EXPECT_TRUE(Get(result) == expected);
+    const std::vector<double> parts = Get(dots);
+    EXPECT_EQ(std::reduce(parts.begin(), parts.end()),
+              std::inner_product(x.begin(), x.end(), expected.begin(), 0.0));
+  }
+}
+
+TEST_P(SpmvTest, GivesProductsTogetherTheBitsThatEachGetsAlone) {
+  if (route() == Route::kVendor) GTEST_SKIP() << "cuSPARSE does not promise it";
+  const Matrix a = WithRows(SkewedLengths(8000));
+  for (const int count : {0, 2, 19}) ExpectSameBitsTogether(a, *Plan(PatternOf(a)), dtype(), count);
 }
 
 TEST_P(SpmvTest, GivesTheSameBitsOnSeveralStreamsAtOnce) {

@@ -1,97 +1,18 @@
-// Hopper's barriers in shared memory (mbarrier) and its tensor copies (TMA), behind names.
+// Hopper's clusters and its tensor copies (TMA), behind names.
 #pragma once
 
 #include <cuda.h>
 
-#include "kernels/cuda/blocksparse/async_copy.cuh"
+#include "kernels/cuda/runtime/barrier.cuh"
 
 namespace sparsed::cuda::hopper {
 
 // In a cluster of two thread blocks: which one this is.
 __device__ inline int Rank() { return blockIdx.x % 2; }
 
-// The same place in the shared memory of the block with this rank.
-__device__ inline uint32_t InBlock(int rank, uint32_t address) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  return address;
-}
-
 // Waits for all threads of the cluster.
 __device__ inline void SyncCluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-// A phase ends when all have arrived and all expected bytes have landed. Then the next begins.
-class Barrier {
- public:
-  __device__ void Init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
-  }
-
-  __device__ void Arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
-  }
-
-  // At this barrier's counterpart in a block of the cluster.
-  __device__ void ArriveIn(int rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(InBlock(rank, address()))
-                 : "memory");
-  }
-
-  // Stores `number` at `to` in that block, and counts its bytes towards the counterpart's phase.
-  __device__ void SendTo(int rank, uint32_t* to, uint32_t number) {
-    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
-                     InBlock(rank, SharedAddress(to))),
-                 "r"(number), "r"(InBlock(rank, address()))
-                 : "memory");
-  }
-
-  __device__ void ArriveExpecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
-                 "r"(bytes)
-                 : "memory");
-  }
-
-  // Keeps the phase open until this thread's cp.async copies so far have landed.
-  __device__ void ExpectCopies() {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
-  }
-
-  // Phases count from 0, and phase -1 has always ended. The barrier is at most one phase further.
-  __device__ void WaitFor(uint32_t phase) {
-    asm volatile(
-        "{\n"
-        ".reg .pred ended;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
-        "@!ended bra again;\n"
-        "}" ::"r"(address()),
-        "r"(phase & 1)
-        : "memory");
-  }
-
-  __device__ bool HasEnded(uint32_t phase) {
-    uint32_t ended;
-    asm volatile(
-        "{\n"
-        ".reg .pred ended;\n"
-        "mbarrier.test_wait.parity.shared::cta.b64 ended, [%1], %2;\n"
-        "selp.u32 %0, 1, 0, ended;\n"
-        "}"
-        : "=r"(ended)
-        : "r"(address()), "r"(phase & 1)
-        : "memory");
-    return ended != 0;
-  }
-
-  __device__ uint32_t address() const { return SharedAddress(&state_); }
-
- private:
-  uint64_t state_;
-};
-
-// Orders ordinary accesses to shared memory before those of wgmma and the copy engine.
-__device__ inline void FenceForAsyncUnits() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 // By cp.async: copies the chunk at base + block * kStride + kFrom, or writes zeros if `block` is

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "kernels/cuda/blocksparse/activations.h"
-#include "kernels/cuda/blocksparse/async_copy.cuh"
 #include "kernels/cuda/blocksparse/mma/tuning.h"
+#include "kernels/cuda/runtime/async_copy.cuh"
 #include "kernels/cuda/runtime/launch.cuh"
 
 namespace sparsed::cuda::mma {

@@ -1,0 +1,90 @@
+// The SpMV kernels' shapes and thresholds, as measured on an H100. They read nothing but the
+// pattern, the type and the card, so neither do the bits of a product.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/spmv/layout.h"
+
+namespace sparsed::cuda::spmv {
+
+inline constexpr int kMostThreads = 256;
+
+// Loads of x that a thread has under way. Each in a run needs one of the seven predicates.
+inline constexpr int kEntriesPerThread = 8;
+inline constexpr int kRunLoads = 7;
+inline constexpr int kWideLoads = 4;  // With several vectors or columns.
+
+// Blocks of kMostThreads on a multiprocessor: as many as spill no register.
+template <typename T>
+inline constexpr int kVectorBlocks = sizeof(T) == 4 ? 6 : 5;
+inline constexpr int kColumnBlocks = 5;
+
+// Vectors in one launch, and those of them that a block takes if the matrix is mostly runs.
+inline constexpr int kMostVectors = 16;
+inline constexpr int kVectorsPerBlock = 4;
+
+// How many tiles ahead a block asks L2 for a tile's description.
+inline constexpr int kLookAhead = 4096;
+
+// The rows are first cut into stretches of equal work, and those into as few tiles as hold them. A
+// matrix that cannot fill the card many times over gets the same number of tiles on each
+// multiprocessor, however empty that leaves them.
+inline int64_t StretchCount(const CsrPattern& pattern, const Card& card) {
+  constexpr int kLeastWork = 256;
+  constexpr int kLeastWaves = 4;
+  constexpr int kMostWaves = 16;
+  constexpr int kTilesPerStretch = 16;
+  const int64_t tiles = std::max(CeilDiv(pattern.entries(), Tile::kMostEntries * 31 / 32),
+                                 CeilDiv(pattern.rows, Tile::kMostRows * 31 / 32));
+  const int64_t waves = CeilDiv(tiles, card.multiprocessors);
+  if (waves > kMostWaves) return tiles / kTilesPerStretch;
+  return std::min(CeilDiv(pattern.entries() + pattern.rows, kLeastWork),
+                  std::max<int64_t>(waves, kLeastWaves) * card.multiprocessors);
+}
+
+// A product of such tiles is over before their bytes matter: its time is that of a chain of loads.
+inline bool HasSmallTiles(const CsrPattern& pattern, const Tiling& tiling) {
+  return pattern.entries() + pattern.rows < tiling.count * (Tile::kCapacity / 2);
+}
+
+inline bool IsMostlyRuns(const Layout& layout) {
+  return 2 * layout.survey.in_runs() > layout.pattern.entries();
+}
+
+// Whether most entries lie far from their neighbours, so that x comes from L2 and not from L1.
+inline bool IsScattered(const Survey& survey, const CsrPattern& pattern) {
+  return 4 * survey.in(Form::kCsr) > 3 * pattern.entries() && 2 * survey.lines > survey.sampled;
+}
+
+// Smaller blocks keep more bytes under way, but their shared memory comes out of L1, which a matrix
+// that gathers from many lines needs more.
+inline int VectorThreads(const Layout& layout, DType dtype) {
+  const bool gathers = 2 * layout.survey.lines > layout.survey.sampled;
+  const bool small = HasSmallTiles(layout.pattern, layout.tiling) || IsMostlyRuns(layout) ||
+                     (dtype == DType::kF32 && !gathers);
+  return small ? kMostThreads / 2 : kMostThreads;
+}
+inline int ColumnThreads(const Layout&) { return kMostThreads; }
+
+// The share of L1, in percent, that a scattered matrix asks to have as shared memory.
+inline constexpr int kScatteredCarveout = 28;
+
+// Columns are ranked if the first kHotColumns hold a share of the entries that pays for copying x.
+inline constexpr int kHotColumns = 1 << 14;
+inline constexpr double kLeastHotShare = 0.2;
+inline constexpr int64_t kLeastRankedEntries = 1 << 23;
+inline constexpr int kRankedSharedBytes = 160 << 10;
+// A block of the ranked kernel has this many teams of kMostThreads, and ends after this many tiles
+// so that other work gets a turn.
+inline constexpr int kRankedTeams = 4;
+inline constexpr int kRankedTilesPerBlock = 128;
+
+// Ranking takes 4 bytes an entry and 4 a column, which this keeps below the size of CSR.
+inline bool MayRank(const Layout& layout) {
+  const CsrPattern& pattern = layout.pattern;
+  return IsScattered(layout.survey, pattern) && pattern.entries() >= kLeastRankedEntries &&
+         4 * pattern.columns <= pattern.entries() && layout.card.shared_bytes >= kRankedSharedBytes;
+}
+
+}  // namespace sparsed::cuda::spmv

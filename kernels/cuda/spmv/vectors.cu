@@ -1,0 +1,112 @@
+// The kernels for vectors. A block takes a tile, by the route that its form calls for.
+#include "kernels/cuda/spmv/entries.cuh"
+#include "kernels/cuda/spmv/multiply.h"
+#include "kernels/cuda/spmv/runs.cuh"
+#include "kernels/cuda/spmv/split_rows.cuh"
+
+namespace sparsed::cuda::spmv {
+namespace {
+
+// Neighbouring blocks take the same tile for kVectors products each, and so share it through L2.
+template <typename T, int kMost, int kVectors>
+__global__ void __launch_bounds__(kMostThreads, kVectors == 1 ? kVectorBlocks<T> : 3)
+    MultiplyTile(const Matrix<T> a, const __grid_constant__ Products<T, kMost> products) {
+  const unsigned groups = (products.size() + kVectors - 1) / kVectors;
+  const unsigned first = blockIdx.x % groups * kVectors;
+  const unsigned count = kVectors == 1 ? 1 : min(kVectors, products.size() - first);
+  const Tile tile = a.TileAt(blockIdx.x / groups);
+  if (tile.has_runs()) {
+    Staged<T>::Load(a, tile);
+    LetNextKernelStart();
+    const T* x[kVectors];
+    for (unsigned k = 0; k < kVectors; ++k) x[k] = products[first + min(k, count - 1)].x;
+    return MultiplyRuns(tile, x, [&](unsigned k, int row, T sum) {
+      if (k < count) products[first + k].Store(row, sum);
+    });
+  }
+#pragma unroll 1
+  for (unsigned k = first; k < first + count; ++k) {
+    if (k > first) __syncthreads();  // The terms of the last vector have been summed.
+    MultiplyEntries(a, tile, products[k].x, [&](const Tile& done, int row, T sum) {
+      if (done.piece < 0) return products[k].Store(row, sum);
+      products.pieces[int64_t{done.piece} * products.size() + k] = sum;
+    });
+  }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kMostThreads, kVectorBlocks<T>)
+    MultiplyTileAndDot(const Matrix<T> a, const T* x, T* result, double* dots) {
+  double dot = 0;
+  const auto store = [&](const auto&, int row, T sum) {
+    dot = fma(static_cast<double>(LoadX(x + row)), static_cast<double>(sum), dot);
+    result[row] = sum;
+  };
+  const Tile tile = a.TileAt(blockIdx.x);
+  if (tile.has_runs()) {
+    Staged<T>::Load(a, tile);
+    LetNextKernelStart();
+    const T* vectors[] = {x};
+    MultiplyRuns(tile, vectors, store);
+  } else {
+    MultiplyEntries(a, tile, x, store);
+  }
+
+  __shared__ double by_warp[kMostThreads / kWarpSize];
+  dot = SumOverLanes(dot);
+  if (threadIdx.x % kWarpSize == 0) by_warp[threadIdx.x / kWarpSize] = dot;
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  for (int warp = 1; warp < blockDim.x / kWarpSize; ++warp) dot += by_warp[warp];
+  dots[blockIdx.x] = dot;
+}
+
+template <typename T>
+LaunchShape ShapeFor(const Layout& layout, int64_t blocks_per_tile) {
+  LaunchShape shape{dim3(layout.tiling.count * blocks_per_tile),
+                    VectorThreads(layout, DTypeOf<T>()), layout.survey.vector_bytes[sizeof(T) / 8],
+                    layout.card.hopper};
+  if (IsScattered(layout.survey, layout.pattern)) shape.carveout = kScatteredCarveout;
+  return shape;
+}
+
+template <typename T, int kMost, int kVectors>
+absl::Status LaunchTiles(const Layout& layout, std::span<const SpmvOperands> operands,
+                         Stream& stream) {
+  Products<T, kMost> products{.count = static_cast<unsigned>(operands.size())};
+  for (unsigned k = 0; k < products.count; ++k) products.each[k] = Product<T>(operands[k]);
+  return WithSplitRows(layout, products.count, products, stream, [&] {
+    return LaunchKernel(MultiplyTile<T, kMost, kVectors>,
+                        ShapeFor<T>(layout, CeilDiv(products.count, kVectors)), stream,
+                        Matrix<T>(layout, operands[0].values), products);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<bool> HasHopperCode() {
+  cudaFuncAttributes attributes;
+  SPARSED_CUDA_TRY(cudaFuncGetAttributes(&attributes, MultiplyTile<double, 1, 1>));
+  return attributes.ptxVersion >= 90;
+}
+
+absl::Status MultiplyVectors(const Layout& layout, std::span<const SpmvOperands> products,
+                             Stream& stream) {
+  return VisitReal(products[0].result.dtype(), [&]<typename T>(T) {
+    if (products.size() == 1) return LaunchTiles<T, 1, 1>(layout, products, stream);
+    return IsMostlyRuns(layout)
+               ? LaunchTiles<T, kMostVectors, kVectorsPerBlock>(layout, products, stream)
+               : LaunchTiles<T, kMostVectors, 1>(layout, products, stream);
+  });
+}
+
+absl::Status MultiplyVectorAndDot(const Layout& layout, const SpmvOperands& product,
+                                  const DeviceArray& dots, Stream& stream) {
+  return VisitReal(product.result.dtype(), [&]<typename T>(T) {
+    return LaunchKernel(MultiplyTileAndDot<T>, ShapeFor<T>(layout, 1), stream,
+                        Matrix<T>(layout, product.values), product.x.data<T>(),
+                        product.result.data<T>(), dots.data<double>());
+  });
+}
+
+}  // namespace sparsed::cuda::spmv
