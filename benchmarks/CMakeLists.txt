@@ -15,7 +15,8 @@ add_custom_target(sparsed_commit
 add_executable(sparsed_bench
   blocksparse_case.cc blocksparse_suites.cc
   main.cc cholesky_suites.cc difference.cc gpu_timer.cc matmul_suite.cc matrices.cc
-  same_product.cu service_peers.cc service_suite.cc spgemm_suites.cc spmv_peers.cc spmv_suites.cc)
+  same_product.cu service_peers.cc service_suite.cc spgemm_suites.cc spmv_peers.cc spmv_suites.cc
+  spmv_served_suites.cc wall_clock.cc)
 add_dependencies(sparsed_bench sparsed_commit)
 target_include_directories(sparsed_bench PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(sparsed_bench PRIVATE

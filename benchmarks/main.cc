@@ -20,6 +20,7 @@ const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
     {"bsmm-transposed", BsmmTransposedSuite},
     {"cholesky", CholeskySuite},
     {"cholesky-orders", CholeskyOrdersSuite},
+    {"coalesced", CoalescedSuite},
     {"matmul", MatmulSuite},
     {"sddmm", SddmmSuite},
     {"service", ServiceSuite},
@@ -27,8 +28,10 @@ const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
     {"spgemm-real", SpgemmRealSuite},
     {"spgemm-reuse", SpgemmReuseSuite},
     {"spgemm-shapes", SpgemmShapesSuite},
+    {"spmm", SpmmSuite},
     {"spmv", SpmvSuite},
     {"spmv-real", SpmvRealSuite},
+    {"spmv-remote", SpmvRemoteSuite},
     {"spmv-small", SpmvSmallSuite},
 };
 
@@ -43,7 +46,7 @@ double Rounded(double microseconds) { return std::round(microseconds * 100) / 10
 void PrintJson(const std::string& suite, const Row& row, const std::string& gpu) {
   nlohmann::ordered_json peers = nlohmann::ordered_json::object();
   for (const auto& [name, time] : row.peers_us) peers[name] = Rounded(time);
-  const nlohmann::ordered_json line = {
+  nlohmann::ordered_json line = {
       {"suite", suite},
       {"case", row.name},
       {"dtype", DTypeName(row.dtype)},
@@ -56,6 +59,7 @@ void PrintJson(const std::string& suite, const Row& row, const std::string& gpu)
       {"gpu", gpu},
       {"commit", SPARSED_COMMIT},
   };
+  if (!row.layout.empty()) line["layout"] = row.layout;
   fmt::print("{}\n", line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
@@ -75,8 +79,10 @@ absl::Status Run(const Arguments& arguments) {
   SPARSED_ASSIGN_OR_RETURN(const double bandwidth, CopyBandwidth(*stream));
   fmt::print(stderr, "{}, copy {:.0f} GB/s\n", device->name(), bandwidth / 1e3);
   for (const std::string& suite : arguments.suites) {
+    // Its rows are the service's, but it runs apart, since it starts servers of its own.
+    const std::string name = suite == "coalesced" ? "service" : suite;
     const auto report = [&](const Row& row) {
-      arguments.json ? PrintJson(suite, row, device->name()) : PrintText(suite, row);
+      arguments.json ? PrintJson(name, row, device->name()) : PrintText(name, row);
       std::fflush(stdout);
     };
     const Bench bench{

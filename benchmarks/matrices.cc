@@ -62,9 +62,18 @@ absl::StatusOr<CsrPattern> Repeated(const CsrPattern& a, int64_t copies, Stream&
 }
 
 absl::StatusOr<DeviceArray> RandomArray(DType dtype, int64_t size, uint64_t seed, Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(const HostArray drawn, generate::RandomValues(size, seed));
+  // Drawing billions on the host would take longer than the suites, so they repeat after a prime.
+  constexpr int64_t kPeriod = 4'000'037;
+  SPARSED_ASSIGN_OR_RETURN(const HostArray drawn,
+                           generate::RandomValues(std::min(size, kPeriod), seed));
   SPARSED_ASSIGN_OR_RETURN(const HostArray values, drawn.Cast(dtype));
-  return stream.ToDevice(values);
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray all, stream.Allocate(dtype, size));
+  SPARSED_RETURN_IF_ERROR(stream.CopyToDevice(all.data(), values.data(), values.bytes()));
+  for (int64_t done = values.bytes(); done < all.bytes(); done *= 2) {
+    SPARSED_RETURN_IF_ERROR(
+        stream.Copy(all.data() + done, all.data(), std::min(done, all.bytes() - done)));
+  }
+  return all;
 }
 
 }  // namespace sparsed::bench

@@ -1,4 +1,5 @@
-// Compares sparse results on the GPU, which spares the suites gigabytes of downloads.
+// Compares the results of sparse products on the GPU, which spares the suites gigabytes of
+// downloads.
 #pragma once
 
 #include "kernels/core/csr.h"
@@ -10,5 +11,10 @@ namespace sparsed::bench {
 // at most the fraction `tolerance`.
 absl::StatusOr<bool> AreSameProduct(const Csr& ours, const Csr& theirs, double tolerance,
                                     Stream& stream);
+
+// Fails unless two products of `a`, which has 32-bit offsets, differ only by the rounding of sums
+// of terms that are not negative.
+absl::Status CheckSameSums(const CsrPattern& a, const DeviceArray& ours, const DeviceArray& theirs,
+                           Stream& stream);
 
 }  // namespace sparsed::bench

@@ -19,11 +19,23 @@ struct Peer {
   vendor::SparseDescriptor a;
   vendor::VectorDescriptor x;
   vendor::VectorDescriptor result;
+  vendor::MatrixDescriptor wide_x;
+  vendor::MatrixDescriptor wide_result;
   DeviceArray offsets;
   DeviceArray indices;
   DeviceArray values;
   DeviceArray scratch;
 };
+
+// invoke(function, its last argument) calls one of the three.
+absl::StatusOr<Call> Prepare(const std::shared_ptr<Peer>& peer, auto invoke, auto buffer_size,
+                             auto preprocess, auto multiply, Stream& stream) {
+  size_t bytes = 0;
+  SPARSED_RETURN_IF_ERROR(invoke(buffer_size, &bytes));
+  SPARSED_ASSIGN_OR_RETURN(peer->scratch, stream.AllocateScratch(std::max<size_t>(bytes, 16)));
+  SPARSED_RETURN_IF_ERROR(invoke(preprocess, peer->scratch.data()));
+  return [=] { return invoke(multiply, peer->scratch.data()); };
+}
 
 absl::StatusOr<Call> Preprocess(const std::shared_ptr<Peer>& peer, cusparseSpMVAlg_t algorithm,
                                 const DeviceArray& x, const DeviceArray& result, Stream& stream) {
@@ -39,11 +51,30 @@ absl::StatusOr<Call> Preprocess(const std::shared_ptr<Peer>& peer, cusparseSpMVA
                  type, algorithm, last),
         "cusparseSpMV");
   };
-  size_t bytes = 0;
-  SPARSED_RETURN_IF_ERROR(invoke(cusparseSpMV_bufferSize, &bytes));
-  SPARSED_ASSIGN_OR_RETURN(peer->scratch, stream.AllocateScratch(std::max<size_t>(bytes, 16)));
-  SPARSED_RETURN_IF_ERROR(invoke(cusparseSpMV_preprocess, peer->scratch.data()));
-  return [=] { return invoke(cusparseSpMV, peer->scratch.data()); };
+  return Prepare(peer, invoke, cusparseSpMV_bufferSize, cusparseSpMV_preprocess, cusparseSpMV,
+                 stream);
+}
+
+absl::StatusOr<Call> Preprocess(const std::shared_ptr<Peer>& peer, cusparseSpMMAlg_t algorithm,
+                                const DeviceArray& x, const DeviceArray& result, int64_t width,
+                                Stream& stream) {
+  const DType dtype = x.dtype();
+  const cudaDataType type = vendor::ValueType(dtype);
+  for (const auto& [descriptor, array] :
+       {std::pair{&peer->wide_x, &x}, std::pair{&peer->wide_result, &result}}) {
+    SPARSED_CUSPARSE_TRY(cusparseCreateDnMat(Out(*descriptor), array->size() / width, width, width,
+                                             array->data(), type, CUSPARSE_ORDER_ROW));
+  }
+  SPARSED_ASSIGN_OR_RETURN(cusparseHandle_t handle, vendor::CusparseOn(stream));
+  const auto invoke = [=](auto function, auto last) {
+    return vendor::Check(
+        function(handle, CUSPARSE_OPERATION_NON_TRANSPOSE, CUSPARSE_OPERATION_NON_TRANSPOSE,
+                 vendor::Scalar(1, dtype).get(), peer->a.get(), peer->wide_x.get(),
+                 vendor::Scalar(0, dtype).get(), peer->wide_result.get(), type, algorithm, last),
+        "cusparseSpMM");
+  };
+  return Prepare(peer, invoke, cusparseSpMM_bufferSize, cusparseSpMM_preprocess, cusparseSpMM,
+                 stream);
 }
 
 absl::StatusOr<std::shared_ptr<Peer>> AsCsr(const CsrPattern& a, const DeviceArray& values) {
@@ -115,6 +146,21 @@ absl::StatusOr<std::map<std::string, Call>> SpmvPeers(const CsrPattern& a,
   if (sell != nullptr) {
     SPARSED_ASSIGN_OR_RETURN(calls["sell"],
                              Preprocess(sell, CUSPARSE_SPMV_SELL_ALG1, x, result, stream));
+  }
+  return calls;
+}
+
+absl::StatusOr<std::map<std::string, Call>> SpmmPeers(const CsrPattern& a,
+                                                      const DeviceArray& values,
+                                                      const DeviceArray& x,
+                                                      const DeviceArray& result, int64_t width,
+                                                      Stream& stream) {
+  std::map<std::string, Call> calls;
+  for (const auto& [name, algorithm] : {std::pair{"csr_alg1", CUSPARSE_SPMM_CSR_ALG1},
+                                        std::pair{"csr_alg2", CUSPARSE_SPMM_CSR_ALG2},
+                                        std::pair{"csr_alg3", CUSPARSE_SPMM_CSR_ALG3}}) {
+    SPARSED_ASSIGN_OR_RETURN(const auto csr, AsCsr(a, values));
+    SPARSED_ASSIGN_OR_RETURN(calls[name], Preprocess(csr, algorithm, x, result, width, stream));
   }
   return calls;
 }

@@ -1,4 +1,5 @@
-// cuSPARSE's SpMV at its best: each algorithm and format, converted and preprocessed beforehand.
+// cuSPARSE's products at their best: each algorithm and format, converted and preprocessed
+// beforehand.
 #pragma once
 
 #include <map>
@@ -15,5 +16,12 @@ absl::StatusOr<std::map<std::string, Call>> SpmvPeers(const CsrPattern& a,
                                                       const DeviceArray& values,
                                                       const DeviceArray& x,
                                                       const DeviceArray& result, Stream& stream);
+
+// The same for row-major x and result of `width` columns: "csr_alg1" to "csr_alg3".
+absl::StatusOr<std::map<std::string, Call>> SpmmPeers(const CsrPattern& a,
+                                                      const DeviceArray& values,
+                                                      const DeviceArray& x,
+                                                      const DeviceArray& result, int64_t width,
+                                                      Stream& stream);
 
 }  // namespace sparsed::bench

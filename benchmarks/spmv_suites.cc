@@ -1,11 +1,9 @@
-#include <cmath>
-#include <limits>
-
+#include "benchmarks/difference.h"
 #include "benchmarks/matrices.h"
+#include "benchmarks/same_product.h"
 #include "benchmarks/spmv_peers.h"
 #include "benchmarks/suite.h"
 #include "client/formats/file.h"
-#include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/spmv.h"
@@ -23,38 +21,23 @@ absl::StatusOr<double> AsGraph(Stream& stream, const Call& call) {
   return TimeGraph(stream, 100, call);
 }
 
-// Runs `call` on a result filled with NaN, so that an element which it skips shows.
-absl::StatusOr<HostArray> ResultOf(const Call& call, const DeviceArray& result, Stream& stream) {
-  const std::vector<uint8_t> nans(result.bytes(), 0xff);
-  SPARSED_RETURN_IF_ERROR(stream.CopyToDevice(result.data(), nans.data(), result.bytes()));
-  SPARSED_RETURN_IF_ERROR(call());
-  return stream.ToHost(result);
-}
+absl::StatusOr<double> AFew(Stream& stream, const Call& call) { return TimeCalls(stream, 1, call); }
 
-// No term is negative, so each side is within (row length) * epsilon / 2 of the true sum.
-absl::Status CheckAgreement(const HostArray& ours, const HostArray& theirs,
-                            std::span<const int32_t> offsets) {
-  return VisitReal(ours.dtype(), [&]<typename T>(T) {
-    const std::span a = ours.As<T>();
-    const std::span b = theirs.As<T>();
-    const int64_t row = ParallelFindFirst(ours.size(), [&](int64_t i) {
-      const int64_t terms = offsets[i + 1] - offsets[i] + 1;
-      return !(std::abs(a[i] - b[i]) <= terms * std::numeric_limits<T>::epsilon() * b[i]);
-    });
-    if (row == ours.size()) return absl::OkStatus();
-    return absl::InternalError(fmt::format("row {} is {} but ours is {}", row, b[row], a[row]));
-  });
-}
+struct Variant {
+  DType dtype;
+  int64_t width = 1;
+};
 
-absl::StatusOr<Row> Measure(const Bench& bench, const CsrPattern& a, DType dtype, Timer time) {
+absl::StatusOr<Row> Measure(const Bench& bench, const CsrPattern& a, Variant variant, Timer time) {
   Stream& stream = bench.stream;
-  SPARSED_ASSIGN_OR_RETURN(const HostArray offsets, stream.ToHost(a.offsets));
+  const DType dtype = variant.dtype;
+  const int64_t width = variant.width;
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, RandomArray(dtype, a.entries(), 1, stream));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray x, RandomArray(dtype, a.columns, 2, stream));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.Allocate(dtype, a.rows));
-  Row row{.dtype = dtype, .result_bytes = result.bytes()};
-  row.floor_us =
-      (a.bytes() + values.bytes() + x.bytes() + result.bytes()) / bench.copy_bytes_per_us;
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray x, RandomArray(dtype, a.columns * width, 2, stream));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray ours, stream.Allocate(dtype, a.rows * width));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray theirs, stream.Allocate(dtype, ours.size()));
+  Row row{.dtype = dtype, .result_bytes = ours.bytes()};
+  row.floor_us = (a.bytes() + values.bytes() + x.bytes() + ours.bytes()) / bench.copy_bytes_per_us;
   SPARSED_ASSIGN_OR_RETURN(row.analysis_us,
                            TimeCalls(stream, 1, [&] { return PlanSpmv(a, stream).status(); }));
 
@@ -62,26 +45,32 @@ absl::StatusOr<Row> Measure(const Bench& bench, const CsrPattern& a, DType dtype
   const int64_t before = budget.used();
   budget.ResetPeak();
   SPARSED_ASSIGN_OR_RETURN(const auto plan, PlanSpmv(a, stream));
-  const Call ours = [&] { return plan->Multiply({values, x, {}, result}, stream); };
-  SPARSED_ASSIGN_OR_RETURN(const HostArray our_result, ResultOf(ours, result, stream));
+  const Call multiply = [&] { return plan->Multiply({values, x, {}, ours, 1, 0, width}, stream); };
+  SPARSED_RETURN_IF_ERROR(Poison(ours, stream));
+  SPARSED_RETURN_IF_ERROR(multiply());
   row.scratch_bytes = budget.peak() - before;
+  const SpmvLayout layout = plan->layout();
+  row.layout = fmt::format("{}; {:.2f}", layout.summary, 1.0 * layout.index_bytes / a.entries());
 
-  SPARSED_ASSIGN_OR_RETURN(const auto peers, SpmvPeers(a, values, x, result, stream));
+  SPARSED_ASSIGN_OR_RETURN(const auto peers, width == 1
+                                                 ? SpmvPeers(a, values, x, theirs, stream)
+                                                 : SpmmPeers(a, values, x, theirs, width, stream));
   for (const auto& [name, peer] : peers) {
-    SPARSED_ASSIGN_OR_RETURN(const HostArray their_result, ResultOf(peer, result, stream));
-    SPARSED_RETURN_IF_ERROR(
-        WithContext(CheckAgreement(our_result, their_result, offsets.As<int32_t>()), name));
+    SPARSED_RETURN_IF_ERROR(Poison(theirs, stream));
+    SPARSED_RETURN_IF_ERROR(peer());
+    SPARSED_RETURN_IF_ERROR(WithContext(CheckSameSums(a, ours, theirs, stream), name));
     SPARSED_ASSIGN_OR_RETURN(row.peers_us[name], time(stream, peer));
   }
-  SPARSED_ASSIGN_OR_RETURN(row.ours_us, time(stream, ours));
+  SPARSED_ASSIGN_OR_RETURN(row.ours_us, time(stream, multiply));
   return row;
 }
 
-absl::Status Report(const Bench& bench, std::string_view name, const CsrPattern& a, Timer time) {
-  for (const DType dtype : {DType::kF64, DType::kF32}) {
-    absl::StatusOr<Row> row = Measure(bench, a, dtype, time);
+absl::Status Report(const Bench& bench, std::string_view name, const CsrPattern& a, Timer time,
+                    const std::vector<Variant>& variants = {{DType::kF64}, {DType::kF32}}) {
+  for (const Variant variant : variants) {
+    absl::StatusOr<Row> row = Measure(bench, a, variant, time);
     if (!row.ok()) return WithContext(row.status(), Escaped(name));
-    row->name = name;
+    row->name = variant.width == 1 ? std::string(name) : fmt::format("{}-k{}", name, variant.width);
     bench.report(*row);
   }
   return absl::OkStatus();
@@ -104,6 +93,19 @@ absl::Status SpmvSuite(const Bench& bench) {
   for (const Generated& generated : kSpmvCases) {
     SPARSED_ASSIGN_OR_RETURN(const CsrPattern a, GeneratePattern(generated, bench.stream));
     SPARSED_RETURN_IF_ERROR(Report(bench, generated.kind, a, OneByOne));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SpmmSuite(const Bench& bench) {
+  for (const Generated& generated : kSpmvCases) {
+    SPARSED_ASSIGN_OR_RETURN(const CsrPattern a, GeneratePattern(generated, bench.stream));
+    std::vector<Variant> variants = {{DType::kF32, 8}, {DType::kF32, 32}};
+    // The other widths are shown on one matrix.
+    if (generated.kind == "fem3") {
+      for (const int64_t width : {2, 3, 128, 512}) variants.push_back({DType::kF32, width});
+    }
+    SPARSED_RETURN_IF_ERROR(Report(bench, generated.kind, a, AFew, variants));
   }
   return absl::OkStatus();
 }

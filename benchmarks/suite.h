@@ -21,6 +21,7 @@ struct Row {
   double analysis_us = 0;
   int64_t scratch_bytes = 0;
   int64_t result_bytes = 0;
+  std::string layout;  // Of an SpMV.
 };
 
 struct Bench {
@@ -35,6 +36,7 @@ absl::Status BsmmSuite(const Bench& bench);
 absl::Status BsmmTransposedSuite(const Bench& bench);
 absl::Status CholeskySuite(const Bench& bench);
 absl::Status CholeskyOrdersSuite(const Bench& bench);
+absl::Status CoalescedSuite(const Bench& bench);
 absl::Status MatmulSuite(const Bench& bench);
 absl::Status SddmmSuite(const Bench& bench);
 absl::Status ServiceSuite(const Bench& bench);
@@ -42,8 +44,10 @@ absl::Status SpgemmSuite(const Bench& bench);
 absl::Status SpgemmRealSuite(const Bench& bench);
 absl::Status SpgemmReuseSuite(const Bench& bench);
 absl::Status SpgemmShapesSuite(const Bench& bench);
+absl::Status SpmmSuite(const Bench& bench);
 absl::Status SpmvSuite(const Bench& bench);
 absl::Status SpmvRealSuite(const Bench& bench);
+absl::Status SpmvRemoteSuite(const Bench& bench);
 absl::Status SpmvSmallSuite(const Bench& bench);
 
 }  // namespace sparsed::bench

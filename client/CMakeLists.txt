@@ -12,4 +12,4 @@ target_compile_definitions(sparsectl PRIVATE SPARSED_VERSION="${PROJECT_VERSION}
 target_compile_options(sparsectl PRIVATE -O0)
 target_link_libraries(sparsectl PRIVATE
   sparsed::client sparsed::formats sparsed::generate sparsed::host_kernels absl::synchronization
-  CLI11::CLI11 nlohmann_json::nlohmann_json)
+  CLI11::CLI11 nlohmann_json::nlohmann_json PNG::PNG)

@@ -9,6 +9,7 @@ find_package(CLI11 REQUIRED)
 find_package(FastFloat REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(PNG REQUIRED)
 
 # Protobuf 22 and later must be found through their own package file, which 3.21 lacks on Debian.
 find_package(Protobuf CONFIG QUIET)

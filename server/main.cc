@@ -25,6 +25,7 @@ struct Arguments {
   std::string backend = "auto";
   int64_t device = 0;
   int64_t memory_limit = 0;
+  std::string coalescing = "on";
   std::string log_level = "info";
   int64_t ready_fd = -1;
 };
@@ -90,6 +91,8 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
   app.add_option("--shared-socket", arguments.server.shared_socket,
                  "Turns regions on; clients on this host collect them from this Unix socket")
       ->type_name("PATH");
+  AddChoice(app, "--coalescing", arguments.coalescing, {"on", "off"},
+            "Whether products that wait on the same matrix share a pass over it");
   AddChoice(app, "--log-level", arguments.log_level, {"debug", "info", "warn", "error", "off"},
             "debug also logs each refused call");
   AddNumber(app, "--ready-fd", arguments.ready_fd, 3, INT32_MAX,
@@ -170,6 +173,7 @@ int main(int argc, char** argv) {
       listed != nullptr && listen.size() == 1 && listen.front() == listed) {
     listen = absl::StrSplit(listed, ',');
   }
+  arguments.server.executor.coalesce = arguments.coalescing == "on";
   spdlog::set_default_logger(spdlog::stderr_color_mt("sparsed"));
   spdlog::set_level(spdlog::level::from_str(arguments.log_level));
   const absl::Status status = sparsed::Serve(arguments);

@@ -45,6 +45,7 @@ Action Put(CLI::App& command);
 Action Get(CLI::App& command);
 Action List(CLI::App& command);
 Action Stat(CLI::App& command);
+Action Spy(CLI::App& command);
 Action Remove(CLI::App& command);
 Action Info(CLI::App& command);
 Action Generate(CLI::App& command);

@@ -26,6 +26,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"get", "Download an object to a file", Get},
     {"ls", "List the objects", List},
     {"stat", "Describe an object", Stat},
+    {"spy", "Draw a matrix's pattern", Spy},
     {"rm", "Delete objects", Remove},
     {"info", "Describe the server", Info},
     {"gen", "Generate a matrix or a vector", Generate},

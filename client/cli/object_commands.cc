@@ -14,6 +14,7 @@ Action Put(CLI::App& command) {
     bool sparse = false;
     bool dense = false;
     bool keep_mapping = false;
+    bool skip_analysis = false;
     std::optional<int64_t> block_size;
   };
   const auto given = std::make_shared<Arguments>();
@@ -26,8 +27,10 @@ Action Put(CLI::App& command) {
       ->excludes(command.add_flag("--sparse", given->sparse, "Make a dense file sparse"));
   command.add_flag("--keep-mapping", given->keep_mapping,
                    "Let with_values take values in the file's order");
+  command.add_flag("--no-analysis", given->skip_analysis,
+                   "Keep plain CSR: less memory, and slower products");
   AddBlockFlag(command, given->block_size);
-  command.get_option("--block")->excludes("--dense", "--sparse", "--keep-mapping");
+  command.get_option("--block")->excludes("--dense", "--sparse", "--keep-mapping", "--no-analysis");
   return [given](Invocation& invocation) -> absl::Status {
     // `--name @A` can only mean the object that is later called @A.
     std::string name = given->name.value_or("@" + formats::Stem(given->file));
@@ -46,7 +49,10 @@ Action Put(CLI::App& command) {
     const As as = given->sparse ? As::kSparse : given->dense ? As::kDense : As::kItself;
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype, as));
     SPARSED_ASSIGN_OR_RETURN(const RemoteObject remote,
-                             Upload(client, object, given->file, {name, given->keep_mapping}));
+                             Upload(client, object, given->file,
+                                    {.name = name,
+                                     .keep_mapping = given->keep_mapping,
+                                     .skip_analysis = given->skip_analysis}));
     PrintSummary(Summary(remote.info()), invocation.json);
     return absl::OkStatus();
   };
@@ -104,6 +110,11 @@ Action Stat(CLI::App& command) {
     if (info.kind() == v1::OBJECT_KIND_SPARSE) {
       table.push_back({"reordered", info.reordered() ? "yes" : "no"});
       table.push_back({"transpose", info.has_transpose() ? "kept" : "not built"});
+      table.push_back(
+          {"layout", info.layout().empty() ? "not analysed yet" : Escaped(info.layout())});
+    }
+    if (info.bytes_per_entry() > 0) {
+      table.push_back({"bytes per entry", fmt::format("{:.2f}", info.bytes_per_entry())});
     }
     if (summary.contains("blocks")) table.push_back({"layout", BlocksText(summary)});
     invocation.json ? PrintJson(summary) : PrintTable(table);

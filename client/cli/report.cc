@@ -19,6 +19,8 @@ Json Summary(const v1::ObjectInfo& object) {
   if (object.kind() == v1::OBJECT_KIND_SPARSE) {
     summary["reordered"] = object.reordered();
     summary["has_transpose"] = object.has_transpose();
+    summary["layout"] = object.layout();
+    summary["bytes_per_entry"] = object.bytes_per_entry();
   }
   if (object.kind() == v1::OBJECT_KIND_BLOCK_SPARSE) {
     summary["kind"] = "block-sparse";

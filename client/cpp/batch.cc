@@ -315,6 +315,14 @@ Operand BatchBuilder::Select(const Operand& a, v1::Part part, std::optional<doub
   return Last();
 }
 
+Operand BatchBuilder::CountEntries(const Operand& a, int64_t rows, int64_t columns) {
+  v1::CountEntries& op = *NewStep().mutable_count_entries();
+  *op.mutable_a() = a;
+  op.set_rows(rows);
+  op.set_columns(columns);
+  return Last();
+}
+
 Operand BatchBuilder::Repeat(int64_t max_turns, absl::FunctionRef<void(LoopBuilder&)> body) {
   v1::Repeat* const outer = std::exchange(loop_, NewStep().mutable_repeat());
   loop_->set_max_turns(max_turns);

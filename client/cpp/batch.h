@@ -136,6 +136,7 @@ class BatchBuilder {
   Operand Add(double alpha, const Operand& a, double beta, const Operand& b);
   Operand Diagonal(const Operand& a, int64_t block_size = 0);
   Operand Select(const Operand& a, v1::Part part, std::optional<double> larger_than = std::nullopt);
+  Operand CountEntries(const Operand& a, int64_t rows, int64_t columns);
 
   // The steps that `body` adds to this builder go inside the loop.
   Operand Repeat(int64_t max_turns, absl::FunctionRef<void(LoopBuilder&)> body);

@@ -32,6 +32,8 @@ struct UploadOptions {
   // See sparsed.v1.Sparse.keep_mapping.
   bool keep_mapping = false;
   Progress progress;
+  // See sparsed.v1.Sparse.skip_analysis.
+  bool skip_analysis = false;
 };
 
 }  // namespace sparsed

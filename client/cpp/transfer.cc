@@ -217,8 +217,10 @@ absl::StatusOr<v1::ObjectInfo> UploadObject(const std::shared_ptr<Connection>& c
   v1::BeginUploadRequest begin;
   v1::UploadHeader& header = *begin.mutable_header();
   *header.mutable_contents() = ToMessage(object, small);
-  if (options.keep_mapping && header.contents().has_sparse()) {
-    header.mutable_contents()->mutable_sparse()->set_keep_mapping(true);
+  if (header.contents().has_sparse()) {
+    v1::Sparse& sparse = *header.mutable_contents()->mutable_sparse();
+    sparse.set_keep_mapping(options.keep_mapping);
+    sparse.set_skip_analysis(options.skip_analysis);
   }
   header.set_name(options.name);
   SPARSED_ASSIGN_OR_RETURN(*header.mutable_session(), connection->Session());

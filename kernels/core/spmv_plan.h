@@ -28,7 +28,7 @@ struct SpmvOperands {
 enum class SpmvForm : uint8_t { kRuns, kOffsets, kPages, kCsr, kRanked };
 
 // The CPU backend has one layout, and ignores these.
-struct SpmvOptions {
+struct SpmvPlanOptions {
   // Gives this form to every part that can take it, whether or not it pays. kCsr spares the time
   // and the memory of the analysis.
   std::optional<SpmvForm> form;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 #include <vector>
 
@@ -19,6 +20,11 @@ template <typename Body>
 absl::Status ForEach(int64_t count, Stream&, Body body) {
   ParallelForEach(count, body);
   return absl::OkStatus();
+}
+
+// For the body of a ForEach.
+inline void AddAtomically(int64_t& total, int64_t count) {
+  std::atomic_ref(total).fetch_add(count, std::memory_order_relaxed);
 }
 
 // Replaces each element with the sum of those before it.

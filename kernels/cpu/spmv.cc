@@ -124,7 +124,7 @@ class RowPlan final : public SpmvPlan {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream&,
-                                                   const SpmvOptions&) {
+                                                   const SpmvPlanOptions&) {
   return std::make_unique<RowPlan>(pattern);
 }
 

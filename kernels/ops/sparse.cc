@@ -25,4 +25,11 @@ absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Str
   return result;
 }
 
+absl::StatusOr<DeviceArray> CountEntries(const BsrPattern& a, int64_t rows, int64_t columns,
+                                         Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(DType::kF64, rows * columns));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, CountEntries(a, rows, columns, result, stream)));
+  return result;
+}
+
 }  // namespace sparsed

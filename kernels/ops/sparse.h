@@ -2,7 +2,7 @@
 // the same inputs. Those that return a matrix wait for the stream, to learn its size.
 #pragma once
 
-#include "kernels/core/csr.h"
+#include "kernels/core/bsr.h"
 #include "kernels/core/device.h"
 #include "kernels/core/elementwise.h"
 
@@ -16,5 +16,11 @@ absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& str
 // The square blocks along the diagonal, row-major. The identity fills the last one where it reaches
 // past the diagonal's end.
 absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream);
+
+// How many entries fall in each cell of a grid of `rows` by `columns`, as f64. A pattern whose
+// block size is zero is plain CSR. Entry (i, j) falls in cell (i * rows / a.rows, j * columns /
+// a.columns).
+absl::StatusOr<DeviceArray> CountEntries(const BsrPattern& a, int64_t rows, int64_t columns,
+                                         Stream& stream);
 
 }  // namespace sparsed

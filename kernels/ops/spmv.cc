@@ -8,7 +8,7 @@
 namespace sparsed {
 
 absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
-                                                   const SpmvOptions& options) {
+                                                   const SpmvPlanOptions& options) {
   return SPARSED_DISPATCH(stream, PlanSpmv(pattern, stream, options));
 }
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "kernels/core/csr.h"
+#include "kernels/core/bsr.h"
 #include "kernels/core/device.h"
 #include "kernels/core/elementwise.h"
 

@@ -148,6 +148,26 @@ absl::Status DiagonalAs(const Csr& matrix, int64_t size, T* result, int64_t coun
       });
 }
 
+// The rows or the columns of a matrix, under a grid.
+struct GridAxis {
+  // Calls visit(cell, how many of the block's indices fall in it).
+  template <typename Visit>
+  SPARSED_HOST_DEVICE void ForEachCell(int64_t block, Visit visit) const {
+    const int64_t end = std::min(extent, (block + 1) * block_size);
+    for (int64_t index = block * block_size; index < end;) {
+      const int64_t cell = index * cells / extent;
+      const int64_t next =
+          block_size == 1 ? end : std::min(end, CeilDiv((cell + 1) * extent, cells));
+      visit(cell, next - index);
+      index = next;
+    }
+  }
+
+  int64_t extent;
+  int64_t cells;
+  int64_t block_size;
+};
+
 }  // namespace
 
 absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
@@ -165,6 +185,44 @@ absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray&
   return VisitReal(a.values.dtype(), [&]<typename T>(T) {
     return DiagonalAs(a, block_size, result.data<T>(), result.size(), stream);
   });
+}
+
+absl::Status CountEntries(const BsrPattern& matrix, int64_t rows, int64_t columns,
+                          const DeviceArray& result, Stream& stream) {
+  // Neighbouring entries mostly share a cell, so an item adds up several before it goes to memory.
+  constexpr int64_t kEntriesPerItem = 64;
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray cells, stream.Allocate(DType::kI64, result.size()));
+  SPARSED_RETURN_IF_ERROR(stream.Zero(cells.data(), cells.bytes()));
+  int64_t* counts = cells.data<int64_t>();
+  const PatternView a(matrix.blocks);
+  const int64_t entries = matrix.blocks.entries();
+  const GridAxis down{matrix.rows, rows, std::max(matrix.block_size, 1)};
+  const GridAxis across{matrix.columns, columns, down.block_size};
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      CeilDiv(entries, kEntriesPerItem), stream, SPARSED_LAMBDA(int64_t item) {
+        int64_t cell = 0;
+        int64_t count = 0;
+        int64_t row = 0;
+        for (int64_t entry = item * kEntriesPerItem;
+             entry < entries && entry < (item + 1) * kEntriesPerItem; ++entry) {
+          if (a.Offset(row + 1) <= entry) row = a.RowOf(entry);
+          down.ForEachCell(row, [&](int64_t i, int64_t height) {
+            across.ForEachCell(a.indices[entry], [&](int64_t j, int64_t width) {
+              if (cell != i * columns + j && count > 0) {
+                AddAtomically(counts[cell], count);
+                count = 0;
+              }
+              cell = i * columns + j;
+              count += height * width;
+            });
+          });
+        }
+        AddAtomically(counts[cell], count);
+      }));
+  double* numbers = result.data<double>();
+  return ForEach(
+      result.size(), stream,
+      SPARSED_LAMBDA(int64_t at) { numbers[at] = static_cast<double>(counts[at]); });
 }
 
 absl::StatusOr<double> CountMaskedProducts(const CsrPattern& left, const CsrPattern& right,

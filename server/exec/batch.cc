@@ -5,6 +5,8 @@
 namespace sparsed {
 namespace {
 
+constexpr int64_t kBriefBytes = 4 << 20;
+
 bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
 bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
 
@@ -41,9 +43,31 @@ absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
 
 bool Batch::IsBrief() const {
   constexpr int kMostSteps = 8;
-  constexpr int64_t kMostBytes = 4 << 20;
   return checked_->recordable && program().instruction_count <= kMostSteps &&
-         checked_->cost + checked_->boundary_bytes <= kMostBytes;
+         checked_->cost + checked_->boundary_bytes <= kBriefBytes;
+}
+
+std::optional<Sharing> Batch::HowToShare() {
+  if (program().block.empty() || !checked_->recordable || request_->timings()) return std::nullopt;
+  const Kernel& first = checked_->kernels[program().block.front().number];
+  if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
+    return std::nullopt;
+  const Binding& matrix = bindings_.externals[program().ExternalAt(first.shares->matrix)];
+  if (matrix.data) return std::nullopt;
+  // One pass runs on a matrix at a time, so copies stay out of it and overlap those of others.
+  loads_first_ = std::ranges::any_of(bindings_.externals,
+                                     [](const Binding& each) { return each.data.has_value(); });
+  return Sharing{
+      .key = {matrix.object.matrix().get(), first.shares->transpose},
+      // A product costs about a quarter in company, and a pass should fit in a slice.
+      .most = static_cast<int>(std::clamp<int64_t>(4 * Slice::kCost / first.cost, 4, 16)),
+      .slices_before = loads_first_ ? 1 : 0,
+      .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
+}
+
+void Batch::TakePartIn(SharedPass& pass) {
+  // With no data to copy, starting cannot fail.
+  if (interpreter_ || Start(pass.stream(), /*early=*/true).ok()) interpreter_->TakePartIn(pass);
 }
 
 absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
@@ -53,28 +77,33 @@ absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
 }
 
 absl::StatusOr<bool> Batch::Advance(Lanes lanes) {
+  if (!interpreter_ && loads_first_) {
+    SPARSED_RETURN_IF_ERROR(Start(*lanes[0], /*early=*/true));
+    return false;
+  }
   if (!interpreter_) {
     if (prepared_ != nullptr && !request_->timings()) {
       SPARSED_ASSIGN_OR_RETURN(const bool replayed,
                                prepared_->Replay(checked_, bindings_, *this, *lanes[0]));
       if (replayed) return true;
     }
-    SPARSED_RETURN_IF_ERROR(Start(*lanes[0]));
+    SPARSED_RETURN_IF_ERROR(Start(*lanes[0], /*early=*/false));
   }
   return interpreter_->Advance(lanes, {});
 }
 
-absl::Status Batch::Start(Stream& stream) {
+absl::Status Batch::Start(Stream& stream, bool early) {
+  early |= bindings_.overwrites_operand;
   Boundary& boundary = *this;
   interpreter_.emplace(program(), *checked_, boundary, claims_, &products_, request_->timings());
-  std::vector<Value> early;
+  std::vector<Value> loaded;
   for (const External& external : program().externals) {
-    if (external.is_literal() && !bindings_.overwrites_operand) continue;
+    if (external.is_literal() && !early) continue;
     SPARSED_ASSIGN_OR_RETURN(Value value, Load(external.slot, stream));
-    if (bindings_.overwrites_operand) early.push_back(external.is_literal() ? value : Value());
+    if (early) loaded.push_back(external.is_literal() ? value : Value());
     interpreter_->Set(external.slot, std::move(value));
   }
-  loaded_early_ = std::move(early);
+  loaded_early_ = std::move(loaded);
   return absl::OkStatus();
 }
 
@@ -87,7 +116,8 @@ absl::StatusOr<Value> Batch::Load(Slot external, Stream& stream) {
   if (value.ok()) return value;
   const External& culprit = program().externals[index];
   // Within a step, the interpreter names the step.
-  const bool in_step = interpreter_ && culprit.is_literal() && !bindings_.overwrites_operand;
+  const bool in_step =
+      interpreter_ && culprit.is_literal() && !bindings_.overwrites_operand && !loads_first_;
   return in_step ? WithContext(value.status(), culprit.field) : culprit.Blame(value.status());
 }
 
@@ -127,6 +157,7 @@ absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream) {
   }
   v1::ExecuteResponse response;
   response.set_ran_as_graph(!interpreter_);
+  if (interpreter_) response.set_coalesced_with(interpreter_->company());
   for (auto& [position, result] : steps) {
     result.set_index(position);
     result.set_id(program().block[position].place.step->id());

@@ -20,6 +20,9 @@ class Batch final : private Boundary {
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
 
+  // Set if most of its work is a first step that can share a pass over a resident matrix.
+  std::optional<Sharing> HowToShare();
+
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);
 
@@ -35,7 +38,9 @@ class Batch final : private Boundary {
 
   const Program& program() const { return prepared_ ? prepared_->program() : own_program_; }
   absl::StatusOr<bool> Advance(Lanes lanes);
-  absl::Status Start(Stream& stream);
+  // With `early`, or if an output will overwrite one, the literals are loaded now as well.
+  absl::Status Start(Stream& stream, bool early);
+  void TakePartIn(SharedPass& pass);
 
   absl::StatusOr<Value> Load(Slot external, Stream& stream) override;
   absl::Status Deliver(int delivery, const Value& value, Stream& stream) override;
@@ -48,6 +53,7 @@ class Batch final : private Boundary {
   Bindings bindings_;
   std::shared_ptr<const Checked> checked_;
 
+  bool loads_first_ = false;  // Its first slice only copies its operands to the device.
   CacheClaims claims_;
   std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.
   std::vector<Value> loaded_early_;         // By external.

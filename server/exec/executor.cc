@@ -26,11 +26,12 @@ struct Executor::Job {
 };
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device> device,
-                                                          Store& store) {
+                                                          Store& store,
+                                                          const ExecutorOptions& options) {
   // A worker's first stream is for brief batches, which so pass the large kernels of others.
   std::vector<Priority> lanes(1 + (device->backend() == Backend::kCuda ? kLanes : 1));
   lanes.front() = Priority::kUrgent;
-  std::unique_ptr<Executor> executor(new Executor(std::move(device), store));
+  std::unique_ptr<Executor> executor(new Executor(std::move(device), store, options));
   Device& own = *executor->device_;
   SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, lanes));
   SPARSED_ASSIGN_OR_RETURN(executor->transfers_,
@@ -134,13 +135,23 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
 
   const bool brief = job->batch->IsBrief();
   if (brief && queued_requests_ == 1 && Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
-  const auto task = batches_->Submit(client, brief, [this, job, brief](Lanes lanes) {
+  const auto work = [this, job, brief](Lanes lanes) {
     return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));
-  });
+  };
+  const auto task = batches_->Submit(client, brief, work, SharingOf(*job));
   return [this, job, task] {
     job->cancelled = true;
     batches_->Expedite(task);
   };
+}
+
+std::optional<Sharing> Executor::SharingOf(Job& job) const {
+  std::optional<Sharing> sharing = options_.coalesce ? job.batch->HowToShare() : std::nullopt;
+  if (!sharing) return sharing;
+  sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
+    if (CheckMayGoOn(job).ok()) take_part(pass);
+  };
+  return sharing;
 }
 
 bool Executor::Advance(Job& job, Lanes lanes) const {

@@ -24,12 +24,18 @@ struct Caller {
   std::optional<Clock::time_point> deadline;
 };
 
+struct ExecutorOptions {
+  // Lets requests that wait on the same matrix share a pass over it.
+  bool coalesce = true;
+};
+
 // Thread-safe, and no call waits for other work. The destructor waits for all work, so call Stop
 // first.
 class Executor {
  public:
   static absl::StatusOr<std::unique_ptr<Executor>> Start(std::shared_ptr<Device> device,
-                                                         Store& store);
+                                                         Store& store,
+                                                         const ExecutorOptions& options = {});
 
   // By the time of the reply, the batch has given back all that it held. Waking a worker takes
   // longer than a brief batch does, so one that has the server to itself runs within this call.
@@ -62,18 +68,20 @@ class Executor {
  private:
   struct Job;
 
-  Executor(std::shared_ptr<Device> device, Store& store)
-      : device_(std::move(device)), store_(store), replays_(store.limits()) {}
+  Executor(std::shared_ptr<Device> device, Store& store, const ExecutorOptions& options)
+      : options_(options), device_(std::move(device)), store_(store), replays_(store.limits()) {}
 
   // A place in the queue, for as long as the result is held.
   absl::StatusOr<std::shared_ptr<void>> Enter(int64_t bytes);
   absl::StatusOr<Cancel> Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                const Caller& caller, OnReply on_reply);
+  std::optional<Sharing> SharingOf(Job& job) const;
   absl::Status CheckMayGoOn(const Job& job) const;
   std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
   // Runs a slice, and replies if that was the last.
   bool Advance(Job& job, Lanes lanes) const;
 
+  const ExecutorOptions options_;
   const std::shared_ptr<Device> device_;
   Store& store_;
   std::shared_ptr<ProductCache> products_;

@@ -48,6 +48,15 @@ absl::StatusOr<bool> Interpreter::Advance(Lanes lanes, Slice slice) {
   return done();
 }
 
+void Interpreter::TakePartIn(SharedPass& pass) {
+  const Instruction& first = program_.block.front();
+  StepContext context{pass.stream(), claims_, products_, values_,
+                      std::span(values_).subspan(first.first_output, first.output_count)};
+  context.pass = &pass;
+  if (!checked_.kernels[first.number].run(context).ok()) return;
+  pass.OnSuccess([this](int company) { company_ = company; });
+}
+
 absl::Status Interpreter::Step() {
   const Frame& frame = frames_.back();
   if (frame.next == frame.block->size()) return EndTurn();
@@ -81,6 +90,7 @@ absl::Status Interpreter::Begin(const Instruction& instruction) {
 }
 
 absl::Status Interpreter::RunKernel(const Instruction& instruction) {
+  if (company_ && &instruction == &program_.block.front()) return absl::OkStatus();
   Kernel late;
   const Kernel* kernel = &checked_.kernels[instruction.number];
   if (!kernel->run) {

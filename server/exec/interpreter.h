@@ -46,6 +46,12 @@ class Interpreter {
   // then follows all the work, whatever the outcome. Wait for it before the next call.
   absl::StatusOr<bool> Advance(Lanes lanes, Slice slice);
 
+  // Before the first Advance: gives the pass the product of the first step, whose kernel has
+  // `shares` and whose operands are all set. If either fails, the step runs alone after all.
+  void TakePartIn(SharedPass& pass);
+  // How many other products shared that pass.
+  int company() const { return company_.value_or(0); }
+
   // The outcomes and timings, by position. The work has ended.
   std::map<int, v1::StepResult> TakeResults();
 
@@ -90,6 +96,8 @@ class Interpreter {
   std::vector<Frame> frames_;
   std::map<int, v1::StepResult> results_;
   std::vector<Stamps> stamps_;  // By position; empty unless timed.
+
+  std::optional<int> company_;  // Set once a pass has run the first step.
 
   // Other threads share the patterns of the product cache, and free them on their own streams. So
   // once a step has taken one, every pattern that a kernel uses is held until the slice has ended.

@@ -18,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "kernels/core/device.h"
 #include "proto/cpp/errors.h"
+#include "server/exec/shared_pass.h"
 #include "server/store/value.h"
 #include "sparsed/v1/batch.pb.h"
 
@@ -100,6 +101,8 @@ struct StepContext {
   std::optional<v1::StepResult> result;
   // Set if an output has a pattern from `products`.
   bool shares_pattern = false;
+  // Set only for a kernel that has `shares`. It then adds its product to this, and queues nothing.
+  SharedPass* pass = nullptr;
 };
 
 struct Kernel {
@@ -111,6 +114,12 @@ struct Kernel {
   bool recordable = true;
   // Its time, as the bytes that the device could move in it. Zero means its operands and outputs.
   int64_t cost = 0;
+  // Set if it multiplies one vector by this matrix, and so can take part in a SharedPass.
+  struct Shares {
+    Slot matrix;
+    bool transpose;
+  };
+  std::optional<Shares> shares;
 };
 
 struct Operation {

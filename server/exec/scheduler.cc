@@ -32,8 +32,9 @@ Scheduler::~Scheduler() {
   threads_.clear();
 }
 
-std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, bool brief, Work work) {
-  auto task = std::make_shared<Task>(Task{name, std::move(work)});
+std::weak_ptr<Scheduler::Task> Scheduler::Submit(const std::string& name, bool brief, Work work,
+                                                 std::optional<Sharing> sharing) {
+  auto task = std::make_shared<Task>(Task{name, std::move(work), std::move(sharing)});
   std::weak_ptr<Task> ticket = task;
   const std::lock_guard lock(mutex_);
   Client& client = clients_[name];
@@ -70,13 +71,54 @@ void Scheduler::Serve(Lanes lanes) {
   while (true) {
     wake_.wait(lock, [&] { return has_work() || stopping_; });
     if (!has_work()) return;
+    if (!due_.empty()) {
+      const Sharing::Key key = due_.front();
+      due_.pop_front();
+      RunPass(key, *lanes.back(), lock);
+      continue;
+    }
     std::shared_ptr<Task> task = Pick();
+    if (task->sharing && task->sharing->slices_before-- == 0) {
+      const auto [pass, is_new] = passes_.try_emplace(task->sharing->key);
+      if (is_new) due_.push_back(pass->first);
+      pass->second.push_back(std::move(task));
+      continue;
+    }
     if (has_work()) wake_.notify_one();
     lock.unlock();
     const bool finished = task->work(lanes);
     if (finished) task->work = nullptr;
     lock.lock();
     Settle(std::move(task), finished);
+  }
+}
+
+void Scheduler::RunPass(const Sharing::Key& key, Stream& stream,
+                        std::unique_lock<std::mutex>& lock) {
+  std::deque<std::shared_ptr<Task>>& waiting = passes_.at(key);
+  std::vector<std::shared_ptr<Task>> members;
+  while (!waiting.empty() && std::ssize(members) < waiting.front()->sharing->most) {
+    members.push_back(std::move(waiting.front()));
+    waiting.pop_front();
+  }
+  if (has_work()) wake_.notify_one();
+  lock.unlock();
+  SharedPass pass(stream);
+  for (const std::shared_ptr<Task>& member : members) member->sharing->take_part(pass);
+  pass.Run();
+  lock.lock();
+
+  if (waiting.empty()) {
+    passes_.erase(key);
+  } else {
+    due_.push_back(key);
+  }
+  // What is left of each is little, and its client has had to wait for its turn once already.
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    (*member)->sharing.reset();
+    Client& client = clients_.at((*member)->client);
+    client.ready.push_front(std::move(*member));
+    Enqueue(client, newcomers_);
   }
 }
 

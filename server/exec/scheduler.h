@@ -24,6 +24,7 @@ class Scheduler {
   struct Task {
     std::string client;
     Work work;
+    std::optional<Sharing> sharing;  // Until its pass has run.
   };
 
   // Each thread gets a stream for each of `lanes`.
@@ -34,7 +35,12 @@ class Scheduler {
   ~Scheduler();
 
   // A brief task does not wait for its client's others to end.
-  std::weak_ptr<Task> Submit(const std::string& client, bool brief, Work work);
+  //
+  // A task with `sharing` spends one of its turns on a pass instead of on `work`. One pass runs for
+  // a key at a time. The tasks whose turn comes meanwhile go into the next, which then runs at
+  // once.
+  std::weak_ptr<Task> Submit(const std::string& client, bool brief, Work work,
+                             std::optional<Sharing> sharing = std::nullopt);
 
   // Moves a task to the front of its client's queue, for one that only has to give up.
   void Expedite(const std::weak_ptr<Task>& task);
@@ -51,8 +57,10 @@ class Scheduler {
   };
 
   void Serve(Lanes lanes);
+  // Unlocks while it works.
+  void RunPass(const Sharing::Key& key, Stream& stream, std::unique_lock<std::mutex>& lock);
   // These need the lock.
-  bool has_work() const { return !newcomers_.empty() || !regulars_.empty(); }
+  bool has_work() const { return !newcomers_.empty() || !regulars_.empty() || !due_.empty(); }
   std::shared_ptr<Task> Pick();
   void Settle(std::shared_ptr<Task> task, bool finished);
   void Enqueue(Client& client, std::deque<Client*>& line);
@@ -62,6 +70,9 @@ class Scheduler {
   std::map<std::string, Client> clients_;
   std::deque<Client*> newcomers_;
   std::deque<Client*> regulars_;
+  // The tasks that wait for the next pass, for each key whose pass is running or due.
+  std::map<Sharing::Key, std::deque<std::shared_ptr<Task>>> passes_;
+  std::deque<Sharing::Key> due_;
   int newcomers_in_a_row_ = 0;
   bool stopping_ = false;
   std::vector<std::jthread> threads_;

@@ -46,7 +46,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     SPARSED_ASSIGN_OR_RETURN(server->regions_,
                              RegionDesk::Open(options.shared_socket, server->host_regions_));
   }
-  SPARSED_ASSIGN_OR_RETURN(server->executor_, Executor::Start(device, server->store_));
+  SPARSED_ASSIGN_OR_RETURN(server->executor_,
+                           Executor::Start(device, server->store_, options.executor));
   server->service_ =
       MakeService(*device, server->store_, *server->executor_, server->regions_.get());
   SPARSED_RETURN_IF_ERROR(server->Listen(options));

@@ -20,6 +20,7 @@ struct ServerOptions {
   std::vector<std::string> listen;  // host:port or unix:PATH. Port 0 takes a free one.
   std::string shared_socket;        // Empty turns regions off.
   Limits limits;
+  ExecutorOptions executor;
 };
 
 class Server {

@@ -32,6 +32,7 @@ absl::StatusOr<Incoming> Incoming::Check(const v1::Sparse& sparse, Store& store)
   Incoming incoming;
   SPARSED_RETURN_IF_ERROR(incoming.CheckArrays(ArraysOf(sparse), store));
   incoming.keep_mapping_ = sparse.keep_mapping();
+  if (sparse.skip_analysis()) incoming.spmv_.form = SpmvForm::kCsr;
   if (sparse.format() == v1::SPARSE_FORMAT_BSR) {
     SPARSED_RETURN_IF_ERROR(incoming.CheckBlocks(sparse));
     return incoming;
@@ -133,8 +134,8 @@ template <typename Assembled>
 Value Incoming::MatrixOf(const Assembled& assembly, DeviceArray values) const {
   UploadOrder order;
   if (!assembly.map.identity()) order = {true, keep_mapping_, types_.values.length};
-  const auto pattern =
-      std::make_shared<Pattern>(assembly.pattern, order, keep_mapping_ ? assembly.map : EntryMap());
+  const auto pattern = std::make_shared<Pattern>(assembly.pattern, order,
+                                                 keep_mapping_ ? assembly.map : EntryMap(), spmv_);
   return Value(std::make_shared<Matrix>(pattern, std::move(values)));
 }
 

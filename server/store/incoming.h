@@ -45,6 +45,7 @@ class Incoming {
   ValueType type_;
   SparseFormat format_ = SparseFormat::kCsr;
   bool keep_mapping_ = false;
+  SpmvPlanOptions spmv_;
   PerArray<const v1::Array*> arrays_;
   PerArray<ArrayType> types_;
   PerArray<bool> given_;

@@ -18,7 +18,7 @@ void Pattern::TellAtEnd(const std::weak_ptr<ProductCache>& cache) const {
 absl::StatusOr<std::shared_ptr<const SpmvPlan>> Pattern::Plan(bool vendor, Stream& stream,
                                                               CacheClaims& claims) const {
   if (vendor) return vendor_plan_.Get(claims, [&] { return PlanVendorSpmv(csr(), stream); });
-  return plan_.Get(claims, [&] { return PlanSpmv(csr(), stream); });
+  return plan_.Get(claims, [&] { return PlanSpmv(csr(), stream, spmv_); });
 }
 
 absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> Pattern::BlockPlan(

@@ -26,10 +26,12 @@ struct UploadOrder {
 // Shared by all the matrices that differ only in their values. Thread-safe.
 class Pattern {
  public:
-  explicit Pattern(const CsrPattern& csr, UploadOrder order = {}, EntryMap upload_map = {})
-      : Pattern(BsrPattern{csr.rows, csr.columns, 0, csr}, order, std::move(upload_map)) {}
-  explicit Pattern(BsrPattern bsr, UploadOrder order = {}, EntryMap upload_map = {})
-      : layout_(std::move(bsr)), order_(order), upload_map_(std::move(upload_map)) {}
+  explicit Pattern(const CsrPattern& csr, UploadOrder order = {}, EntryMap upload_map = {},
+                   SpmvPlanOptions spmv = {})
+      : Pattern(BsrPattern{csr.rows, csr.columns, 0, csr}, order, std::move(upload_map), spmv) {}
+  explicit Pattern(BsrPattern bsr, UploadOrder order = {}, EntryMap upload_map = {},
+                   SpmvPlanOptions spmv = {})
+      : layout_(std::move(bsr)), order_(order), upload_map_(std::move(upload_map)), spmv_(spmv) {}
 
   ~Pattern();
 
@@ -44,6 +46,8 @@ class Pattern {
 
   absl::StatusOr<std::shared_ptr<const SpmvPlan>> Plan(bool vendor, Stream& stream,
                                                        CacheClaims& claims) const;
+  // Our own, or null if nothing has needed it yet.
+  std::shared_ptr<const SpmvPlan> known_plan() const { return plan_.Peek(); }
 
   absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> BlockPlan(bool vendor, Stream& stream,
                                                                    CacheClaims& claims) const;
@@ -64,6 +68,7 @@ class Pattern {
   const BsrPattern layout_;
   const UploadOrder order_;
   const EntryMap upload_map_;
+  const SpmvPlanOptions spmv_;
   Cached<SpmvPlan> plan_;
   Cached<SpmvPlan> vendor_plan_;
   Cached<BlockSparsePlan> block_plan_;

@@ -20,6 +20,12 @@ v1::ObjectInfo InfoOf(const Object& object) {
     info.set_has_transpose(matrix->has_transpose());
     info.set_block_size(matrix->pattern()->block_size());
     if (info.block_size() > 0) info.set_kind(v1::OBJECT_KIND_BLOCK_SPARSE);
+    if (const auto plan = matrix->pattern()->known_plan()) {
+      const SpmvLayout layout = plan->layout();
+      const auto bytes = static_cast<double>(value.values().bytes() + layout.index_bytes);
+      info.set_layout(layout.summary);
+      info.set_bytes_per_entry(info.entries() == 0 ? 0 : bytes / info.entries());
+    }
   }
   return info;
 }

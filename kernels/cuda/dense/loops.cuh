@@ -8,6 +8,10 @@ namespace sparsed::cuda {
 
 inline constexpr bool kInterleave = true;
 
+__device__ inline void AddAtomically(int64_t& total, int64_t count) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(&total), count);
+}
+
 inline constexpr int kFoldThreads = 512;
 
 // Each block folds its share and leaves the result in the workspace. The last to finish folds

@@ -30,7 +30,7 @@ absl::StatusOr<Card> CardOf(Stream& stream, bool portable) {
   return card;
 }
 
-absl::StatusOr<Layout> Analyse(const CsrPattern& pattern, const SpmvOptions& options,
+absl::StatusOr<Layout> Analyse(const CsrPattern& pattern, const SpmvPlanOptions& options,
                                Stream& stream) {
   Layout layout{pattern};
   if (pattern.rows == 0) return layout;
@@ -109,12 +109,15 @@ class TilePlan final : public SpmvPlan {
 
   SpmvLayout layout() const override {
     const Survey& survey = layout_.survey;
-    std::vector<std::pair<int64_t, const char*>> shares = {
-        {survey.in_runs(), "runs"},
-        {survey.in(Form::kOffsets), "offsets16"},
-        {survey.in(Form::kPages), "pages16"},
-        {survey.in(Form::kCsr), ranked() ? "ranked" : "csr"}};
-    std::ranges::sort(shares, [](const auto& a, const auto& b) { return a.first > b.first; });
+    struct Share {
+      int64_t entries;
+      const char* form;
+    };
+    Share shares[] = {{survey.in_runs(), "runs"},
+                      {survey.in(Form::kOffsets), "offsets16"},
+                      {survey.in(Form::kPages), "pages16"},
+                      {survey.in(Form::kCsr), ranked() ? "ranked" : "csr"}};
+    std::ranges::sort(shares, std::greater(), &Share::entries);
     std::vector<std::string> parts;
     for (const auto& [entries, form] : shares) {
       const double percent = 100.0 * entries / std::max<int64_t>(layout_.pattern.entries(), 1);
@@ -139,7 +142,7 @@ class TilePlan final : public SpmvPlan {
 }  // namespace spmv
 
 absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
-                                                   const SpmvOptions& options) {
+                                                   const SpmvPlanOptions& options) {
   SPARSED_ASSIGN_OR_RETURN(spmv::Layout layout, spmv::Analyse(pattern, options, stream));
   return std::make_unique<spmv::TilePlan>(std::move(layout));
 }

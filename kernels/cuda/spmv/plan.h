@@ -8,6 +8,6 @@
 namespace sparsed::cuda {
 
 absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
-                                                   const SpmvOptions& options);
+                                                   const SpmvPlanOptions& options);
 
 }  // namespace sparsed::cuda

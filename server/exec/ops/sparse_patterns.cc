@@ -1,4 +1,4 @@
-// add and select: the operations that make a new pattern.
+// add and select, which make a new pattern, and count_entries, which draws one.
 #include "kernels/ops/sparse.h"
 #include "server/exec/operation.h"
 
@@ -45,6 +45,22 @@ absl::StatusOr<Kernel> CheckSelect(const v1::Select& op, const Operands& operand
   });
 }
 
+absl::StatusOr<Kernel> CheckCountEntries(const v1::CountEntries& op, const Operands& operands) {
+  constexpr int64_t kMostCells = 1 << 14;
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.AnySparse(op.a(), "A"));
+  const Shape grid = {op.rows(), op.columns()};
+  if (std::ranges::min(grid) < 1 || std::ranges::max(grid) > kMostCells) {
+    return Invalid("rows and columns are from 1 to {}, not {} and {}", kMostCells, grid[0],
+                   grid[1]);
+  }
+  const auto run = [a = a.slot, grid](StepContext& step) {
+    return step.Return(
+        grid, CountEntries(step[a].matrix()->pattern()->bsr(), grid[0], grid[1], step.stream));
+  };
+  return Kernel{{ValueType::Dense(DType::kF64, grid)}, run};
+}
+
+const Registration<v1::CountEntries> kCountEntries({"counts"}, CheckCountEntries);
 const Registration<v1::Add> kAdd({"result"}, CheckAdd);
 const Registration<v1::Select> kSelect({"result"}, CheckSelect);
 

@@ -46,20 +46,31 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
                              matrix->pattern()->Plan(vendor, step.stream, step.claims));
     SPARSED_ASSIGN_OR_RETURN(DeviceArray result,
                              step.stream.Allocate(matrix->values().dtype(), ElementCount(shape)));
-    SPARSED_RETURN_IF_ERROR(plan->Multiply(
-        {matrix->values(), step[x].values(), y == kNoSlot ? result : step[y].values(), result,
-         op.has_alpha() ? op.alpha() : 1, op.beta(), width},
-        step.stream));
+    const SpmvOperands product{matrix->values(),
+                               step[x].values(),
+                               y == kNoSlot ? result : step[y].values(),
+                               result,
+                               op.has_alpha() ? op.alpha() : 1,
+                               op.beta(),
+                               width};
+    if (step.pass != nullptr) {
+      step.pass->Add(plan, product);
+    } else {
+      SPARSED_RETURN_IF_ERROR(plan->Multiply(product, step.stream));
+    }
     step.algorithm = plan->name();
     return step.Return(shape, std::move(result));
   };
-  // A is read once for each column. Each row of the result has an offset, and perhaps an element of
-  // y.
-  const double cost = (a.bytes() + 20.0 * shape[0]) * width + x.bytes();
-  return Kernel{{ValueType::Dense(a.dtype, shape)},
+  // A is read once, but each further column may cost its values again in gathers. Each row of the
+  // result has an offset, and perhaps an element of y.
+  const double gathers = 1.0 * std::max<int64_t>(a.entries, 0) * SizeOf(a.dtype) * (width - 1);
+  const double cost = a.bytes() + gathers + 20.0 * shape[0] * width + x.bytes();
+  Kernel kernel{{ValueType::Dense(a.dtype, shape)},
                 run,
                 !vendor,
                 static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+  if (width == 1 && !vendor) kernel.shares = {a.slot, op.transpose()};
+  return kernel;
 }
 
 const Registration<v1::Spmv> kSpmv({"y"}, Check);

@@ -107,7 +107,7 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
     return a;
   }
 
-  std::unique_ptr<SpmvPlan> Plan(const Matrix& a, const SpmvOptions& options = {}) {
+  std::unique_ptr<SpmvPlan> Plan(const Matrix& a, const SpmvPlanOptions& options = {}) {
     return PlanSpmv(PatternOf(a), stream(), options).value();
   }
 
@@ -119,7 +119,7 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
     x.front() = kNan;  // Where padding would point.
     for (int i = 0; i < 20; ++i) x[a.indices[Below(a.offsets.back())] * width] = HUGE_VAL;
 
-    const auto multiply = [&](Stream& on, const SpmvOptions& options) {
+    const auto multiply = [&](Stream& on, const SpmvPlanOptions& options) {
       const auto put = [&](const auto& array) {
         return on.ToDevice(HostArray::From(array)).value();
       };

@@ -1,6 +1,7 @@
 #include <map>
 #include <random>
 
+#include "server/store/outgoing.h"
 #include "tests/server/fixture.h"
 
 namespace sparsed {
@@ -136,6 +137,46 @@ TEST_P(SparseTest, ASizeThatDependsOnDataIsCheckedWhenItIsKnown) {
   EXPECT_THAT(Compute(dot, selected("larger_than: 2")), ElementsAre(3 + 8 + 15));
   EXPECT_THAT(Evaluate(dot, selected("part: PART_LOWER")),
               IsMismatch("step 2 (dot): x has the shape 4"));
+}
+
+TEST_P(SparseTest, CountsTheEntriesUnderAGridOfAnySize) {
+  const auto count = [](const std::string& a, int rows, int columns) {
+    return fmt::format("count_entries {{ a {{ {} }} rows: {} columns: {} }}", a, rows, columns);
+  };
+  for (const int entries : {0, 1, 700}) {
+    const Entries a = Random(entries);
+    for (const auto& [rows, columns] : {std::pair{1, 1}, {7, 4}, {40, 30}, {41, 100}}) {
+      test::Numbers expected(rows * columns);
+      for (const auto& [at, value] : a)
+        ++expected[at.first * rows / 40 * columns + at.second * columns / 30];
+      EXPECT_EQ(Compute(count(Sparse(a), rows, columns)), expected) << rows << "x" << columns;
+    }
+  }
+  EXPECT_THAT(Evaluate(count(R"(name: "A")", 0, 5)), IsInvalid("from 1 to 16384"));
+  EXPECT_THAT(Evaluate(count(R"(name: "A")", 5, 16385)), IsInvalid("from 1 to 16384"));
+  EXPECT_THAT(Evaluate(count(R"(name: "x")", 1, 1)), IsMismatch("sparse"));
+}
+
+TEST_P(SparseTest, NewValuesShareTheAnalysisAndAnUploadMayDeclineIt) {
+  Entries full;
+  for (int i = 0; i < 40 * 30; ++i) full[{i / 30, i % 30}] = i;
+  std::string declined = Sparse(full);
+  declined.insert(declined.size() - 1, "skip_analysis: true ");
+  ASSERT_OK_AND_ASSIGN(const Object packed, Upload("packed", Sparse(full)));
+  ASSERT_OK_AND_ASSIGN(const Object plain, Upload("plain", declined));
+  const bool gpu = GetParam() == Backend::kCuda;
+  EXPECT_EQ(InfoOf(packed).layout(), gpu ? "100% offsets16" : "csr");
+  EXPECT_EQ(InfoOf(plain).layout(), gpu ? "100% csr" : "csr");
+  EXPECT_NEAR(InfoOf(packed).bytes_per_entry(), gpu ? 10.4 : 12.2, 0.2);
+  EXPECT_NEAR(InfoOf(plain).bytes_per_entry(), 12.2, 0.2);
+  const std::string x = "x {" + Dense({30}, test::Numbers(30, 1)) + "}";
+  EXPECT_EQ(Compute(R"(spmv { a { name: "plain" } )" + x + "}"),
+            Compute(R"(spmv { a { name: "packed" } )" + x + "}"));
+
+  ASSERT_OK(Execute(R"(steps { id: "v" values { a { name: "packed" } } }
+      steps { outputs { name: "new" } with_values { a { name: "packed" } values { step: "v" } } })"));
+  EXPECT_EQ(Find("new")->value.matrix()->pattern()->known_plan(),
+            packed.value.matrix()->pattern()->known_plan());
 }
 
 SPARSED_ON_EACH_BACKEND(SparseTest);

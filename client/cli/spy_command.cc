@@ -1,0 +1,112 @@
+// spy. The server counts the entries under a grid, so only the picture crosses back.
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "absl/strings/match.h"
+#include "client/cli/command.h"
+#include "client/cli/operands.h"
+#include "client/cli/picture.h"
+#include "client/formats/io/output_file.h"
+
+namespace sparsed::cli {
+namespace {
+
+constexpr int64_t kPngSize = 1024;
+constexpr int64_t kLargestSize = 4096;
+
+// The dots along each side of the largest square that fits the terminal, with its frame, a title
+// and the prompt.
+int64_t TerminalSize() {
+  winsize terminal{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) != 0 || terminal.ws_col == 0) return 128;
+  return std::max(16, std::min(2 * (terminal.ws_col - 2), 4 * (terminal.ws_row - 4)));
+}
+
+// Keeps the matrix's proportions, but for a side that would be too thin to show anything.
+Picture Frame(int64_t rows, int64_t columns, int64_t size) {
+  constexpr int64_t kThinnest = 8;
+  const int64_t longest = std::max(rows, columns);
+  const auto cells = [&](int64_t extent) {
+    return std::min({extent, size, std::max(kThinnest, extent * size / longest)});
+  };
+  return {
+      .rows = cells(rows), .columns = cells(columns), .zoom = std::max<int64_t>(1, size / longest)};
+}
+
+absl::Status WritePng(const std::string& path, const Picture& picture) {
+  SPARSED_ASSIGN_OR_RETURN(const std::string bytes, AsPng(picture));
+  SPARSED_ASSIGN_OR_RETURN(const auto file, formats::OutputFile::Create(path));
+  SPARSED_RETURN_IF_ERROR(file->Write(bytes));
+  return file->Commit();
+}
+
+}  // namespace
+
+Action Spy(CLI::App& command) {
+  struct Arguments {
+    std::string matrix;
+    std::string output;
+    int64_t size = 0;
+  };
+  const auto given = std::make_shared<Arguments>();
+  command.add_option("OBJECT", given->matrix, "@name, a handle or a file")->required();
+  command
+      .add_option("-o,--output", given->output, "Write a PNG instead of drawing in the terminal")
+      ->type_name("FILE.png");
+  command.add_option("--size", given->size, "Dots along the longer side; by default 1024 in a PNG")
+      ->transform(WholeNumber(1, kLargestSize));
+  return [given](Invocation& invocation) -> absl::Status {
+    const std::string& output = given->output;
+    if (!output.empty() && !absl::EndsWithIgnoreCase(output, ".png")) {
+      return Invalid("spy writes a .png file, and {} is none", Quoted(output));
+    }
+    // As with stat, an object's @ may be left out.
+    std::error_code absent;
+    const bool is_file = !IsObject(given->matrix) && std::filesystem::exists(given->matrix, absent);
+    SPARSED_ASSIGN_OR_RETURN(const Client client, is_file ? invocation.ConnectFor({given->matrix})
+                                                          : invocation.Connect());
+    RemoteObject uploaded;
+    v1::ObjectInfo info;
+    if (is_file) {
+      SPARSED_ASSIGN_OR_RETURN(const HostObject matrix,
+                               ReadOperand(given->matrix, std::nullopt, As::kPattern));
+      SPARSED_ASSIGN_OR_RETURN(uploaded,
+                               Upload(client, matrix, given->matrix, {.skip_analysis = true}));
+      info = uploaded.info();
+    } else {
+      SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(given->matrix));
+      SPARSED_ASSIGN_OR_RETURN(info, client.Stat(ref));
+    }
+    if (info.kind() == v1::OBJECT_KIND_DENSE) {
+      return Invalid("spy draws a sparse matrix, and {} is dense", Quoted(given->matrix));
+    }
+    if (info.shape(0) == 0 || info.shape(1) == 0) {
+      return Invalid("{} has no rows or no columns to draw", Quoted(given->matrix));
+    }
+
+    const int64_t size = given->size > 0 ? given->size : output.empty() ? TerminalSize() : kPngSize;
+    Picture picture = Frame(info.shape(0), info.shape(1), size);
+    Operand matrix;
+    matrix.set_handle(info.handle());
+    BatchBuilder batch;
+    const OutputKey key = batch.Keep(batch.CountEntries(matrix, picture.rows, picture.columns));
+    SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject counts, client.Download(results.Kept(key).ref()));
+    picture.counts = ValuesOf(counts).As<double>();
+
+    Json summary = Summary(info);
+    if (is_file) summary["file"] = given->matrix;
+    summary["grid"] = {picture.rows, picture.columns};
+    if (!output.empty()) {
+      SPARSED_RETURN_IF_ERROR(WithContext(WritePng(output, picture), Escaped(output)));
+      summary["picture"] = output;
+    } else if (invocation.json) {
+      summary["counts"] = std::vector<int64_t>(picture.counts.begin(), picture.counts.end());
+    }
+    PrintSummary(summary, invocation.json);
+    if (output.empty() && !invocation.json) fmt::print("{}", AsText(picture));
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace sparsed::cli
