@@ -32,6 +32,7 @@ class Row:
     result_bytes: int
     gpu: str
     commit: str
+    layout: str = ""
 
     def best(self, prefix: str = "") -> float | None:
         times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]
@@ -43,7 +44,7 @@ class Row:
 
 def read_rows() -> list[Row]:
     lines = [json.loads(line) for line in RESULTS.read_text().splitlines()]
-    return [Row(**{key: line[key] for key in Row.__annotations__}) for line in lines]
+    return [Row(**{key: line[key] for key in Row.__annotations__ if key in line}) for line in lines]
 
 
 def pick(rows: list[Row], suite: str, dtype: str = "") -> list[Row]:
@@ -75,33 +76,77 @@ def spread(rows: list[Row], prefix: str, peer: str) -> str:
     return f"Against {peer}: geomean **{geometric_mean(ratios):.2f}×**, worst {min(ratios):.2f}×."
 
 
-def by_type(rows: list[Row], suite: str, columns: dict[str, Callable[[Row], str]]) -> str:
+def by_type(
+    rows: list[Row], suite: str, columns: dict[str, Callable[[Row], str]], layouts: bool = False
+) -> str:
     pairs = zip(pick(rows, suite, "f64"), pick(rows, suite, "f32"), strict=True)
-    lines = [[a.case, *(f"{cell(a)} / {cell(b)}" for cell in columns.values())] for a, b in pairs]
-    return table(["µs, f64 / f32", *columns], lines)
+    lines = [
+        [a.case, *(f"{cell(a)} / {cell(b)}" for cell in columns.values())] + [a.layout] * layouts
+        for a, b in pairs
+    ]
+    return table(["µs, f64 / f32", *columns] + ["layout"] * layouts, lines)
+
+
+def against_floor(title: str, cases: list[Row], floor: bool = True) -> str:
+    series = {"bar": [row.speedup() for row in cases]}
+    if floor:
+        series["line"] = [(row.best() or 0) / row.floor_us for row in cases]
+    return chart(title, json.dumps([row.case[:13] for row in cases]), "speed-up", series)
 
 
 def spmv(rows: list[Row], suite: str) -> str:
+    small = suite == "spmv-small"
     columns: dict[str, Callable[[Row], str]] = {
         "ours": lambda row: figure(row.ours_us),
         "best CSR": lambda row: figure(row.best("csr")),
-        "speed-up": lambda row: f"{row.speedup('csr'):.2f}×",
         "sliced ELL": lambda row: figure(row.best("sell")),
+        "speed-up": lambda row: f"{row.speedup():.2f}×",
         "floor": lambda row: figure(row.floor_us),
         "analysis": lambda row: figure(row.analysis_us),
+        "in products": lambda row: f"{row.analysis_us / row.ours_us:.0f}",
     }
     summary = [
-        spread(pick(rows, suite), "csr", "the best CSR algorithm"),
         spread(pick(rows, suite), "", "the best of CSR and sliced ELL"),
+        spread(pick(rows, suite), "csr", "the best CSR algorithm"),
     ]
-    return by_type(rows, suite, columns) + "\n\n" + "\n".join(summary)
+    # A small matrix lies in L2, and its floor far above the chart.
+    charts = [
+        against_floor(f"Against cuSPARSE, {dtype}", pick(rows, suite, dtype), floor=not small)
+        for dtype in ("f64", "f32")
+    ]
+    return "\n\n".join([by_type(rows, suite, columns, not small), "\n".join(summary), *charts])
 
 
-def spmv_chart(rows: list[Row]) -> str:
-    cases = pick(rows, "spmv", "f64")
-    series = {"bar": [row.speedup("csr") for row in cases], "line": [1.0] * len(cases)}
-    names = json.dumps([row.case for row in cases])
-    return chart("SpMV in f64 against cuSPARSE's best CSR", names, "speed-up", series)
+def spmm(rows: list[Row]) -> str:
+    cases = pick(rows, "spmm")
+    scored = [row for row in cases if row.case.endswith(("-k8", "-k32"))]
+    lines = [
+        [row.case, figure(row.ours_us), figure(row.best()), f"{row.speedup():.2f}×"]
+        + [figure(row.floor_us)]
+        for row in cases
+    ]
+    parts = [table(["µs", "ours", "cuSPARSE", "speed-up", "floor"], lines)]
+    parts.append(spread(scored, "", "cuSPARSE's best algorithm"))
+    return "\n\n".join([*parts, against_floor("Against cuSPARSE", scored)])
+
+
+def remote(rows: list[Row]) -> str:
+    ways = ("resident", "shared", "inline")
+    cases = {row.case: row for row in pick(rows, "spmv-remote")}
+    sizes = sorted({int(case.split("-")[1]) for case in cases})
+    lines = [
+        [f"{size:,} rows", figure(cases[f"resident-{size}"].best())]
+        + [figure(cases[f"{way}-{size}"].ours_us) for way in ways]
+        for size in sizes
+    ]
+
+    def wins_from(way: str) -> str:
+        losses = [size for size in sizes if cases[f"{way}-{size}"].speedup() <= 1]
+        wins = [size for size in sizes if size > max(losses, default=0)]
+        return f"{wins[0]:,} rows" if wins else "never"
+
+    lines.append(["**the GPU wins from**", "", *(f"**{wins_from(way)}**" for way in ways)])
+    return table(["µs", "one core", *ways], lines)
 
 
 def spgemm(rows: list[Row], suite: str) -> str:
@@ -202,9 +247,10 @@ def source(rows: list[Row]) -> str:
 BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "source": source,
     "spmv": lambda rows: spmv(rows, "spmv"),
-    "spmv-chart": spmv_chart,
     "spmv-real": lambda rows: spmv(rows, "spmv-real"),
     "spmv-small": lambda rows: spmv(rows, "spmv-small"),
+    "spmm": spmm,
+    "spmv-remote": remote,
     "spgemm": lambda rows: spgemm(rows, "spgemm"),
     "spgemm-real": lambda rows: spgemm(rows, "spgemm-real"),
     "spgemm-shapes": lambda rows: spgemm(rows, "spgemm-shapes"),

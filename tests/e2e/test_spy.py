@@ -34,7 +34,9 @@ def read_png(path):
 def counts_of(matrix, grid):
     entries, counts = matrix.tocoo(), np.zeros(grid, int)
     places = (entries.row.astype(int), entries.col.astype(int))
-    np.add.at(counts, tuple(i * g // n for i, g, n in zip(places, grid, matrix.shape)), 1)
+    np.add.at(
+        counts, tuple(i * g // n for i, g, n in zip(places, grid, matrix.shape, strict=True)), 1
+    )
     return counts
 
 

@@ -27,26 +27,18 @@ struct LaunchShape {
   int shared_bytes = 0;
   // Only for a kernel that calls WaitForEarlierKernels, on a card that has it.
   bool overlap = false;
-  // The share of L1 to have as shared memory, in percent. A hint.
-  int carveout = cudaSharedmemCarveoutDefault;
 };
 
 template <typename... Parameters, typename... Arguments>
 absl::Status LaunchKernel(void (*kernel)(Parameters...), const LaunchShape& shape, Stream& stream,
                           const Arguments&... arguments) {
-  cudaLaunchAttribute attributes[2];
-  cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads),
-                            static_cast<size_t>(shape.shared_bytes), Native(stream), attributes};
-#if CUDART_VERSION >= 12080  // Older graphs and launches do not take these.
-  if (shape.overlap) {
-    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
-  }
-  if (shape.carveout != cudaSharedmemCarveoutDefault) {
-    attributes[config.numAttrs].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[config.numAttrs++].val.sharedMemCarveout = shape.carveout;
-  }
-#endif
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  // Before CUDA 12.3 a graph could not record it.
+  const unsigned attributes = shape.overlap && CUDART_VERSION >= 12030 ? 1 : 0;
+  const cudaLaunchConfig_t config{
+      shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes), Native(stream),
+      &overlap,     attributes};
   return Check(cudaLaunchKernelEx(&config, kernel, arguments...), "cudaLaunchKernelEx");
 }
 

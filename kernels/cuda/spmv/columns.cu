@@ -55,11 +55,16 @@ struct StripProduct {
 
   __device__ void Store(int row, Sum sum) const {
     if (!owns_strip) return;
-    const int64_t at = int64_t{width} * (tile.piece < 0 ? tile.row + row : tile.piece) + column;
-    if (tile.piece < 0) {
-      for (int k = 0; k < kCount; ++k) sum.values[k] = products[0].Scale(at + k, sum.values[k]);
+    if (tile.piece >= 0) {
+      T* to = products.pieces + int64_t{width} * tile.piece + column;
+      for (int k = 0; k < kCount; ++k) to[k] = sum.values[k];
+      return;
     }
-    *reinterpret_cast<Sum*>((tile.piece < 0 ? products[0].result : products.pieces) + at) = sum;
+    const int64_t at = int64_t{width} * (tile.row + row) + column;
+    for (int k = 0; k < kCount; ++k) sum.values[k] = products[0].Scale(at + k, sum.values[k]);
+    // __stcs keeps the result from pushing x out of L2.
+    using Bits = std::conditional_t<kCount == 1, T, uint4>;
+    __stcs(reinterpret_cast<Bits*>(products[0].result + at), reinterpret_cast<const Bits&>(sum));
   }
 
   // All the warps share the tile's only row.

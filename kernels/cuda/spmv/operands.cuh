@@ -7,6 +7,10 @@
 
 namespace sparsed::cuda::spmv {
 
+__device__ inline void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 template <typename T>
 struct Matrix {
   Matrix(const Layout& layout, const DeviceArray& values)
@@ -22,9 +26,8 @@ struct Matrix {
   __device__ Tile TileAt(unsigned index) const {
     const auto* from = reinterpret_cast<const uint4*>(tiles + index);
     const uint4 words[] = {__ldg(from), __ldg(from + 1)};
-    if (threadIdx.x == 0 && index + kLookAhead < tile_count) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(tiles + index + kLookAhead));
-    }
+    if (threadIdx.x == 0 && index + kLookAhead < tile_count)
+      PrefetchToL2(tiles + index + kLookAhead);
     Tile tile;
     memcpy(&tile, words, sizeof(tile));
     return tile;

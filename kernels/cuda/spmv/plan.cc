@@ -75,8 +75,7 @@ class TilePlan final : public SpmvPlan {
   absl::Status MultiplyTogether(std::span<const SpmvOperands> products,
                                 Stream& stream) const override {
     // The vectors of a scattered matrix would push each other out of L2, which costs more than A.
-    const bool apart =
-        layout_.pattern.rows == 0 || ranked() || IsScattered(layout_.survey, layout_.pattern);
+    const bool apart = layout_.pattern.rows == 0 || ranked() || IsScattered(layout_);
     for (const SpmvOperands& product : products) {
       SPARSED_RETURN_IF_ERROR(apart ? Multiply(product, stream) : CheckAligned(product));
     }

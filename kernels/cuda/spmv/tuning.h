@@ -27,20 +27,24 @@ inline constexpr int kVectorsPerBlock = 4;
 // How many tiles ahead a block asks L2 for a tile's description.
 inline constexpr int kLookAhead = 4096;
 
+// Tiles for each multiprocessor, up to which a product's time is more latency than bandwidth.
+inline constexpr int kMostWaves = 16;
+
 // The rows are first cut into stretches of equal work, and those into as few tiles as hold them. A
 // matrix that cannot fill the card many times over gets the same number of tiles on each
 // multiprocessor, however empty that leaves them.
 inline int64_t StretchCount(const CsrPattern& pattern, const Card& card) {
   constexpr int kLeastWork = 256;
-  constexpr int kLeastWaves = 4;
-  constexpr int kMostWaves = 16;
-  constexpr int kTilesPerStretch = 16;
+  constexpr int kTilesPerStretch = 32;
   const int64_t tiles = std::max(CeilDiv(pattern.entries(), Tile::kMostEntries * 31 / 32),
                                  CeilDiv(pattern.rows, Tile::kMostRows * 31 / 32));
   const int64_t waves = CeilDiv(tiles, card.multiprocessors);
   if (waves > kMostWaves) return tiles / kTilesPerStretch;
+  // Blocks that start beside an earlier kernel spread evenly only if they are few, or leave no
+  // room.
+  const int64_t even = waves <= 2 ? 2 : std::max<int64_t>(waves, kVectorBlocks<float>);
   return std::min(CeilDiv(pattern.entries() + pattern.rows, kLeastWork),
-                  std::max<int64_t>(waves, kLeastWaves) * card.multiprocessors);
+                  even * card.multiprocessors);
 }
 
 // A product of such tiles is over before their bytes matter: its time is that of a chain of loads.
@@ -52,38 +56,42 @@ inline bool IsMostlyRuns(const Layout& layout) {
   return 2 * layout.survey.in_runs() > layout.pattern.entries();
 }
 
+// Whether a warp's entries mostly fall on different lines of x.
+inline bool GathersWidely(const Layout& layout) {
+  return 2 * layout.survey.lines > layout.survey.sampled;
+}
+
 // Whether most entries lie far from their neighbours, so that x comes from L2 and not from L1.
-inline bool IsScattered(const Survey& survey, const CsrPattern& pattern) {
-  return 4 * survey.in(Form::kCsr) > 3 * pattern.entries() && 2 * survey.lines > survey.sampled;
+inline bool IsScattered(const Layout& layout) {
+  return GathersWidely(layout) && 4 * layout.survey.in(Form::kCsr) > 3 * layout.pattern.entries();
 }
 
 // Smaller blocks keep more bytes under way, but their shared memory comes out of L1, which a matrix
 // that gathers from many lines needs more.
 inline int VectorThreads(const Layout& layout, DType dtype) {
-  const bool gathers = 2 * layout.survey.lines > layout.survey.sampled;
-  const bool small = HasSmallTiles(layout.pattern, layout.tiling) || IsMostlyRuns(layout) ||
-                     (dtype == DType::kF32 && !gathers);
+  if (layout.tiling.count <= kMostWaves * layout.card.multiprocessors) return kMostThreads;
+  const bool small = IsMostlyRuns(layout) || (dtype == DType::kF32 && !GathersWidely(layout));
   return small ? kMostThreads / 2 : kMostThreads;
 }
-inline int ColumnThreads(const Layout&) { return kMostThreads; }
-
-// The share of L1, in percent, that a scattered matrix asks to have as shared memory.
-inline constexpr int kScatteredCarveout = 28;
+inline int ColumnThreads(const Layout& layout) {
+  return IsMostlyRuns(layout) ? kMostThreads / 2 : kMostThreads;
+}
 
 // Columns are ranked if the first kHotColumns hold a share of the entries that pays for copying x.
 inline constexpr int kHotColumns = 1 << 14;
 inline constexpr double kLeastHotShare = 0.2;
 inline constexpr int64_t kLeastRankedEntries = 1 << 23;
-inline constexpr int kRankedSharedBytes = 160 << 10;
+// More would take what L1 needs for the other gathers.
+inline constexpr int kRankedSharedBytes = 130 << 10;
 // A block of the ranked kernel has this many teams of kMostThreads, and ends after this many tiles
 // so that other work gets a turn.
 inline constexpr int kRankedTeams = 4;
-inline constexpr int kRankedTilesPerBlock = 128;
+inline constexpr int kRankedTilesPerBlock = 256;
 
 // Ranking takes 4 bytes an entry and 4 a column, which this keeps below the size of CSR.
 inline bool MayRank(const Layout& layout) {
   const CsrPattern& pattern = layout.pattern;
-  return IsScattered(layout.survey, pattern) && pattern.entries() >= kLeastRankedEntries &&
+  return IsScattered(layout) && pattern.entries() >= kLeastRankedEntries &&
          4 * pattern.columns <= pattern.entries() && layout.card.shared_bytes >= kRankedSharedBytes;
 }
 

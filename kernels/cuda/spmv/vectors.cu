@@ -63,11 +63,8 @@ __global__ void __launch_bounds__(kMostThreads, kVectorBlocks<T>)
 
 template <typename T>
 LaunchShape ShapeFor(const Layout& layout, int64_t blocks_per_tile) {
-  LaunchShape shape{dim3(layout.tiling.count * blocks_per_tile),
-                    VectorThreads(layout, DTypeOf<T>()), layout.survey.vector_bytes[sizeof(T) / 8],
-                    layout.card.hopper};
-  if (IsScattered(layout.survey, layout.pattern)) shape.carveout = kScatteredCarveout;
-  return shape;
+  return {dim3(layout.tiling.count * blocks_per_tile), VectorThreads(layout, DTypeOf<T>()),
+          layout.survey.vector_bytes[sizeof(T) / 8], layout.card.hopper};
 }
 
 template <typename T, int kMost, int kVectors>
