@@ -48,7 +48,7 @@ bool Batch::IsBrief() const {
 }
 
 std::optional<Sharing> Batch::HowToShare() {
-  if (program().block.empty() || !checked_->recordable || request_->timings()) return std::nullopt;
+  if (!checked_->recordable || request_->timings()) return std::nullopt;
   const Kernel& first = checked_->kernels[program().block.front().number];
   if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
     return std::nullopt;

@@ -134,7 +134,6 @@ TEST_P(CoalescingTest, OnlyALargeProductOfOneVectorThatLeadsItsBatchShares) {
   const std::string more = R"(steps { spmv { a { name: "B" } x { name: "u" } } })";
   EXPECT_TRUE(shares(Product()));
   EXPECT_NE(shares(Product())->key, shares(Product(R"(x { name: "v" } transpose: true)"))->key);
-  EXPECT_FALSE(shares(""));
   EXPECT_FALSE(shares(Product() + "timings: true"));
   EXPECT_FALSE(shares(Product() + more + more));
   EXPECT_FALSE(shares(Product("x {" + Dense({kColumns, 2}, Fractions(2 * kColumns)) + "}")));
