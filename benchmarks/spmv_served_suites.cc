@@ -162,8 +162,8 @@ absl::Status CoalescedSuite(const Bench& bench) {
   SPARSED_ASSIGN_OR_RETURN(const HostObject fem, generate::Generate("fem3", {.size = 72}));
   SPARSED_RETURN_IF_ERROR(ReportCoalesced(bench, "coalesced", fem));
   SPARSED_RETURN_IF_ERROR(ReportTransposed(bench, fem));
-  SPARSED_ASSIGN_OR_RETURN(const HostObject road, generate::Generate("road", {.size = 2048}));
-  return ReportCoalesced(bench, "coalesced_road", road);
+  SPARSED_ASSIGN_OR_RETURN(const HostObject small, generate::Generate("poisson2d", {.size = 1300}));
+  return ReportCoalesced(bench, "coalesced_small", small);
 }
 
 absl::Status SpmvRemoteSuite(const Bench& bench) {

@@ -54,6 +54,8 @@ class SpmvPlan {
   // is faster. Each gets the bits that Multiply gives it. None reads the result of another.
   virtual absl::Status MultiplyTogether(std::span<const SpmvOperands> products,
                                         Stream& stream) const = 0;
+  // Whether that is so much faster as to be worth gathering products for.
+  virtual bool gains_from_company() const { return false; }
 
   // Queues result = A * x for a square A and one column. Returns f64 numbers that add up to the dot
   // product of x and the result.

@@ -94,6 +94,8 @@ class RowPlan final : public SpmvPlan {
     return absl::OkStatus();
   }
 
+  bool gains_from_company() const override { return true; }
+
   absl::StatusOr<DeviceArray> MultiplyAndDot(const DeviceArray& values, const DeviceArray& x,
                                              const DeviceArray& result,
                                              Stream& stream) const override {

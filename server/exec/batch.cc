@@ -10,6 +10,14 @@ constexpr int64_t kBriefBytes = 4 << 20;
 bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
 bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
 
+// False on the first use of a plan or a transpose, which others should not have to wait for.
+bool GainsFromCompany(const Matrix& matrix, bool transpose) {
+  const auto transposed = transpose ? matrix.known_transpose() : nullptr;
+  if (transpose && transposed == nullptr) return false;
+  const auto plan = (transpose ? *transposed : matrix).pattern()->known_plan();
+  return plan != nullptr && plan->gains_from_company();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
@@ -52,17 +60,20 @@ std::optional<Sharing> Batch::HowToShare() {
   const Kernel& first = checked_->kernels[program().block.front().number];
   if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
     return std::nullopt;
-  const Binding& matrix = bindings_.externals[program().ExternalAt(first.shares->matrix)];
-  if (matrix.data) return std::nullopt;
-  // One pass runs on a matrix at a time, so copies stay out of it and overlap those of others.
+  const Matrix* matrix =
+      bindings_.externals[program().ExternalAt(first.shares->matrix)].object.matrix().get();
+  if (matrix == nullptr || !GainsFromCompany(*matrix, first.shares->transpose)) return std::nullopt;
+
+  // Others wait for a pass, so copies stay out of it.
   loads_first_ = std::ranges::any_of(bindings_.externals,
                                      [](const Binding& each) { return each.data.has_value(); });
-  return Sharing{
-      .key = {matrix.object.matrix().get(), first.shares->transpose},
-      // A product costs about a quarter in company, and a pass should fit in a slice.
-      .most = static_cast<int>(std::clamp<int64_t>(4 * Slice::kCost / first.cost, 4, 16)),
-      .slices_before = loads_first_ ? 1 : 0,
-      .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
+  // Kernels take products by fours, each at about a third of its cost, and a pass should be a
+  // slice.
+  const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
+  return Sharing{.key = {matrix, first.shares->transpose},
+                 .most = most,
+                 .slices_before = loads_first_ ? 1 : 0,
+                 .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
 }
 
 void Batch::TakePartIn(SharedPass& pass) {

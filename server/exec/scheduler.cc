@@ -8,6 +8,10 @@ namespace {
 // A flood of small requests must not starve a long one.
 constexpr int kMostNewcomersInARow = 8;
 
+// A pass of this many starts beside the one before it, so that the device does not idle between
+// them.
+constexpr int kFullEnough = 8;
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Start(Device& device, int threads,
@@ -79,9 +83,9 @@ void Scheduler::Serve(Lanes lanes) {
     }
     std::shared_ptr<Task> task = Pick();
     if (task->sharing && task->sharing->slices_before-- == 0) {
-      const auto [pass, is_new] = passes_.try_emplace(task->sharing->key);
-      if (is_new) due_.push_back(pass->first);
-      pass->second.push_back(std::move(task));
+      const Sharing::Key key = task->sharing->key;
+      passes_[key].waiting.push_back(std::move(task));
+      ConsiderPass(key);
       continue;
     }
     if (has_work()) wake_.notify_one();
@@ -93,9 +97,23 @@ void Scheduler::Serve(Lanes lanes) {
   }
 }
 
+void Scheduler::ConsiderPass(const Sharing::Key& key) {
+  Passes& passes = passes_.at(key);
+  const auto is_full = [&] {
+    return std::ssize(passes.waiting) >=
+           std::min(kFullEnough, passes.waiting.front()->sharing->most);
+  };
+  if (passes.waiting.empty()) {
+    if (passes.under_way == 0) passes_.erase(key);
+  } else if (passes.under_way == 0 || (passes.under_way == 1 && is_full())) {
+    ++passes.under_way;
+    due_.push_back(key);
+  }
+}
+
 void Scheduler::RunPass(const Sharing::Key& key, Stream& stream,
                         std::unique_lock<std::mutex>& lock) {
-  std::deque<std::shared_ptr<Task>>& waiting = passes_.at(key);
+  std::deque<std::shared_ptr<Task>>& waiting = passes_.at(key).waiting;
   std::vector<std::shared_ptr<Task>> members;
   while (!waiting.empty() && std::ssize(members) < waiting.front()->sharing->most) {
     members.push_back(std::move(waiting.front()));
@@ -108,11 +126,8 @@ void Scheduler::RunPass(const Sharing::Key& key, Stream& stream,
   pass.Run();
   lock.lock();
 
-  if (waiting.empty()) {
-    passes_.erase(key);
-  } else {
-    due_.push_back(key);
-  }
+  --passes_.at(key).under_way;
+  ConsiderPass(key);
   // What is left of each is little, and its client has had to wait for its turn once already.
   for (auto member = members.rbegin(); member != members.rend(); ++member) {
     (*member)->sharing.reset();

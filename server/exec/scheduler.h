@@ -36,9 +36,9 @@ class Scheduler {
 
   // A brief task does not wait for its client's others to end.
   //
-  // A task with `sharing` spends one of its turns on a pass instead of on `work`. One pass runs for
-  // a key at a time. The tasks whose turn comes meanwhile go into the next, which then runs at
-  // once.
+  // A task with `sharing` spends one of its turns on a pass instead of on `work`. The tasks whose
+  // turn comes while a pass runs for their key go into the next, which runs when that one has ended
+  // or when it is full.
   std::weak_ptr<Task> Submit(const std::string& client, bool brief, Work work,
                              std::optional<Sharing> sharing = std::nullopt);
 
@@ -56,12 +56,18 @@ class Scheduler {
     bool in_line = false;
   };
 
+  struct Passes {
+    std::deque<std::shared_ptr<Task>> waiting;  // For the next.
+    int under_way = 0;                          // Running or due.
+  };
+
   void Serve(Lanes lanes);
   // Unlocks while it works.
   void RunPass(const Sharing::Key& key, Stream& stream, std::unique_lock<std::mutex>& lock);
   // These need the lock.
   bool has_work() const { return !newcomers_.empty() || !regulars_.empty() || !due_.empty(); }
   std::shared_ptr<Task> Pick();
+  void ConsiderPass(const Sharing::Key& key);
   void Settle(std::shared_ptr<Task> task, bool finished);
   void Enqueue(Client& client, std::deque<Client*>& line);
 
@@ -70,8 +76,7 @@ class Scheduler {
   std::map<std::string, Client> clients_;
   std::deque<Client*> newcomers_;
   std::deque<Client*> regulars_;
-  // The tasks that wait for the next pass, for each key whose pass is running or due.
-  std::map<Sharing::Key, std::deque<std::shared_ptr<Task>>> passes_;
+  std::map<Sharing::Key, Passes> passes_;
   std::deque<Sharing::Key> due_;
   int newcomers_in_a_row_ = 0;
   bool stopping_ = false;

@@ -94,7 +94,9 @@ class Matrix {
   // Of a sparse matrix. Built once, and kept for as long as this matrix lives.
   absl::StatusOr<std::shared_ptr<const Matrix>> Transpose(Stream& stream,
                                                           CacheClaims& claims) const;
-  bool has_transpose() const { return transposed_.Peek() != nullptr; }
+  // Null until then.
+  std::shared_ptr<const Matrix> known_transpose() const { return transposed_.Peek(); }
+  bool has_transpose() const { return known_transpose() != nullptr; }
 
   int64_t bytes() const;
 

@@ -117,7 +117,7 @@ struct StripProduct {
 };
 
 template <typename T, int kCount>
-__global__ void __launch_bounds__(kMostThreads, kColumnBlocks)
+__global__ void __launch_bounds__(kMostThreads, kBlocks)
     MultiplyTileByColumns(const Matrix<T> a, const __grid_constant__ Products<T, 1> products,
                           const unsigned width) {
   __shared__ Strip<T, kCount> by_warp[kMostThreads / kWarpSize][kWarpSize];
@@ -151,8 +151,8 @@ absl::Status LaunchColumns(const Layout& layout, const SpmvOperands& operands, S
   const int64_t tiles = layout.tiling.count;
   const int64_t turns = CeilDiv(operands.width, kCount * kWarpSize);
   const int64_t blocks_per_tile = std::min<int64_t>(
-      {std::max(CeilDiv(turns, kMostTurns), kColumnBlocks * layout.card.multiprocessors / tiles),
-       turns, UINT16_MAX});
+      {std::max(CeilDiv(turns, kMostTurns), kBlocks * layout.card.multiprocessors / tiles), turns,
+       UINT16_MAX});
   Products<T, 1> products{{Product<T>(operands)}, 1};
   return WithSplitRows(layout, operands.width, products, stream, [&] {
     return LaunchKernel(MultiplyTileByColumns<T, kCount>,

@@ -86,6 +86,8 @@ class TilePlan final : public SpmvPlan {
     return absl::OkStatus();
   }
 
+  bool gains_from_company() const override { return !ranked() && GainsFromCompany(layout_); }
+
   absl::StatusOr<DeviceArray> MultiplyAndDot(const DeviceArray& values, const DeviceArray& x,
                                              const DeviceArray& result,
                                              Stream& stream) const override {

@@ -21,16 +21,6 @@ struct PartOfBlock {
   int bytes;
 };
 
-// With so few tiles under way, a team asks L2 for its next one while it sums the rows of this one.
-template <typename T>
-__device__ void Prefetch(const Matrix<T>& a, const Tile& tile, const PartOfBlock& team) {
-  constexpr int kLine = 128;
-  const int index = team.thread() * (kLine / sizeof(int32_t));
-  const int value = team.thread() * (kLine / sizeof(T));
-  if (index < tile.entries) PrefetchToL2(a.indices + tile.entry + index);
-  if (value < tile.entries) PrefetchToL2(a.values + tile.entry + value);
-}
-
 // a.indices and the product's x are by rank.
 template <typename T>
 __global__ void __launch_bounds__(kRankedTeams* kMostThreads, 1)
@@ -49,9 +39,6 @@ __global__ void __launch_bounds__(kRankedTeams* kMostThreads, 1)
     StageRows(a, tile, team);
     FormTerms(a, tile, team, a.indices + (tile.entry - tile.skipped()),
               [&](unsigned rank) { return *(rank < hot_count ? hot + rank : product.x + rank); });
-    if (const unsigned next = index + gridDim.x * kRankedTeams; next < a.tile_count) {
-      Prefetch(a, a.tiles[next], team);
-    }
     SumTerms(a, team, [&](const Tile& done, int row, T sum) {
       if (done.piece < 0) return product.Store(row, sum);
       products.pieces[done.piece] = sum;

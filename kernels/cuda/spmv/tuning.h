@@ -15,14 +15,16 @@ inline constexpr int kEntriesPerThread = 8;
 inline constexpr int kRunLoads = 7;
 inline constexpr int kWideLoads = 4;  // With several vectors or columns.
 
-// Blocks of kMostThreads on a multiprocessor: as many as spill no register.
+// Blocks of kMostThreads on a multiprocessor. The registers allow one more for vectors in f32,
+// which only a matrix of many tiles takes: the others are cut to fill kBlocks in either type.
+inline constexpr int kBlocks = 5;
 template <typename T>
-inline constexpr int kVectorBlocks = sizeof(T) == 4 ? 6 : 5;
-inline constexpr int kColumnBlocks = 5;
+inline constexpr int kVectorBlocks = sizeof(T) == 4 ? kBlocks + 1 : kBlocks;
 
 // Vectors in one launch, and those of them that a block takes if the matrix is mostly runs.
 inline constexpr int kMostVectors = 16;
 inline constexpr int kVectorsPerBlock = 4;
+inline constexpr int kSharingBlocks = 3;  // Of those, on a multiprocessor.
 
 // How many tiles ahead a block asks L2 for a tile's description.
 inline constexpr int kLookAhead = 4096;
@@ -42,7 +44,7 @@ inline int64_t StretchCount(const CsrPattern& pattern, const Card& card) {
   if (waves > kMostWaves) return tiles / kTilesPerStretch;
   // Blocks that start beside an earlier kernel spread evenly only if they are few, or leave no
   // room.
-  const int64_t even = waves <= 2 ? 2 : std::max<int64_t>(waves, kVectorBlocks<float>);
+  const int64_t even = waves <= 2 ? 2 : std::max<int64_t>(waves, kBlocks);
   return std::min(CeilDiv(pattern.entries() + pattern.rows, kLeastWork),
                   even * card.multiprocessors);
 }
@@ -50,6 +52,10 @@ inline int64_t StretchCount(const CsrPattern& pattern, const Card& card) {
 // A product of such tiles is over before their bytes matter: its time is that of a chain of loads.
 inline bool HasSmallTiles(const CsrPattern& pattern, const Tiling& tiling) {
   return pattern.entries() + pattern.rows < tiling.count * (Tile::kCapacity / 2);
+}
+
+inline bool HasManyTiles(const Layout& layout) {
+  return layout.tiling.count > kMostWaves * layout.card.multiprocessors;
 }
 
 inline bool IsMostlyRuns(const Layout& layout) {
@@ -66,12 +72,19 @@ inline bool IsScattered(const Layout& layout) {
   return GathersWidely(layout) && 4 * layout.survey.in(Form::kCsr) > 3 * layout.pattern.entries();
 }
 
+// Sharing a pass saves reading A from memory. That is nothing if A stays in L2, or if gathering x
+// takes the time.
+inline bool GainsFromCompany(const Layout& layout) {
+  constexpr int64_t kLeastEntries = 1 << 23;
+  return layout.pattern.entries() >= kLeastEntries &&
+         (IsMostlyRuns(layout) || !GathersWidely(layout));
+}
+
 // Smaller blocks keep more bytes under way, but their shared memory comes out of L1, which a matrix
 // that gathers from many lines needs more.
 inline int VectorThreads(const Layout& layout, DType dtype) {
-  if (layout.tiling.count <= kMostWaves * layout.card.multiprocessors) return kMostThreads;
   const bool small = IsMostlyRuns(layout) || (dtype == DType::kF32 && !GathersWidely(layout));
-  return small ? kMostThreads / 2 : kMostThreads;
+  return small && HasManyTiles(layout) ? kMostThreads / 2 : kMostThreads;
 }
 inline int ColumnThreads(const Layout& layout) {
   return IsMostlyRuns(layout) ? kMostThreads / 2 : kMostThreads;

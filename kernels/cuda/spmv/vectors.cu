@@ -8,8 +8,8 @@ namespace sparsed::cuda::spmv {
 namespace {
 
 // Neighbouring blocks take the same tile for kVectors products each, and so share it through L2.
-template <typename T, int kMost, int kVectors>
-__global__ void __launch_bounds__(kMostThreads, kVectors == 1 ? kVectorBlocks<T> : 3)
+template <typename T, int kMost, int kVectors, int kResident>
+__global__ void __launch_bounds__(kMostThreads, kResident)
     MultiplyTile(const Matrix<T> a, const __grid_constant__ Products<T, kMost> products) {
   const unsigned groups = (products.size() + kVectors - 1) / kVectors;
   const unsigned first = blockIdx.x % groups * kVectors;
@@ -67,13 +67,13 @@ LaunchShape ShapeFor(const Layout& layout, int64_t blocks_per_tile) {
           layout.survey.vector_bytes[sizeof(T) / 8], layout.card.hopper};
 }
 
-template <typename T, int kMost, int kVectors>
+template <typename T, int kMost, int kVectors, int kResident>
 absl::Status LaunchTiles(const Layout& layout, std::span<const SpmvOperands> operands,
                          Stream& stream) {
   Products<T, kMost> products{.count = static_cast<unsigned>(operands.size())};
   for (unsigned k = 0; k < products.count; ++k) products.each[k] = Product<T>(operands[k]);
   return WithSplitRows(layout, products.count, products, stream, [&] {
-    return LaunchKernel(MultiplyTile<T, kMost, kVectors>,
+    return LaunchKernel(MultiplyTile<T, kMost, kVectors, kResident>,
                         ShapeFor<T>(layout, CeilDiv(products.count, kVectors)), stream,
                         Matrix<T>(layout, operands[0].values), products);
   });
@@ -83,17 +83,19 @@ absl::Status LaunchTiles(const Layout& layout, std::span<const SpmvOperands> ope
 
 absl::StatusOr<bool> HasHopperCode() {
   cudaFuncAttributes attributes;
-  SPARSED_CUDA_TRY(cudaFuncGetAttributes(&attributes, MultiplyTile<double, 1, 1>));
+  SPARSED_CUDA_TRY(cudaFuncGetAttributes(&attributes, MultiplyTile<double, 1, 1, kBlocks>));
   return attributes.ptxVersion >= 90;
 }
 
 absl::Status MultiplyVectors(const Layout& layout, std::span<const SpmvOperands> products,
                              Stream& stream) {
   return VisitReal(products[0].result.dtype(), [&]<typename T>(T) {
-    if (products.size() == 1) return LaunchTiles<T, 1, 1>(layout, products, stream);
-    return IsMostlyRuns(layout)
-               ? LaunchTiles<T, kMostVectors, kVectorsPerBlock>(layout, products, stream)
-               : LaunchTiles<T, kMostVectors, 1>(layout, products, stream);
+    const auto alone = HasManyTiles(layout) ? LaunchTiles<T, 1, 1, kVectorBlocks<T>>
+                                            : LaunchTiles<T, 1, 1, kBlocks>;
+    const auto together = IsMostlyRuns(layout)
+                              ? LaunchTiles<T, kMostVectors, kVectorsPerBlock, kSharingBlocks>
+                              : LaunchTiles<T, kMostVectors, 1, kVectorBlocks<T>>;
+    return (products.size() == 1 ? alone : together)(layout, products, stream);
   });
 }
 

@@ -1,4 +1,6 @@
 #include <latch>
+#include <map>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -13,26 +15,24 @@ using test::LastNumbers;
 using test::Numbers;
 using testing::ElementsAre;
 
-constexpr int kRows = 600;
-constexpr int kColumns = 700;
-
 // "B" is full and so large enough to share, and its sums round.
 class CoalescingTest : public test::ServerTest {
  protected:
   void SetUp() override {
-    ServerTest::SetUp();
+    Restart({}, int64_t{2} << 30);
     if (IsSkipped()) return;
     std::vector<int32_t> offsets;
-    std::vector<int32_t> indices(kRows * kColumns);
-    for (int row = 0; row <= kRows; ++row) offsets.push_back(row * kColumns);
-    for (int entry = 0; entry < kRows * kColumns; ++entry) indices[entry] = entry % kColumns;
-    const Csr b{{kRows, kColumns, Put(offsets), Put(indices)}, Put(Fractions(kRows * kColumns))};
+    std::vector<int32_t> indices(rows_ * columns_);
+    for (int row = 0; row <= rows_; ++row) offsets.push_back(row * columns_);
+    for (int entry = 0; entry < rows_ * columns_; ++entry) indices[entry] = entry % columns_;
+    const Csr b{{rows_, columns_, Put(offsets), Put(indices)}, Put(Fractions(rows_ * columns_))};
     std::vector<Object> objects = {{.name = "B", .value = Value(std::make_shared<Matrix>(b))},
-                                   {.name = "u", .value = {{kColumns}, Put(Fractions(kColumns))}},
-                                   {.name = "v", .value = {{kRows}, Put(Fractions(kRows))}}};
+                                   {.name = "u", .value = {{columns_}, Put(Fractions(columns_))}},
+                                   {.name = "v", .value = {{rows_}, Put(Fractions(rows_))}}};
     ASSERT_OK(stream().Synchronize());
     ASSERT_OK(store_->Publish(objects, ""));
     ASSERT_OK_AND_ASSIGN(products_, ProductCache::Create(*device_));
+    ASSERT_OK(Execute(Product()));
   }
   void TearDown() override {
     products_.reset();
@@ -53,10 +53,10 @@ class CoalescingTest : public test::ServerTest {
   // A resident x, a scaled sum, an inline x, and a step that follows.
   std::vector<std::string> Requests() {
     return {Product(), Product(R"(x { name: "u" } alpha: 0.3 beta: 0.7 y { name: "v" })"),
-            Product("x {" + Dense({kColumns}, Fractions(kColumns)) + "}"),
+            Product("x {" + Dense({columns_}, Fractions(columns_)) + "}"),
             Product() +
                 R"(steps { outputs { encoding: ENCODING_NUMBERS } dot { x { step: "p" } y {)" +
-                Dense({kRows}, Fractions(kRows)) + "} } }"};
+                Dense({rows_}, Fractions(rows_)) + "} } }"};
   }
 
   std::unique_ptr<Batch> Admit(const std::string& request) {
@@ -93,12 +93,17 @@ class CoalescingTest : public test::ServerTest {
     return replies;
   }
 
+  const int rows_ = GetParam() == Backend::kCpu ? 600 : 4000;
+  const int columns_ = GetParam() == Backend::kCpu ? 700 : 2100;  // On a GPU, rows are split.
   std::shared_ptr<ProductCache> products_;
   std::mt19937 random_{3};
 };
 
 TEST_P(CoalescingTest, EachRequestOfAPassGetsTheBitsThatItGetsAlone) {
   const std::string transposed = R"(x { name: "v" } transpose: true)";
+  EXPECT_FALSE(Admit(Product(transposed))->HowToShare());
+  ASSERT_OK(Execute(Product(transposed)));
+  EXPECT_NE(Admit(Product(transposed))->HowToShare()->key, Admit(Product())->HowToShare()->key);
   for (const auto& requests :
        {Requests(), {Product(transposed), Product(transposed + " alpha: 3")}}) {
     const std::vector<Reply> together = RunTogether(requests);
@@ -126,17 +131,18 @@ TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAPassRunsAloneAfterwards) {
     EXPECT_EQ(LastNumbers(reply), expected);
     company.push_back(reply->coalesced_with());
   }
-  EXPECT_THAT(company, ElementsAre(1, 1, 0));
+  // On a GPU the pass itself then has no room for its split rows.
+  const int others = GetParam() == Backend::kCpu ? 1 : 0;
+  EXPECT_THAT(company, ElementsAre(others, others, 0));
 }
 
 TEST_P(CoalescingTest, OnlyALargeProductOfOneVectorThatLeadsItsBatchShares) {
   const auto shares = [&](const std::string& request) { return Admit(request)->HowToShare(); };
   const std::string more = R"(steps { spmv { a { name: "B" } x { name: "u" } } })";
   EXPECT_TRUE(shares(Product()));
-  EXPECT_NE(shares(Product())->key, shares(Product(R"(x { name: "v" } transpose: true)"))->key);
   EXPECT_FALSE(shares(Product() + "timings: true"));
   EXPECT_FALSE(shares(Product() + more + more));
-  EXPECT_FALSE(shares(Product("x {" + Dense({kColumns, 2}, Fractions(2 * kColumns)) + "}")));
+  EXPECT_FALSE(shares(Product("x {" + Dense({columns_, 2}, Fractions(2 * columns_)) + "}")));
   EXPECT_FALSE(shares(Product(R"(x { name: "u" } algorithm: ALGORITHM_VENDOR)")));
   EXPECT_FALSE(shares(R"(steps { spmv { a { name: "A" } x { name: "x" } } })"));
 }
@@ -167,34 +173,39 @@ TEST_P(CoalescingTest, SixteenClientsSharePassesAndCancelsLeaveNothing) {
   EXPECT_EQ(Snapshot(), before);
 }
 
-TEST_P(CoalescingTest, ATaskWaitsForThePassUnderWayButNotForCompany) {
+TEST_P(CoalescingTest, ATaskWaitsForThePassUnderWayUnlessItsOwnIsFull) {
   std::latch first_runs(1);
   std::latch all_wait(1);
-  std::vector<int> passes;  // The size of each, by the first task to join it.
-  std::latch finished(8);
-  {
-    ASSERT_OK_AND_ASSIGN(const auto scheduler, Scheduler::Start(*device_, 2, {Priority::kNormal}));
-    int in_pass = 0;
-    const auto take_part = [&](SharedPass& pass) {
-      if (passes.empty()) {
+  std::latch finished(7);
+  std::mutex mutex;
+  std::map<const SharedPass*, std::vector<int>> joined;
+  std::vector<std::vector<int>> passes;  // In the order of their ends.
+  ASSERT_OK_AND_ASSIGN(const auto scheduler, Scheduler::Start(*device_, 2, {Priority::kNormal}));
+  const auto submit = [&](int client) {
+    const auto take_part = [&, client](SharedPass& pass) {
+      if (client == 0) {
         first_runs.count_down();
         all_wait.wait();
       }
-      if (in_pass++ == 0) pass.OnSuccess([&](int) { passes.push_back(std::exchange(in_pass, 0)); });
+      const std::lock_guard lock(mutex);
+      joined[&pass].push_back(client);
+      if (joined[&pass].size() > 1) return;
+      pass.OnSuccess([&](int) {
+        const std::lock_guard ending(mutex);
+        passes.push_back(joined.extract(&pass).mapped());
+      });
     };
-    const auto submit = [&](int client) {
-      scheduler->Submit(
-          std::to_string(client), false, [&](Lanes) { return finished.count_down(), true; },
-          Sharing{.key = {this, false}, .most = 4, .take_part = take_part});
-    };
-    submit(0);
-    first_runs.wait();
-    for (int client = 1; client < 8; ++client) submit(client);
-    // The other thread takes tasks in order, so it has seen the seven when it gets to this one.
-    scheduler->Submit("last", false, [&](Lanes) { return all_wait.count_down(), true; });
-    finished.wait();
-  }
-  EXPECT_THAT(passes, ElementsAre(1, 4, 3));
+    scheduler->Submit(
+        std::to_string(client), false, [&](Lanes) { return finished.count_down(), true; },
+        Sharing{.key = {this, false}, .most = 4, .take_part = take_part});
+  };
+  submit(0);
+  first_runs.wait();
+  for (int client = 1; client < 7; ++client) submit(client);
+  // The other thread takes tasks in order, so it has seen the six when it gets to this one.
+  scheduler->Submit("last", false, [&](Lanes) { return all_wait.count_down(), true; });
+  finished.wait();
+  EXPECT_THAT(passes, ElementsAre(ElementsAre(1, 2, 3, 4), ElementsAre(0), ElementsAre(5, 6)));
 }
 
 SPARSED_ON_EACH_BACKEND(CoalescingTest);
