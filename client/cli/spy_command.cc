@@ -52,17 +52,16 @@ Action Spy(CLI::App& command) {
   command.add_option("OBJECT", given->matrix, "@name, a handle or a file")->required();
   command
       .add_option("-o,--output", given->output, "Write a PNG instead of drawing in the terminal")
-      ->type_name("FILE.png");
+      ->type_name("FILE.png")
+      ->check([](const std::string& file) {
+        return absl::EndsWithIgnoreCase(file, ".png") ? "" : "must end in .png";
+      });
   command.add_option("--size", given->size, "Dots along the longer side; by default 1024 in a PNG")
       ->transform(WholeNumber(1, kLargestSize));
   return [given](Invocation& invocation) -> absl::Status {
     const std::string& output = given->output;
-    if (!output.empty() && !absl::EndsWithIgnoreCase(output, ".png")) {
-      return Invalid("spy writes a .png file, and {} is none", Quoted(output));
-    }
-    // As with stat, an object's @ may be left out.
-    std::error_code absent;
-    const bool is_file = !IsObject(given->matrix) && std::filesystem::exists(given->matrix, absent);
+    // As with stat, an object's @ may be left out, unless its name looks like a file's.
+    const bool is_file = !IsObject(given->matrix) && given->matrix.find('.') != std::string::npos;
     SPARSED_ASSIGN_OR_RETURN(const Client client, is_file ? invocation.ConnectFor({given->matrix})
                                                           : invocation.Connect());
     RemoteObject uploaded;

@@ -57,6 +57,7 @@ bool Batch::IsBrief() const {
 
 std::optional<Sharing> Batch::HowToShare() {
   if (!checked_->recordable || request_->timings()) return std::nullopt;
+  if (prepared_ != nullptr && prepared_->PaysAsGraph(*checked_)) return std::nullopt;
   const Kernel& first = checked_->kernels[program().block.front().number];
   if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
     return std::nullopt;
@@ -65,16 +66,19 @@ std::optional<Sharing> Batch::HowToShare() {
   if (matrix == nullptr || !GainsFromCompany(*matrix, first.shares->transpose)) return std::nullopt;
 
   // Others wait for a pass, so copies stay out of it.
-  loads_first_ = std::ranges::any_of(bindings_.externals,
-                                     [](const Binding& each) { return each.data.has_value(); });
+  const bool has_data = std::ranges::any_of(
+      bindings_.externals, [](const Binding& each) { return each.data.has_value(); });
   // Kernels take products by fours, each at about a third of its cost, and a pass should be a
   // slice.
   const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
   return Sharing{.key = {matrix, first.shares->transpose},
                  .most = most,
-                 .slices_before = loads_first_ ? 1 : 0,
+                 .slices_before = has_data ? 1 : 0,
+                 .bytes = checked_->boundary_bytes + first.outputs[0].bytes(),
                  .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
 }
+
+void Batch::Share(const Sharing& sharing) { loads_first_ = sharing.slices_before > 0; }
 
 void Batch::TakePartIn(SharedPass& pass) {
   // With no data to copy, starting cannot fail.

@@ -22,6 +22,8 @@ class Batch final : private Boundary {
 
   // Set if most of its work is a first step that can share a pass over a resident matrix.
   std::optional<Sharing> HowToShare();
+  // Before the first slice, if it is to share in that way.
+  void Share(const Sharing& sharing);
 
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);

@@ -10,6 +10,9 @@ namespace {
 constexpr int kBatchThreads = 4;
 constexpr int kTransferThreads = 8;
 
+// The requests that share passes hold at most one part in this many of the free memory.
+constexpr int kRoomToShare = 2 * kBatchThreads;
+
 absl::Status ShuttingDown() {
   return Error(v1::ERROR_REASON_SHUTTING_DOWN, "the server is stopping");
 }
@@ -18,6 +21,7 @@ absl::Status ShuttingDown() {
 
 struct Executor::Job {
   std::shared_ptr<void> place;
+  std::shared_ptr<void> room_to_share;
   std::unique_ptr<Batch> batch;
   Clock::time_point deadline;
   bool has_own_deadline = false;
@@ -145,9 +149,18 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   };
 }
 
-std::optional<Sharing> Executor::SharingOf(Job& job) const {
+std::optional<Sharing> Executor::SharingOf(Job& job) {
   std::optional<Sharing> sharing = options_.coalesce ? job.batch->HowToShare() : std::nullopt;
   if (!sharing) return sharing;
+  // Far more requests hold memory in passes than there are workers. That must not cost any its
+  // room.
+  const MemoryBudget& budget = device_->budget();
+  const int64_t bytes = sharing->bytes;
+  const int64_t all_bytes = sharing_bytes_ += bytes;
+  std::shared_ptr<void> room(nullptr, [this, bytes](void*) { sharing_bytes_ -= bytes; });
+  if (all_bytes > (budget.limit() - budget.used()) / kRoomToShare) return std::nullopt;
+  job.room_to_share = std::move(room);
+  job.batch->Share(*sharing);
   sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
     if (CheckMayGoOn(job).ok()) take_part(pass);
   };
@@ -158,6 +171,7 @@ bool Executor::Advance(Job& job, Lanes lanes) const {
   std::optional<Reply> reply = RunSlice(job, lanes);
   if (!reply) return false;
   job.batch.reset();
+  job.room_to_share.reset();
   job.place.reset();
   std::exchange(job.on_reply, nullptr)(*std::move(reply));
   return true;

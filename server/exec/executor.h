@@ -75,7 +75,7 @@ class Executor {
   absl::StatusOr<std::shared_ptr<void>> Enter(int64_t bytes);
   absl::StatusOr<Cancel> Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                const Caller& caller, OnReply on_reply);
-  std::optional<Sharing> SharingOf(Job& job) const;
+  std::optional<Sharing> SharingOf(Job& job);
   absl::Status CheckMayGoOn(const Job& job) const;
   std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
   // Runs a slice, and replies if that was the last.
@@ -88,6 +88,7 @@ class Executor {
   Replays replays_;
   std::atomic<int64_t> queued_requests_ = 0;
   std::atomic<int64_t> queued_bytes_ = 0;
+  std::atomic<int64_t> sharing_bytes_ = 0;
   // gRPC may let go of a reply after the executor is gone.
   const std::shared_ptr<std::atomic<int64_t>> unsent_bytes_ =
       std::make_shared<std::atomic<int64_t>>();

@@ -6,16 +6,6 @@ namespace {
 // What linking and checking hold for a value or a delivery, roughly.
 constexpr int64_t kBytesPerPart = 1024;
 
-// A graph saves the cost of launches, and adds a copy of each dense operand and output. It cannot
-// be interrupted, so it must also fit in a slice.
-bool PaysAsGraph(const Program& program, const Checked& checked) {
-  constexpr int64_t kBytesPerLaunch = 2 << 20;
-  constexpr int64_t kMostBoundaryBytes = 64 << 20;
-  const int64_t steps = program.instruction_count;
-  return checked.recordable && steps > 1 && checked.cost <= Slice::kCost &&
-         checked.boundary_bytes <= std::min(steps * kBytesPerLaunch, kMostBoundaryBytes);
-}
-
 bool IsConstant(const External& external, const Binding& binding) {
   return external.is_literal() && !binding.data->InRegion();
 }
@@ -82,6 +72,17 @@ absl::StatusOr<std::shared_ptr<const Checked>> Prepared::CheckFor(
   return checked_;
 }
 
+// A graph saves the cost of launches, and adds a copy of each dense operand and output. It cannot
+// be interrupted, so it must also fit in a slice.
+bool Prepared::PaysAsGraph(const Checked& checked) const {
+  constexpr int64_t kBytesPerLaunch = 2 << 20;
+  constexpr int64_t kMostBoundaryBytes = 64 << 20;
+  const int64_t steps = program_.instruction_count;
+  return device_->backend() == Backend::kCuda && checked.recordable && steps > 1 &&
+         checked.cost <= Slice::kCost &&
+         checked.boundary_bytes <= std::min(steps * kBytesPerLaunch, kMostBoundaryBytes);
+}
+
 bool Prepared::SameAsLastRun(const std::shared_ptr<const Checked>& checked,
                              const Bindings& bindings) const {
   return checked == last_checked_ &&
@@ -105,7 +106,7 @@ void Prepared::NoteRun(const std::shared_ptr<const Checked>& checked, const Bind
 absl::StatusOr<bool> Prepared::Replay(const std::shared_ptr<const Checked>& checked,
                                       const Bindings& bindings, Boundary& boundary,
                                       Stream& stream) {
-  if (device_->backend() != Backend::kCuda || !PaysAsGraph(program_, *checked)) return false;
+  if (!PaysAsGraph(*checked)) return false;
   const std::unique_lock lock(graph_mutex_, std::try_to_lock);
   if (!lock || !SameAsLastRun(checked, bindings)) return false;
   if (graph_ == nullptr) {

@@ -27,6 +27,8 @@ class Prepared {
   absl::StatusOr<std::shared_ptr<const Checked>> CheckFor(const std::vector<ValueType>& types,
                                                           const Limits& limits);
 
+  bool PaysAsGraph(const Checked& checked) const;
+
   // Runs the whole batch as a graph and waits for it, or returns false having done nothing.
   // `boundary` loads every external and is given outputs that no later run will touch.
   absl::StatusOr<bool> Replay(const std::shared_ptr<const Checked>& checked,

@@ -59,13 +59,11 @@ void Scheduler::Expedite(const std::weak_ptr<Task>& ticket) {
   if (found == clients_.end()) return;
   Client& client = found->second;
   const bool was_waiting = std::erase(client.waiting, task) > 0;
-  if (!was_waiting && std::erase(client.ready, task) == 0) return;
+  if (!was_waiting && std::erase(client.ready, task) == 0 && !LeavePass(task)) return;
+  task->sharing.reset();
   client.started += was_waiting;
   client.ready.push_front(task);
-  if (std::exchange(client.in_line, false)) {
-    std::erase(regulars_, &client);
-    std::erase(newcomers_, &client);
-  }
+  Dequeue(client);
   Enqueue(client, newcomers_);
   wake_.notify_one();
 }
@@ -83,9 +81,7 @@ void Scheduler::Serve(Lanes lanes) {
     }
     std::shared_ptr<Task> task = Pick();
     if (task->sharing && task->sharing->slices_before-- == 0) {
-      const Sharing::Key key = task->sharing->key;
-      passes_[key].waiting.push_back(std::move(task));
-      ConsiderPass(key);
+      AwaitPass(std::move(task));
       continue;
     }
     if (has_work()) wake_.notify_one();
@@ -97,28 +93,62 @@ void Scheduler::Serve(Lanes lanes) {
   }
 }
 
+void Scheduler::AwaitPass(std::shared_ptr<Task> task) {
+  const Sharing::Key key = task->sharing->key;
+  auto& waiting = passes_[key].waiting;
+  int64_t round = waiting.empty() ? 0 : waiting.begin()->first;
+  for (const auto& [its_round, other] : waiting) {
+    if (other->client == task->client) round = its_round + 1;
+  }
+  waiting.emplace(round, std::move(task));
+  ConsiderPass(key);
+}
+
+bool Scheduler::LeavePass(const std::shared_ptr<Task>& task) {
+  const auto is_it = [&](const auto& entry) { return entry.second == task; };
+  return std::ranges::any_of(
+      passes_, [&](auto& passes) { return std::erase_if(passes.second.waiting, is_it) > 0; });
+}
+
 void Scheduler::ConsiderPass(const Sharing::Key& key) {
   Passes& passes = passes_.at(key);
-  const auto is_full = [&] {
-    return std::ssize(passes.waiting) >=
-           std::min(kFullEnough, passes.waiting.front()->sharing->most);
-  };
   if (passes.waiting.empty()) {
     if (passes.under_way == 0) passes_.erase(key);
-  } else if (passes.under_way == 0 || (passes.under_way == 1 && is_full())) {
+    return;
+  }
+  const int full = std::min(kFullEnough, passes.waiting.begin()->second->sharing->most);
+  if (passes.under_way == 0 || (passes.under_way == 1 && std::ssize(passes.waiting) >= full)) {
     ++passes.under_way;
     due_.push_back(key);
   }
 }
 
+std::vector<std::shared_ptr<Scheduler::Task>> Scheduler::TakeMembers(const Sharing::Key& key) {
+  std::vector<std::shared_ptr<Task>> members;
+  const auto has_room = [&] {
+    return members.empty() || std::ssize(members) < members[0]->sharing->most;
+  };
+  auto& waiting = passes_.at(key).waiting;
+  while (!waiting.empty() && has_room()) {
+    members.push_back(std::move(waiting.extract(waiting.begin()).mapped()));
+  }
+  // Places that are left go to tasks whose turn has not come, as happens when every thread is busy.
+  for (auto& [name, client] : clients_) {
+    const auto joins = [&](const std::shared_ptr<Task>& task) {
+      const std::optional<Sharing>& sharing = task->sharing;
+      if (!has_room() || !sharing || sharing->key != key || sharing->slices_before > 0)
+        return false;
+      members.push_back(task);
+      return true;
+    };
+    if (std::erase_if(client.ready, joins) > 0 && client.ready.empty()) Dequeue(client);
+  }
+  return members;
+}
+
 void Scheduler::RunPass(const Sharing::Key& key, Stream& stream,
                         std::unique_lock<std::mutex>& lock) {
-  std::deque<std::shared_ptr<Task>>& waiting = passes_.at(key).waiting;
-  std::vector<std::shared_ptr<Task>> members;
-  while (!waiting.empty() && std::ssize(members) < waiting.front()->sharing->most) {
-    members.push_back(std::move(waiting.front()));
-    waiting.pop_front();
-  }
+  std::vector<std::shared_ptr<Task>> members = TakeMembers(key);
   if (has_work()) wake_.notify_one();
   lock.unlock();
   SharedPass pass(stream);
@@ -167,6 +197,12 @@ void Scheduler::Settle(std::shared_ptr<Task> task, bool finished) {
 
 void Scheduler::Enqueue(Client& client, std::deque<Client*>& line) {
   if (!client.ready.empty() && !std::exchange(client.in_line, true)) line.push_back(&client);
+}
+
+void Scheduler::Dequeue(Client& client) {
+  if (!std::exchange(client.in_line, false)) return;
+  std::erase(regulars_, &client);
+  std::erase(newcomers_, &client);
 }
 
 }  // namespace sparsed

@@ -57,8 +57,9 @@ class Scheduler {
   };
 
   struct Passes {
-    std::deque<std::shared_ptr<Task>> waiting;  // For the next.
-    int under_way = 0;                          // Running or due.
+    // For the next, by round. A client has one task in each, so clients take turns here too.
+    std::multimap<int64_t, std::shared_ptr<Task>> waiting;
+    int under_way = 0;  // Running or due.
   };
 
   void Serve(Lanes lanes);
@@ -67,9 +68,14 @@ class Scheduler {
   // These need the lock.
   bool has_work() const { return !newcomers_.empty() || !regulars_.empty() || !due_.empty(); }
   std::shared_ptr<Task> Pick();
+  void AwaitPass(std::shared_ptr<Task> task);
+  // False if it was not waiting for one.
+  bool LeavePass(const std::shared_ptr<Task>& task);
   void ConsiderPass(const Sharing::Key& key);
+  std::vector<std::shared_ptr<Task>> TakeMembers(const Sharing::Key& key);
   void Settle(std::shared_ptr<Task> task, bool finished);
   void Enqueue(Client& client, std::deque<Client*>& line);
+  void Dequeue(Client& client);
 
   std::mutex mutex_;
   std::condition_variable wake_;

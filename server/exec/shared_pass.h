@@ -50,6 +50,7 @@ struct Sharing {
   Key key;
   int most = 1;           // Products in the pass.
   int slices_before = 0;  // Of its own, which the request needs first.
+  int64_t bytes = 0;      // That it holds from then until its next slice.
   std::function<void(SharedPass&)> take_part;
 };
 

@@ -45,6 +45,7 @@ def test_a_pattern_is_drawn_in_the_terminal(server):
     a[0, 7] = 1
     np.save("a.npy", a)
     server.ctl("put", "a.npy", "--sparse")
+    Path("a").mkdir()
     drawn = server.ctl("spy", "a", "--size=8").stdout.splitlines()
     assert drawn == ["@a: sparse f64 8x8, 9 entries", "┌────┐", "│⠑⢄⠀⠈│", "│⠀⠀⠑⢄│", "└────┘"]
     assert sparsectl("spy", "a.npy", "--size=8").stdout.splitlines()[1:] == drawn[1:]
@@ -91,9 +92,14 @@ def test_a_thin_matrix_and_an_empty_one_are_drawn():
 def test_what_cannot_be_drawn_is_refused_and_leaves_no_file(server):
     server.ctl("gen", "ones", "--size=3", "-o", "@x")
     scipy.sparse.save_npz("none.npz", scipy.sparse.csr_matrix((0, 5)))
-    for word, cause in [("@x", "is dense"), ("@y", "no object"), ("none.npz", "no rows")]:
+    for word, cause in [
+        ("@x", "is dense"),
+        ("@y", "no object"),
+        ("none.npz", "no rows"),
+        ("absent.mtx", "No such file"),
+    ]:
         assert cause in server.ctl("spy", word, "-o", "out.png", status=1).stderr
-    assert ".png" in server.ctl("spy", "none.npz", "-o", "out.jpg", status=1).stderr
+    assert ".png" in server.ctl("spy", "none.npz", "-o", "out.jpg", status=2).stderr
     assert not list(Path().glob("out.*"))
 
 

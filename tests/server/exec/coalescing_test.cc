@@ -1,6 +1,3 @@
-#include <latch>
-#include <map>
-#include <mutex>
 #include <random>
 #include <thread>
 
@@ -76,6 +73,7 @@ class CoalescingTest : public test::ServerTest {
     for (const std::string& request : requests) {
       Batch& batch = *batches.emplace_back(Admit(request));
       const Sharing sharing = batch.HowToShare().value();
+      batch.Share(sharing);
       if (sharing.slices_before > 0) {
         EXPECT_FALSE(batch.RunSlice({&stream_, 1}).value());
       }
@@ -173,39 +171,30 @@ TEST_P(CoalescingTest, SixteenClientsSharePassesAndCancelsLeaveNothing) {
   EXPECT_EQ(Snapshot(), before);
 }
 
-TEST_P(CoalescingTest, ATaskWaitsForThePassUnderWayUnlessItsOwnIsFull) {
-  std::latch first_runs(1);
-  std::latch all_wait(1);
-  std::latch finished(7);
-  std::mutex mutex;
-  std::map<const SharedPass*, std::vector<int>> joined;
-  std::vector<std::vector<int>> passes;  // In the order of their ends.
-  ASSERT_OK_AND_ASSIGN(const auto scheduler, Scheduler::Start(*device_, 2, {Priority::kNormal}));
-  const auto submit = [&](int client) {
-    const auto take_part = [&, client](SharedPass& pass) {
-      if (client == 0) {
-        first_runs.count_down();
-        all_wait.wait();
-      }
-      const std::lock_guard lock(mutex);
-      joined[&pass].push_back(client);
-      if (joined[&pass].size() > 1) return;
-      pass.OnSuccess([&](int) {
-        const std::lock_guard ending(mutex);
-        passes.push_back(joined.extract(&pass).mapped());
-      });
-    };
-    scheduler->Submit(
-        std::to_string(client), false, [&](Lanes) { return finished.count_down(), true; },
-        Sharing{.key = {this, false}, .most = 4, .take_part = take_part});
-  };
-  submit(0);
-  first_runs.wait();
-  for (int client = 1; client < 7; ++client) submit(client);
-  // The other thread takes tasks in order, so it has seen the six when it gets to this one.
-  scheduler->Submit("last", false, [&](Lanes) { return all_wait.count_down(), true; });
-  finished.wait();
-  EXPECT_THAT(passes, ElementsAre(ElementsAre(1, 2, 3, 4), ElementsAre(0), ElementsAre(5, 6)));
+TEST_P(CoalescingTest, RequestsThatFitFourAtATimeAllSucceed) {
+  const std::string request = Product("x {" + Dense({columns_}, Fractions(columns_)) + "}");
+  MemoryBudget& budget = device_->budget();
+  int64_t taken = budget.used();
+  budget.ResetPeak();
+  const Numbers expected = LastNumbers(Execute(request));
+  taken = budget.limit() - taken - 4 * (budget.peak() - taken);
+  ASSERT_OK(budget.Reserve(taken));
+  const auto message =
+      std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(request));
+  std::array<std::promise<Reply>, 32> replies;
+  for (auto& reply : replies)
+    executor_->Execute(message, {}, [&reply](Reply given) { reply.set_value(std::move(given)); });
+  for (auto& reply : replies) EXPECT_EQ(LastNumbers(reply.get_future().get()), expected);
+  budget.Release(taken);
+}
+
+TEST_P(CoalescingTest, APreparedBatchKeepsItsGraph) {
+  if (GetParam() == Backend::kCpu) GTEST_SKIP() << "the CPU backend has no graphs";
+  const auto steps =
+      test::Parse<v1::PrepareRequest>(Product() + R"(steps { norm { x { step: "p" } } })");
+  const std::string request = "prepared: '" + executor_->Prepare(steps).value() + "'";
+  ASSERT_OK(Execute(request));
+  EXPECT_TRUE(Execute(request)->ran_as_graph());
 }
 
 SPARSED_ON_EACH_BACKEND(CoalescingTest);
