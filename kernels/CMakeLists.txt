@@ -28,7 +28,7 @@ foreach(source IN LISTS portable_sources)
 endforeach()
 # Each of these folders' kernels are compiled as one file: reading their headers again for each file
 # and each card would take longer than the kernels do.
-foreach(folder blocksparse spgemm)
+foreach(folder blocksparse solvers spgemm)
   file(GLOB_RECURSE parts CONFIGURE_DEPENDS cuda/${folder}/*.cu)
   list(REMOVE_ITEM cuda_sources ${parts})
   list(JOIN parts "\"\n#include \"" included)

@@ -1,4 +1,5 @@
-// The contracts are in kernels/ops: dense.h, sparse.h and spgemm.h. The caller allocates `result`.
+// The contracts are in kernels/ops: dense.h, sparse.h, spgemm.h and linear_system.h. The caller
+// allocates `result`.
 
 absl::Status Map(Function function, std::span<const MapOperand> operands, const Extents& extents,
                  const DeviceArray& result, Stream& stream);
@@ -14,3 +15,5 @@ absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray&
                             Stream& stream);
 absl::StatusOr<double> CountMaskedProducts(const CsrPattern& a, const CsrPattern& b,
                                            const CsrPattern& mask, Stream& stream);
+// `result` gets an Asymmetry, which lies on the diagonal if there is none.
+absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream);

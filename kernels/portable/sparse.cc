@@ -1,5 +1,8 @@
 // Kernels that make one sparse matrix from others. Each takes one entry at a time and finds its row
 // by bisection, so a huge row is shared out like any other.
+#include <limits>
+
+#include "kernels/core/linear_operator.h"
 #include "kernels/core/spgemm.h"
 #include "kernels/portable/backend.h"
 
@@ -148,6 +151,40 @@ absl::Status DiagonalAs(const Csr& matrix, int64_t size, T* result, int64_t coun
       });
 }
 
+template <typename T>
+absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& stream) {
+  constexpr double kRounding = 256 * std::numeric_limits<T>::epsilon();
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  const int64_t entries = matrix.pattern.entries();
+  const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
+    const PatternView::Place place = a.Find(row, column);
+    return place.found ? values[place.entry] : 0;
+  };
+  // The largest of these counts back to the first entry that differs.
+  const auto rank = SPARSED_LAMBDA(int64_t entry)->double {
+    const int64_t row = a.RowOf(entry);
+    const int64_t column = a.indices[entry];
+    const double value = values[entry];
+    const double mirrored = at(column, row);
+    const double gap = std::fabs(value - mirrored);
+    // An entry in which terms cancelled has the rounding error of its diagonal's size.
+    const bool differs =
+        gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
+        gap > kRounding * sqrt(std::fabs(at(row, row))) * sqrt(std::fabs(at(column, column)));
+    return differs ? entries - entry : 0;
+  };
+  return FoldAll(
+      entries, stream, rank, SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
+      SPARSED_LAMBDA(double largest) {
+        *result = {};
+        if (largest == 0) return;
+        const int64_t entry = entries - static_cast<int64_t>(largest);
+        const int64_t row = a.RowOf(entry);
+        *result = {row, a.indices[entry], values[entry], at(a.indices[entry], row)};
+      });
+}
+
 }  // namespace
 
 absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
@@ -164,6 +201,12 @@ absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray&
                             Stream& stream) {
   return VisitReal(a.values.dtype(), [&]<typename T>(T) {
     return DiagonalAs(a, block_size, result.data<T>(), result.size(), stream);
+  });
+}
+
+absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream) {
+  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return FindAsymmetryAs<T>(a, result.data<Asymmetry>(), stream);
   });
 }
 

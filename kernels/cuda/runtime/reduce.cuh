@@ -42,7 +42,8 @@ __device__ T SumOverBlock(T value) {
 __device__ inline bool IsLastBlock(unsigned* ticket) {
   __threadfence();
   __syncthreads();
-  const bool last = threadIdx.x == 0 && atomicInc(ticket, gridDim.x - 1) == gridDim.x - 1;
+  const bool last =
+      threadIdx.x + threadIdx.y == 0 && atomicInc(ticket, gridDim.x - 1) == gridDim.x - 1;
   if (!__syncthreads_or(last)) return false;
   __threadfence();
   return true;

@@ -1,0 +1,95 @@
+// One pass over the vectors of a CgGroup, on the GPU. kernels/cpu/sweep.h has the contract.
+#pragma once
+
+#include "kernels/core/cg_group.h"
+#include "kernels/cuda/runtime/reduce.cuh"
+#include "kernels/cuda/solvers/tuning.h"
+
+namespace sparsed::cuda {
+
+// Adds `sums` over the threads of each column. Those with threadIdx.y == 0 get the totals.
+template <int kSums>
+__device__ void SumOverRows(Sums<kSums>& sums) {
+  __shared__ double held[kSums][kSweep.threads];
+  const int own = threadIdx.y * blockDim.x + threadIdx.x;
+  for (int count = blockDim.y; count > 1;) {
+    const int half = (count + 1) / 2;
+    if (threadIdx.y >= half && threadIdx.y < count) {
+      for (int i = 0; i < kSums; ++i) held[i][own] = sums[i];
+    }
+    __syncthreads();
+    if (threadIdx.y + half < count) {
+      for (int i = 0; i < kSums; ++i) sums[i] += held[i][own + half * blockDim.x];
+    }
+    count = half;
+  }
+}
+
+// A thread keeps to one column, and loads several rows before it stores any. Each block leaves its
+// sums in `partial`, and the last to finish adds those and makes the decisions.
+template <typename Pass>
+__global__ void __launch_bounds__(kSweep.threads)
+    SweepKernel(int64_t rows, Pass pass, double* partial, unsigned* ticket) {
+  constexpr int kSums = Pass::kSums;
+  const int column = threadIdx.x;
+  const CgState state = pass.v.states[column];
+  const int tile_rows = kSweep.rows_per_thread * blockDim.y;
+  const int64_t tiles = pass.Takes(state) ? CeilDiv(rows, tile_rows) : 0;
+  Sums<kSums> sums{};
+  for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    const int64_t first = (Pass::kBackward ? tiles - 1 - tile : tile) * tile_rows + threadIdx.y;
+    decltype(pass.Load(0, 0)) loaded[kSweep.rows_per_thread];
+#pragma unroll
+    for (int i = 0; i < kSweep.rows_per_thread; ++i) {
+      if (const int64_t row = first + i * blockDim.y; row < rows) {
+        loaded[i] = pass.Load(row, column);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kSweep.rows_per_thread; ++i) {
+      if (const int64_t row = first + i * blockDim.y; row < rows) {
+        [[maybe_unused]] const Sums<kSums> terms = pass.Apply(row, column, state, loaded[i]);
+        if constexpr (kSums > 0) {
+          for (int k = 0; k < kSums; ++k) sums[k] += terms[k];
+        }
+      }
+    }
+  }
+  if constexpr (kSums > 0) {
+    SumOverRows<kSums>(sums);
+    const auto place = [&](int block, int k) {
+      return (k * gridDim.x + block) * blockDim.x + column;
+    };
+    if (threadIdx.y == 0) {
+      for (int k = 0; k < kSums; ++k) partial[place(blockIdx.x, k)] = sums[k];
+    }
+    if (!IsLastBlock(ticket)) return;
+    sums = {};
+#pragma unroll 4
+    for (int block = threadIdx.y; block < gridDim.x; block += blockDim.y) {
+      for (int k = 0; k < kSums; ++k) sums[k] += __ldcg(&partial[place(block, k)]);
+    }
+    SumOverRows<kSums>(sums);
+    if (threadIdx.y == 0) pass.Finish(column, pass.v.states[column], sums);
+  }
+}
+
+template <typename Pass>
+absl::Status Sweep(int64_t rows, const Pass& pass, Stream& stream) {
+  static_assert(CgGroup::kMostColumns <= kSweep.threads);
+  const int width = pass.v.columns.width;
+  const dim3 threads(width, kSweep.threads / width);
+  const int64_t blocks =
+      std::clamp<int64_t>(CeilDiv(rows, kSweep.rows_per_thread * threads.y), 1,
+                          Pass::kSums > 0 ? kSweep.MostSummingBlocks(width) : INT32_MAX);
+  Workspace* const workspace = AsCuda(stream).workspace();
+  DeviceArray larger;
+  if (const int64_t slots = blocks * width * Pass::kSums; slots > Workspace::kSlots) {
+    SPARSED_ASSIGN_OR_RETURN(larger, stream.Allocate(DType::kF64, slots));
+  }
+  SweepKernel<<<blocks, threads, 0, Native(stream)>>>(
+      rows, pass, larger.empty() ? workspace->slots : larger.data<double>(), &workspace->ticket);
+  return Check(cudaGetLastError(), "SweepKernel");
+}
+
+}  // namespace sparsed::cuda

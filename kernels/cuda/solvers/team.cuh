@@ -1,0 +1,109 @@
+// How the thread blocks that share one right-hand side talk to one another. They all run at once.
+#pragma once
+
+#include "kernels/core/cg_group.h"
+#include "kernels/cuda/runtime/reduce.cuh"
+
+namespace sparsed::cuda {
+
+// A number in global memory, with the iteration that it belongs to beside each 32 bits of it. A
+// 64-bit access is atomic, so a reader that sees the right iteration has the number too. It gets
+// from one block to another in one trip through L2, with no fence and no barrier.
+template <typename T>
+struct Letter;
+
+template <>
+struct Letter<float> {
+  __device__ void Send(float value, uint32_t stamp) {
+    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(this),
+                 "l"(uint64_t{stamp} << 32 | __float_as_uint(value)));
+  }
+  __device__ bool TryReceive(float& value, uint32_t stamp) const {
+    uint64_t seen;
+    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(seen) : "l"(this));
+    value = __uint_as_float(static_cast<uint32_t>(seen));
+    return seen >> 32 == stamp;
+  }
+
+  uint64_t word;
+};
+
+template <>
+struct alignas(16) Letter<double> {
+  __device__ void Send(double value, uint32_t stamp) {
+    asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(this),
+                 "l"(uint64_t{stamp} << 32 | static_cast<uint32_t>(__double2hiint(value))),
+                 "l"(uint64_t{stamp} << 32 | static_cast<uint32_t>(__double2loint(value))));
+  }
+  __device__ bool TryReceive(double& value, uint32_t stamp) const {
+    uint64_t high, low;
+    asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];"
+                 : "=l"(high), "=l"(low)
+                 : "l"(this));
+    value = __hiloint2double(static_cast<int>(high), static_cast<int>(low));
+    return high >> 32 == stamp && low >> 32 == stamp;
+  }
+
+  uint64_t words[2];
+};
+
+template <int kCount>
+__device__ Sums<kCount> SumOverWarp(Sums<kCount> sums) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sums[i] = SumOverLanes(sums[i]);
+  return sums;
+}
+
+// Adds `sums` over all the threads of a team of gridDim.x blocks, each of which gets the same bits.
+// It is also a barrier of the block, and calls `meanwhile` while the sums are on their way.
+//
+// `letters` has kCount for each block. They and the shared memory here are used again at the next
+// call with this kCount, so a call with another must come between: a block joins that one only once
+// it has read everything from this one.
+template <int kCount, typename Meanwhile>
+__device__ Sums<kCount> SumOverTeam(Sums<kCount> sums, Letter<double>* letters, uint32_t stamp,
+                                    Meanwhile meanwhile) {
+  __shared__ Sums<kCount> by_warp[kWarpSize];
+  __shared__ Sums<kCount> received[kWarpSize];
+  const int lane = threadIdx.x % kWarpSize;
+  const int warp = threadIdx.x / kWarpSize;
+  const auto sum_over_block = [&] {
+    return SumOverWarp<kCount>(lane < blockDim.x / kWarpSize ? by_warp[lane] : Sums<kCount>{});
+  };
+  sums = SumOverWarp<kCount>(sums);
+  if (lane == 0) by_warp[warp] = sums;
+  __syncthreads();
+  if (gridDim.x == 1) return sum_over_block();
+
+  if (warp == 0) {
+    sums = sum_over_block();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (lane == 0) letters[blockIdx.x * kCount + i].Send(sums[i], stamp);
+    }
+    __syncwarp();
+  }
+  meanwhile();
+  const int receiving_warps = CeilDiv(gridDim.x, kWarpSize);
+  if (warp < receiving_warps) {
+    sums = {};
+    for (bool arrived = threadIdx.x >= gridDim.x; !arrived;) {
+      arrived = true;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        arrived &= letters[threadIdx.x * kCount + i].TryReceive(sums[i], stamp);
+      }
+    }
+    sums = SumOverWarp<kCount>(sums);
+    if (lane == 0) received[warp] = sums;
+  }
+  __syncthreads();
+  sums = received[0];
+  for (int other = 1; other < receiving_warps; ++other) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] += received[other][i];
+  }
+  return sums;
+}
+
+}  // namespace sparsed::cuda

@@ -1,0 +1,91 @@
+#include "kernels/ops/linear_system.h"
+
+#include "kernels/core/status.h"
+#include "kernels/core/text.h"
+#include "kernels/cpu/residual.h"
+#include "kernels/cuda/solvers/partition.h"
+#include "kernels/cuda/solvers/residual.h"
+#include "kernels/ops/cholesky.h"
+#include "kernels/ops/dispatch.h"
+#include "kernels/ops/sparse.h"
+#include "kernels/portable/kernels.h"
+
+namespace sparsed {
+namespace {
+
+class CsrOperator final : public LinearOperator {
+ public:
+  CsrOperator(Csr a, std::shared_ptr<const SpmvPlan> plan)
+      : a_(std::move(a)), plan_(std::move(plan)) {}
+
+  int64_t rows() const override { return a_.pattern.rows; }
+  int64_t bytes() const override { return a_.pattern.bytes() + a_.values.bytes(); }
+
+  absl::StatusOr<DeviceArray> Apply(const DeviceArray& x, const DeviceArray& result, int width,
+                                    Stream& stream) const override {
+    SPARSED_RETURN_IF_ERROR(plan_->Multiply({a_.values, x, result, result, 1, 0, width}, stream));
+    return DeviceArray();
+  }
+
+  absl::Status Residual(const DeviceArray& b, const DeviceArray& x, const ColumnRange& columns,
+                        const DeviceArray& result, Stream& stream) const override {
+    return SPARSED_DISPATCH(stream, Residual(a_, b, x, columns, result, stream));
+  }
+
+ private:
+  const Csr a_;
+  const std::shared_ptr<const SpmvPlan> plan_;
+};
+
+absl::Status CheckSquare(const CsrPattern& pattern) {
+  if (pattern.rows == pattern.columns) return absl::OkStatus();
+  return Invalid("the matrix is {}x{}, not square", pattern.rows, pattern.columns);
+}
+
+absl::Status CheckBlockSize(int block_size) {
+  if (block_size >= 0 && block_size <= Preconditioner::kLargestBlock) return absl::OkStatus();
+  return Invalid("a preconditioner cannot have blocks of {}", block_size);
+}
+
+}  // namespace
+
+std::shared_ptr<const LinearOperator> OperatorOf(Csr a, std::shared_ptr<const SpmvPlan> plan) {
+  return std::make_shared<CsrOperator>(std::move(a), std::move(plan));
+}
+
+absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.AllocateScratch(sizeof(Asymmetry)));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, FindAsymmetry(a, result, stream)));
+  Asymmetry found;
+  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&found, result.data(), sizeof(found)));
+  return found.row == found.column ? std::nullopt : std::optional(found);
+}
+
+absl::StatusOr<Preconditioner> InvertDiagonalBlocks(const Csr& a, int block_size, Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
+  SPARSED_RETURN_IF_ERROR(CheckBlockSize(block_size));
+  if (block_size == 0 || a.pattern.rows == 0) return Preconditioner();
+  CholeskyOperands job{CholeskyJob::kInverse, CeilDiv(a.pattern.rows, block_size), {block_size}};
+  SPARSED_ASSIGN_OR_RETURN(job.a, DiagonalBlocks(a, block_size, stream));
+  SPARSED_ASSIGN_OR_RETURN(job.result, stream.Allocate(job.a.dtype(), job.a.size()));
+  SPARSED_ASSIGN_OR_RETURN(job.info, stream.Allocate(DType::kI32, job.count));
+  SPARSED_RETURN_IF_ERROR(Cholesky(job, stream));
+  SPARSED_ASSIGN_OR_RETURN(const CholeskyFailures failures, CountFailures(job.info, stream));
+  return Preconditioner{block_size, job.result,
+                        failures.count == 0 ? -1 : failures.first * block_size};
+}
+
+absl::StatusOr<OnChipPlan> PlanOnChip(const CsrPattern& pattern, [[maybe_unused]] DType dtype,
+                                      int block_size, [[maybe_unused]] Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckSquare(pattern));
+  SPARSED_RETURN_IF_ERROR(CheckBlockSize(block_size));
+#ifdef SPARSED_WITH_CUDA
+  if (stream.device().backend() == Backend::kCuda) {
+    return cuda::PlanOnChip(pattern, dtype, block_size, stream);
+  }
+#endif
+  return OnChipPlan();
+}
+
+}  // namespace sparsed
