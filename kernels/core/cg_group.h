@@ -100,7 +100,6 @@ struct OnChipPlan {
 
   int parts = 0;  // The thread blocks of one right-hand side.
   int teams = 0;  // How many right-hand sides the card holds at once.
-  int threads = 0;
   int shared_bytes = 0;
   int64_t iteration_ns = 0;  // An estimate.
   // kernels/cuda/solvers/partition.h describes these.

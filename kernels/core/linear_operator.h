@@ -39,6 +39,8 @@ class LinearOperator {
 struct Preconditioner {
   static constexpr int kLargestBlock = 32;
 
+  int64_t bytes() const { return inverses.bytes(); }
+
   int block_size = 0;    // Zero for no preconditioner.
   DeviceArray inverses;  // Each exactly symmetric. The identity fills the last block.
   // The first row of the first block that is not positive definite and finite, or -1.

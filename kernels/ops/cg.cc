@@ -102,7 +102,7 @@ absl::Status CgSolver::Check(Stream& stream) const {
 int64_t CgSolver::StretchAfter(int64_t so_far, Backend backend) const {
   if (system_.on_chip.fits()) return CeilDiv(1'000'000, system_.on_chip.iteration_ns);
   const int64_t bytes_per_ms = backend == Backend::kCuda ? int64_t{3} << 30 : 8 << 20;
-  const int64_t bytes = system_.a->bytes() + system_.preconditioner.inverses.bytes() +
+  const int64_t bytes = system_.a->bytes() + system_.preconditioner.bytes() +
                         12 * group_.r.bytes() + bytes_per_ms / 100;
   // A product is computed even after its columns have stopped, so a short solve is not overshot
   // far.

@@ -6,6 +6,8 @@
 namespace sparsed::cuda {
 namespace {
 
+constexpr int kThreads = kOnChip.threads;
+
 // For each part: one for p . q, and two for r . r and r . z.
 constexpr int kSumLetters = 3;
 
@@ -45,21 +47,22 @@ class HeldPart {
   __device__ void Load(const OnChipOperands<T>& from, int column) const {
     const CgView<T>& v = from.v;
 #pragma unroll 4
-    for (int i = threadIdx.x; i < part_.entries; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.entries; i += kThreads) {
       values_[i] = __ldg(&from.values[part_.first_entry + i]);
       columns_[i] = __ldg(&from.columns[part_.first_entry + i]);
     }
-    for (int i = threadIdx.x; i < PartLayout::InverseCount(part_, block_size_); i += blockDim.x) {
+    const auto inverse_count = static_cast<int>(PartLayout::InverseCount(part_, block_size_));
+    for (int i = threadIdx.x; i < inverse_count; i += kThreads) {
       inverses_[i] = v.inverses[part_.first_row * block_size_ + i];
     }
-    for (int i = threadIdx.x; i < part_.rows; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
       const int row = part_.first_row + i;
       rows_[i] = from.rows[row];
       p_[i] = v.p[v.At(row, column)];
       r_[i] = v.r[v.At(row, column)];
       x_[i] = v.x[v.InAll(row, column)];
     }
-    for (int i = threadIdx.x; i < part_.ghosts; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.ghosts; i += kThreads) {
       ghosts_[i] = from.ghosts[part_.first_ghost + i];
       p_[part_.rows + i] = v.p[v.At(ghosts_[i], column)];
     }
@@ -67,7 +70,7 @@ class HeldPart {
   }
 
   __device__ void Store(const CgView<T>& v, int column) const {
-    for (int i = threadIdx.x; i < part_.rows; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
       const int row = part_.first_row + i;
       v.p[v.At(row, column)] = p_[i];
       v.r[v.At(row, column)] = r_[i];
@@ -82,7 +85,7 @@ class HeldPart {
     const int lane = threadIdx.x & (lanes - 1);
     const int first_of_warp = (threadIdx.x / kWarpSize * kWarpSize) >> shift;
     double p_q = 0;
-    for (int base = 0; base + first_of_warp < part_.rows; base += blockDim.x >> shift) {
+    for (int base = 0; base + first_of_warp < part_.rows; base += kThreads >> shift) {
       const int i = base + (threadIdx.x >> shift);
       const PartRow row = i < part_.rows ? rows_[i] : PartRow{};
       const int end = row.begin + row.length;
@@ -119,7 +122,7 @@ class HeldPart {
       sums[0] += static_cast<double>(r) * r;
       sums[1] += static_cast<double>(r) * z;
     };
-    for (int i = threadIdx.x; i < part_.rows; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
       const T r = r_[i] - static_cast<T>(state.alpha) * z_[i];
       if (block_size_ <= 1) set_z(i, r, block_size_ == 0 ? r : inverses_[i] * r);
       r_[i] = r;
@@ -127,7 +130,7 @@ class HeldPart {
     if (block_size_ <= 1) return sums;
 
     __syncthreads();  // Each row of a block needs all the block's r.
-    for (int i = threadIdx.x; i < part_.rows; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
       const int first = i - i % block_size_;
       // An inverse is symmetric, and reading it by columns keeps to different banks.
       const T* inverse = inverses_ + first * block_size_ + (i - first);
@@ -142,7 +145,7 @@ class HeldPart {
 
   // The last threads go first, since the first ones receive the sums.
   __device__ void ReceiveGhosts(const Letter<T>* letters, uint32_t stamp) const {
-    for (int i = blockDim.x - 1 - threadIdx.x; i < part_.ghosts; i += blockDim.x) {
+    for (int i = kThreads - 1 - threadIdx.x; i < part_.ghosts; i += kThreads) {
       const Letter<T>& letter = letters[ghosts_[i]];
       T z;
       while (!letter.TryReceive(z, stamp)) {
@@ -153,7 +156,7 @@ class HeldPart {
 
   // Takes the step along p, and turns p. A ghost gets the bits that its owner computes.
   __device__ void Turn(const CgState& state) const {
-    for (int i = threadIdx.x; i < part_.rows + part_.ghosts; i += blockDim.x) {
+    for (int i = threadIdx.x; i < part_.rows + part_.ghosts; i += kThreads) {
       const T p = p_[i];
       p_[i] = fma(static_cast<T>(state.beta), p, z_[i]);
       if (i < part_.rows) x_[i] = state.Stepped(x_[i], p);
@@ -182,14 +185,13 @@ class HeldPart {
 // Every thread has a copy of the state, and all make the same decisions. Nothing is stored before
 // the first sum, which shows that every block has loaded.
 template <typename T>
-__global__ void __launch_bounds__(kOnChip.most_threads)
-    OnChipKernel(OnChipOperands<T> operands, int count) {
+__global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> operands, int count) {
   extern __shared__ __align__(16) std::byte memory[];
   const CgView<T>& v = operands.v;
   const int column = blockIdx.y;
   CgState state = v.states[column];
   if (state.phase != CgPhase::kIterate) return;
-  const bool leads = blockIdx.x == 0 && threadIdx.x == blockDim.x - 1;
+  const bool leads = blockIdx.x == 0 && threadIdx.x == kThreads - 1;
   Letter<double>* const sum_letters = operands.sums + column * gridDim.x * kSumLetters;
   Letter<T>* const z_letters = operands.z + column * v.rows;
 
@@ -240,7 +242,7 @@ absl::Status IterateOnChip(const OnChipPlan& plan, const DeviceArray& values, co
         letters.empty() ? nullptr : reinterpret_cast<Letter<T>*>(letters.data() + sum_bytes)};
     void* arguments[] = {&operands, &count};
     // Blocks that wait for one another must all be running, whatever other streams have queued.
-    return Check(cudaLaunchCooperativeKernel(OnChipKernel<T>, dim3(plan.parts, teams), plan.threads,
+    return Check(cudaLaunchCooperativeKernel(OnChipKernel<T>, dim3(plan.parts, teams), kThreads,
                                              arguments, plan.shared_bytes, Native(stream)),
                  "OnChipKernel");
   });

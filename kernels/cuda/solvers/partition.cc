@@ -45,7 +45,7 @@ Partition Cut(const HostPattern& a, int64_t count, int64_t block_size) {
     first = end;
   }
   partition.ghosts.resize(partition.parts.size());
-  ParallelFor(std::ssize(partition.parts), 16, [&](int64_t first, int64_t last) {
+  ParallelFor(std::ssize(partition.parts), 4, [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
       Part& part = partition.parts[i];
       std::vector<int32_t>& ghosts = partition.ghosts[i];
@@ -62,13 +62,13 @@ Partition Cut(const HostPattern& a, int64_t count, int64_t block_size) {
 }
 
 // Sets the lanes with which a part's product takes the fewest clocks, and returns about how many.
-int64_t ChooseLanes(const HostPattern& a, int threads, Part& part) {
+int64_t ChooseLanes(const HostPattern& a, Part& part) {
   constexpr int kLoadClocks = 100;
   constexpr int kShuffleClocks = 35;
   int64_t fewest = INT64_MAX;
   for (int lanes = 1; lanes <= 32; lanes *= 2) {
     // Each warp takes 32 / lanes rows at a time, and as long as the longest of them.
-    std::vector<int64_t> by_warp(threads / 32);
+    std::vector<int64_t> by_warp(kOnChip.threads / 32);
     for (int first = 0, turn = 0; first < part.rows; first += 32 / lanes, ++turn) {
       int longest = 0;
       for (int i = first; i < std::min(first + 32 / lanes, part.rows); ++i) {
@@ -102,11 +102,11 @@ absl::Status Tabulate(const HostPattern& a, Partition partition, int block_size,
   std::vector<uint16_t> columns(a.indices.size());
   std::vector<PartRow> rows(a.rows());
   std::vector<int64_t> clocks(plan.parts);
-  ParallelFor(plan.parts, 16, [&](int64_t first, int64_t last) {
+  ParallelFor(plan.parts, 4, [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
       Part& part = partition.parts[i];
       const std::vector<int32_t>& ghosts = partition.ghosts[i];
-      clocks[i] = ChooseLanes(a, plan.threads, part) +
+      clocks[i] = ChooseLanes(a, part) +
                   (int64_t{part.rows} * (4 + block_size) + 4 * int64_t{part.ghosts}) / 6;
       for (int row = part.first_row; row < part.first_row + part.rows; ++row) {
         rows[row].begin = a.offsets[row] - part.first_entry;
@@ -129,7 +129,8 @@ absl::Status Tabulate(const HostPattern& a, Partition partition, int block_size,
   for (const int32_t ghost : ghosts) rows[ghost].is_ghost = 1;
 
   // Beside that work, an iteration waits for its two sums.
-  plan.iteration_ns = std::ranges::max(clocks) * 3 / 5 + (plan.parts == 1 ? 1000 : 2500);
+  plan.iteration_ns =
+      std::ranges::max(clocks) * 3 / 5 + (plan.parts == 1 ? 1200 : 2800 + 12 * plan.parts);
   SPARSED_ASSIGN_OR_RETURN(plan.part_table, Upload(partition.parts, stream));
   SPARSED_ASSIGN_OR_RETURN(plan.local_columns, Upload(columns, stream));
   SPARSED_ASSIGN_OR_RETURN(plan.ghosts, Upload(ghosts, stream));
@@ -174,7 +175,6 @@ absl::StatusOr<OnChipPlan> PlanOnChip(const CsrPattern& pattern, DType dtype, in
     OnChipPlan plan;
     plan.parts = static_cast<int>(partition.parts.size());
     plan.teams = std::min(multiprocessors / plan.parts, CgGroup::kMostColumns);
-    plan.threads = work / plan.parts > kOnChip.much_work ? kOnChip.most_threads : kOnChip.threads;
     plan.shared_bytes = static_cast<int>(bytes);
     SPARSED_RETURN_IF_ERROR(AllowSharedMemory(dtype, room));
     SPARSED_RETURN_IF_ERROR(Tabulate(a, std::move(partition), block_size, plan, stream));

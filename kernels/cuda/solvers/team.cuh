@@ -3,6 +3,7 @@
 
 #include "kernels/core/cg_group.h"
 #include "kernels/cuda/runtime/reduce.cuh"
+#include "kernels/cuda/solvers/tuning.h"
 
 namespace sparsed::cuda {
 
@@ -47,10 +48,27 @@ struct alignas(16) Letter<double> {
   uint64_t words[2];
 };
 
+// The product of an 8 x 4 and a 4 x 8 matrix, of which each lane holds one element.
+__device__ inline double2 MultiplyFragments(double a, double b) {
+  double2 c;
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%4, %4};"
+               : "=d"(c.x), "=d"(c.y)
+               : "d"(a), "d"(b), "d"(0.0));
+  return c;
+}
+
+// An iteration is a chain of latencies, and two products with a matrix of ones are a shorter one
+// than five rounds of shuffles. Every lane gets the same sums.
 template <int kCount>
 __device__ Sums<kCount> SumOverWarp(Sums<kCount> sums) {
+  __syncwarp();
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) sums[i] = SumOverLanes(sums[i]);
+  for (int i = 0; i < kCount; ++i) {
+    const double2 fours = MultiplyFragments(1, sums[i]);
+    sums[i] = fours.x + fours.y;
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sums[i] = MultiplyFragments(sums[i], 1).x;
   return sums;
 }
 
@@ -68,7 +86,7 @@ __device__ Sums<kCount> SumOverTeam(Sums<kCount> sums, Letter<double>* letters, 
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
   const auto sum_over_block = [&] {
-    return SumOverWarp<kCount>(lane < blockDim.x / kWarpSize ? by_warp[lane] : Sums<kCount>{});
+    return SumOverWarp<kCount>(lane < kOnChip.threads / kWarpSize ? by_warp[lane] : Sums<kCount>{});
   };
   sums = SumOverWarp<kCount>(sums);
   if (lane == 0) by_warp[warp] = sums;

@@ -21,14 +21,11 @@ struct OnChipShape {
   // Up to here one thread block is faster than several, which must talk through L2.
   int64_t most_work_alone;
   int64_t work_per_part;
-  // A part with more work than this gets the most threads.
-  int64_t much_work;
   int threads;
-  int most_threads;
   // The entries that a thread has in flight.
   int unroll;
 };
-inline constexpr OnChipShape kOnChip{3, 12'000, 2'048, 6'000, 512, 1024, 4};
+inline constexpr OnChipShape kOnChip{3, 16'000, 4'096, 512, 4};
 
 // What the kernel declares beside the shared memory that a part asks for.
 inline constexpr int kOnChipStaticBytes = 2048;

@@ -40,14 +40,13 @@ Numbers TextbookHistory(const Rows& a, Numbers r, int iterations) {
 }
 
 TEST_P(CgTest, SolvesSystemsOfEverySizeWithEachPreconditioner) {
-  for (const auto& [width, height] : {std::pair{1, 1}, {3, 1}, {33, 1}, {41, 25}, {97, 53}}) {
+  for (const auto& [width, height] : {std::pair{1, 1}, {3, 1}, {33, 1}, {41, 50}, {97, 53}}) {
     const Rows a = Grid(width, height, 0.5);
     for (const int block_size : {0, 1, 3, 32}) {
       const CgResult result = Solve(a, Random(a.size()), {.block_size = block_size});
       EXPECT_EQ(result.StatusOf(), CgStatus::kConverged) << a.size() << " " << block_size;
-      EXPECT_EQ(result.algorithm, route() != CgRoute::kOnChip ? "cg-fused"
-                                  : a.size() < 2000           ? "cg-one-block"
-                                                              : "cg-on-chip");
+      const char* on_chip = a.size() < 100 ? "cg-one-block" : "cg-on-chip";
+      EXPECT_EQ(result.algorithm, route() == CgRoute::kOnChip ? on_chip : "cg-fused");
     }
   }
 }
