@@ -16,6 +16,7 @@ absl::StatusCode CodeOf(v1::ErrorReason reason) {
   switch (reason) {
     case v1::ERROR_REASON_INVALID_REQUEST:
     case v1::ERROR_REASON_OPERAND_MISMATCH:
+    case v1::ERROR_REASON_NOT_SYMMETRIC:
     case v1::ERROR_REASON_REQUEST_TOO_LARGE:
     case v1::ERROR_REASON_REQUEST_ID_REUSED: return absl::StatusCode::kInvalidArgument;
     case v1::ERROR_REASON_OBJECT_NOT_FOUND:

@@ -23,6 +23,9 @@ class Batch final : private Boundary {
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);
 
+  // After a slice that was not the last.
+  v1::GetProgressResponse Progress() const { return interpreter_->Progress(); }
+
   // Of what is to be returned.
   int64_t reply_bytes() const { return reply_bytes_; }
 

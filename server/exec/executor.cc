@@ -19,6 +19,7 @@ absl::Status ShuttingDown() {
 struct Executor::Job {
   std::shared_ptr<void> place;
   std::unique_ptr<Batch> batch;
+  std::optional<ProgressBoard::Line> progress;
   Clock::time_point deadline;
   bool has_own_deadline = false;
   OnReply on_reply;
@@ -131,6 +132,7 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
       caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
   if (job->has_own_deadline) job->deadline = *caller.deadline;
   job->on_reply = std::move(on_reply);
+  if (!request->request_id().empty()) job->progress.emplace(progress_, request->request_id());
 
   const bool brief = job->batch->IsBrief();
   if (brief && queued_requests_ == 1 && Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
@@ -146,6 +148,7 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
 bool Executor::Advance(Job& job, Lanes lanes) const {
   std::optional<Reply> reply = RunSlice(job, lanes);
   if (!reply) return false;
+  job.progress.reset();
   job.batch.reset();
   job.place.reset();
   std::exchange(job.on_reply, nullptr)(*std::move(reply));
@@ -172,6 +175,7 @@ std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   SPARSED_ASSIGN_OR_RETURN(const bool done, job.batch->RunSlice(lanes));
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
+  if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
   SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.batch->reply_bytes()));
   return job.batch->Finish(*lanes[0]);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "server/exec/progress_board.h"
 #include "server/exec/replays.h"
 #include "server/exec/scheduler.h"
 #include "server/exec/warm_thread.h"
@@ -35,6 +36,10 @@ class Executor {
   // longer than a brief batch does, so one that has the server to itself runs within this call.
   Cancel Execute(const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
                  OnReply on_reply);
+
+  v1::GetProgressResponse Progress(const std::string& request_id) const {
+    return progress_.Read(request_id);
+  }
 
   absl::StatusOr<std::string> Prepare(const v1::PrepareRequest& request);
 
@@ -78,6 +83,7 @@ class Executor {
   Store& store_;
   std::shared_ptr<ProductCache> products_;
   Replays replays_;
+  ProgressBoard progress_;
   std::atomic<int64_t> queued_requests_ = 0;
   std::atomic<int64_t> queued_bytes_ = 0;
   // gRPC may let go of a reply after the executor is gone.

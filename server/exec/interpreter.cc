@@ -53,11 +53,9 @@ absl::Status Interpreter::Step() {
   if (frame.next == frame.block->size()) return EndTurn();
   const Instruction& instruction = frame.current();
   const FreeOn free_on(Lane(instruction.lane));
+  if (resume_) return Resume(instruction);
   SPARSED_RETURN_IF_ERROR(Begin(instruction));
-  if (instruction.loop == nullptr) {
-    SPARSED_RETURN_IF_ERROR(RunKernel(instruction));
-    return End(instruction);
-  }
+  if (instruction.loop == nullptr) return RunKernel(instruction);
   for (const Loop::Carried& carried : instruction.loop->carried) {
     values_[carried.variable] = values_[carried.initial];
   }
@@ -88,17 +86,35 @@ absl::Status Interpreter::RunKernel(const Instruction& instruction) {
         late, CheckInstruction(instruction, [&](Slot slot) { return values_[slot].type(); }));
     kernel = &late;
   }
-  StepContext context{
-      Lane(instruction.lane), claims_, products_, values_,
-      std::span(values_).subspan(instruction.first_output, instruction.output_count)};
+  StepContext context = ContextFor(instruction);
   SPARSED_RETURN_IF_ERROR(RetryWithoutPins([&] { return kernel->run(context); }));
+  slice_.cost_left -= kernel->cost;
+  return Collect(instruction, context);
+}
+
+absl::Status Interpreter::Resume(const Instruction& instruction) {
+  forked_ = std::max(forked_, instruction.lane + 1);
+  StepContext context = ContextFor(instruction);
+  SPARSED_RETURN_IF_ERROR(resume_(context));
+  return Collect(instruction, context);
+}
+
+StepContext Interpreter::ContextFor(const Instruction& instruction) {
+  return {Lane(instruction.lane), claims_, products_, values_,
+          std::span(values_).subspan(instruction.first_output, instruction.output_count)};
+}
+
+absl::Status Interpreter::Collect(const Instruction& instruction, StepContext& context) {
   pins_patterns_ |= context.shares_pattern;
   if (pins_patterns_) PinPatterns(instruction);
-  slice_.cost_left -= kernel->cost;
+  resume_ = std::move(context.resume);
+  progress_ = std::move(context.progress);
+  if (resume_) return absl::OkStatus();
   if (frames_.size() == 1 && !stamps_.empty()) {
     stamps_[instruction.place.position].algorithm = context.algorithm;
   }
-  return context.result ? Report(*std::move(context.result)) : absl::OkStatus();
+  if (context.result) SPARSED_RETURN_IF_ERROR(Report(*std::move(context.result)));
+  return End(instruction);
 }
 
 void Interpreter::PinPatterns(const Instruction& instruction) {
@@ -230,6 +246,13 @@ std::string Interpreter::Where(size_t first) const {
     labels.push_back(frame.current().place.label());
   }
   return fmt::format("{}", fmt::join(labels, ": "));
+}
+
+v1::GetProgressResponse Interpreter::Progress() const {
+  v1::GetProgressResponse progress;
+  progress.set_step(frames_.front().current().place.position);
+  if (progress_) *progress.mutable_solve() = *progress_;
+  return progress;
 }
 
 std::map<int, v1::StepResult> Interpreter::TakeResults() {

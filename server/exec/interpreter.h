@@ -9,6 +9,7 @@
 
 #include "server/exec/check.h"
 #include "server/store/leases.h"
+#include "sparsed/v1/service.pb.h"
 
 namespace sparsed {
 
@@ -46,6 +47,9 @@ class Interpreter {
   // then follows all the work, whatever the outcome. Wait for it before the next call.
   absl::StatusOr<bool> Advance(Lanes lanes, Slice slice);
 
+  // How far it has come. It is not done.
+  v1::GetProgressResponse Progress() const;
+
   // The outcomes and timings, by position. The work has ended.
   std::map<int, v1::StepResult> TakeResults();
 
@@ -69,6 +73,10 @@ class Interpreter {
   absl::Status Step();
   absl::Status Begin(const Instruction& instruction);
   absl::Status RunKernel(const Instruction& instruction);
+  absl::Status Resume(const Instruction& instruction);
+  StepContext ContextFor(const Instruction& instruction);
+  // Takes what a kernel has left in its context, and ends the step unless it is to be resumed.
+  absl::Status Collect(const Instruction& instruction, StepContext& context);
   void PinPatterns(const Instruction& instruction);
   // If `allocate` runs out of memory while patterns are pinned, lets them go and calls it again.
   absl::Status RetryWithoutPins(absl::FunctionRef<absl::Status()> allocate);
@@ -90,6 +98,10 @@ class Interpreter {
   std::vector<Frame> frames_;
   std::map<int, v1::StepResult> results_;
   std::vector<Stamps> stamps_;  // By position; empty unless timed.
+
+  // Of the current step, if it has stopped in the middle.
+  std::function<absl::Status(StepContext&)> resume_;
+  std::optional<v1::SolveProgress> progress_;
 
   // Other threads share the patterns of the product cache, and free them on their own streams. So
   // once a step has taken one, every pattern that a kernel uses is held until the slice has ended.

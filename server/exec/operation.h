@@ -100,6 +100,11 @@ struct StepContext {
   std::optional<v1::StepResult> result;
   // Set if an output has a pattern from `products`.
   bool shares_pattern = false;
+  // A kernel with more to do than fits in a slice sets this in place of its outputs, once its
+  // stream is idle. It is called like the kernel, perhaps on another stream, and may set it again.
+  std::function<absl::Status(StepContext&)> resume;
+  // Beside `resume`.
+  std::optional<v1::SolveProgress> progress;
 };
 
 struct Kernel {

@@ -133,6 +133,15 @@ class Service final : public WithRawChunks {
     return StartExecuteStream(context, executor_);
   }
 
+  Unary* GetProgress(Context* context, const v1::GetProgressRequest* request,
+                     v1::GetProgressResponse* response) override {
+    return Respond(context, [&]() -> absl::Status {
+      if (request->request_id().empty()) return Invalid("request_id is not set");
+      *response = executor_.Progress(request->request_id());
+      return absl::OkStatus();
+    });
+  }
+
   Unary* Prepare(Context* context, const v1::PrepareRequest* request,
                  v1::PrepareResponse* response) override {
     return Respond(context,

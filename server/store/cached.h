@@ -1,6 +1,7 @@
 // What is built on first use and then kept beside an object: a plan, a transpose.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -64,6 +65,29 @@ class Cached {
 
  private:
   std::shared_ptr<CacheClaims::Slot> slot_ = std::make_shared<CacheClaims::Slot>();
+};
+
+// A Cached for each of a few keys. T has bytes(). Thread-safe.
+template <typename Key, typename T>
+class CachedBy {
+ public:
+  Cached<T> operator[](const Key& key) const {
+    const std::lock_guard lock(mutex_);
+    return all_[key];
+  }
+
+  int64_t bytes() const {
+    const std::lock_guard lock(mutex_);
+    int64_t bytes = 0;
+    for (const auto& [key, cached] : all_) {
+      if (const auto built = cached.Peek()) bytes += built->bytes();
+    }
+    return bytes;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::map<Key, Cached<T>> all_;
 };
 
 }  // namespace sparsed

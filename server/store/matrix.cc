@@ -2,10 +2,20 @@
 
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/blocksparse.h"
+#include "kernels/ops/linear_system.h"
 #include "kernels/ops/spmv.h"
 #include "server/store/product_cache.h"
 
 namespace sparsed {
+namespace {
+
+template <typename T>
+absl::StatusOr<std::shared_ptr<const T>> Shared(absl::StatusOr<T> built) {
+  if (!built.ok()) return built.status();
+  return std::make_shared<T>(*std::move(built));
+}
+
+}  // namespace
 
 Pattern::~Pattern() {
   if (const std::shared_ptr<ProductCache> cache = products_.lock()) cache->Forget(this);
@@ -28,6 +38,13 @@ absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> Pattern::BlockPlan(
   return block_plan_.Get(claims, [&] { return PlanBlockSparse(layout_, stream); });
 }
 
+absl::StatusOr<std::shared_ptr<const OnChipPlan>> Pattern::OnChip(DType dtype, int block_size,
+                                                                  Stream& stream,
+                                                                  CacheClaims& claims) const {
+  return on_chip_plans_[{dtype, block_size}].Get(
+      claims, [&] { return Shared(PlanOnChip(csr(), dtype, block_size, stream)); });
+}
+
 absl::StatusOr<std::shared_ptr<const Pattern::Transposed>> Pattern::Transpose(
     Stream& stream, CacheClaims& claims) const {
   return transposed_.Get(claims, [&]() -> absl::StatusOr<std::shared_ptr<const Transposed>> {
@@ -39,7 +56,7 @@ absl::StatusOr<std::shared_ptr<const Pattern::Transposed>> Pattern::Transpose(
 }
 
 int64_t Pattern::bytes() const {
-  int64_t bytes = csr().bytes() + upload_map_.bytes();
+  int64_t bytes = csr().bytes() + upload_map_.bytes() + on_chip_plans_.bytes();
   for (const auto& plan : {plan_.Peek(), vendor_plan_.Peek()}) {
     if (plan != nullptr) bytes += plan->bytes();
   }
@@ -62,10 +79,26 @@ absl::StatusOr<std::shared_ptr<const Matrix>> Matrix::Transpose(Stream& stream,
   });
 }
 
+absl::StatusOr<std::optional<Asymmetry>> Matrix::FindAsymmetry(Stream& stream,
+                                                               CacheClaims& claims) const {
+  const auto find = [&] { return Shared(sparsed::FindAsymmetry(csr(), stream)); };
+  SPARSED_ASSIGN_OR_RETURN(const auto found, asymmetry_.Get(claims, find));
+  return *found;
+}
+
+absl::StatusOr<Preconditioner> Matrix::InvertDiagonalBlocks(int block_size, Stream& stream,
+                                                            CacheClaims& claims) const {
+  const auto invert = [&] {
+    return Shared(sparsed::InvertDiagonalBlocks(csr(), block_size, stream));
+  };
+  SPARSED_ASSIGN_OR_RETURN(const auto inverted, preconditioners_[block_size].Get(claims, invert));
+  return *inverted;
+}
+
 int64_t Matrix::bytes() const {
   const auto transposed = transposed_.Peek();
   const bool copied = transposed != nullptr && transposed->values_.data() != values_.data();
-  return pattern_->bytes() + values_.bytes() * (copied ? 2 : 1);
+  return pattern_->bytes() + values_.bytes() * (copied ? 2 : 1) + preconditioners_.bytes();
 }
 
 }  // namespace sparsed

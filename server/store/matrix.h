@@ -3,8 +3,10 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "kernels/core/blocksparse_plan.h"
+#include "kernels/core/cg_group.h"
 #include "kernels/core/csr.h"
 #include "kernels/core/spmv_plan.h"
 #include "server/store/cached.h"
@@ -48,6 +50,11 @@ class Pattern {
   absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> BlockPlan(bool vendor, Stream& stream,
                                                                    CacheClaims& claims) const;
 
+  // For solving with values of this type, and a preconditioner with this block size.
+  absl::StatusOr<std::shared_ptr<const OnChipPlan>> OnChip(DType dtype, int block_size,
+                                                           Stream& stream,
+                                                           CacheClaims& claims) const;
+
   struct Transposed {
     std::shared_ptr<const Pattern> pattern;
     EntryMap map;
@@ -68,6 +75,7 @@ class Pattern {
   Cached<SpmvPlan> vendor_plan_;
   Cached<BlockSparsePlan> block_plan_;
   Cached<BlockSparsePlan> vendor_block_plan_;
+  CachedBy<std::pair<DType, int>, OnChipPlan> on_chip_plans_;
   Cached<Transposed> transposed_;
   mutable std::once_flag told_;
   mutable std::weak_ptr<ProductCache> products_;
@@ -91,12 +99,19 @@ class Matrix {
                                                           CacheClaims& claims) const;
   bool has_transpose() const { return transposed_.Peek() != nullptr; }
 
+  // Of a square sparse matrix, and kept likewise. kernels/ops/linear_system.h describes them.
+  absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(Stream& stream, CacheClaims& claims) const;
+  absl::StatusOr<Preconditioner> InvertDiagonalBlocks(int block_size, Stream& stream,
+                                                      CacheClaims& claims) const;
+
   int64_t bytes() const;
 
  private:
   const std::shared_ptr<const Pattern> pattern_;
   const DeviceArray values_;
   Cached<Matrix> transposed_;
+  Cached<std::optional<Asymmetry>> asymmetry_;
+  CachedBy<int, Preconditioner> preconditioners_;
 };
 
 }  // namespace sparsed
