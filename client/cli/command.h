@@ -50,6 +50,7 @@ Action Info(CLI::App& command);
 Action Generate(CLI::App& command);
 Action Convert(CLI::App& command);
 Action Spmv(CLI::App& command);
+Action Solve(CLI::App& command);
 Action Spgemm(CLI::App& command);
 Action Bsmm(CLI::App& command);
 Action Cholinv(CLI::App& command);

@@ -145,26 +145,39 @@ bool Staged::WouldACastHelp() const {
   return dtypes.size() > 1 || (makes_blocks_ && dtypes.contains(v1::D_TYPE_F64));
 }
 
-absl::Status Staged::Run(BatchBuilder& batch, const Operand& result, const std::string& output,
-                         bool json) {
-  const OutputKey key = batch.Keep(result, IsObject(output) ? output.substr(1) : "");
+OutputKey Staged::Keep(BatchBuilder& batch, const Operand& result, const std::string& output) {
+  return batch.Keep(result, IsObject(output) ? output.substr(1) : "");
+}
+
+absl::StatusOr<Results> Staged::Execute(BatchBuilder& batch) {
   batch.request().set_timings(true);
-  batch.request().mutable_steps(key.step)->clear_id();  // It would only clutter an error.
+  batch.request().mutable_steps()->rbegin()->clear_id();  // It would only clutter an error.
   if (dtype_ && uploads_.empty()) return Invalid("--dtype casts files, and no operand is one");
-  const absl::StatusOr<Results> outcome = client_.Execute(batch);
+  absl::StatusOr<Results> outcome = client_.Execute(batch);
   if (ReasonOf(outcome.status()) == v1::ERROR_REASON_OPERAND_MISMATCH && WouldACastHelp()) {
     return Invalid("{}; --dtype casts the values of files",
                    std::string(outcome.status().message()));
   }
-  SPARSED_RETURN_IF_ERROR(outcome.status());
-  const Results& results = *outcome;
   uploads_.clear();
+  return outcome;
+}
+
+absl::StatusOr<Json> Staged::Deliver(const Results& results, OutputKey key,
+                                     const std::string& output) const {
   Json summary = Summary(results.Kept(key).info());
   if (!IsObject(output)) {
     SPARSED_ASSIGN_OR_RETURN(summary, Save(client_, results.Kept(key).ref(), output));
   }
   summary["algorithm"] = results.StepOf(key).timing().algorithm();
   summary["gpu_us"] = results.StepOf(key).timing().gpu_us();
+  return summary;
+}
+
+absl::Status Staged::Run(BatchBuilder& batch, const Operand& result, const std::string& output,
+                         bool json) {
+  const OutputKey key = Keep(batch, result, output);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, Execute(batch));
+  SPARSED_ASSIGN_OR_RETURN(const Json summary, Deliver(results, key, output));
   PrintSummary(summary, json);
   return absl::OkStatus();
 }

@@ -59,6 +59,13 @@ class Staged {
   absl::Status Run(BatchBuilder& batch, const Operand& result, const std::string& output,
                    bool json);
 
+  // The parts of Run, for a command that has more to do with the reply. Keep marks an output for
+  // the file or @name that `output` is, and Deliver puts it there and returns its summary.
+  static OutputKey Keep(BatchBuilder& batch, const Operand& result, const std::string& output);
+  absl::StatusOr<Results> Execute(BatchBuilder& batch);
+  absl::StatusOr<Json> Deliver(const Results& results, OutputKey key,
+                               const std::string& output) const;
+
  private:
   bool WouldACastHelp() const;
 

@@ -10,9 +10,16 @@ namespace sparsed::cli {
 // A bar on stderr, if that is a terminal and the work lasts long enough. It is erased at the end.
 class ProgressBar {
  public:
+  static constexpr std::chrono::milliseconds kRedrawTime{100};
+
   explicit ProgressBar(std::string label) : label_(std::move(label)) {}
   ProgressBar(const ProgressBar&) = delete;
   ~ProgressBar();
+
+  static bool IsVisible();
+
+  // `share` is from 0 to 1, and `detail` follows the bar.
+  void Show(double share, const std::string& detail);
 
   // In bytes.
   void Update(int64_t done, int64_t total);

@@ -143,6 +143,20 @@ Operand BatchBuilder::Spgemm(const Operand& a, const Operand& b, const SpgemmOpt
   return Last();
 }
 
+Operand BatchBuilder::Solve(const Operand& a, const Operand& b, const SolveOptions& options) {
+  v1::Solve& op = *NewStep().mutable_solve();
+  *op.mutable_a() = a;
+  *op.mutable_b() = b;
+  if (options.initial_guess) *op.mutable_initial_guess() = *options.initial_guess;
+  if (options.relative_tolerance) op.set_relative_tolerance(*options.relative_tolerance);
+  op.set_absolute_tolerance(options.absolute_tolerance);
+  op.set_max_iterations(options.max_iterations);
+  op.set_preconditioner(options.preconditioner);
+  op.set_block_size(options.block_size);
+  op.set_algorithm(options.algorithm);
+  return Last();
+}
+
 Operand BatchBuilder::Bsmm(const Operand& w, const Operand& x, const BsmmOptions& options) {
   v1::Bsmm& op = *NewStep().mutable_bsmm();
   *op.mutable_w() = w;

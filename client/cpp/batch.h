@@ -1,4 +1,4 @@
-// Builds the steps of a batch. proto/sparsed/v1/operations.proto says what each computes.
+// Builds the steps of a batch. The messages in proto/sparsed/v1 say what each computes.
 //
 //   BatchBuilder batch;
 //   const Operand y = batch.Spmv(Named("A"), Inline(x));
@@ -41,6 +41,17 @@ struct SpmvOptions {
   double alpha = 1;
   double beta = 0;
   std::optional<Operand> y;
+  v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+};
+
+// Zero or unset means the default, as in sparsed.v1.Solve.
+struct SolveOptions {
+  std::optional<Operand> initial_guess;
+  std::optional<double> relative_tolerance;
+  double absolute_tolerance = 0;
+  int64_t max_iterations = 0;
+  v1::Preconditioner preconditioner = v1::PRECONDITIONER_JACOBI;
+  int64_t block_size = 0;
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
 };
 
@@ -106,6 +117,9 @@ class BatchBuilder {
 
   Operand Spmv(const Operand& a, const Operand& x, const SpmvOptions& options = {});
   Operand Spgemm(const Operand& a, const Operand& b, const SpgemmOptions& options = {});
+
+  // OutputOf gives its "status", "iterations", "residual" and "history".
+  Operand Solve(const Operand& a, const Operand& b, const SolveOptions& options = {});
 
   // OutputOf gives its "pre_activation".
   Operand Bsmm(const Operand& w, const Operand& x, const BsmmOptions& options = {});

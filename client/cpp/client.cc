@@ -148,6 +148,13 @@ absl::StatusOr<Results> Client::Execute(v1::ExecuteRequest request,
   return Results(connection_, std::move(response));
 }
 
+absl::StatusOr<v1::GetProgressResponse> Client::ProgressOf(const std::string& request_id,
+                                                           const CallOptions& options) const {
+  v1::GetProgressRequest request;
+  request.set_request_id(request_id);
+  return connection_->Call(&Stub::GetProgress, request, options);
+}
+
 absl::StatusOr<PreparedBatch> Client::Prepare(const BatchBuilder& batch,
                                               const BatchInputs& examples) const {
   v1::PrepareRequest request;

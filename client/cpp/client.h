@@ -86,6 +86,9 @@ class Client {
                                   const CallOptions& options = {}) const {
     return Execute(batch.request(), options);
   }
+  // Of the batch that another thread is running under this request_id.
+  absl::StatusOr<v1::GetProgressResponse> ProgressOf(const std::string& request_id,
+                                                     const CallOptions& options = {}) const;
   absl::StatusOr<PreparedBatch> Prepare(const BatchBuilder& batch,
                                         const BatchInputs& examples = {}) const;
   std::unique_ptr<BatchStream> OpenStream() const;

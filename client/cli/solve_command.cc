@@ -1,0 +1,179 @@
+#include <cmath>
+#include <random>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "client/cli/command.h"
+#include "client/cli/curve.h"
+#include "client/cli/operands.h"
+#include "client/cli/progress_bar.h"
+#include "kernels/core/periodic.h"
+
+namespace sparsed::cli {
+namespace {
+
+struct Arguments {
+  std::string a;
+  std::string b;
+  std::string guess;
+  std::string history;
+  std::string output;
+  SolveOptions options;
+  bool plot = false;
+  std::optional<DType> dtype;
+};
+
+const std::map<std::string, v1::Preconditioner> kPreconditioners = {
+    {"none", v1::PRECONDITIONER_NONE},
+    {"jacobi", v1::PRECONDITIONER_JACOBI},
+    {"block-jacobi", v1::PRECONDITIONER_BLOCK_JACOBI},
+};
+
+// The bar fills with the digits that the residual has gained of those that it needs.
+void ShowProgress(const v1::SolveProgress& progress, ProgressBar& bar) {
+  const double digits = std::log(progress.relative_residual()) / std::log(progress.target());
+  const int64_t count = progress.right_hand_sides();
+  std::string detail = fmt::format("iteration {}, residual {:.1e}", progress.iterations(),
+                                   progress.relative_residual());
+  if (count > 1) detail += fmt::format(", {}/{}", progress.finished(), count);
+  bar.Show((progress.finished() + (digits > 0 ? std::min(digits, 1.0) : 0)) / count, detail);
+}
+
+absl::StatusOr<Results> ExecuteWatched(const Client& client, Staged& staged, BatchBuilder& batch) {
+  if (!ProgressBar::IsVisible()) return staged.Execute(batch);
+  std::random_device random;
+  const std::string id = fmt::format("solve-{:x}-{:x}-{:x}", random(), random(), random());
+  batch.request().set_request_id(id);
+  ProgressBar bar("solving");
+  const std::jthread watcher = Periodically(ProgressBar::kRedrawTime, [&] {
+    const auto progress = client.ProgressOf(id, {.timeout = std::chrono::seconds(1)});
+    if (progress.ok() && progress->solve().iterations() > 0) ShowProgress(progress->solve(), bar);
+  });
+  return staged.Execute(batch);
+}
+
+// The largest residual of each iteration.
+absl::StatusOr<std::string> Plot(const Client& client, const RemoteObject& history) {
+  SPARSED_ASSIGN_OR_RETURN(const HostObject object, client.Download(history.ref()));
+  const std::span<const double> all = ValuesOf(object).As<double>();
+  std::vector<double> largest(history.info().shape(0), NAN);
+  for (size_t i = 0; i < all.size(); ++i) {
+    double& residual = largest[i / (all.size() / largest.size())];
+    residual = std::fmax(residual, all[i]);
+  }
+  return DrawCurve(largest);
+}
+
+// "converged", "iteration limit" and so on.
+std::string WordsFor(v1::SolveStatus status) {
+  const std::string name(absl::StripPrefix(v1::SolveStatus_Name(status), "SOLVE_STATUS_"));
+  return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", " "}});
+}
+
+void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
+  summary["status"] = WordsFor(outcome.status());
+  summary["iterations"] = outcome.iterations();
+  summary["residual"] = outcome.residual();
+  summary["relative_residual"] = outcome.relative_residual();
+  summary["failures"] = outcome.failures();
+  if (outcome.failures() > 0) summary["first_failure"] = outcome.first_failure();
+  PrintSummary(summary, json);
+  if (json) return;
+  fmt::print("{} after {} iteration{}, with a true relative residual of {:.3g}\n",
+             WordsFor(outcome.status()), outcome.iterations(), outcome.iterations() == 1 ? "" : "s",
+             outcome.relative_residual());
+}
+
+absl::Status Run(const Arguments& given, Invocation& invocation) {
+  SPARSED_RETURN_IF_ERROR(CheckOutput(given.output));
+  if (!given.history.empty()) SPARSED_RETURN_IF_ERROR(CheckOutput(given.history));
+  if (given.history == given.output) return Invalid("two outputs go to {}", Quoted(given.output));
+  SPARSED_ASSIGN_OR_RETURN(
+      const Client client,
+      invocation.ConnectFor({given.a, given.b, given.guess, given.history, given.output}));
+  Staged staged(client, given.dtype);
+  SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given.a, As::kSparse));
+  SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given.b, As::kDense));
+  SolveOptions options = given.options;
+  if (!given.guess.empty()) {
+    SPARSED_ASSIGN_OR_RETURN(options.initial_guess, staged.Add(given.guess, As::kDense));
+  }
+
+  BatchBuilder batch;
+  const Operand solution = batch.Solve(a, b, options);
+  const OutputKey x = Staged::Keep(batch, solution, given.output);
+  OutputKey history;
+  if (given.plot || !given.history.empty()) {
+    history = Staged::Keep(batch, OutputOf(solution, "history"), given.history);
+  }
+  SPARSED_ASSIGN_OR_RETURN(const Results results, ExecuteWatched(client, staged, batch));
+  SPARSED_ASSIGN_OR_RETURN(Json summary, staged.Deliver(results, x, given.output));
+  if (!given.history.empty()) {
+    SPARSED_RETURN_IF_ERROR(staged.Deliver(results, history, given.history).status());
+  }
+  if (given.plot) {
+    SPARSED_ASSIGN_OR_RETURN(const std::string curve, Plot(client, results.Kept(history)));
+    fmt::print(invocation.json ? stderr : stdout, "{}", curve);
+  }
+
+  const v1::StepResult& step = results.StepOf(x);
+  PrintOutcome(std::move(summary), step.solve(), invocation.json);
+  invocation.numerical_failure = !step.failure().empty();
+  if (invocation.numerical_failure) fmt::print(stderr, "sparsectl: {}\n", step.failure());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Action Solve(CLI::App& command) {
+  const auto given = std::make_shared<Arguments>();
+  SolveOptions& options = given->options;
+  const auto not_negative = [](const std::string& text) {
+    return std::strtod(text.c_str(), nullptr) < 0 ? text + " is negative" : "";
+  };
+  command.add_option("A", given->a, "Symmetric positive definite: a file or @name")->required();
+  command.add_option("B", given->b, "A vector, or a matrix of right-hand sides")->required();
+  command
+      .add_option("--tol", options.relative_tolerance,
+                  "Stop at |B - A X| <= T |B|; by default 1e-8, or 1e-5 in f32")
+      ->type_name("T")
+      ->check(FiniteNumber())
+      ->check(not_negative);
+  command.add_option("--atol", options.absolute_tolerance, "Or at |B - A X| <= T")
+      ->type_name("T")
+      ->check(FiniteNumber())
+      ->check(not_negative);
+  command
+      .add_option("--max-iter", options.max_iterations,
+                  "By default 10 for each row, and at least 1000")
+      ->type_name("N")
+      ->transform(WholeNumber(1, INT32_MAX));
+  command
+      .add_option_function<std::string>(
+          "--precond",
+          [&options](const std::string& name) {
+            options.preconditioner = kPreconditioners.at(name);
+          },
+          "The preconditioner; by default jacobi")
+      ->transform(CLI::IsMember({"none", "jacobi", "block-jacobi"}, CLI::ignore_case));
+  command
+      .add_option("--block", options.block_size, "The rows of a block-jacobi block; by default 8")
+      ->type_name("N")
+      ->transform(WholeNumber(1, 32));
+  command.add_option("--guess", given->guess, "Where to start, in place of zeros")->type_name("X0");
+  command.add_option("--history", given->history, "Gets the residual of each iteration")
+      ->type_name("FILE");
+  command.add_flag("--plot", given->plot, "Draw the convergence curve");
+  AddAlgorithmFlag(command, options.algorithm);
+  AddDTypeFlag(command, given->dtype);
+  AddOutputFlag(command, given->output);
+  command.final_callback([&options] {
+    if (options.block_size == 0 || options.preconditioner == v1::PRECONDITIONER_BLOCK_JACOBI)
+      return;
+    throw CLI::RequiresError("--block", "--precond block-jacobi");
+  });
+  return [given](Invocation& invocation) { return Run(*given, invocation); };
+}
+
+}  // namespace sparsed::cli
