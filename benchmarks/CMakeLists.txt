@@ -14,6 +14,7 @@ add_custom_target(sparsed_commit
 
 add_executable(sparsed_bench
   blocksparse_case.cc blocksparse_suites.cc
+  cg_real_suite.cc cg_suite.cc divide.cu
   main.cc cholesky_suites.cc difference.cc gpu_timer.cc matmul_suite.cc matrices.cc
   same_product.cu service_peers.cc service_suite.cc spgemm_suites.cc spmv_peers.cc spmv_suites.cc)
 add_dependencies(sparsed_bench sparsed_commit)

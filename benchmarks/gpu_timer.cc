@@ -35,17 +35,21 @@ absl::StatusOr<double> TimeCalls(Stream& stream, int calls, const Call& call) {
   return Quantile(times, 0.5);
 }
 
-absl::StatusOr<double> TimeGraph(Stream& stream, int calls, const Call& call) {
+absl::StatusOr<Call> GraphOf(Stream& stream, int calls, const Call& call) {
   cuda::OwnedGraph graph;
-  cuda::OwnedGraphExec replay;
+  const auto replay = std::make_shared<cuda::OwnedGraphExec>();
   SPARSED_CUDA_TRY(cudaStreamBeginCapture(Native(stream), cudaStreamCaptureModeRelaxed));
   for (int i = 0; i < calls; ++i) SPARSED_RETURN_IF_ERROR(call());
   SPARSED_CUDA_TRY(cudaStreamEndCapture(Native(stream), Out(graph)));
-  SPARSED_CUDA_TRY(cudaGraphInstantiate(Out(replay), graph.get()));
-  SPARSED_ASSIGN_OR_RETURN(const double time, TimeCalls(stream, 3, [&] {
-                             return cuda::Check(cudaGraphLaunch(replay.get(), Native(stream)),
-                                                "cudaGraphLaunch");
-                           }));
+  SPARSED_CUDA_TRY(cudaGraphInstantiate(Out(*replay), graph.get()));
+  return [replay, &stream] {
+    return cuda::Check(cudaGraphLaunch(replay->get(), Native(stream)), "cudaGraphLaunch");
+  };
+}
+
+absl::StatusOr<double> TimeGraph(Stream& stream, int calls, const Call& call) {
+  SPARSED_ASSIGN_OR_RETURN(const Call replay, GraphOf(stream, calls, call));
+  SPARSED_ASSIGN_OR_RETURN(const double time, TimeCalls(stream, 3, replay));
   return time / calls;
 }
 

@@ -18,6 +18,9 @@ namespace {
 const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
     {"bsmm", BsmmSuite},
     {"bsmm-transposed", BsmmTransposedSuite},
+    {"cg", CgSuite},
+    {"cg-real", CgRealSuite},
+    {"cg-service", CgServiceSuite},
     {"cholesky", CholeskySuite},
     {"cholesky-orders", CholeskyOrdersSuite},
     {"matmul", MatmulSuite},

@@ -10,7 +10,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -32,6 +32,7 @@ class Row:
     result_bytes: int
     gpu: str
     commit: str
+    iterations: dict[str, int] = field(default_factory=dict)
 
     def best(self, prefix: str = "") -> float | None:
         times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]
@@ -43,7 +44,7 @@ class Row:
 
 def read_rows() -> list[Row]:
     lines = [json.loads(line) for line in RESULTS.read_text().splitlines()]
-    return [Row(**{key: line[key] for key in Row.__annotations__}) for line in lines]
+    return [Row(**{key: line[key] for key in Row.__annotations__ & line.keys()}) for line in lines]
 
 
 def pick(rows: list[Row], suite: str, dtype: str = "") -> list[Row]:
@@ -102,6 +103,34 @@ def spmv_chart(rows: list[Row]) -> str:
     series = {"bar": [row.speedup("csr") for row in cases], "line": [1.0] * len(cases)}
     names = json.dumps([row.case for row in cases])
     return chart("SpMV in f64 against cuSPARSE's best CSR", names, "speed-up", series)
+
+
+def cg(rows: list[Row]) -> str:
+    lines = [
+        [row.case, figure(row.ours_us), figure(row.best()), f"{row.speedup():.2f}×"]
+        + [figure(row.analysis_us)]
+        for row in pick(rows, "cg")
+    ]
+    return table(["µs", "our iteration", "the peer's", "speed-up", "analysis"], lines)
+
+
+def cg_real(rows: list[Row]) -> str:
+    peers = {"one_core": "one core", "scipy": "SciPy", "cupy": "CuPy"}
+    lines = [
+        [row.case, "{ours:,} / {scipy:,}".format(**row.iterations)]
+        + [f"{time / 1e3:.2f}" for time in (row.ours_us, row.ours_us + row.analysis_us)]
+        + [f"{row.peers_us[name] / 1e3:.2f} ({row.speedup(name):.1f}×)" for name in peers]
+        for row in pick(rows, "cg-real")
+    ]
+    header = ["ms", "iterations, ours / SciPy's", "ours", "our first solve", *peers.values()]
+    return table(header, lines)
+
+
+def cg_service(rows: list[Row]) -> str:
+    times = {row.case: figure(row.ours_us) for row in pick(rows, "cg-service")}
+    sizes = [row.case for row in pick(rows, "cg")]
+    lines = [[case, *(times[f"{case}-{s}"] for s in sizes)] for case in ("under_load", "cancel")]
+    return table(["µs", *sizes], lines)
 
 
 def spgemm(rows: list[Row], suite: str) -> str:
@@ -205,6 +234,9 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "spmv-chart": spmv_chart,
     "spmv-real": lambda rows: spmv(rows, "spmv-real"),
     "spmv-small": lambda rows: spmv(rows, "spmv-small"),
+    "cg": cg,
+    "cg-real": cg_real,
+    "cg-service": cg_service,
     "spgemm": lambda rows: spgemm(rows, "spgemm"),
     "spgemm-real": lambda rows: spgemm(rows, "spgemm-real"),
     "spgemm-shapes": lambda rows: spgemm(rows, "spgemm-shapes"),

@@ -56,6 +56,12 @@ BatchBuilder Endless(const std::string& matrix) {
   return batch;
 }
 
+BatchBuilder EndlessSolves(const std::string& matrix) {
+  BatchBuilder batch;
+  batch.Repeat(INT32_MAX, [&](LoopBuilder&) { batch.Solve(Named(matrix), Named(matrix + " x")); });
+  return batch;
+}
+
 using Intervals = std::vector<v1::Interval>;
 
 // Sends a request of one step for half a second. Returns when its copies ran, or else its kernels.
@@ -91,11 +97,7 @@ class Service {
 
   absl::Status RoundTrip(const char* name) {
     SPARSED_ASSIGN_OR_RETURN(peer_, StartBarePeer(bulk_));
-    SPARSED_RETURN_IF_ERROR(Put("small", "poisson2d", 80));
-    BatchBuilder one;
-    one.Keep(one.Spmv(Named("small"), Named("small x")), "y");
-    round_trip_ = [this, one] { return client_.Execute(one).status(); };
-
+    SPARSED_RETURN_IF_ERROR(PrepareRoundTrip());
     return Compare(name, round_trip_, "bare_grpc", peer_.round_trip, 10, 300);
   }
 
@@ -111,7 +113,33 @@ class Service {
     return absl::OkStatus();
   }
 
+  // Solves on a few multiprocessors, on all of them, and in the GPU's memory.
+  absl::Status BesideSolves() {
+    SPARSED_RETURN_IF_ERROR(PrepareRoundTrip());
+    SPARSED_RETURN_IF_ERROR(Put("medium", "poisson2d", 512));
+    SPARSED_RETURN_IF_ERROR(Put("large", "poisson2d", 4096));
+    for (const std::string matrix : {"small", "medium", "large"}) {
+      const BatchBuilder endless = EndlessSolves(matrix);
+      SPARSED_ASSIGN_OR_RETURN(const double under_load, BesideLoops(endless));
+      bench_.report({.name = "under_load-" + matrix, .ours_us = under_load});
+      SPARSED_ASSIGN_OR_RETURN(const auto others, StartLoops(endless));
+      SPARSED_ASSIGN_OR_RETURN(const double cancel, WorstCancel(endless, kLoops));
+      bench_.report({.name = "cancel-" + matrix, .ours_us = cancel});
+    }
+    return absl::OkStatus();
+  }
+
  private:
+  static constexpr int kLoops = 8;
+
+  absl::Status PrepareRoundTrip() {
+    SPARSED_RETURN_IF_ERROR(Put("small", "poisson2d", 80));
+    BatchBuilder one;
+    one.Keep(one.Spmv(Named("small"), Named("small x")), "y");
+    round_trip_ = [this, one] { return client_.Execute(one).status(); };
+    return round_trip_();
+  }
+
   // A matrix under `name`, and a vector for it under "`name` x".
   absl::Status Put(const std::string& name, std::string_view kind, int64_t size) {
     SPARSED_ASSIGN_OR_RETURN(const HostObject a, generate::Generate(kind, {.size = size}));
@@ -168,15 +196,15 @@ class Service {
 
   // Loops of small kernels keep the host busy, and loops of large ones the GPU. The worse counts.
   absl::Status UnderLoad() {
-    SPARSED_ASSIGN_OR_RETURN(const double beside_small, BesideLoops("small"));
-    SPARSED_ASSIGN_OR_RETURN(const double beside_large, BesideLoops("large"));
+    SPARSED_ASSIGN_OR_RETURN(const double beside_small, BesideLoops(Endless("small")));
+    SPARSED_ASSIGN_OR_RETURN(const double beside_large, BesideLoops(Endless("large")));
     bench_.report({.name = "under_load", .ours_us = std::max(beside_small, beside_large)});
     return absl::OkStatus();
   }
 
-  absl::StatusOr<double> BesideLoops(const std::string& matrix) {
-    constexpr int kLoops = 8;
-    const BatchBuilder endless = Endless(matrix);
+  // They run, each with a client of its own, until their threads are destroyed.
+  absl::StatusOr<std::vector<std::jthread>> StartLoops(const BatchBuilder& endless) {
+    SPARSED_RETURN_IF_ERROR(AwaitQueued(0));
     std::vector<std::jthread> loops;
     for (int i = 0; i < kLoops; ++i) {
       SPARSED_ASSIGN_OR_RETURN(const Client other, Client::Connect(address_));
@@ -185,6 +213,11 @@ class Service {
       });
     }
     SPARSED_RETURN_IF_ERROR(AwaitQueued(kLoops));
+    return loops;
+  }
+
+  absl::StatusOr<double> BesideLoops(const BatchBuilder& endless) {
+    SPARSED_ASSIGN_OR_RETURN(std::vector<std::jthread> loops, StartLoops(endless));
     Samples samples;
     SPARSED_RETURN_IF_ERROR(Sample(round_trip_, 500, samples));
     SPARSED_RETURN_IF_ERROR(AwaitQueued(kLoops));
@@ -239,20 +272,26 @@ class Service {
     return absl::OkStatus();
   }
 
-  // From a client's cancel of an endless loop until the server says that it has ended.
   absl::Status Cancel() {
+    SPARSED_ASSIGN_OR_RETURN(const double small, WorstCancel(Endless("small"), 0));
+    SPARSED_ASSIGN_OR_RETURN(const double large, WorstCancel(Endless("large"), 0));
+    bench_.report({.name = "cancel", .ours_us = std::max(small, large)});
+    return absl::OkStatus();
+  }
+
+  // From a client's cancel of an endless loop until the server says that it has ended.
+  absl::StatusOr<double> WorstCancel(const BatchBuilder& endless, int others) {
     Samples samples;
-    for (int i = 0; i < 20; ++i) {
+    for (int i = 0; i < 10; ++i) {
       std::jthread loop([&](const std::stop_token& stop) {
-        client_.Execute(Endless(i % 2 == 0 ? "small" : "large"), {.stop = stop}).IgnoreError();
+        client_.Execute(endless, {.stop = stop}).IgnoreError();
       });
-      SPARSED_RETURN_IF_ERROR(AwaitQueued(1));
+      SPARSED_RETURN_IF_ERROR(AwaitQueued(others + 1));
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
       SPARSED_RETURN_IF_ERROR(
-          Sample([&] { return loop.request_stop(), AwaitQueued(0); }, 1, samples));
+          Sample([&] { return loop.request_stop(), AwaitQueued(others); }, 1, samples));
     }
-    bench_.report({.name = "cancel", .ours_us = Quantile(samples, 1)});
-    return absl::OkStatus();
+    return Quantile(samples, 1);
   }
 
   absl::Status AwaitQueued(int64_t requests) {
@@ -321,6 +360,10 @@ absl::Status KeepToCores(int count) {
 }
 
 }  // namespace
+
+absl::Status CgServiceSuite(const Bench& bench) {
+  return WithService(bench, [](Service& service) { return service.BesideSolves(); });
+}
 
 absl::Status ServiceSuite(const Bench& bench) {
   SPARSED_RETURN_IF_ERROR(

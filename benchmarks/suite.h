@@ -33,6 +33,9 @@ struct Bench {
 // A result that differs from a peer's fails the suite.
 absl::Status BsmmSuite(const Bench& bench);
 absl::Status BsmmTransposedSuite(const Bench& bench);
+absl::Status CgSuite(const Bench& bench);
+absl::Status CgRealSuite(const Bench& bench);
+absl::Status CgServiceSuite(const Bench& bench);
 absl::Status CholeskySuite(const Bench& bench);
 absl::Status CholeskyOrdersSuite(const Bench& bench);
 absl::Status MatmulSuite(const Bench& bench);
