@@ -23,6 +23,7 @@ class CsrOperator final : public LinearOperator {
 
   absl::StatusOr<DeviceArray> Apply(const DeviceArray& x, const DeviceArray& result, int width,
                                     Stream& stream) const override {
+    if (width == 1) return plan_->MultiplyAndDot(a_.values, x, result, stream);
     SPARSED_RETURN_IF_ERROR(plan_->Multiply({a_.values, x, result, result, 1, 0, width}, stream));
     return DeviceArray();
   }
