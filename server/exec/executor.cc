@@ -45,8 +45,11 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
                          const Caller& caller, OnReply on_reply) {
   const auto admit = [&](const OnReply& reply_to) {
     absl::StatusOr<Cancel> cancel;
-    const auto work = [&] { cancel = Admit(request, caller, reply_to); };
-    queued_requests_ == 0 ? warm_thread_.Run(work) : work();
+    const auto work = [&] {
+      cancel = Admit(request, caller, reply_to);
+      return queued_requests_ == 0;
+    };
+    queued_requests_ == 0 ? warm_thread_.Run(work) : void(work());
     return cancel;
   };
   if (!request->request_id().empty()) {

@@ -25,11 +25,9 @@ WarmThread::~WarmThread() {
   state_.notify_one();
 }
 
-void WarmThread::Run(absl::FunctionRef<void()> work) {
-  if (!thread_.joinable()) return work();
+void WarmThread::Run(absl::FunctionRef<bool()> work) {
   if (!Change(kSpinning, kClaimed)) {
-    work();
-    if (Change(kAsleep, kSpinning)) state_.notify_one();
+    if (work() && thread_.joinable() && Change(kAsleep, kSpinning)) state_.notify_one();
     return;
   }
   work_ = &work;
@@ -37,7 +35,7 @@ void WarmThread::Run(absl::FunctionRef<void()> work) {
   for (const Clock::time_point patient = Clock::now() + kPatience; state_ != kDone;) {
     if (Clock::now() > patient) std::this_thread::yield();
   }
-  state_ = kSpinning;
+  state_ = stay_awake_ ? kSpinning : kAsleep;
 }
 
 void WarmThread::Serve() {
@@ -48,7 +46,7 @@ void WarmThread::Serve() {
     if (state == kAsleep) {
       state_.wait(kAsleep);
     } else {
-      (*work_)();
+      stay_awake_ = (*work_)();
       state_ = kDone;
     }
     bedtime = Clock::now() + kSpinTime;

@@ -17,8 +17,9 @@ class WarmThread {
   ~WarmThread();
 
   // Returns when `work` has. The caller does it itself if the thread is asleep or busy, or if the
-  // machine has no core to spare.
-  void Run(absl::FunctionRef<void()> work);
+  // machine has no core to spare. `work` returns false if it has left a job to another thread. This
+  // one then sleeps, or it could keep that thread from its core for the whole 2 ms.
+  void Run(absl::FunctionRef<bool()> work);
 
  private:
   enum State { kAsleep, kSpinning, kClaimed, kPosted, kDone, kStopped };
@@ -27,7 +28,8 @@ class WarmThread {
   bool Change(State from, State to) { return state_.compare_exchange_strong(from, to); }
 
   std::atomic<State> state_ = kAsleep;
-  const absl::FunctionRef<void()>* work_ = nullptr;
+  const absl::FunctionRef<bool()>* work_ = nullptr;
+  bool stay_awake_ = false;  // What `work_` returned.
   std::jthread thread_;
 };
 
