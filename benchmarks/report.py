@@ -10,7 +10,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -33,6 +33,7 @@ class Row:
     gpu: str
     commit: str
     layout: str = ""
+    iterations: dict[str, int] = field(default_factory=dict)
 
     def best(self, prefix: str = "") -> float | None:
         times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]
@@ -149,6 +150,34 @@ def remote(rows: list[Row]) -> str:
     return table(["µs", "one core", *ways], lines)
 
 
+def cg(rows: list[Row]) -> str:
+    lines = [
+        [row.case, figure(row.ours_us), figure(row.best()), f"{row.speedup():.2f}×"]
+        + [figure(row.analysis_us)]
+        for row in pick(rows, "cg")
+    ]
+    return table(["µs", "our iteration", "the peer's", "speed-up", "analysis"], lines)
+
+
+def cg_real(rows: list[Row]) -> str:
+    peers = {"one_core": "one core", "scipy": "SciPy", "cupy": "CuPy"}
+    lines = [
+        [row.case, "{ours:,} / {scipy:,}".format(**row.iterations)]
+        + [f"{time / 1e3:.2f}" for time in (row.ours_us, row.ours_us + row.analysis_us)]
+        + [f"{row.peers_us[name] / 1e3:.2f} ({row.speedup(name):.1f}×)" for name in peers]
+        for row in pick(rows, "cg-real")
+    ]
+    header = ["ms", "iterations, ours / SciPy's", "ours", "our first solve", *peers.values()]
+    return table(header, lines)
+
+
+def cg_service(rows: list[Row]) -> str:
+    times = {row.case: figure(row.ours_us) for row in pick(rows, "cg-service")}
+    sizes = [row.case for row in pick(rows, "cg")]
+    lines = [[case, *(times[f"{case}-{s}"] for s in sizes)] for case in ("under_load", "cancel")]
+    return table(["µs", *sizes], lines)
+
+
 def spgemm(rows: list[Row], suite: str) -> str:
     known = {row.case: row for row in pick(rows, "spgemm-reuse")} if suite == "spgemm" else {}
     header = ["µs", "ours", "cuSPARSE", "speed-up", "floor", "C, MB", "scratch, MB"]
@@ -251,6 +280,9 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "spmv-small": lambda rows: spmv(rows, "spmv-small"),
     "spmm": spmm,
     "spmv-remote": remote,
+    "cg": cg,
+    "cg-real": cg_real,
+    "cg-service": cg_service,
     "spgemm": lambda rows: spgemm(rows, "spgemm"),
     "spgemm-real": lambda rows: spgemm(rows, "spgemm-real"),
     "spgemm-shapes": lambda rows: spgemm(rows, "spgemm-shapes"),

@@ -1,5 +1,8 @@
 // Kernels that make one sparse matrix from others. Each takes one entry at a time and finds its row
 // by bisection, so a huge row is shared out like any other.
+#include <limits>
+
+#include "kernels/core/linear_operator.h"
 #include "kernels/core/spgemm.h"
 #include "kernels/portable/backend.h"
 
@@ -168,6 +171,40 @@ struct GridAxis {
   int64_t block_size;
 };
 
+template <typename T>
+absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& stream) {
+  constexpr double kRounding = 256 * std::numeric_limits<T>::epsilon();
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  const int64_t entries = matrix.pattern.entries();
+  const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
+    const PatternView::Place place = a.Find(row, column);
+    return place.found ? values[place.entry] : 0;
+  };
+  // The largest of these counts back to the first entry that differs.
+  const auto rank = SPARSED_LAMBDA(int64_t entry)->double {
+    const int64_t row = a.RowOf(entry);
+    const int64_t column = a.indices[entry];
+    const double value = values[entry];
+    const double mirrored = at(column, row);
+    const double gap = std::fabs(value - mirrored);
+    // An entry in which terms cancelled has the rounding error of its diagonal's size.
+    const bool differs =
+        gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
+        gap > kRounding * sqrt(std::fabs(at(row, row))) * sqrt(std::fabs(at(column, column)));
+    return differs ? entries - entry : 0;
+  };
+  return FoldAll(
+      entries, stream, rank, SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
+      SPARSED_LAMBDA(double largest) {
+        *result = {};
+        if (largest == 0) return;
+        const int64_t entry = entries - static_cast<int64_t>(largest);
+        const int64_t row = a.RowOf(entry);
+        *result = {row, a.indices[entry], values[entry], at(a.indices[entry], row)};
+      });
+}
+
 }  // namespace
 
 absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
@@ -223,6 +260,12 @@ absl::Status CountEntries(const BsrPattern& matrix, int64_t rows, int64_t column
   return ForEach(
       result.size(), stream,
       SPARSED_LAMBDA(int64_t at) { numbers[at] = static_cast<double>(counts[at]); });
+}
+
+absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream) {
+  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return FindAsymmetryAs<T>(a, result.data<Asymmetry>(), stream);
+  });
 }
 
 absl::StatusOr<double> CountMaskedProducts(const CsrPattern& left, const CsrPattern& right,

@@ -23,6 +23,7 @@ struct Executor::Job {
   std::shared_ptr<void> place;
   std::shared_ptr<void> room_to_share;
   std::unique_ptr<Batch> batch;
+  std::optional<ProgressBoard::Line> progress;
   Clock::time_point deadline;
   bool has_own_deadline = false;
   OnReply on_reply;
@@ -49,8 +50,11 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
                          const Caller& caller, OnReply on_reply) {
   const auto admit = [&](const OnReply& reply_to) {
     absl::StatusOr<Cancel> cancel;
-    const auto work = [&] { cancel = Admit(request, caller, reply_to); };
-    queued_requests_ == 0 ? warm_thread_.Run(work) : work();
+    const auto work = [&] {
+      cancel = Admit(request, caller, reply_to);
+      return queued_requests_ == 0;
+    };
+    queued_requests_ == 0 ? warm_thread_.Run(work) : void(work());
     return cancel;
   };
   if (!request->request_id().empty()) {
@@ -136,6 +140,7 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
       caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
   if (job->has_own_deadline) job->deadline = *caller.deadline;
   job->on_reply = std::move(on_reply);
+  if (!request->request_id().empty()) job->progress.emplace(progress_, request->request_id());
 
   const bool brief = job->batch->IsBrief();
   if (brief && queued_requests_ == 1 && Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
@@ -170,6 +175,7 @@ std::optional<Sharing> Executor::SharingOf(Job& job) {
 bool Executor::Advance(Job& job, Lanes lanes) const {
   std::optional<Reply> reply = RunSlice(job, lanes);
   if (!reply) return false;
+  job.progress.reset();
   job.batch.reset();
   job.room_to_share.reset();
   job.place.reset();
@@ -197,6 +203,7 @@ std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   SPARSED_ASSIGN_OR_RETURN(const bool done, job.batch->RunSlice(lanes));
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
+  if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
   SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.batch->reply_bytes()));
   return job.batch->Finish(*lanes[0]);

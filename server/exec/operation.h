@@ -103,6 +103,11 @@ struct StepContext {
   bool shares_pattern = false;
   // Set only for a kernel that has `shares`. It then adds its product to this, and queues nothing.
   SharedPass* pass = nullptr;
+  // A kernel with more to do than fits in a slice sets this in place of its outputs, once its
+  // stream is idle. It is called like the kernel, perhaps on another stream, and may set it again.
+  std::function<absl::Status(StepContext&)> resume;
+  // Beside `resume`.
+  std::optional<v1::SolveProgress> progress;
 };
 
 struct Kernel {
