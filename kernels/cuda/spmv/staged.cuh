@@ -29,9 +29,14 @@ class Staged {
     if (a.bulk_copies && First(tile) + Count(tile) <= a.entries) return LoadInBulk(a, tile);
 #endif
     const auto copy = [](int to, const void* from, int bytes) {
-      for (int at = threadIdx.x * kChunk; at < bytes; at += blockDim.x * kChunk) {
+      const int whole = bytes / kChunk * kChunk;
+      for (int at = threadIdx.x * kChunk; at < whole; at += blockDim.x * kChunk) {
         CopyUpToChunk(SharedAddress(SharedAt(to + at)), static_cast<const char*>(from) + at,
-                      min(kChunk, bytes - at));
+                      kChunk);
+      }
+      // compute-sanitizer counts a copy of part of a chunk as a read of all of it.
+      if (const int word = whole / 4 + threadIdx.x; word < bytes / 4) {
+        SharedAt<uint32_t>(to)[word] = static_cast<const uint32_t*>(from)[word];
       }
     };
     const int count = Lead(tile) + tile.entries;
