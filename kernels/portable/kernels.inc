@@ -13,7 +13,8 @@ absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, S
 absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream);
 absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray& result,
                             Stream& stream);
-absl::Status CountEntries(const BsrPattern& a, int64_t rows, int64_t columns, const DeviceArray& result, Stream& stream);
+absl::Status CountEntries(const BsrPattern& a, int64_t rows, int64_t columns,
+                          const DeviceArray& result, Stream& stream);
 absl::StatusOr<double> CountMaskedProducts(const CsrPattern& a, const CsrPattern& b,
                                            const CsrPattern& mask, Stream& stream);
 // `result` gets an Asymmetry, which lies on the diagonal if there is none.
