@@ -149,14 +149,10 @@ class Pipeline {
 };
 
 absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
-  std::vector<std::string> words = {given.batch};
-  for (const auto& [output, word] : given.Outputs()) {
-    SPARSED_RETURN_IF_ERROR(CheckOutput(word));
-    if (std::count(words.begin() + 1, words.end(), word) > 0) {
-      return Invalid("two outputs go to {}", Quoted(word));
-    }
-    words.push_back(word);
-  }
+  std::vector<std::string> words;
+  for (const auto& [output, word] : given.Outputs()) words.push_back(word);
+  SPARSED_RETURN_IF_ERROR(CheckOutputs(words));
+  words.push_back(given.batch);
   SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.ConnectFor(words));
   if (given.dtype && IsObject(given.batch))
     return Invalid("--dtype casts files, and BATCH is none");

@@ -65,11 +65,11 @@ std::string DrawCurve(std::span<const double> residuals) {
   const double decades = decades_apart * labels;
 
   Canvas canvas;
-  const int64_t last = std::max<int64_t>(std::ssize(residuals) - 1, 1);
+  const int64_t last = std::ssize(residuals) - 1;
   std::optional<std::pair<double, double>> previous;
   for (int64_t i = 0; i < std::ssize(residuals); ++i) {
     if (!std::isfinite(residuals[i])) continue;
-    const double x = (kWidth - 1.0) * i / last;
+    const double x = (kWidth - 1.0) * i / std::max<int64_t>(last, 1);
     const double y = kTop + kHeight * std::min(1.0, (high - std::log10(residuals[i])) / decades);
     const auto [x0, y0] = previous.value_or(std::pair{x, y});
     canvas.Connect(x0, y0, x, y);

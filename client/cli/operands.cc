@@ -67,6 +67,20 @@ absl::Status CheckOutput(const std::string& word) {
   return IsObject(word) ? CheckName(word.substr(1)) : formats::CheckWritable(word);
 }
 
+absl::Status CheckOutputs(const std::vector<std::string>& words) {
+  std::set<std::string> places;
+  for (const std::string& word : words) {
+    if (word.empty()) continue;
+    SPARSED_RETURN_IF_ERROR(CheckOutput(word));
+    std::error_code error;
+    const auto file = std::filesystem::weakly_canonical(std::filesystem::absolute(word), error);
+    if (!places.insert(IsObject(word) || error ? word : file.string()).second) {
+      return Invalid("two outputs go to {}", Quoted(word));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype, As as) {
   ProgressBar bar(Label("reading", file));
   const bool late = dtype && !IsReal(*dtype) && as != As::kSparse && as != As::kPattern;

@@ -22,6 +22,8 @@ absl::Status CheckName(const std::string& name);
 
 // Finds a bad -o before any work is done.
 absl::Status CheckOutput(const std::string& word);
+// The same for several, of which no two may go to one place. Empty words are left out.
+absl::Status CheckOutputs(const std::vector<std::string>& words);
 
 // What a file's contents are converted to.
 // kVector is dense, and takes a matrix of one row or column for a vector.

@@ -86,9 +86,7 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
 }
 
 absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_RETURN_IF_ERROR(CheckOutput(given.output));
-  if (!given.history.empty()) SPARSED_RETURN_IF_ERROR(CheckOutput(given.history));
-  if (given.history == given.output) return Invalid("two outputs go to {}", Quoted(given.output));
+  SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output, given.history}));
   SPARSED_ASSIGN_OR_RETURN(
       const Client client,
       invocation.ConnectFor({given.a, given.b, given.guess, given.history, given.output}));

@@ -117,12 +117,14 @@ absl::Status CgSolver::Iterate(int most_iterations, Stream& stream) {
     so_far = std::max<int64_t>(so_far, state.iterations);
     left = std::max<int64_t>(left, options_.max_iterations - state.iterations);
   }
+  if (options_.keep_history) {
+    // It doubles when it is full, and the stretch ends there: most solves are shorter than one.
+    const auto rows = [&] { return group_.outputs.history.size() / group_.columns.stride; };
+    if (rows() <= so_far + 1) SPARSED_RETURN_IF_ERROR(ResizeHistory(2 * so_far + 4, stream));
+    left = std::min(left, rows() - so_far - 1);
+  }
   const auto count = static_cast<int>(std::min<int64_t>(
       {StretchAfter(so_far, stream.device().backend()), left, std::max(most_iterations, 1)}));
-  if (options_.keep_history &&
-      group_.outputs.history.size() <= (so_far + count) * group_.columns.stride) {
-    SPARSED_RETURN_IF_ERROR(ResizeHistory(so_far + so_far / 2 + count + 1, stream));
-  }
 #ifdef SPARSED_WITH_CUDA
   if (system_.on_chip.fits()) {
     return cuda::IterateOnChip(system_.on_chip, system_.values, group_, count, stream);
@@ -163,6 +165,10 @@ absl::Status CgSolver::EndGroup(Stream& stream) {
   if (!done() || !options_.keep_history) return absl::OkStatus();
   SPARSED_RETURN_IF_ERROR(ResizeHistory(summary_.iterations + 1, stream));
   return stream.Synchronize();
+}
+
+int64_t CgSolver::stopped() const {
+  return summary_.finished + std::ranges::count(states_, CgPhase::kDone, &CgState::phase);
 }
 
 const CgState* CgSolver::slowest() const {

@@ -44,6 +44,8 @@ class CgSolver {
   const CgSummary& summary() const { return summary_; }
   // Once it is done. The history then has summary().iterations + 1 rows.
   const CgOutputs& outputs() const { return group_.outputs; }
+  // The right-hand sides that have stopped. The summary has them only once their whole group has.
+  int64_t stopped() const;
   // The running right-hand side that is furthest from its target, or null if none has begun.
   const CgState* slowest() const;
   // A short name for the algorithm, for people.

@@ -54,7 +54,11 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
       cancel = Admit(request, caller, reply_to);
       return queued_requests_ == 0;
     };
-    queued_requests_ == 0 ? warm_thread_.Run(work) : void(work());
+    if (queued_requests_ == 0) {
+      warm_thread_.Run(work);
+    } else {
+      work();
+    }
     return cancel;
   };
   if (!request->request_id().empty()) {

@@ -72,21 +72,29 @@ absl::Status NotSymmetric(const Argument& a, const Asymmetry& pair) {
                text(pair.mirrored));
 }
 
-absl::StatusOr<CgSystem> SystemOf(const Request& request, StepContext& step) {
+// What a matrix needs before its first solve. Each may take a while, so a slice may end after it.
+enum Stage { kSymmetry, kProducts, kPreconditioner, kOnChip, kReady };
+
+absl::Status Prepare(Stage stage, const Request& request, StepContext& step, CgSystem& system) {
   const Matrix& matrix = *step[request.a.slot].matrix();
   const Pattern& pattern = *matrix.pattern();
-  SPARSED_ASSIGN_OR_RETURN(const auto asymmetry, matrix.FindAsymmetry(step.stream, step.claims));
-  if (asymmetry) return NotSymmetric(request.a, *asymmetry);
-  SPARSED_ASSIGN_OR_RETURN(auto plan, pattern.Plan(request.vendor, step.stream, step.claims));
-  CgSystem system{.a = OperatorOf(matrix.csr(), std::move(plan)), .values = matrix.values()};
-  SPARSED_ASSIGN_OR_RETURN(
-      system.preconditioner,
-      matrix.InvertDiagonalBlocks(request.block_size, step.stream, step.claims));
-  if (request.vendor) return system;
-  SPARSED_ASSIGN_OR_RETURN(const auto on_chip, pattern.OnChip(request.a.dtype, request.block_size,
-                                                              step.stream, step.claims));
-  system.on_chip = *on_chip;
-  return system;
+  if (stage == kSymmetry) {
+    SPARSED_ASSIGN_OR_RETURN(const auto asymmetry, matrix.FindAsymmetry(step.stream, step.claims));
+    if (asymmetry) return NotSymmetric(request.a, *asymmetry);
+  } else if (stage == kProducts) {
+    SPARSED_ASSIGN_OR_RETURN(auto plan, pattern.Plan(request.vendor, step.stream, step.claims));
+    system.a = OperatorOf(matrix.csr(), std::move(plan));
+    system.values = matrix.values();
+  } else if (stage == kPreconditioner) {
+    SPARSED_ASSIGN_OR_RETURN(
+        system.preconditioner,
+        matrix.InvertDiagonalBlocks(request.block_size, step.stream, step.claims));
+  } else if (!request.vendor) {
+    SPARSED_ASSIGN_OR_RETURN(const auto on_chip, pattern.OnChip(request.a.dtype, request.block_size,
+                                                                step.stream, step.claims));
+    system.on_chip = *on_chip;
+  }
+  return absl::OkStatus();
 }
 
 // A solve under way. The step's `resume` holds it.
@@ -117,7 +125,7 @@ class Solving : public std::enable_shared_from_this<Solving> {
  private:
   v1::SolveProgress Progress() const {
     v1::SolveProgress progress;
-    progress.set_finished(solver_.summary().finished);
+    progress.set_finished(solver_.stopped());
     progress.set_right_hand_sides(request_.columns());
     if (const CgState* slowest = solver_.slowest()) {
       progress.set_iterations(slowest->iterations);
@@ -152,7 +160,8 @@ class Solving : public std::enable_shared_from_this<Solving> {
   std::string Explain(const CgState& state) const {
     const std::string a = request_.a.label();
     if (state.status == CgStatus::kNotFinite) {
-      if (!std::isfinite(state.b_norm)) return request_.b.label() + " is not finite";
+      if (!std::isfinite(state.b_norm))
+        return request_.b.label() + " is not finite, or its norm overflows";
       if (state.cycles == 0) {
         return a + (request_.guess == kNoSlot ? "" : " or the initial guess") + " is not finite";
       }
@@ -181,8 +190,12 @@ class Solving : public std::enable_shared_from_this<Solving> {
   const int64_t failed_row_;  // Of the preconditioner.
 };
 
-absl::Status Run(const Request& request, StepContext& step) {
-  SPARSED_ASSIGN_OR_RETURN(CgSystem system, SystemOf(request, step));
+absl::Status Run(const Request& request, Stage stage, CgSystem system, StepContext& step) {
+  if (stage != kReady) {
+    SPARSED_RETURN_IF_ERROR(Prepare(stage, request, step, system));
+    step.resume = std::bind_front(Run, request, static_cast<Stage>(stage + 1), std::move(system));
+    return absl::OkStatus();
+  }
   const int64_t failed_row = system.preconditioner.failed_row;
   SPARSED_ASSIGN_OR_RETURN(
       CgSolver solver,
@@ -224,7 +237,7 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   return Kernel{{ValueType::Dense(a.dtype, b.shape), ValueType::Dense(DType::kI32, each),
                  ValueType::Dense(DType::kI32, each), ValueType::Dense(DType::kF64, each),
                  ValueType::Dense(DType::kF64, request.ForEachColumn({kUnknown}))},
-                std::bind_front(Run, request),
+                std::bind_front(Run, request, kSymmetry, CgSystem()),
                 /*recordable=*/false};
 }
 
