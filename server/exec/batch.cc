@@ -66,15 +66,20 @@ std::optional<Sharing> Batch::HowToShare() {
   if (matrix == nullptr || !GainsFromCompany(*matrix, first.shares->transpose)) return std::nullopt;
 
   // Others wait for a pass, so copies stay out of it.
-  const bool has_data = std::ranges::any_of(
-      bindings_.externals, [](const Binding& each) { return each.data.has_value(); });
+  bool has_data = false;
+  int64_t bytes = first.outputs[0].bytes();
+  for (size_t i = 0; i < bindings_.externals.size(); ++i) {
+    if (!bindings_.externals[i].data) continue;
+    has_data = true;
+    bytes += bindings_.types[i].bytes();
+  }
   // Kernels take products by fours, each at about a third of its cost, and a pass should be a
   // slice.
   const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
   return Sharing{.key = {matrix, first.shares->transpose},
                  .most = most,
                  .slices_before = has_data ? 1 : 0,
-                 .bytes = checked_->boundary_bytes + first.outputs[0].bytes(),
+                 .bytes = bytes,
                  .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
 }
 

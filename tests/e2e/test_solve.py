@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -137,14 +138,23 @@ def test_a_terminal_shows_progress_and_an_interrupt_stops_the_solve(server):
     with subprocess.Popen([BIN / "sparsectl", *words], env=ENVIRONMENT, stderr=other_end) as client:
         os.close(other_end)
         shown = b""
-        while shown.count(b"residual") < 2:
+        while len(set(re.findall(rb"iteration (\d+),", shown))) < 2:
             shown += os.read(terminal, 1024)
         client.send_signal(signal.SIGINT)
     os.close(terminal)
-    counts = [int(part.split(b",")[0]) for part in shown.split(b"iteration ")[1:3]]
+    counts = [int(count) for count in re.findall(rb"iteration (\d+),", shown)]
     assert b"solving [" in shown
-    assert 0 < counts[0] <= counts[1]
+    assert 0 < counts[0] < counts[-1]
     wait_until(lambda: server.state() == ([0, 0, 0], []))
+
+
+def test_two_outputs_cannot_go_to_one_file_under_different_names(server):
+    scipy.sparse.save_npz("a.npz", line(5))
+    np.save("b.npy", np.ones(5))
+    np.save("batch.npy", np.eye(2))
+    for words in (["solve", "a.npz", "b.npy", "--history"], ["cholinv", "batch.npy", "--info"]):
+        assert "two outputs" in server.ctl(*words, "./x.npy", "-o", "x.npy", status=1).stderr
+    assert not os.path.exists("x.npy")
 
 
 def test_the_heat_example_follows_scipy(server):

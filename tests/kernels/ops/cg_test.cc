@@ -127,6 +127,28 @@ TEST_P(CgTest, HowTheSolveIsCutChangesNoBit) {
   }
 }
 
+TEST_P(CgTest, MovingBetweenStreamsChangesNoBitAndShowsWhichColumnsHaveStopped) {
+  const Rows a = Grid(40, 40, 0.1);
+  Numbers b = Random(3 * a.size());
+  for (size_t row = 0; row < a.size(); ++row) b[3 * row + 1] = 0;
+  CgSolver solver = Start(a, b, {.columns = 3}).value();
+  const std::array streams = {stream_, device_->CreateStream().value()};
+  ASSERT_OK(solver.Advance(stream(), 2));
+  EXPECT_EQ(solver.stopped(), 1);
+  for (int turn = 1; !solver.done(); ++turn) ASSERT_OK(solver.Advance(*streams[turn % 2], 3));
+  EXPECT_EQ(solver.stopped(), 3);
+  EXPECT_TRUE(SameBits(Get(solver.outputs().x), Solve(a, b, {.columns = 3}).x));
+}
+
+TEST_P(CgTest, AHistoryGrowsOnlyWithTheIterations) {
+  constexpr int kColumns = 2000;
+  const int64_t before = device_->budget().used();
+  device_->budget().ResetPeak();
+  EXPECT_EQ(Solve(Diagonal({2, 4}), Random(2 * kColumns), {.columns = kColumns}).history.size(),
+            2 * kColumns);
+  EXPECT_LT(device_->budget().peak() - before, 200 * kColumns);
+}
+
 TEST_P(CgTest, AZeroRightHandSideGivesZeroWhateverTheGuess) {
   const CgResult result = Solve(Grid(5, 5, 1), Numbers(25), {.guess = Random(25)});
   EXPECT_EQ(result.StatusOf(), CgStatus::kConverged);
