@@ -162,7 +162,7 @@ absl::Status CoalescedSuite(const Bench& bench) {
   SPARSED_ASSIGN_OR_RETURN(const HostObject fem, generate::Generate("fem3", {.size = 72}));
   SPARSED_RETURN_IF_ERROR(ReportCoalesced(bench, "coalesced", fem));
   SPARSED_RETURN_IF_ERROR(ReportTransposed(bench, fem));
-  SPARSED_ASSIGN_OR_RETURN(const HostObject small, generate::Generate("poisson2d", {.size = 1300}));
+  SPARSED_ASSIGN_OR_RETURN(const HostObject small, generate::Generate("poisson2d", {.size = 2600}));
   return ReportCoalesced(bench, "coalesced_small", small);
 }
 

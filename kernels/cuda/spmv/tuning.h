@@ -72,10 +72,10 @@ inline bool IsScattered(const Layout& layout) {
   return GathersWidely(layout) && 4 * layout.survey.in(Form::kCsr) > 3 * layout.pattern.entries();
 }
 
-// Sharing a pass saves reading A from memory. That is nothing if A stays in L2, or if gathering x
-// takes the time.
+// Sharing a pass saves reading A from memory. That is nothing if gathering x takes the time, or if
+// serving the request takes longer than the product.
 inline bool GainsFromCompany(const Layout& layout) {
-  constexpr int64_t kLeastEntries = 1 << 23;
+  constexpr int64_t kLeastEntries = 1 << 25;
   return layout.pattern.entries() >= kLeastEntries &&
          (IsMostlyRuns(layout) || !GathersWidely(layout));
 }

@@ -91,7 +91,7 @@ class CoalescingTest : public test::ServerTest {
     return replies;
   }
 
-  const int rows_ = GetParam() == Backend::kCpu ? 600 : 4000;
+  const int rows_ = GetParam() == Backend::kCpu ? 600 : 16'000;
   const int columns_ = GetParam() == Backend::kCpu ? 700 : 2100;  // On a GPU, rows are split.
   std::shared_ptr<ProductCache> products_;
   std::mt19937 random_{3};
@@ -171,13 +171,13 @@ TEST_P(CoalescingTest, SixteenClientsSharePassesAndCancelsLeaveNothing) {
   EXPECT_EQ(Snapshot(), before);
 }
 
-TEST_P(CoalescingTest, RequestsThatFitFourAtATimeAllSucceed) {
+TEST_P(CoalescingTest, RequestsThatFitFiveAtATimeAllSucceed) {
   const std::string request = Product("x {" + Dense({columns_}, Fractions(columns_)) + "}");
   MemoryBudget& budget = device_->budget();
   int64_t taken = budget.used();
   budget.ResetPeak();
   const Numbers expected = LastNumbers(Execute(request));
-  taken = budget.limit() - taken - 4 * (budget.peak() - taken);
+  taken = budget.limit() - taken - 5 * (budget.peak() - taken);
   ASSERT_OK(budget.Reserve(taken));
   const auto message =
       std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(request));
