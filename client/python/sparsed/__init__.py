@@ -1,0 +1,37 @@
+"""Sparse and batched linear algebra on a sparsed server's GPU.
+
+with sparsed.connect() as gpu:
+    A = gpu.put(scipy_matrix, name="stiffness")
+    y = (A @ (A @ x)).numpy()  # Only the last result crosses back.
+    result = gpu.solve(A, b, rtol=1e-8)
+"""
+
+from sparsed import aio, errors
+from sparsed._dtypes import bfloat16
+from sparsed.batch import Batch, Loop
+from sparsed.client import Client, connect, local
+from sparsed.errors import NumericalWarning, SparsedError
+from sparsed.prepared import Prepared
+from sparsed.results import CholeskyResult, SolveResult
+from sparsed.values import Array, Matrix, Value
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Batch",
+    "CholeskyResult",
+    "Client",
+    "Loop",
+    "Matrix",
+    "NumericalWarning",
+    "Prepared",
+    "SolveResult",
+    "SparsedError",
+    "Value",
+    "aio",
+    "bfloat16",
+    "connect",
+    "errors",
+    "local",
+]

@@ -1,0 +1,151 @@
+"""Steps that have yet to run, and the values that connect them."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from sparsed import _connection as rpc
+from sparsed._host import HostObject, Type
+from sparsed.v1 import batch_pb2, data_pb2
+
+if TYPE_CHECKING:
+    from sparsed.values import Value
+
+_serials = itertools.count()
+
+
+class Slot:
+    """Where a value is: on the server, in this process, in a variable, or still to come of a step.
+
+    Steps hold slots, and only users hold Values. So an output whose Value is gone by the time its
+    step runs is a temporary, and never becomes an object.
+    """
+
+    info: data_pb2.ObjectInfo | None = None
+    # Frees the object when the slot goes.
+    owner: rpc.Connection | None = None
+    host: HostObject | None = None
+    variable = ""
+    step: Step | None = None
+    output = ""
+    # The only place where it can be used, until it has run.
+    scope: Scope | None = None
+    # What becomes of the output.
+    name = ""
+    fetch = False
+    keep = True
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    @staticmethod
+    def holding(host: HostObject) -> Slot:
+        slot = Slot(host.type)
+        slot.host = host
+        return slot
+
+    @staticmethod
+    def resident(info: data_pb2.ObjectInfo, owner: rpc.Connection | None) -> Slot:
+        slot = Slot(Type.of(info))
+        slot.info, slot.owner = info, owner
+        return slot
+
+    @staticmethod
+    def bound_in(scope: Scope, type: Type) -> Slot:
+        slot = Slot(type)
+        depth = len(open_scopes(scope.client))
+        slot.variable, slot.scope = f"v{depth}.{next(scope.variables)}", scope
+        return slot
+
+    def __del__(self) -> None:
+        if self.owner is not None and self.info is not None:
+            self.owner.drop(self.info)
+
+
+class Outcome:
+    """Gets a step's part of the reply. Unlike the step, it holds on to no operand."""
+
+    result: batch_pb2.StepResult | None = None
+
+    def read(self) -> batch_pb2.StepResult:
+        if self.result is None:
+            raise RuntimeError("it has no outcome: it has not run yet, or ran inside a loop")
+        return self.result
+
+
+class Step:
+    """`fields` are those of the operation's message, with slots and steps in place of theirs."""
+
+    outcome: Outcome | None = None
+    require_success = False
+
+    def __init__(self, operation: str, fields: dict[str, Any]) -> None:
+        self.serial = next(_serials)
+        self.operation = operation
+        self.fields = fields
+        self.outputs: list[weakref.ref[Value]] = []
+
+
+class Scope:
+    """Collects the steps of a batch or a loop while it is open."""
+
+    def __init__(self, client: object) -> None:
+        self.client = client
+        self.steps: list[Step] = []
+        # Outputs that are wanted even if the user holds no reference.
+        self.held: list[Value] = []
+        self.parent: Scope | None = None
+        self.open = False
+        self.variables = itertools.count()
+
+    def enter(self) -> None:
+        self.parent = _innermost.get()
+        self._token = _innermost.set(self)
+        self.open = True
+
+    def leave(self) -> tuple[list[Step], list[Value]]:
+        _innermost.reset(self._token)
+        self.open = False
+        collected = self.steps, self.held
+        self.steps, self.held = [], []
+        return collected
+
+
+_innermost: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def open_scopes(client: object) -> list[Scope]:
+    """Of this thread or task, the innermost first."""
+    scopes = []
+    scope = _innermost.get()
+    while scope is not None:
+        if scope.open and scope.client is client:
+            scopes.append(scope)
+        scope = scope.parent
+    return scopes
+
+
+def slots_in(field: object) -> Iterator[Slot]:
+    if isinstance(field, Slot):
+        yield field
+    elif isinstance(field, Step):
+        yield from slots_in(field.fields)
+    elif isinstance(field, dict | list):
+        for part in field.values() if isinstance(field, dict) else field:
+            yield from slots_in(part)
+
+
+def with_dependencies(steps: Iterable[Step]) -> list[Step]:
+    """Adds the steps outside any scope that these wait for, and puts all in order."""
+    found = set(steps)
+    waiting = list(found)
+    while waiting:
+        for slot in slots_in(waiting.pop()):
+            if slot.step is not None and slot.scope is None and slot.step not in found:
+                found.add(slot.step)
+                waiting.append(slot.step)
+    return sorted(found, key=lambda step: step.serial)

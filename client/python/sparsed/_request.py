@@ -1,0 +1,141 @@
+"""Turns steps into a request, and its reply into their outputs."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+from sparsed import _connection as rpc
+from sparsed._graph import Slot, Step
+from sparsed._host import UNKNOWN, HostObject, Type
+from sparsed._transfer import Transfers
+from sparsed.errors import NumericalWarning
+from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
+
+# Anything larger is quicker in chunks than inside a request or a reply.
+_MOST_INLINE = 2 << 20
+_FOLDER = os.path.dirname(__file__)
+
+
+def warn_of_failures(response: service_pb2.ExecuteResponse) -> None:
+    for result in response.steps:
+        if result.failure:
+            frame, level = sys._getframe(), 1
+            while frame.f_back is not None and frame.f_code.co_filename.startswith(_FOLDER):
+                frame, level = frame.f_back, level + 1
+            warnings.warn(result.failure, NumericalWarning, stacklevel=level)
+
+
+def execute_message(fields: dict[str, Any], session: str) -> service_pb2.ExecuteRequest:
+    inputs = fields.pop("inputs", {})
+    message = service_pb2.ExecuteRequest(session=session, **fields)
+    for variable, operand in inputs.items():
+        message.inputs[variable].CopyFrom(operations_pb2.Operand(**operand))
+    return message
+
+
+class Request:
+    """One request under construction. It keeps its operands on the server while it lives."""
+
+    def __init__(self, connection: rpc.Connection, transfers: Transfers) -> None:
+        self._connection = connection
+        self._transfers = transfers
+        self._request_room = self._reply_room = connection.server.limits.message_bytes // 2
+        self._steps: list[Step] = []
+        self._delivered: list[list[Slot]] = []
+        self._messages: dict[Step, dict[str, Any]] = {}
+        self._ids: dict[Step, int] = {}
+        self._uploads: list[tuple[HostObject, dict[str, Any]]] = []
+        self.operands: list[Slot] = []
+
+    def operand(self, slot: Slot) -> dict[str, Any]:
+        """The fields of an Operand. Those of large data are filled in by `upload`."""
+        if slot.info is not None:
+            self.operands.append(slot)
+            return {"handle": slot.info.handle}
+        if slot.step is not None:
+            name = self._messages[slot.step]["id"] = self._id(slot.step)
+            return {"step": name, "output": slot.output}
+        if slot.host is None:
+            return {"variable": slot.variable}
+        if (size := slot.host.nbytes) <= min(_MOST_INLINE, self._request_room):
+            self._request_room -= size
+            return slot.host.message(with_elements=True)
+        self._uploads.append((slot.host, {}))
+        return self._uploads[-1][1]
+
+    @property
+    def needs_upload(self) -> bool:
+        return bool(self._uploads)
+
+    def upload(self) -> None:
+        for host, operand in self._uploads:
+            info = self._transfers.upload(host)
+            self.operands.append(Slot.resident(info, self._connection))
+            operand["handle"] = info.handle
+
+    def encode(self, step: Step) -> dict[str, Any]:
+        """The fields of a Step without outputs."""
+        message: dict[str, Any] = {step.operation: self._field(step.fields)}
+        if step.require_success:
+            message["require_success"] = True
+        self._messages[step] = message
+        return message
+
+    def deliver(self, steps: list[Step]) -> list[dict[str, Any]]:
+        """Encodes the steps, and lists the outputs that a user still holds."""
+        self._steps = steps
+        messages = []
+        for step in steps:
+            values = [value for ref in step.outputs if (value := ref()) is not None]
+            slots = [value._slot for value in values if value._slot.step is step]
+            self._delivered.append(slots)
+            messages.append(self.encode(step))
+            messages[-1]["outputs"] = [self._output(slot) for slot in slots]
+        return messages
+
+    def absorb(self, response: service_pb2.ExecuteResponse) -> None:
+        failed = False
+        for result in response.steps:
+            failed |= bool(result.failure)
+            if (outcome := self._steps[result.index].outcome) is not None:
+                outcome.result = result
+            for slot, output in zip(self._delivered[result.index], result.outputs, strict=True):
+                self._fill(slot, output)
+        if failed:
+            warn_of_failures(response)
+
+    def _id(self, step: Step) -> str:
+        """The same batch gets the same ids, or a retry under its request id would be refused."""
+        return f"s{self._ids.setdefault(step, len(self._ids))}"
+
+    def _field(self, field: Any) -> Any:
+        if isinstance(field, Slot):
+            return self.operand(field)
+        if isinstance(field, dict):
+            return {name: self._field(part) for name, part in field.items() if part is not None}
+        if isinstance(field, list):
+            return [self._field(part) for part in field]
+        return self.encode(field) if isinstance(field, Step) else field
+
+    def _output(self, slot: Slot) -> dict[str, Any]:
+        output: dict[str, Any] = {"output": slot.output, "keep": True}
+        if slot.name:
+            output["name"] = slot.name
+        wanted = slot.fetch or not slot.type.shape
+        if wanted and 0 <= (size := slot.type.dense_bytes) <= min(_MOST_INLINE, self._reply_room):
+            self._reply_room -= size
+            output |= {"encoding": batch_pb2.ENCODING_BYTES, "keep": slot.keep}
+        return output
+
+    def _fill(self, slot: Slot, output: batch_pb2.OutputResult) -> None:
+        if slot.step is None:  # Another task has run the same step meanwhile.
+            self._connection.drop(output.object)
+            return
+        slot.step = slot.scope = None
+        if output.HasField("contents"):
+            slot.host = HostObject.of(output.contents)
+        if output.HasField("object"):
+            slot.info, slot.owner = output.object, self._connection
+            if slot.type.kind != "dense" or UNKNOWN in slot.type.shape:
+                slot.type = Type.of(output.object)

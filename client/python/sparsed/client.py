@@ -1,0 +1,247 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Self, overload
+
+import numpy as np
+import scipy.sparse
+
+from sparsed import _connection as rpc
+from sparsed import _dtypes, _host, errors
+from sparsed._graph import Slot, Step
+from sparsed._operations import Operations
+from sparsed._private_server import PrivateServer
+from sparsed._request import Request, execute_message
+from sparsed._transfer import Transfers
+from sparsed.prepared import Prepared
+from sparsed.v1 import data_pb2 as data
+from sparsed.v1 import service_pb2 as service
+from sparsed.values import Array, Matrix, Operand, Value
+
+
+def connect(
+    address: str | None = None,
+    *,
+    timeout: float | None = None,
+    lease: int = 30,
+    shared_memory: bool = True,
+    progress: bool | None = None,
+) -> Client:
+    """Connects to host:port or unix:PATH; by default to SPARSED_SERVER, or else 127.0.0.1:7770.
+
+    `timeout` bounds each call, in seconds. The server keeps unnamed objects for `lease` seconds
+    after this process's last sign of life. `progress` shows a bar for a transfer that lasts over a
+    second; by default only if stderr is a terminal.
+    """
+    if address is None:
+        address = os.environ.get("SPARSED_SERVER") or rpc.DEFAULT_ADDRESS
+    return Client(rpc.Connection(address, lease, timeout), shared_memory, progress)
+
+
+def local(
+    program: str | os.PathLike[str] = "sparsed",
+    *,
+    timeout: float | None = None,
+    progress: bool | None = None,
+    **flags: object,
+) -> Client:
+    """Starts a private server, which stops when the client is closed or this process ends.
+
+    `flags` are the server's, as in `local(backend="cpu", memory_limit="4GiB")`.
+    """
+    server = PrivateServer(program, flags)
+    try:
+        return Client(rpc.Connection(server.address, 3600, timeout), True, progress, server)
+    except BaseException:
+        server.stop()
+        raise
+
+
+def _shut(connection: rpc.Connection, server: PrivateServer | None) -> None:
+    connection.close()
+    if server is not None:
+        server.stop()
+
+
+def _ref(target: Value | str) -> data.ObjectRef:
+    word = target if isinstance(target, str) else target.handle
+    return data.ObjectRef(handle=word) if word.startswith("obj:") else data.ObjectRef(name=word)
+
+
+class Client(Operations):
+    """Each operation runs at once, and leaves its result on the server. Thread-safe."""
+
+    _eager = True
+
+    def __init__(
+        self,
+        connection: rpc.Connection,
+        shared_memory: bool,
+        progress: bool | None,
+        server: PrivateServer | None = None,
+    ) -> None:
+        super().__init__(connection, Transfers(connection, shared_memory, progress))
+        self._close = weakref.finalize(self, _shut, connection, server)
+
+    def close(self) -> None:
+        """Frees every object of this client that has no name."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @overload
+    def put(
+        self,
+        given: np.ndarray[Any, Any] | Sequence[Any] | float,
+        name: str | None = None,
+        *,
+        dtype: object = None,
+    ) -> Array: ...
+    @overload
+    def put(
+        self,
+        given: scipy.sparse.sparray | scipy.sparse.spmatrix,
+        name: str | None = None,
+        *,
+        dtype: object = None,
+        block_size: int | None = None,
+        keep_mapping: bool = False,
+        analyse: bool = True,
+    ) -> Matrix: ...
+    @overload
+    def put(
+        self,
+        given: object,
+        name: str | None = None,
+        *,
+        dtype: object = None,
+        block_size: int | None = None,
+        keep_mapping: bool = False,
+        analyse: bool = True,
+    ) -> Any: ...
+    def put(
+        self,
+        given: object,
+        name: str | None = None,
+        *,
+        dtype: object = None,
+        block_size: int | None = None,
+        keep_mapping: bool = False,
+        analyse: bool = True,
+    ) -> Any:
+        """Uploads an array or sparse matrix of NumPy, SciPy, torch or CuPy.
+
+        `block_size` makes it block-sparse. `keep_mapping` lets `with_values` take values in the
+        order of `given`. Without `analyse` a matrix takes less time and memory, and multiplies
+        more slowly.
+        """
+        if isinstance(given, Value):
+            raise TypeError("it is on the server already: use rename, astype or to_blocks")
+        wanted = None if dtype is None else _dtypes.parse(dtype)
+        view = _host.view_of(given, block_size)
+        if block_size is None or view.block_size:
+            options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
+            info = self._transfers.upload(view.astype(wanted), name or "", **options)
+            return self._wrap(Slot.resident(info, self._connection))
+        if keep_mapping:
+            raise ValueError("keep_mapping with block_size needs BSR of that block size")
+        # No sparse matrix holds f16, so the server casts on the way into blocks.
+        with self.batch():
+            blocks = self.to_blocks(self._wrap(Slot.holding(view.astype(None))), block_size, wanted)
+            return blocks.rename(name) if name else blocks
+
+    def get(self, target: Value | str) -> Any:
+        """Downloads a value, or the object of that name, as NumPy's array or SciPy's matrix."""
+        return (self.find(target) if isinstance(target, str) else target)._read().to_user()
+
+    def find(self, name: str) -> Any:
+        """The Array or Matrix that has this name, or handle, now."""
+        found = self._connection.call(rpc.GET_OBJECT, service.GetObjectRequest(object=_ref(name)))
+        return self._wrap(Slot.resident(found.object, None))
+
+    __getitem__ = find
+    __iter__ = None
+
+    def __contains__(self, name: str) -> bool:
+        with contextlib.suppress(errors.ObjectNotFoundError):
+            return self.find(name) is not None
+        return False
+
+    def objects(self) -> list[Value]:
+        """All that the server holds, for any client, oldest first."""
+        self._connection.settle()
+        request = service.ListObjectsRequest()
+        found: list[Value] = []
+        while True:
+            page = self._connection.call(rpc.LIST_OBJECTS, request)
+            found += [self._wrap(Slot.resident(info, None)) for info in page.objects]
+            if not page.next_page_token:
+                return found
+            request.page_token = page.next_page_token
+
+    def rename(self, target: Value | str, name: str | None) -> None:
+        """With None, takes the name away and leaves the object to this client."""
+        connection = self._connection
+        request = service.UpdateObjectRequest(
+            object=_ref(target), name=name or "", session=connection.session()
+        )
+        info = connection.call(rpc.UPDATE_OBJECT, request).object
+        if isinstance(target, Value):
+            target._slot.info, target._slot.owner = info, connection
+
+    def delete(self, target: Value | str) -> None:
+        self._connection.call(rpc.DELETE_OBJECT, service.DeleteObjectRequest(object=_ref(target)))
+
+    def info(self) -> service.GetServerInfoResponse:
+        """The server's version, backend, memory and limits."""
+        self._connection.settle()
+        return self._connection.call(rpc.GET_SERVER_INFO, service.GetServerInfoRequest())
+
+    def prepare(
+        self,
+        function: Callable[..., Value | Sequence[Value]],
+        *examples: Operand,
+        fetch: bool = False,
+    ) -> Prepared:
+        """Records the operations of one call of `function`, on arguments like the examples.
+
+        With `fetch`, the results come back with each reply in place of staying on the server.
+        """
+        return Prepared(self, function, examples, fetch)
+
+    def _run_now(
+        self, steps: list[Step], timeout: float | None = None, **options: Any
+    ) -> service.ExecuteResponse:
+        request = Request(self._connection, self._transfers)
+        options["steps"] = request.deliver(steps)
+        response = self._execute(request, options, timeout)
+        request.absorb(response)
+        return response
+
+    def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:
+        request = Request(self._connection, self._transfers)
+        return prepared._results(self._execute(request, prepared._encode(arguments, request), None))
+
+    def _execute(
+        self, request: Request, fields: dict[str, Any], timeout: float | None
+    ) -> service.ExecuteResponse:
+        connection = self._connection
+        if connection.behind:
+            connection.settle()
+        request.upload()
+        message = execute_message(fields, connection.session())
+        try:
+            return connection.call(rpc.EXECUTE, message, timeout)
+        except errors.OutOfMemoryError:
+            # What this client has dropped may not have been freed yet.
+            connection.settle()
+            return connection.call(rpc.EXECUTE, message, timeout)

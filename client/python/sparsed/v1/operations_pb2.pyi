@@ -1,0 +1,390 @@
+from sparsed.v1 import data_pb2 as _data_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+ACTIVATION_GELU: Activation
+ACTIVATION_RELU: Activation
+ACTIVATION_UNSPECIFIED: Activation
+ALGORITHM_UNSPECIFIED: Algorithm
+ALGORITHM_VENDOR: Algorithm
+DESCRIPTOR: _descriptor.FileDescriptor
+FEATURE_AXIS_COLUMNS: FeatureAxis
+FEATURE_AXIS_ROWS: FeatureAxis
+FEATURE_AXIS_UNSPECIFIED: FeatureAxis
+FUNCTION_ABS: Function
+FUNCTION_ADD: Function
+FUNCTION_ATAN2: Function
+FUNCTION_CEIL: Function
+FUNCTION_COS: Function
+FUNCTION_DIVIDE: Function
+FUNCTION_EQUAL: Function
+FUNCTION_EXP: Function
+FUNCTION_FLOOR: Function
+FUNCTION_GELU: Function
+FUNCTION_GELU_DERIVATIVE: Function
+FUNCTION_GREATER: Function
+FUNCTION_GREATER_EQUAL: Function
+FUNCTION_IS_FINITE: Function
+FUNCTION_LESS: Function
+FUNCTION_LESS_EQUAL: Function
+FUNCTION_LOG: Function
+FUNCTION_MAXIMUM: Function
+FUNCTION_MINIMUM: Function
+FUNCTION_MULTIPLY: Function
+FUNCTION_NEGATE: Function
+FUNCTION_NOT_EQUAL: Function
+FUNCTION_POWER: Function
+FUNCTION_RELU: Function
+FUNCTION_RELU_DERIVATIVE: Function
+FUNCTION_ROUND: Function
+FUNCTION_SIGMOID: Function
+FUNCTION_SIGN: Function
+FUNCTION_SIN: Function
+FUNCTION_SQRT: Function
+FUNCTION_SUBTRACT: Function
+FUNCTION_TANH: Function
+FUNCTION_UNSPECIFIED: Function
+FUNCTION_WHERE: Function
+NORM_KIND_L1: NormKind
+NORM_KIND_L2: NormKind
+NORM_KIND_MAX: NormKind
+NORM_KIND_UNSPECIFIED: NormKind
+PART_LOWER: Part
+PART_OFF_DIAGONAL: Part
+PART_STRICTLY_LOWER: Part
+PART_STRICTLY_UPPER: Part
+PART_UNSPECIFIED: Part
+PART_UPPER: Part
+TRIANGLE_LOWER: Triangle
+TRIANGLE_UNSPECIFIED: Triangle
+TRIANGLE_UPPER: Triangle
+VALUE_ORDER_AS_UPLOADED: ValueOrder
+VALUE_ORDER_STORED: ValueOrder
+VALUE_ORDER_UNSPECIFIED: ValueOrder
+
+class Add(_message.Message):
+    __slots__ = ["a", "alpha", "b", "beta"]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    alpha: float
+    b: Operand
+    beta: float
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ...) -> None: ...
+
+class Axpby(_message.Message):
+    __slots__ = ["alpha", "beta", "x", "y"]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    alpha: Operand
+    beta: Operand
+    x: Operand
+    y: Operand
+    def __init__(self, alpha: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., beta: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class Bsmm(_message.Message):
+    __slots__ = ["activation", "algorithm", "allow_tf32", "bias", "features", "transpose", "w", "x"]
+    ACTIVATION_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_TF32_FIELD_NUMBER: _ClassVar[int]
+    BIAS_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+    W_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    activation: Activation
+    algorithm: Algorithm
+    allow_tf32: bool
+    bias: Operand
+    features: FeatureAxis
+    transpose: bool
+    w: Operand
+    x: Operand
+    def __init__(self, w: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., bias: _Optional[_Union[Operand, _Mapping]] = ..., transpose: bool = ..., features: _Optional[_Union[FeatureAxis, str]] = ..., activation: _Optional[_Union[Activation, str]] = ..., allow_tf32: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class Cast(_message.Message):
+    __slots__ = ["dtype", "x"]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    dtype: _data_pb2.DType
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ...) -> None: ...
+
+class Cholesky(_message.Message):
+    __slots__ = ["a", "algorithm", "packed", "triangle"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    TRIANGLE_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    algorithm: Algorithm
+    packed: bool
+    triangle: Triangle
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class CholeskyInverse(_message.Message):
+    __slots__ = ["a", "algorithm", "packed", "triangle"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    TRIANGLE_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    algorithm: Algorithm
+    packed: bool
+    triangle: Triangle
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class CholeskySolve(_message.Message):
+    __slots__ = ["a", "algorithm", "b", "packed", "triangle"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    TRIANGLE_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    algorithm: Algorithm
+    b: Operand
+    packed: bool
+    triangle: Triangle
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class CountEntries(_message.Message):
+    __slots__ = ["a", "columns", "rows"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    columns: int
+    rows: int
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
+
+class Diagonal(_message.Message):
+    __slots__ = ["a", "block_size"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    block_size: int
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., block_size: _Optional[int] = ...) -> None: ...
+
+class Dot(_message.Message):
+    __slots__ = ["x", "y"]
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: Operand
+    y: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class Fill(_message.Message):
+    __slots__ = ["dtype", "shape", "value"]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    dtype: _data_pb2.DType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    value: float
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ..., value: _Optional[float] = ...) -> None: ...
+
+class Gather(_message.Message):
+    __slots__ = ["indices", "x"]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    indices: Operand
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., indices: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class Map(_message.Message):
+    __slots__ = ["function", "operands"]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    function: Function
+    operands: _containers.RepeatedCompositeFieldContainer[Operand]
+    def __init__(self, function: _Optional[_Union[Function, str]] = ..., operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ...) -> None: ...
+
+class Matmul(_message.Message):
+    __slots__ = ["a", "algorithm", "alpha", "b", "beta", "c", "transpose_a", "transpose_b"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    C_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_A_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_B_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    algorithm: Algorithm
+    alpha: float
+    b: Operand
+    beta: float
+    c: Operand
+    transpose_a: bool
+    transpose_b: bool
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., c: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., transpose_a: bool = ..., transpose_b: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class Norm(_message.Message):
+    __slots__ = ["kind", "x"]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    kind: NormKind
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., kind: _Optional[_Union[NormKind, str]] = ...) -> None: ...
+
+class Operand(_message.Message):
+    __slots__ = ["dense", "handle", "name", "number", "output", "sparse", "step", "variable"]
+    DENSE_FIELD_NUMBER: _ClassVar[int]
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    dense: _data_pb2.Dense
+    handle: str
+    name: str
+    number: float
+    output: str
+    sparse: _data_pb2.Sparse
+    step: str
+    variable: str
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., step: _Optional[str] = ..., variable: _Optional[str] = ..., dense: _Optional[_Union[_data_pb2.Dense, _Mapping]] = ..., sparse: _Optional[_Union[_data_pb2.Sparse, _Mapping]] = ..., number: _Optional[float] = ..., output: _Optional[str] = ...) -> None: ...
+
+class Reshape(_message.Message):
+    __slots__ = ["shape", "x"]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Sddmm(_message.Message):
+    __slots__ = ["algorithm", "allow_tf32", "dy", "f32_result", "features", "w", "x"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_TF32_FIELD_NUMBER: _ClassVar[int]
+    DY_FIELD_NUMBER: _ClassVar[int]
+    F32_RESULT_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    W_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    algorithm: Algorithm
+    allow_tf32: bool
+    dy: Operand
+    f32_result: bool
+    features: FeatureAxis
+    w: Operand
+    x: Operand
+    def __init__(self, w: _Optional[_Union[Operand, _Mapping]] = ..., dy: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., features: _Optional[_Union[FeatureAxis, str]] = ..., f32_result: bool = ..., allow_tf32: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class Select(_message.Message):
+    __slots__ = ["a", "larger_than", "part"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    LARGER_THAN_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    larger_than: float
+    part: Part
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., part: _Optional[_Union[Part, str]] = ..., larger_than: _Optional[float] = ...) -> None: ...
+
+class Spgemm(_message.Message):
+    __slots__ = ["a", "algorithm", "b", "mask", "transpose_a", "transpose_b"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_A_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_B_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    algorithm: Algorithm
+    b: Operand
+    mask: Operand
+    transpose_a: bool
+    transpose_b: bool
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., transpose_a: bool = ..., transpose_b: bool = ..., mask: _Optional[_Union[Operand, _Mapping]] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class Spmv(_message.Message):
+    __slots__ = ["a", "algorithm", "alpha", "beta", "transpose", "x", "y"]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    algorithm: Algorithm
+    alpha: float
+    beta: float
+    transpose: bool
+    x: Operand
+    y: Operand
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., transpose: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+
+class Sum(_message.Message):
+    __slots__ = ["axis", "x"]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., axis: _Optional[int] = ...) -> None: ...
+
+class ToBlocks(_message.Message):
+    __slots__ = ["a", "block_size", "dtype"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    block_size: int
+    dtype: _data_pb2.DType
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., block_size: _Optional[int] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ...) -> None: ...
+
+class Transpose(_message.Message):
+    __slots__ = ["a"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class Values(_message.Message):
+    __slots__ = ["a"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class WithValues(_message.Message):
+    __slots__ = ["a", "order", "values"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    order: ValueOrder
+    values: Operand
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., values: _Optional[_Union[Operand, _Mapping]] = ..., order: _Optional[_Union[ValueOrder, str]] = ...) -> None: ...
+
+class Algorithm(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class FeatureAxis(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Function(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class NormKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class ValueOrder(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Part(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Triangle(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

@@ -1,0 +1,78 @@
+import gc
+
+import numpy as np
+import pytest
+import scipy.sparse
+from conftest import BIN, NEEDS_GPU
+from hypothesis import HealthCheck, settings
+
+import sparsed
+from sparsed import _connection
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+BACKEND = "cuda" if NEEDS_GPU else "auto"
+
+
+def start(**flags):
+    flags = {"backend": BACKEND, "memory_limit": "1GiB", "log_level": "error"} | flags
+    return sparsed.local(BIN / "sparsed", **flags)
+
+
+def laplacian(n):
+    return scipy.sparse.csr_array(scipy.sparse.diags([-1.0, 2.5, -1.0], [-1, 0, 1], shape=(n, n)))
+
+
+def same(remote, expected):
+    """Exactly equal, with the shape that the client foresaw."""
+    assert remote.shape == expected.shape
+    found = remote.numpy() if isinstance(remote, sparsed.Array) else remote.scipy().toarray()
+    expected = expected.toarray() if scipy.sparse.issparse(expected) else expected
+    assert found.shape == expected.shape
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.fixture(scope="session")
+def private_server():
+    with start() as owner:
+        yield owner
+
+
+@pytest.fixture
+def gpu(private_server):
+    """A client of an empty server, which must have all its memory back afterwards."""
+    with sparsed.connect(private_server.address) as client:
+        yield client
+    for left in private_server.objects():
+        assert left.name, "an unnamed object outlived its client"
+        left.delete()
+    assert private_server.info().memory_used == 0
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The calls that the client makes, apart from housekeeping, as (method, request)."""
+    gc.collect()
+    seen = []
+
+    def watch(name):
+        real = getattr(_connection.Connection, name)
+
+        def call(self, method, request, *more, **options):
+            if method.name not in ("DeleteObject", "KeepAlive"):
+                seen.append((method.name, request))
+            return real(self, method, request, *more, **options)
+
+        monkeypatch.setattr(_connection.Connection, name, call)
+
+    watch("call")
+    watch("call_async")
+    return seen

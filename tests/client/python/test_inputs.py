@@ -1,0 +1,145 @@
+"""What `put` takes, and how the bytes travel."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from conftest import NEEDS_GPU
+
+import sparsed
+from sparsed import _transfer
+
+from .conftest import same, start
+
+DENSE = np.arange(48.0).reshape(6, 8) % 5
+
+
+@pytest.mark.parametrize("flavour", ["matrix", "array"])
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia", "dok", "lil"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8, np.bool_])
+def test_takes_every_scipy_format(gpu, layout, flavour, dtype):
+    matrix = getattr(scipy.sparse, f"{layout}_{flavour}")(DENSE.astype(dtype))
+    remote = gpu.put(matrix)
+    same(remote, matrix)
+    assert remote.dtype == (np.float32 if dtype == np.float32 else np.float64)
+
+
+def test_takes_wide_unsorted_indices_and_leaves_them_alone(gpu):
+    matrix = scipy.sparse.csr_array(([1.0, 2, 3], [2, 0, 2], [0, 3, 3]), shape=(2, 3))
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
+    same(gpu.put(matrix, analyse=False), np.array([[2, 0, 4], [0, 0, 0]]))
+    assert matrix.indices.tolist() == [2, 0, 2]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.asfortranarray(DENSE),
+        DENSE[::-2, 1::3],
+        DENSE.astype(">f4"),
+        np.broadcast_to(DENSE[0], (3, 8)),
+        DENSE.reshape(2, 3, 8).transpose(2, 0, 1).astype(np.float16),
+        DENSE.astype(np.uint64),
+        DENSE > 2,
+        np.array([2**40, -(2**60)]),
+        np.float32(3),
+        np.empty((0, 4)),
+    ],
+)
+def test_takes_any_layout_of_a_dense_array(gpu, array):
+    same(gpu.put(array), array)
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "error", "words"),
+    [
+        (np.ones(2, complex), {}, TypeError, "complex"),
+        (scipy.sparse.eye(2) * 1j, {}, TypeError, "complex"),
+        ("matrix.mtx", {}, TypeError, "of numbers"),
+        (np.ma.masked_equal([1, 2], 2), {}, TypeError, "mask"),
+        ([2**53 + 1], {}, ValueError, "would round"),
+        ([0.5], {"dtype": "i32"}, ValueError, "exactly"),
+        ([1], {"dtype": np.int8}, TypeError, "not int8"),
+        (np.ones((1, 1, 1, 1)), {}, sparsed.errors.InvalidRequestError, "4"),
+    ],
+)
+def test_refuses_what_it_would_change(gpu, given, options, error, words):
+    with pytest.raises(error, match=words):
+        gpu.put(given, **options)
+
+
+def test_local_operands_take_the_remote_type_but_keep_their_fractions(gpu):
+    assert (gpu.put(DENSE, dtype="f32") + DENSE).dtype == np.float32
+    with pytest.raises(sparsed.errors.OperandMismatchError):
+        gpu.put([1, 2]) * np.array([0.5, 1.5])
+    with pytest.raises(sparsed.errors.InvalidRequestError):
+        gpu.put([1, 2]) * 0.5
+
+
+def test_rounds_to_bf16_as_the_server_does(gpu):
+    values = np.append(np.random.default_rng(1).standard_normal(500), [np.nan, np.inf, 1.00390625])
+    values = values.astype(np.float32)
+    same(gpu.put(values, dtype="bf16"), gpu.put(values).astype(sparsed.bfloat16).numpy())
+
+
+@pytest.mark.parametrize("make", [np.asarray, scipy.sparse.csr_array, scipy.sparse.bsr_array])
+def test_makes_blocks_from_anything(gpu, make):
+    w = np.kron([[1, 0], [2, 3]], np.ones((8, 8)))
+    given = make(w, blocksize=(8, 8)) if make is scipy.sparse.bsr_array else make(w)
+    remote = gpu.put(given, "w", block_size=8, dtype="f16")
+    assert "'w' f16 16x16, 3 blocks of 8" in repr(remote)
+    assert gpu.get("w").blocksize == (8, 8)
+    same(remote, w)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_large_objects_travel_in_chunks(gpu, calls, shared):
+    count = 2_500_001
+    a = scipy.sparse.diags(np.arange(1.0, count + 1)).tocsr()
+    with sparsed.connect(gpu.address, shared_memory=shared) as client:
+        remote = client.put(a)
+        assert (remote.scipy() != a).nnz == 0
+        assert np.array_equal(remote.matvec(np.ones(count)), a.data)
+    chunks = [request for method, request in calls if method.endswith("Chunk")]
+    assert len(chunks) > 10
+    assert {chunk.HasField("region") for chunk in chunks} == {shared}
+    assert [method for method, _ in calls].count("CreateRegion") == shared
+
+
+def test_works_within_small_limits():
+    with start(max_message_bytes=4096, max_region_bytes=1) as gpu:
+        parts = np.random.default_rng(0).integers(0, 9, (8, 200)).astype(float)
+        with gpu.batch() as batch:
+            sums = [gpu.put(parts)[i] + parts[i] for i in range(8)]
+            batch.fetch(*sums)
+        assert np.array_equal([part.numpy() for part in sums], 2 * parts)
+
+
+@pytest.mark.parametrize("progress", [True, None])
+def test_shows_a_bar_if_asked_or_on_a_terminal(gpu, monkeypatch, capsys, progress):
+    monkeypatch.setattr(_transfer, "_SECONDS_BEFORE_BAR", 0)
+    with sparsed.connect(gpu.address, progress=progress) as client:
+        client.put(np.zeros(1 << 20))
+    assert ("uploading" in capsys.readouterr().err) == bool(progress)
+
+
+def test_an_interrupted_upload_leaves_nothing(gpu, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_transfer._Staging, "slot", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        gpu.put(np.zeros(1 << 20), "half")
+    assert gpu.info().memory_used == 0
+    assert "half" not in gpu
+
+
+def test_takes_cupy_arrays(gpu):
+    if not NEEDS_GPU:
+        pytest.skip("needs a GPU")
+    cupy = pytest.importorskip("cupy")
+    cupy_sparse = pytest.importorskip("cupyx.scipy.sparse")
+    on_device = cupy.asarray(DENSE)
+    same(gpu.put(on_device.T[::2]), DENSE.T[::2])
+    for layout in ("csr", "csc", "coo"):
+        a = getattr(cupy_sparse, f"{layout}_matrix")(scipy.sparse.csr_matrix(DENSE))
+        assert ((gpu.put(a) @ on_device[0]).cupy() == cupy.asarray(DENSE @ DENSE[0])).all()
