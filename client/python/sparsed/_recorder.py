@@ -10,7 +10,7 @@ import numpy as np
 from sparsed import _connection as rpc
 from sparsed import _dtypes, _host
 from sparsed._dtypes import F64, I32, DType
-from sparsed._graph import Slot, Step, open_scopes, slots_in
+from sparsed._graph import Slot, Step, open_scopes, slots_in, with_dependencies
 from sparsed._host import Type
 from sparsed._transfer import Transfers
 from sparsed.values import Array, Matrix, Value
@@ -98,8 +98,7 @@ class Recorder:
     def _attach(self, step: Step, outputs: dict[str, Value], checked: bool = False) -> None:
         """Makes the values stand for the step's outputs, and runs it or puts it off."""
         scopes = open_scopes(self)
-        if not checked:
-            self._check_visible(step, scopes)
+        waits = checked or self._check_visible(step, scopes)
         for name, value in outputs.items():
             slot = value._slot
             slot.step, slot.output, slot.scope = step, name, scopes[0] if scopes else None
@@ -108,16 +107,20 @@ class Recorder:
             scopes[0].steps.append(step)
         elif self._eager:
             client: Any = self
-            client._run_now([step])
+            client._run_now(with_dependencies([step]) if waits else [step])
 
     @staticmethod
-    def _check_visible(operands: object, scopes: list[Any]) -> None:
+    def _check_visible(operands: object, scopes: list[Any]) -> bool:
+        """Returns whether any operand is still to come."""
+        waits = False
         for slot in slots_in(operands):
+            waits |= slot.step is not None
             if slot.scope is not None and slot.scope not in scopes:
                 raise RuntimeError(
                     "an operand comes from inside a loop, from a prepared function, or from a "
                     "batch that has not run; only carried values leave a loop"
                 )
+        return waits
 
     @staticmethod
     def _code(dtype: object) -> tuple[DType, int]:

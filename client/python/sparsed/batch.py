@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
 
-from sparsed._graph import Outcome, Scope, Slot, Step, open_scopes, with_dependencies
+from sparsed._graph import Outcome, Scope, Slot, Step, open_scopes, slots_in, with_dependencies
 from sparsed._host import UNKNOWN
 from sparsed.v1 import batch_pb2, service_pb2
 from sparsed.values import Array, Operand, Value
@@ -128,7 +128,7 @@ class Loop:
         """A value as it is at the start of each turn. It stays the same unless `next` is called."""
         self._check_open()
         (first,) = self._client._alike(initial)
-        self._client._check_visible(first, open_scopes(self._client)[1:])
+        self._hoist(self._visible(first))
         slot = Slot.bound_in(self._scope, first.type._replace(entries=UNKNOWN))
         value = self._client._wrap(slot)
         self._carried.append((value, {"name": slot.variable, "initial": first, "next": slot}))
@@ -183,6 +183,26 @@ class Loop:
         for value, _fields in carried:
             value._slot = Slot(value._slot.type)
         self._client._attach(step, {c["name"]: value for value, c in carried}, checked=True)
+
+    def _hoist(self, initial: Slot) -> None:
+        """Moves the steps of `carry(A @ x)`, which were recorded inside the loop, before it."""
+        inside, steps, waiting = {initial} if initial.scope is self._scope else set(), set(), []
+        waiting += inside
+        while waiting:
+            if (step := waiting.pop().step) is None:
+                raise RuntimeError("an initial value cannot depend on a carried one")
+            steps.add(step)
+            found = {slot for slot in slots_in(step) if slot.scope is self._scope} - inside
+            inside |= found
+            waiting += found
+        moved = [step for step in self._scope.steps if step in steps]
+        self._scope.steps = [step for step in self._scope.steps if step not in steps]
+        inside |= {v._slot for step in moved for ref in step.outputs if (v := ref()) is not None}
+        outer = next(iter(open_scopes(self._client)[1:]), None)
+        for slot in inside:
+            slot.scope = outer
+        if outer is not None:
+            outer.steps += moved
 
     def _visible(self, slot: Slot) -> Slot:
         self._client._check_visible(slot, open_scopes(self._client))

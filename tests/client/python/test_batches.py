@@ -1,5 +1,7 @@
 """Batches, loops and prepared batches."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -113,6 +115,19 @@ def test_loops_nest_and_carry_matrices(gpu):
     assert float(count) == 6
     assert power.nnz == (A @ A @ A).nnz
     same(y, A @ A @ A @ X)
+
+
+@pytest.mark.parametrize("in_batch", [False, True])
+def test_an_initial_value_may_be_computed_in_the_block(gpu, in_batch):
+    a = gpu.put(A)
+    with gpu.batch() if in_batch else contextlib.nullcontext(), gpu.repeat(2) as loop:
+        start = a @ X
+        x = loop.carry(start + 1)
+        loop.next(x, x + start)
+        with pytest.raises(RuntimeError, match="cannot depend on a carried"):
+            loop.carry(x * 2)
+    same(x, 3 * (A @ X) + 1)
+    same(start, A @ X)
 
 
 def test_a_loop_that_misses_its_condition_warns(gpu):
