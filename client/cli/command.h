@@ -54,6 +54,8 @@ Action Spgemm(CLI::App& command);
 Action Bsmm(CLI::App& command);
 Action Cholinv(CLI::App& command);
 Action Bench(CLI::App& command);
+Action RunJobFile(CLI::App& command);
+Action Completion(CLI::App& command);
 
 // CLI11 alone would read 010 as 8, -1 as 2^64 - 1, and 1e999 as infinity.
 CLI::Validator WholeNumber(int64_t least, int64_t most);

@@ -35,6 +35,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"bsmm", "Multiply a block-sparse weight by dense activations", Bsmm},
     {"cholinv", "Invert a batch of symmetric positive definite matrices", Cholinv},
     {"bench", "Put load on a running server, and measure it", Bench},
+    {"run", "Run a job file, once or for many input files", RunJobFile},
+    {"completion", "Print the script that completes these commands in a shell", Completion},
 });
 
 // On Ctrl-C, leaves no unfinished file, upload or private server behind, and dies of the signal.
@@ -97,7 +99,7 @@ ExitStatus Run(int argc, char** argv, Invocation& invocation) {
 
   CleanUpWhenInterrupted(invocation);
   absl::Status status = actions.at(app.get_subcommands().front()->get_name())(invocation);
-  if (std::fflush(stdout) != 0)
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     status.Update(absl::ErrnoToStatus(errno, "cannot write the result"));
   if (status.ok()) return invocation.numerical_failure ? kNumericalFailure : kDone;
   fmt::print(stderr, "sparsectl: {}\n", std::string(status.message()));

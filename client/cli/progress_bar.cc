@@ -19,6 +19,10 @@ ProgressBar::~ProgressBar() {
   if (last_drawn_ != start_) fmt::print(stderr, kEraseLine);
 }
 
+void ProgressBar::Erase() {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, kEraseLine);
+}
+
 void ProgressBar::Update(int64_t done, int64_t total) {
   const Clock::time_point now = Clock::now();
   if (now - last_drawn_ < kRedrawTime || total <= 0 || isatty(STDERR_FILENO) == 0) return;

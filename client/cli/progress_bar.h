@@ -14,6 +14,9 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ~ProgressBar();
 
+  // Clears the line, for a message that comes while another thread has a bar on it.
+  static void Erase();
+
   // In bytes.
   void Update(int64_t done, int64_t total);
   Progress callback() {

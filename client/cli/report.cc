@@ -52,8 +52,7 @@ void PrintJson(const Json& json) {
   fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-void PrintSummary(const Json& summary, bool json) {
-  if (json) return PrintJson(summary);
+std::string SummaryLine(const Json& summary) {
   const auto text = [&](const char* key) { return summary[key].get<std::string>(); };
   std::string line = fmt::format(
       "{}: {} {} {}", Escaped(summary.contains("file") ? text("file") : "@" + text("name")),
@@ -64,7 +63,11 @@ void PrintSummary(const Json& summary, bool json) {
   if (summary.contains("gpu_us")) {
     line += fmt::format(" ({}, {:.1f} us)", text("algorithm"), summary["gpu_us"].get<double>());
   }
-  fmt::print("{}\n", line);
+  return line;
+}
+
+void PrintSummary(const Json& summary, bool json) {
+  json ? PrintJson(summary) : fmt::print("{}\n", SummaryLine(summary));
 }
 
 void PrintTable(const std::vector<std::vector<std::string>>& rows) {

@@ -22,7 +22,10 @@ std::string BlocksText(const Json& summary);
 
 void PrintJson(const Json& json);
 
-// As JSON, or as one line such as `@A: sparse f64 120x120, 840 entries`.
+// Such as `@A: sparse f64 120x120, 840 entries`.
+std::string SummaryLine(const Json& summary);
+
+// As JSON, or as that line.
 void PrintSummary(const Json& summary, bool json);
 
 // In columns as wide as their widest cells.

@@ -162,6 +162,11 @@ bool HoldsSparse(const std::filesystem::path& path) {
          type->format != Format::kTxt;
 }
 
+std::filesystem::path FileOf(const std::filesystem::path& path) {
+  const auto tensor = SplitTensor(path);
+  return tensor ? std::filesystem::path(tensor->first) : path;
+}
+
 std::string Stem(const std::filesystem::path& path) {
   if (const auto tensor = SplitTensor(path)) return tensor->second;
   std::string name = path.filename().string();

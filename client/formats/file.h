@@ -43,6 +43,9 @@ absl::Status CastValues(HostObject& object, DType dtype);
 // False for a format that makes a sparse matrix dense.
 bool HoldsSparse(const std::filesystem::path& path);
 
+// The file that ReadFile opens: the path without the name of a tensor.
+std::filesystem::path FileOf(const std::filesystem::path& path);
+
 // The file's name without its folder and its format's extensions: "a/b.v2.mtx.xz" gives "b.v2".
 // A named tensor gives its name.
 std::string Stem(const std::filesystem::path& path);

@@ -1,0 +1,184 @@
+#include "client/cli/job/runner.h"
+
+#include <filesystem>
+
+#include "absl/cleanup/cleanup.h"
+#include "client/formats/file.h"
+#include "google/protobuf/util/json_util.h"
+#include "kernels/core/status.h"
+#include "proto/cpp/errors.h"
+
+namespace sparsed::cli {
+namespace {
+
+bool IsOutOfMemory(const absl::Status& status) {
+  return ReasonOf(status) == v1::ERROR_REASON_OUT_OF_MEMORY;
+}
+
+absl::Status PrepareToWrite(const std::string& file) {
+  std::error_code told_below;
+  std::filesystem::create_directories(std::filesystem::path(file).parent_path(), told_below);
+  return formats::CheckWritable(file);
+}
+
+Json OutcomeOf(v1::StepResult step) {
+  step.clear_outputs();
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  const bool printed = google::protobuf::util::MessageToJsonString(step, &text, options).ok();
+  return printed ? Json::parse(text) : Json();
+}
+
+}  // namespace
+
+RunOutcome Runner::Run(JobRun& run) {
+  const absl::Cleanup release = [&run] { run.inputs.clear(); };
+  if (!run.fault.ok()) return {run.fault};
+  if (IsUpToDate(run)) return {.skipped = true};
+  // This comes before the inputs are read, so that one which changes meanwhile is never skipped.
+  const absl::StatusOr<std::string> work = DigestOfWork(run);
+  if (!work.ok()) return {work.status()};
+
+  RunOutcome outcome;
+  const auto attempt = [&] {
+    outcome = {};
+    outcome.status = Attempt(run, outcome);
+    // What no other run needs is freed before the lock is, so that a run which waits has the room.
+    for (const std::shared_ptr<Source>& source : run.inputs) {
+      const std::lock_guard lock(source->mutex);
+      if (source.use_count() == 1) source->uploaded.reset();
+    }
+  };
+  {
+    const std::shared_lock beside_others(memory_);
+    attempt();
+  }
+  if (IsOutOfMemory(outcome.status)) {
+    const std::lock_guard alone(memory_);
+    attempt();
+  }
+  if (outcome.status.ok() && outcome.numerical_failures.empty()) {
+    if (const auto digest = DigestWithOutputs(*work, run); digest.ok()) journal_.Add(*digest);
+  }
+  return outcome;
+}
+
+bool Runner::IsUpToDate(const JobRun& run) const {
+  if (force_ || journal_.empty()) return false;
+  absl::StatusOr<std::string> digest = DigestOfWork(run);
+  if (digest.ok()) digest = DigestWithOutputs(*digest, run);
+  return digest.ok() && journal_.Has(*digest);
+}
+
+v1::ExecuteRequest Runner::RequestFor(const JobRun& run) const {
+  v1::ExecuteRequest request = *job_.request;
+  for (size_t i = 0; i < job_.outputs.size(); ++i) {
+    const JobOutput& output = job_.outputs[i];
+    v1::Output& listed = *request.mutable_steps(output.step)->add_outputs();
+    listed.set_output(output.output);
+    listed.set_keep(true);
+    if (output.to.is_object) listed.set_name(run.outputs[i].substr(1));
+  }
+  return request;
+}
+
+absl::StatusOr<std::string> Runner::DigestOfWork(const JobRun& run) const {
+  std::string parts = DigestOf(job_.request->SerializeAsString());
+  for (size_t i = 0; i < job_.inputs.size(); ++i) {
+    const JobInput& input = job_.inputs[i];
+    Source& source = *run.inputs[i];
+    const std::lock_guard lock(source.mutex);
+    if (!source.digest) source.digest = Fingerprint(input.from, source.word);
+    SPARSED_RETURN_IF_ERROR(source.digest->status());
+    // The name decides the format and the tensor. The folder depends on where the job is run from.
+    const std::string name =
+        source.word.substr(formats::FileOf(source.word).string().find_last_of('/') + 1);
+    parts += fmt::format(" {} {} {} {} {} {}", DigestOf(input.variable), DigestOf(name),
+                         **source.digest, input.dtype ? DTypeName(*input.dtype) : "-",
+                         static_cast<int>(input.as), input.keep_mapping);
+  }
+  for (const Place& object : job_.objects) {
+    SPARSED_ASSIGN_OR_RETURN(const std::string handle,
+                             Fingerprint(object, Expand(object.pattern, {})));
+    parts += " " + handle;
+  }
+  return DigestOf(parts);
+}
+
+absl::StatusOr<std::string> Runner::DigestWithOutputs(std::string work, const JobRun& run) const {
+  for (size_t i = 0; i < job_.outputs.size(); ++i) {
+    const JobOutput& output = job_.outputs[i];
+    SPARSED_ASSIGN_OR_RETURN(const std::string written, Fingerprint(output.to, run.outputs[i]));
+    const std::string name = std::filesystem::path(run.outputs[i]).filename();
+    work +=
+        fmt::format(" {} {} {} {}", output.step, DigestOf(output.output), DigestOf(name), written);
+  }
+  return DigestOf(work);
+}
+
+absl::StatusOr<std::string> Runner::Fingerprint(const Place& place, const std::string& word) const {
+  const auto find = [&]() -> absl::StatusOr<std::string> {
+    if (!place.is_object) {
+      absl::StatusOr<std::string> digest = DigestOfFile(formats::FileOf(word));
+      return digest.ok() ? digest : WithContext(digest.status(), Escaped(word));
+    }
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client_.Stat(ref));
+    return info.handle();
+  };
+  absl::StatusOr<std::string> found = find();
+  return found.ok() ? found : job_.At(place.line, found.status());
+}
+
+absl::StatusOr<Operand> Runner::Stage(const JobInput& input, Source& source) const {
+  if (input.from.is_object) return Staged(client_, {}).Add(source.word, As::kItself);
+  const std::lock_guard lock(source.mutex);
+  if (!source.uploaded || IsOutOfMemory(source.uploaded->status())) {
+    const absl::StatusOr<HostObject> object = ReadOperand(source.word, input.dtype, input.as);
+    source.uploaded =
+        object.ok() ? Upload(client_, *object, source.word, {.keep_mapping = input.keep_mapping})
+                    : object.status();
+  }
+  SPARSED_RETURN_IF_ERROR(source.uploaded->status());
+  return Resident(**source.uploaded);
+}
+
+absl::Status Runner::Attempt(const JobRun& run, RunOutcome& outcome) const {
+  for (size_t i = 0; i < job_.outputs.size(); ++i) {
+    const Place& to = job_.outputs[i].to;
+    const std::string& word = run.outputs[i];
+    SPARSED_RETURN_IF_ERROR(
+        job_.At(to.line, to.is_object ? CheckOutput(word) : PrepareToWrite(word)));
+  }
+  v1::ExecuteRequest request = RequestFor(run);
+  for (size_t i = 0; i < job_.inputs.size(); ++i) {
+    const JobInput& input = job_.inputs[i];
+    const absl::StatusOr<Operand> operand = Stage(input, *run.inputs[i]);
+    SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
+    (*request.mutable_inputs())[input.variable] = *operand;
+  }
+  const absl::StatusOr<Results> results = client_.Execute(std::move(request));
+  if (!results.ok()) return job_.AtStep(results.status());
+
+  for (const v1::StepResult& step : results->response().steps()) {
+    if (step.outcome_case() != v1::StepResult::OUTCOME_NOT_SET) {
+      outcome.steps.push_back(OutcomeOf(step));
+    }
+    if (step.failure().empty()) continue;
+    outcome.numerical_failures.push_back(fmt::format(
+        "{}: line {}: {}", Escaped(job_.path), job_.LineOfStep(step.index()), step.failure()));
+  }
+  std::map<int, int> listed;  // Outputs so far, by step.
+  for (size_t i = 0; i < job_.outputs.size(); ++i) {
+    const JobOutput& output = job_.outputs[i];
+    const RemoteObject& kept = results->Kept({output.step, listed[output.step]++});
+    const absl::StatusOr<Json> summary =
+        output.to.is_object ? Summary(kept.info()) : Save(client_, kept.ref(), run.outputs[i]);
+    SPARSED_RETURN_IF_ERROR(job_.At(output.to.line, summary.status()));
+    outcome.outputs.push_back(*summary);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sparsed::cli

@@ -1,0 +1,57 @@
+// Carries out the runs of a job.
+#pragma once
+
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "client/cli/job/journal.h"
+#include "client/cli/job/runs.h"
+
+namespace sparsed::cli {
+
+struct RunOutcome {
+  absl::Status status;
+  bool skipped = false;
+  // The summary of each output, and the outcome of each step that has one.
+  Json outputs = Json::array();
+  Json steps = Json::array();
+  // In words. The outputs were written all the same.
+  std::vector<std::string> numerical_failures;
+};
+
+// Thread-safe: runs on several threads overlap one another's reading, copying and computing.
+class Runner {
+ public:
+  Runner(const Job& job, Client client, Journal& journal, bool force)
+      : job_(job), client_(std::move(client)), journal_(journal), force_(force) {}
+
+  // Lets go of the run's inputs.
+  RunOutcome Run(JobRun& run);
+
+  // Whether it has succeeded with these steps and inputs, and its outputs are as it left them.
+  bool IsUpToDate(const JobRun& run) const;
+
+  // The job's steps, with the run's outputs listed in the job's order.
+  v1::ExecuteRequest RequestFor(const JobRun& run) const;
+
+ private:
+  // Of the steps and of all that they read.
+  absl::StatusOr<std::string> DigestOfWork(const JobRun& run) const;
+  // The same with the outputs as they are now: what the journal holds.
+  absl::StatusOr<std::string> DigestWithOutputs(std::string work, const JobRun& run) const;
+  // A file's contents, or an object's handle.
+  absl::StatusOr<std::string> Fingerprint(const Place& place, const std::string& word) const;
+
+  absl::StatusOr<Operand> Stage(const JobInput& input, Source& source) const;
+  absl::Status Attempt(const JobRun& run, RunOutcome& outcome) const;
+
+  const Job& job_;
+  const Client client_;
+  Journal& journal_;
+  const bool force_;
+  // A run that ran out of memory beside others takes this alone, and tries again.
+  std::shared_mutex memory_;
+};
+
+}  // namespace sparsed::cli
