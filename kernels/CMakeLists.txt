@@ -15,7 +15,9 @@ sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::c
 sparsed_library(host_kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu)
 
 if(NOT SPARSED_WITH_CUDA)
-  add_library(sparsed::kernels ALIAS sparsed_host_kernels)
+  add_library(sparsed_kernels INTERFACE)
+  target_link_libraries(sparsed_kernels INTERFACE sparsed::host_kernels)
+  add_library(sparsed::kernels ALIAS sparsed_kernels)
   return()
 endif()
 

@@ -29,7 +29,8 @@ sparsed_library(messages
   SOURCES ${messages} cpp/arrays.cc cpp/errors.cc
   PUBLIC sparsed::core protobuf::libprotobuf
   PRIVATE absl::cord)
-target_include_directories(sparsed_messages SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(sparsed_messages SYSTEM PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated>)
 
 sparsed_library(stubs
   SOURCES ${stubs} cpp/address.cc cpp/chunk_frame.cc cpp/side_socket.cc

@@ -9,4 +9,6 @@ sparsed_library(formats
     text/matrix_market_read.cc text/matrix_market_write.cc text/number.cc text/table_layout.cc
     text/table_read.cc text/table_write.cc
   PUBLIC sparsed::core
-  PRIVATE FastFloat::fast_float LibArchive::LibArchive nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PRIVATE LibArchive::LibArchive ZLIB::ZLIB
+          # Headers alone, which a program that links the installed library does not need.
+          $<BUILD_INTERFACE:FastFloat::fast_float> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

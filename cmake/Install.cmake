@@ -1,0 +1,73 @@
+# What `cmake --install` puts in place, and the Debian package of the same files.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# The CUDA toolkit is seldom where the loader looks.
+set_target_properties(sparsed PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS sparsed sparsectl)
+
+# Headers keep their paths from the project's root, under a folder of their own.
+set(include_dir ${CMAKE_INSTALL_INCLUDEDIR}/sparsed)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/sparsed)
+
+# sparsed_export(COMPONENT library...)
+# Each component has its own file, so that a client needs nothing that only the kernels do.
+function(sparsed_export component)
+  foreach(name IN LISTS ARGN)
+    if(TARGET sparsed_${name})
+      set_target_properties(sparsed_${name} PROPERTIES EXPORT_NAME ${name})
+      install(TARGETS sparsed_${name} EXPORT sparsed-${component} INCLUDES DESTINATION ${include_dir})
+    endif()
+  endforeach()
+  install(EXPORT sparsed-${component} NAMESPACE sparsed:: DESTINATION ${package_dir})
+endfunction()
+
+set_property(TARGET sparsed_core APPEND PROPERTY INTERFACE_COMPILE_FEATURES cxx_std_20)
+sparsed_export(core core)
+sparsed_export(client client formats messages stubs)
+if(SPARSED_WITH_CUDA)
+  sparsed_export(kernels kernels cpu cuda)
+else()
+  sparsed_export(kernels kernels cpu host_kernels)
+endif()
+
+foreach(folder kernels/core kernels/ops client/cpp proto/cpp)
+  install(DIRECTORY ${folder}/ DESTINATION ${include_dir}/${folder} FILES_MATCHING PATTERN *.h)
+endforeach()
+install(FILES client/formats/file.h DESTINATION ${include_dir}/client/formats)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/sparsed DESTINATION ${include_dir}
+        FILES_MATCHING PATTERN *.h)
+# Where protoc finds them as sparsed/v1/service.proto.
+install(DIRECTORY proto/sparsed TYPE INCLUDE)
+
+configure_package_config_file(cmake/sparsedConfig.cmake.in sparsedConfig.cmake
+                              INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(sparsedConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/sparsedConfig.cmake
+              ${PROJECT_BINARY_DIR}/sparsedConfigVersion.cmake DESTINATION ${package_dir})
+
+set(share ${CMAKE_INSTALL_DATADIR})
+install(FILES client/cli/completion/sparsectl.bash
+        DESTINATION ${share}/bash-completion/completions RENAME sparsectl)
+install(FILES client/cli/completion/sparsectl.zsh
+        DESTINATION ${share}/zsh/vendor-completions RENAME _sparsectl)
+install(FILES client/cli/completion/sparsectl.fish DESTINATION ${share}/fish/vendor_completions.d)
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The sparsed authors")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "gRPC server for sparse linear algebra on a GPU")
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The server, sparsectl, the API and the C++ libraries.")
+set(CPACK_DEBIAN_PACKAGE_SECTION math)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CUDAToolkit_LIBRARY_DIR})
+# Only programs that link the libraries need these.
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS
+    "libabsl-dev, libarchive-dev, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libtbb-dev, \
+protobuf-compiler-grpc, zlib1g-dev")
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CPACK_STRIP_FILES ON)
+include(CPack)
