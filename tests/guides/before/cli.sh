@@ -1,0 +1,10 @@
+# shellcheck shell=bash
+sparsectl gen poisson2d --size 20 -o @A
+python - <<'PYTHON'
+import numpy as np
+from safetensors.numpy import save_file
+
+save_file({"fc.weight": np.ones((64, 96), "f4"), "fc.bias": np.ones(64, "f4")}, "model.safetensors")
+np.save("x.npy", np.ones((5, 96)))
+np.save("covariances.npy", [np.eye(3)] * 4)
+PYTHON

@@ -1,0 +1,3 @@
+import scipy.sparse
+
+a = scipy.sparse.eye(3, format="csr")
