@@ -36,7 +36,7 @@ sparsed_precompile(grpc HEADERS <grpcpp/grpcpp.h> <sparsed/v1/service.grpc.pb.h>
   LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_client)
 sparsed_precompile(cli HEADERS <CLI/CLI.hpp> <nlohmann/json.hpp> <sparsed/v1/service.pb.h>
   LIBRARIES sparsed::stubs OPTIONS -O0
-  FOR sparsectl bicgstab galerkin heat kalman pagerank prune triangles)
+  FOR sparsectl bicgstab galerkin heat kalman pagerank prune solve triangles)
 if(SPARSED_TESTS)
   sparsed_precompile(test HEADERS <random> <gmock/gmock.h> LIBRARIES GTest::gmock OPTIONS -O0
     FOR kernels_test formats_test)

@@ -61,7 +61,7 @@ Action Generate(CLI::App& command) {
   }
   const CLI::Validator positive = WholeNumber(1, kMaxElements);
   command.footer(footer);
-  command.add_option("KIND", given->kind)->required()->check(CLI::IsMember(names).description(""));
+  command.add_option("KIND", given->kind)->required()->check(CLI::IsMember(names));
   command.add_option("--size", given->options.size)->transform(positive);
   command.add_option("--degree", given->options.degree, "By default 16")->transform(positive);
   command.add_option("--seed", given->options.seed)

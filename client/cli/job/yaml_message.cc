@@ -20,7 +20,7 @@ using google::protobuf::Message;
 // An alias may contain itself, or many others, so the file's size bounds neither of these.
 constexpr int kMostDepth = 64;
 constexpr int64_t kMostBytes = 32 << 20;
-constexpr int64_t kBytesPerValue = 32;
+constexpr int64_t kBytesPerValue = 128;
 
 template <typename Descriptor, typename Get>
 std::string NamesOf(const Descriptor& descriptor, int count, Get get) {

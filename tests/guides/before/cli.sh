@@ -8,3 +8,5 @@ save_file({"fc.weight": np.ones((64, 96), "f4"), "fc.bias": np.ones(64, "f4")}, 
 np.save("x.npy", np.ones((5, 96)))
 np.save("covariances.npy", [np.eye(3)] * 4)
 PYTHON
+sparsectl gen fem3 --size 3 -o stiffness.mtx
+sparsectl gen ones --size 81 -o load.npy
