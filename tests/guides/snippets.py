@@ -86,5 +86,5 @@ def script_of(page, snippets, around):
                 script += 'cmake -S snippet -B snippet -DCMAKE_PREFIX_PATH="$PWD/prefix"\n'
                 script += "cmake --build snippet\nsnippet/snippet\n"
             else:
-                assert language in ("text", "mermaid"), f"{page}: cannot run {language}"
+                raise AssertionError(f"{page}: line {snippet.line}: cannot run {language}")
     return script

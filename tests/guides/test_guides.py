@@ -88,6 +88,7 @@ def run_page(page, snippets, folder):
         "SPARSED_SERVER": address,
         "SPARSED_TEST_DATA": str(DATA),
         "PIP_COMPILE": "0",
+        "PIP_REQUIRE_VIRTUALENV": "1",
     }
     with (folder / "page.log").open("w+") as log:
         shell = subprocess.Popen(
@@ -111,7 +112,8 @@ def run_page(page, snippets, folder):
 
 def runnable(page):
     excused = NOT_COMMANDS + RUN_BY_CI + NEED_A_GPU
-    return [snippet for snippet in snippets_of(page) if not snippet.text.startswith(excused)]
+    code = [snippet for snippet in snippets_of(page) if snippet.language not in ("text", "mermaid")]
+    return [snippet for snippet in code if not snippet.text.startswith(excused)]
 
 
 @pytest.mark.parametrize(
