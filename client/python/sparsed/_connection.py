@@ -135,6 +135,8 @@ class Connection:
 
     def session(self) -> str:
         """Opens a new one after the server has lost the last."""
+        if known := self.current_session:
+            return known
         with self._opening:
             if not self.current_session:
                 request = service.OpenSessionRequest(lease_seconds=self._lease)
@@ -150,8 +152,9 @@ class Connection:
     def drop(self, info: data.ObjectInfo) -> None:
         """Frees an object later, unless it has a name by then."""
         if not info.name:
-            ref = {"handle": info.handle}
-            self.later(DELETE_OBJECT, service.DeleteObjectRequest(object=ref, unless_named=True))
+            request = service.DeleteObjectRequest(unless_named=True)
+            request.object.handle = info.handle
+            self.later(DELETE_OBJECT, request)
 
     def settle(self) -> None:
         """Waits until all that was dropped so far is freed."""
@@ -209,9 +212,11 @@ class Connection:
                 renewal = time.monotonic() + self._lease / 3
                 if self.current_session:
                     self._tell(KEEP_ALIVE, service.KeepAliveRequest(session=self.current_session))
-            with contextlib.suppress(queue.Empty):
+            try:
                 chore = self._chores.get(timeout=max(0.0, renewal - time.monotonic()))
-                if isinstance(chore, threading.Event):
-                    chore.set()
-                elif chore is not None:
-                    self._tell(*chore)
+            except queue.Empty:
+                continue
+            if isinstance(chore, threading.Event):
+                chore.set()
+            elif chore is not None:
+                self._tell(*chore)

@@ -44,6 +44,10 @@ class Recorder:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
+        """None leaves the product to `spmv`."""
+        return None
+
     def _wrap(self, slot: Slot) -> Any:
         client: Any = self
         return Array(client, slot) if slot.type.kind == "dense" else Matrix(client, slot)

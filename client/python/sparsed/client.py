@@ -13,7 +13,8 @@ import scipy.sparse
 
 from sparsed import _connection as rpc
 from sparsed import _dtypes, _host, errors
-from sparsed._graph import Slot, Step
+from sparsed._graph import Slot, Step, open_scopes
+from sparsed._host import Type
 from sparsed._operations import Operations
 from sparsed._private_server import PrivateServer
 from sparsed._request import Request, execute_message
@@ -22,6 +23,8 @@ from sparsed.prepared import Prepared
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 from sparsed.values import Array, Matrix, Operand, Value
+
+_ONE_KEPT_OUTPUT = service.ExecuteRequest(steps=[{"outputs": [{"keep": True}]}]).SerializeToString()
 
 
 def connect(
@@ -234,11 +237,28 @@ class Client(Operations):
     def _execute(
         self, request: Request, fields: dict[str, Any], timeout: float | None
     ) -> service.ExecuteResponse:
+        request.upload()
+        return self._send(execute_message(fields, self._connection.session()), timeout)
+
+    def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
+        """A shortcut for `A @ x` on residents, where recording a step takes as long as the GPU."""
+        if a.info is None or x.info is None or open_scopes(self):
+            return None
+        message = service.ExecuteRequest.FromString(_ONE_KEPT_OUTPUT)
+        message.session = self._connection.session()
+        spmv = message.steps[0].spmv
+        spmv.a.handle, spmv.x.handle = a.info.handle, x.info.handle
+        info = self._send(message, None).steps[0].outputs[0].object
+        slot = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + x.type.shape[1:]))
+        slot.info, slot.owner = info, self._connection
+        return Array(self, slot)
+
+    def _send(
+        self, message: service.ExecuteRequest, timeout: float | None
+    ) -> service.ExecuteResponse:
         connection = self._connection
         if connection.behind:
             connection.settle()
-        request.upload()
-        message = execute_message(fields, connection.session())
         try:
             return connection.call(rpc.EXECUTE, message, timeout)
         except errors.OutOfMemoryError:

@@ -368,6 +368,10 @@ class Matrix(Value):
             return self._client.spgemm(self, right)
         if self._type.block_size:
             return self._client.bsmm(self, right)
+        if type(self) is Matrix:
+            product = self._client._multiply_at_once(self._slot, right._slot)
+            if product is not None:
+                return product
         return self._client.spmv(self, right)
 
     def __rmatmul__(self, other: Operand) -> Any:

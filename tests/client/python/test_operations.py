@@ -57,6 +57,7 @@ def test_spmv(gpu, random, m, n, columns, dtype, alpha, beta):
     x, y = integers(random, (n, *columns), dtype), integers(random, (m, *columns), dtype)
     remote, dense = gpu.put(a), a.toarray()
     same(remote @ x, dense @ x)
+    same(remote @ gpu.put(x), dense @ x)
     same(remote.T @ gpu.put(y), dense.T @ y)
     same(y.T @ remote, y.T @ dense)
     same(gpu.spmv(remote, x, y, alpha=alpha, beta=beta), alpha * (dense @ x) + beta * y)
