@@ -55,7 +55,7 @@ def small_spmv(gpu: sparsed.Client) -> dict[str, float]:
         cases: dict[str, Callable[[], object]] = {
             "bare_us": lambda: execute(request),
             "ours_us": lambda: a @ x,
-            "general_us": lambda: gpu.spmv(a, x),
+            "spmv_method_us": lambda: gpu.spmv(a, x),
             "matvec_us": lambda: a.matvec(host),
         }
         return microseconds(cases, gpu)

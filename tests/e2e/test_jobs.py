@@ -195,7 +195,7 @@ def test_a_dry_run_checks_and_writes_nothing(job):
     [
         "{id: y, solve: {a: {variable: A}, b: {variable: x}}}",
         "{id: y, spmv: {a: {variable: A}, x: {variable: x}, transpose: true}}",
-        "{id: y, matmul: {a: {variable: x}, b: {dense: {shape: [8, 40], values: {numbers: ZEROS}}}}}",
+        "{id: y, matmul: {a: {variable: x}, b: {dense: WIDE}}}",
         "{id: y0, axpby: {x: {variable: x}, y: {number: 1}}}, "
         + "".join(
             f"{{id: y{i + 1}, axpby: {{x: {{step: y{i}}}, y: {{number: 1}}}}}}, " for i in range(9)
@@ -207,7 +207,7 @@ def test_a_dry_run_checks_and_writes_nothing(job):
 def test_the_estimate_of_memory_is_within_a_factor_of_two(job, steps):
     scipy.sparse.save_npz("A.npz", scipy.sparse.block_diag([A] * 1000, "csr"), compressed=False)
     np.save("x.npy", np.ones((30_000, 8)))
-    steps = steps.replace("ZEROS", str([0] * 320))
+    steps = steps.replace("WIDE", json.dumps({"shape": [8, 40], "values": {"numbers": [0] * 320}}))
     text = f"inputs: {{A: A.npz, x: x.npy}}\nsteps: [{steps}]\noutputs: {{y.npy: {{step: y}}}}"
     estimate = job(text, "--dry-run")["bytes"]
     with Server(f"--memory-limit={estimate // 2}", backend="cpu") as small:

@@ -15,6 +15,7 @@ import grpc
 from google.protobuf.message import Message
 
 from sparsed import errors
+from sparsed._nursery import Nursery
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 
@@ -25,6 +26,7 @@ CHANNELS = 4
 _PATIENCE = 30.0
 # Callers wait once this many objects are still to be freed.
 _MOST_GARBAGE = 1024
+_SECONDS_BETWEEN_SWEEPS = 1.0
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),  # The server bounds its replies.
     ("grpc.use_local_subchannel_pool", 1),  # Otherwise the channels share one connection.
@@ -84,10 +86,12 @@ class Connection:
         ]
         self._stubs: dict[tuple[Method[Any], int], Any] = {}
         self.current_session = ""
+        self._open_sessions: set[str] = set()
         self._opening = threading.Lock()
         # The one kind of queue that a destructor may use.
         self._chores: queue.SimpleQueue[tuple[Method[Any], Message] | threading.Event | None]
         self._chores = queue.SimpleQueue()
+        self.nursery = Nursery(self)
         try:
             self.server = self.call(GET_SERVER_INFO, service.GetServerInfoRequest(), _PATIENCE)
             self.session()
@@ -139,10 +143,18 @@ class Connection:
             return known
         with self._opening:
             if not self.current_session:
-                request = service.OpenSessionRequest(lease_seconds=self._lease)
-                opened = self.call(OPEN_SESSION, request, _PATIENCE)
-                self.current_session, self._lease = opened.session, opened.lease_seconds
+                self.current_session = self.open_session()
             return self.current_session
+
+    def open_session(self) -> str:
+        request = service.OpenSessionRequest(lease_seconds=self._lease)
+        opened = self.call(OPEN_SESSION, request, _PATIENCE)
+        self._lease = opened.lease_seconds
+        self._open_sessions.add(opened.session)
+        return opened.session
+
+    def close_session_later(self, session: str) -> None:
+        self.later(CLOSE_SESSION, service.CloseSessionRequest(session=session))
 
     def later(self, method: Method[Any], request: Message) -> None:
         """Makes the call from another thread, and ignores its outcome. Safe in a destructor."""
@@ -159,6 +171,7 @@ class Connection:
     def settle(self) -> None:
         """Waits until all that was dropped so far is freed."""
         self._check_open()
+        self.nursery.sweep(everything=True)
         done = threading.Event()
         self._chores.put(done)
         while not done.wait(0.1) and self._keeper.is_alive():
@@ -172,8 +185,8 @@ class Connection:
     def close(self) -> None:
         if self.closed or os.getpid() != self._process:  # A forked child owns none of this.
             return
-        if self.current_session:
-            self._tell(CLOSE_SESSION, service.CloseSessionRequest(session=self.current_session))
+        for session in list(self._open_sessions):
+            self._tell(CLOSE_SESSION, service.CloseSessionRequest(session=session))
         self.closed = True
         self._chores.put(None)
         for channel in self._channels:
@@ -195,7 +208,9 @@ class Connection:
     def _failure(self, error: grpc.RpcError, request: Message) -> errors.SparsedError:
         failure = errors.from_grpc(error, self.address)
         if isinstance(failure, errors.SessionNotFoundError):
-            used = getattr(getattr(request, "header", request), "session", None)
+            self.nursery.sweep(everything=True)
+            used = getattr(getattr(request, "header", request), "session", "")
+            self._open_sessions.discard(used)
             if used == self.current_session:
                 self.current_session = ""
         return failure
@@ -207,16 +222,22 @@ class Connection:
 
     def _keep_house(self) -> None:
         renewal = time.monotonic() + self._lease / 3
+        sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
         while not self.closed:
-            if time.monotonic() >= renewal:
-                renewal = time.monotonic() + self._lease / 3
-                if self.current_session:
-                    self._tell(KEEP_ALIVE, service.KeepAliveRequest(session=self.current_session))
+            if (now := time.monotonic()) >= renewal:
+                renewal = now + self._lease / 3
+                for session in list(self._open_sessions):
+                    self._tell(KEEP_ALIVE, service.KeepAliveRequest(session=session))
+            if now >= sweep:
+                sweep = now + _SECONDS_BETWEEN_SWEEPS
+                self.nursery.sweep()
             try:
-                chore = self._chores.get(timeout=max(0.0, renewal - time.monotonic()))
+                chore = self._chores.get(timeout=max(0.0, min(renewal, sweep) - time.monotonic()))
             except queue.Empty:
                 continue
             if isinstance(chore, threading.Event):
                 chore.set()
             elif chore is not None:
                 self._tell(*chore)
+                if isinstance(chore[1], service.CloseSessionRequest):
+                    self._open_sessions.discard(chore[1].session)

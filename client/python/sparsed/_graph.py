@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sparsed import _connection as rpc
 from sparsed._host import HostObject, Type
+from sparsed._nursery import Generation
 from sparsed.v1 import batch_pb2, data_pb2
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Slot:
 
     info: data_pb2.ObjectInfo | None = None
     # Frees the object when the slot goes.
-    owner: rpc.Connection | None = None
+    owner: rpc.Connection | Generation | None = None
     host: HostObject | None = None
     variable = ""
     step: Step | None = None

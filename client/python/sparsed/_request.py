@@ -8,6 +8,7 @@ from typing import Any
 from sparsed import _connection as rpc
 from sparsed._graph import Slot, Step
 from sparsed._host import UNKNOWN, HostObject, Type
+from sparsed._nursery import Generation
 from sparsed._transfer import Transfers
 from sparsed.errors import NumericalWarning
 from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
@@ -47,6 +48,9 @@ class Request:
         self._ids: dict[Step, int] = {}
         self._uploads: list[tuple[HostObject, dict[str, Any]]] = []
         self.operands: list[Slot] = []
+        # Of the outputs that become objects, and who will own those if not the client.
+        self.kept_bytes = 0
+        self.generation: Generation | None = None
 
     def operand(self, slot: Slot) -> dict[str, Any]:
         """The fields of an Operand. Those of large data are filled in by `upload`."""
@@ -126,6 +130,9 @@ class Request:
         if wanted and 0 <= (size := slot.type.dense_bytes) <= min(_MOST_INLINE, self._reply_room):
             self._reply_room -= size
             output |= {"encoding": batch_pb2.ENCODING_BYTES, "keep": slot.keep}
+        if output["keep"] and self.kept_bytes != UNKNOWN:
+            size = slot.type.dense_bytes
+            self.kept_bytes = UNKNOWN if size == UNKNOWN else self.kept_bytes + size
         return output
 
     def _fill(self, slot: Slot, output: batch_pb2.OutputResult) -> None:
@@ -136,6 +143,6 @@ class Request:
         if output.HasField("contents"):
             slot.host = HostObject.of(output.contents)
         if output.HasField("object"):
-            slot.info, slot.owner = output.object, self._connection
+            slot.info, slot.owner = output.object, self.generation or self._connection
             if slot.type.kind != "dense" or UNKNOWN in slot.type.shape:
                 slot.type = Type.of(output.object)

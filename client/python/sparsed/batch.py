@@ -186,8 +186,8 @@ class Loop:
 
     def _hoist(self, initial: Slot) -> None:
         """Moves the steps of `carry(A @ x)`, which were recorded inside the loop, before it."""
-        inside, steps, waiting = {initial} if initial.scope is self._scope else set(), set(), []
-        waiting += inside
+        waiting = [initial] if initial.scope is self._scope else []
+        inside, steps = set(waiting), set()
         while waiting:
             if (step := waiting.pop().step) is None:
                 raise RuntimeError("an initial value cannot depend on a carried one")

@@ -199,7 +199,9 @@ class Client(Operations):
         )
         info = connection.call(rpc.UPDATE_OBJECT, request).object
         if isinstance(target, Value):
-            target._slot.info, target._slot.owner = info, connection
+            if target.name:  # One that had no name stays in the session that it was in.
+                target._slot.owner = connection
+            target._slot.info = info
 
     def delete(self, target: Value | str) -> None:
         self._connection.call(rpc.DELETE_OBJECT, service.DeleteObjectRequest(object=_ref(target)))
@@ -226,6 +228,8 @@ class Client(Operations):
     ) -> service.ExecuteResponse:
         request = Request(self._connection, self._transfers)
         options["steps"] = request.deliver(steps)
+        if not options.get("request_id"):  # A retry must name the same session.
+            request.generation = self._connection.nursery.admit(request.kept_bytes)
         response = self._execute(request, options, timeout)
         request.absorb(response)
         return response
@@ -238,19 +242,21 @@ class Client(Operations):
         self, request: Request, fields: dict[str, Any], timeout: float | None
     ) -> service.ExecuteResponse:
         request.upload()
-        return self._send(execute_message(fields, self._connection.session()), timeout)
+        session = request.generation.session if request.generation else self._connection.session()
+        return self._send(execute_message(fields, session), timeout)
 
     def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
         """A shortcut for `A @ x` on residents, where recording a step takes as long as the GPU."""
         if a.info is None or x.info is None or open_scopes(self):
             return None
+        slot = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + x.type.shape[1:]))
+        generation = self._connection.nursery.admit(slot.type.dense_bytes)
         message = service.ExecuteRequest.FromString(_ONE_KEPT_OUTPUT)
-        message.session = self._connection.session()
+        message.session = generation.session if generation else self._connection.session()
         spmv = message.steps[0].spmv
         spmv.a.handle, spmv.x.handle = a.info.handle, x.info.handle
-        info = self._send(message, None).steps[0].outputs[0].object
-        slot = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + x.type.shape[1:]))
-        slot.info, slot.owner = info, self._connection
+        slot.info = self._send(message, None).steps[0].outputs[0].object
+        slot.owner = generation or self._connection
         return Array(self, slot)
 
     def _send(

@@ -14,7 +14,7 @@ import scipy.sparse
 from conftest import BIN, ROOT, wait_until
 
 import sparsed
-from sparsed import _connection, errors
+from sparsed import _connection, _nursery, errors
 from sparsed.v1 import errors_pb2, service_pb2
 
 from .conftest import laplacian, same, start
@@ -80,6 +80,37 @@ def test_dropped_results_make_room():
         for _ in range(50):
             x = x + 1
         assert float(x.norm("max")) == 50
+
+
+def test_a_busy_client_frees_small_results_together(gpu, monkeypatch):
+    deleted = []
+    monkeypatch.setattr(_nursery, "_BUSY", 1)
+    monkeypatch.setattr(_connection.Connection, "drop", lambda _, info: deleted.append(info))
+    a, x = gpu.put(scipy.sparse.eye(3)), gpu.put(np.zeros(3))
+    for _ in range(600):
+        x = a @ x + 1
+    same(x, np.full(3, 600))
+    del x
+    assert len(deleted) < 600
+    assert len(gpu.objects()) == 1 + len(deleted)
+
+
+def test_results_that_are_held_survive_those_around_them(gpu, monkeypatch):
+    monkeypatch.setattr(_nursery, "_BUSY", 1)
+    monkeypatch.setattr(_nursery, "_MOST_RESULTS", 5)
+    with sparsed.connect(gpu.address, lease=2) as client:
+        x, held = client.put([0.0]), []
+        for turn in range(100):
+            x = x + 1
+            if turn % 9 == 0:
+                held.append(x.rename(None) if turn % 2 else x)
+        held.append((x + 1).rename("named").rename(None))
+        # The other client sees what the sweeps alone free.
+        wait_until(lambda: len(gpu.objects()) == len(held))
+        time.sleep(1.5)  # Past the lease, with those sweeps.
+        assert [float(value.sum()) for value in held] == [*range(1, 101, 9), 101]
+        assert gpu.info().sessions <= 3 + _nursery._MOST_GENERATIONS
+    assert (gpu.objects(), gpu.info().sessions) == ([], 2)
 
 
 def test_renews_its_lease_and_recovers_from_losing_it(gpu):
