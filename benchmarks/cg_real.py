@@ -34,7 +34,8 @@ def stencil13(side: int) -> Any:
     """A Laplacian that couples each point of a grid to those within two steps."""
     shifts = [(i, j) for i in range(-2, 3) for j in range(-2, 3) if abs(i) + abs(j) <= 2]
     eye = scipy.sparse.eye
-    near = sum(scipy.sparse.kron(eye(side, k=i), eye(side, k=j), "csr") for i, j in shifts)
+    parts: list[Any] = [scipy.sparse.kron(eye(side, k=i), eye(side, k=j), "csr") for i, j in shifts]
+    near: Any = sum(parts)
     return scipy.sparse.csr_matrix(len(shifts) * eye(side * side) - near, dtype=np.float32)
 
 

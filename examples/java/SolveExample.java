@@ -44,14 +44,17 @@ public final class SolveExample {
     double left = 0;
     int number = 2;
     for (String line = lines.readLine(); line != null; line = lines.readLine(), number++) {
-      if (line.isBlank() || line.trim().startsWith("%")) continue;
+      if (line.isBlank() || line.trim().startsWith("%"))
+        continue;
       String[] words = line.trim().split("\\s+");
-      if (words.length != 3) throw new IOException("line " + number + ": expected three numbers");
+      if (words.length != 3)
+        throw new IOException("line " + number + ": expected three numbers");
       int row = Integer.parseInt(words[0]);
       int column = Integer.parseInt(words[1]);
       double value = Double.parseDouble(words[2]);
       if (matrix == null) {
-        if (row != column) throw new IOException("line " + number + ": the matrix is not square");
+        if (row != column)
+          throw new IOException("line " + number + ": the matrix is not square");
         matrix = new Matrix(row, new ArrayList<>());
         left = value;
         continue;
@@ -62,7 +65,8 @@ public final class SolveExample {
         matrix.entries.add(new Entry(column - 1, row - 1, value));
       }
     }
-    if (matrix != null && left == 0) return matrix;
+    if (matrix != null && left == 0)
+      return matrix;
     throw new IOException("the file does not hold the number of entries that it declares");
   }
 
@@ -105,7 +109,8 @@ public final class SolveExample {
 
     StepResult solved = server.execute(batch.build()).getSteps(0);
     double largest = 0;
-    for (double value : solved.getOutputs(0).getContents().getDense().getValues().getNumbersList()) {
+    for (double value :
+        solved.getOutputs(0).getContents().getDense().getValues().getNumbersList()) {
       largest = Math.max(largest, Math.abs(value - 1));
     }
     System.out.printf(Locale.ROOT, "%d entries, %d iterations, largest error %.1e%n",

@@ -230,6 +230,8 @@ BOMB = "&a0 {fill: {}}" + "".join(
         ("A.npz", "{file: A.npz, dtype: f8}", "line 2: dtype is f16"),
         ("A.npz", "", 'line 2: "A" has no value'),
         ("A.npz", '"{m}.npz"', "line 11: an output needs {case} and {m}"),
+        ("A.npz", "A*.npz", "line 2: .*write a {placeholder}"),
+        (PRODUCT, "  steps: [{id: y, fill: {}}]\nz: 1", "line 2: .*lies outside"),
         ("in/", "out/", "line 3: no file matches out/{case}.npy"),
         ("in/{case}", "in/{case", "line 3: .* has a brace"),
         ("  - id", "    id", "line 5: steps must be a list"),

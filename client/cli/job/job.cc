@@ -1,6 +1,10 @@
 #include "client/cli/job/job.h"
 
+#include <yaml-cpp/emitterstyle.h>
+#include <yaml-cpp/eventhandler.h>
+
 #include <filesystem>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -31,35 +35,55 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
   return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
-// YAML::Load ignores all but the first document, and LoadAll can loop for ever on a stray comma.
-absl::Status CheckOneDocument(const std::vector<std::string>& lines) {
-  bool begun = false;
-  bool ended = false;
-  for (int number = 1; const std::string& line : lines) {
-    const std::string words(absl::StripAsciiWhitespace(line));
-    if (line.starts_with("---") || line.starts_with("...")) {
-      ended = begun;
-    } else if (!words.empty() && !words.starts_with('#') && !words.starts_with('%')) {
-      if (ended) return AtLine(number, Invalid("a job file holds one YAML document, not two"));
-      begun = true;
-    }
-    ++number;
+// Notes the line of the first scalar that it is given.
+struct FirstScalar final : YAML::EventHandler {
+  using Mark = YAML::Mark;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnScalar(const Mark& mark, Text, YAML::anchor_t, Text) override {
+    if (line == 0) line = mark.line + 1;
   }
-  return absl::OkStatus();
+  void OnDocumentStart(const Mark&) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark&, YAML::anchor_t) override {}
+  void OnAlias(const Mark&, YAML::anchor_t) override {}
+  void OnSequenceStart(const Mark&, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const Mark&, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+
+  int line = 0;
+};
+
+// YAML::Load ignores all after the first document, and LoadAll can loop for ever on a stray comma.
+absl::Status CheckOneDocument(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  FirstScalar first;
+  FirstScalar later;
+  parser.HandleNextDocument(first);
+  for (size_t left = text.size(); left > 0 && later.line == 0; --left) {
+    if (!parser.HandleNextDocument(later)) break;
+  }
+  if (later.line == 0) return absl::OkStatus();
+  return AtLine(later.line, Invalid("a job file holds one YAML document, and this lies outside it: "
+                                    "after `---`, or indented less than the first line"));
 }
 
 absl::StatusOr<YAML::Node> Parse(const std::string& text) {
-  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
-  SPARSED_RETURN_IF_ERROR(CheckOneDocument(lines));
   try {
+    SPARSED_RETURN_IF_ERROR(CheckOneDocument(text));
     return YAML::Load(text);
   } catch (const YAML::Exception& error) {
+    const std::vector<std::string> lines = absl::StrSplit(text, '\n');
     const int index = std::clamp(error.mark.line, 0, static_cast<int>(lines.size()) - 1);
     const char* hint = "";
     if (lines[index].find_first_of("@{") != std::string::npos) {
       hint = "; a name that begins with @ or {, or has a {placeholder} inside braces, needs quotes";
     }
     if (lines[index].starts_with('\t')) hint = "; indent with spaces, not tabs";
+    if (text.find("\u00A0") != std::string::npos) hint = "; the file has a no-break space";
     return AtLine(index + 1, Invalid("not YAML: {}{}", Escaped(error.msg), hint));
   }
 }

@@ -121,6 +121,9 @@ absl::StatusOr<std::string> Runner::Fingerprint(const Place& place, const std::s
   const auto find = [&]() -> absl::StatusOr<std::string> {
     if (!place.is_object) {
       absl::StatusOr<std::string> digest = DigestOfFile(formats::FileOf(word));
+      if (absl::IsNotFound(digest.status()) && word.find('*') != std::string::npos) {
+        digest = Invalid("no such file; to match many, write a {{placeholder}} in place of *");
+      }
       return digest.ok() ? digest : WithContext(digest.status(), Escaped(word));
     }
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));

@@ -11,9 +11,10 @@ from sparsed._dtypes import bfloat16
 from sparsed.batch import Batch, Loop
 from sparsed.client import Client, connect, local
 from sparsed.errors import NumericalWarning, SparsedError
+from sparsed.matrix import Matrix
 from sparsed.prepared import Prepared
 from sparsed.results import CholeskyResult, SolveResult
-from sparsed.values import Array, Matrix, Value
+from sparsed.values import Array, Value
 
 __version__ = "0.1.0"
 

@@ -12,8 +12,9 @@ from sparsed._dtypes import F64, I32
 from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, Type
 from sparsed._recorder import Recorder, choice
+from sparsed.matrix import Matrix
 from sparsed.v1 import operations_pb2 as operations
-from sparsed.values import Array, Matrix, Operand, Value
+from sparsed.values import Array, Operand, Value
 
 V = TypeVar("V", bound=Value)
 

@@ -10,10 +10,11 @@ from sparsed._graph import Outcome, Step
 from sparsed._host import UNKNOWN, Type
 from sparsed._recorder import choice
 from sparsed.batch import Batch, Loop
+from sparsed.matrix import Matrix, Transposed
 from sparsed.results import CholeskyResult, SolveResult
 from sparsed.v1 import operations_pb2 as operations
 from sparsed.v1 import solve_pb2
-from sparsed.values import Array, Matrix, Operand, Transposed
+from sparsed.values import Array, Operand
 
 Algorithm: TypeAlias = Literal["ours", "vendor"]
 Features: TypeAlias = Literal["rows", "columns"]

@@ -13,7 +13,8 @@ from sparsed._dtypes import F64, I32, DType
 from sparsed._graph import Slot, Step, open_scopes, slots_in, with_dependencies
 from sparsed._host import Type
 from sparsed._transfer import Transfers
-from sparsed.values import Array, Matrix, Value
+from sparsed.matrix import Matrix
+from sparsed.values import Array, Value
 
 
 def choice(what: str, given: str, enum: Any, prefix: str) -> str:

@@ -19,10 +19,11 @@ from sparsed._operations import Operations
 from sparsed._private_server import PrivateServer
 from sparsed._request import Request, execute_message
 from sparsed._transfer import Transfers
+from sparsed.matrix import Matrix
 from sparsed.prepared import Prepared
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
-from sparsed.values import Array, Matrix, Operand, Value
+from sparsed.values import Array, Operand, Value
 
 _ONE_KEPT_OUTPUT = service.ExecuteRequest(steps=[{"outputs": [{"keep": True}]}]).SerializeToString()
 

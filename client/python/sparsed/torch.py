@@ -12,7 +12,7 @@ from sparsed import _dtypes
 from sparsed._graph import Slot
 from sparsed._host import HostObject
 from sparsed.client import Client
-from sparsed.values import Matrix
+from sparsed.matrix import Matrix
 
 
 class _Product(torch.autograd.Function):

@@ -246,14 +246,15 @@ def test_reductions(gpu, random, shape, dtype, pick):
     assert remote.norm("max").item() == abs(x).max(initial=0)
     assert remote.norm().item() == pytest.approx(np.sqrt((x * x).sum()))
     axis = pick % (2 * x.ndim) - x.ndim if x.ndim else None
-    same(remote.sum(axis), x.sum(axis))
+    same(np.sum(remote, axis), x.sum(axis))
+    assert f"{remote.sum() + 0:.1f}" == f"{x.sum() + 0:.1f}"
 
 
 @given(seeds, orders, orders, st.sampled_from(["f16", "bf16", "f32", "i32"]))
 def test_rearrangements_and_cast(gpu, random, m, n, dtype):
     x, rows = integers(random, (m, 2, n)), random.integers(-m, m, 5)
     remote = gpu.put(x).astype(dtype)
-    same(remote.reshape(-1, n), x.reshape(-1, n))
+    same(remote.reshape(np.int64(-1), n), x.reshape(-1, n))
     same(remote.mT, x.transpose(0, 2, 1))
     for index in (rows, -1, slice(None, None, -2), []):
         same(remote[index], x[index])
