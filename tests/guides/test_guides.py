@@ -39,7 +39,7 @@ AFTER = {
     "cpack": "[[ $(type -P sparsectl) == /usr/bin/sparsectl ]]\ntest -s x.npy\n",
 }
 # From here on, only what the package installed can do the work.
-BEFORE = {"cpack": "PATH=/usr/bin:/bin:/usr/sbin:/sbin; unset SPARSED_SERVER\n"}
+BEFORE = {"cpack": "PATH=${PATH#*:*:}; unset SPARSED_SERVER\n"}
 
 PRELUDE = """
 set -euxo pipefail
