@@ -154,11 +154,11 @@ absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job) {
   // The inputs that most runs share change slowest.
   std::vector<size_t> order(job.inputs.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return sources[i].size(); });
-  std::ranges::stable_sort(runs, {}, [&](const JobRun& run) {
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(sources[i].size(), i); });
+  std::ranges::sort(runs, {}, [&](const JobRun& run) {
     std::vector<std::string_view> words;
     for (size_t i = 0; i < run.inputs.size(); ++i) words.push_back(run.inputs[order[i]]->word);
-    return words;
+    return std::pair<decltype(words), const Match&>(words, run.match);
   });
   SPARSED_RETURN_IF_ERROR(CheckCollisions(job, runs));
   return runs;

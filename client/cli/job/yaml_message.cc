@@ -164,7 +164,7 @@ absl::Status MessageReader::Read(const YAML::Node& node, const std::string& what
 
 absl::Status MessageReader::ReadValue(const YAML::Node& node, const FieldDescriptor* field,
                                       Message& message, int depth) {
-  const std::string name(field->name());
+  const std::string name = fmt::format("{}", field->name());
   bytes_ += kBytesPerValue + std::ssize(node.Scalar());
   if (bytes_ > kMostBytes) {
     return AtLine(LineOf(node), Invalid("the steps take more than {}: put data in input files",
