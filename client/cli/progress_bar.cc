@@ -18,6 +18,10 @@ ProgressBar::~ProgressBar() {
   if (last_drawn_ != start_) fmt::print(stderr, kEraseLine);
 }
 
+void ProgressBar::Erase() {
+  if (IsVisible()) fmt::print(stderr, kEraseLine);
+}
+
 bool ProgressBar::IsVisible() { return isatty(STDERR_FILENO) != 0; }
 
 void ProgressBar::Show(double share, const std::string& detail) {

@@ -16,6 +16,9 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ~ProgressBar();
 
+  // Clears the line, for a message that comes while another thread has a bar on it.
+  static void Erase();
+
   static bool IsVisible();
 
   // `share` is from 0 to 1, and `detail` follows the bar.
