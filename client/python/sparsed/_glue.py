@@ -18,6 +18,9 @@ from sparsed.values import Array, Operand, Value
 
 V = TypeVar("V", bound=Value)
 
+_TESTS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "is_finite"}
+_AND_OR = {"multiply", "minimum", "maximum"}
+
 
 def dense(like: Slot, shape: tuple[int, ...]) -> Type:
     return Type("dense", like.type.dtype, shape)
@@ -40,7 +43,11 @@ class Glue(Recorder):
         """Applies "sqrt", "add", "where" or another sparsed.v1.Function, with broadcasting."""
         name = choice("function", function, operations.Function, "FUNCTION_")
         slots = self._alike_or_numbers(*operands)
-        return self._array("map", _broadcast(slots), function=name, operands=slots)
+        result = self._array("map", _broadcast(slots), function=name, operands=slots)
+        of_booleans = all(isinstance(slot, Slot) and slot.boolean for slot in slots)
+        word = function.lower()
+        result._slot.boolean = word in _TESTS or (word in _AND_OR and of_booleans)
+        return result
 
     def axpby(self, alpha: Operand, x: Operand, beta: Operand, y: Operand) -> Array:
         """alpha * x + beta * y in one pass. Where beta is zero, y is ignored."""
@@ -83,13 +90,19 @@ class Glue(Recorder):
         if UNKNOWN not in x.type.shape:
             rest = math.prod(x.type.shape) // max(1, abs(math.prod(asked)))
             known = tuple(rest if extent == -1 else extent for extent in asked)
-        return self._array("reshape", dense(x, known), x=x, shape=asked)
+        result = self._array("reshape", dense(x, known), x=x, shape=asked)
+        result._slot.boolean = x.boolean
+        return result
 
     def gather(self, x: Operand, indices: Operand) -> Array:
         """x[indices] along the first axis. No index may be negative."""
         (x,), (indices,) = self._alike(x), self._alike(indices, dtype=I32)
+        if indices.boolean:
+            raise TypeError("an index is integers, not a mask: pass np.flatnonzero(mask)")
         shape = indices.type.shape + x.type.shape[1:]
-        return self._array("gather", dense(x, shape), x=x, indices=indices)
+        result = self._array("gather", dense(x, shape), x=x, indices=indices)
+        result._slot.boolean = x.boolean
+        return result
 
     def transpose(self, a: V) -> V:
         """A transposed copy of a matrix of any kind, or of each matrix of a batch."""

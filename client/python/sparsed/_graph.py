@@ -30,6 +30,8 @@ class Slot:
     # Frees the object when the slot goes.
     owner: rpc.Connection | Generation | None = None
     host: HostObject | None = None
+    # Whether its ones and zeros stand for True and False, which the server has no type for.
+    boolean = False
     variable = ""
     step: Step | None = None
     output = ""

@@ -79,7 +79,8 @@ class Recorder:
             # Fractions are not cut to fit integers: the server names the mismatch.
             exact = dtype == I32 and view.natural_dtype != I32
             host = view.astype(None if exact else dtype)
-            slots[index] = Slot.holding(host.copy() if snapshot else host)
+            slots[index] = slot = Slot.holding(host.copy() if snapshot else host)
+            slot.boolean = view.arrays["values"].dtype == bool
         return slots
 
     def _alike_or_numbers(self, *operands: Any) -> list[Any]:

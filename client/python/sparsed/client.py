@@ -155,7 +155,9 @@ class Client(Operations):
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
             info = self._transfers.upload(view.astype(wanted), name or "", **options)
-            return self._wrap(Slot.resident(info, self._connection))
+            slot = Slot.resident(info, self._connection)
+            slot.boolean = wanted is None and view.arrays["values"].dtype == bool
+            return self._wrap(slot)
         if keep_mapping:
             raise ValueError("keep_mapping with block_size needs BSR of that block size")
         # No sparse matrix holds f16, so the server casts on the way into blocks.

@@ -223,7 +223,8 @@ class Array(Value):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a remote array cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
+        # As ones and zeros, a mask would pick rows 1 and 0 of a NumPy array.
+        return np.asarray(self.numpy(), bool if dtype is None and self._slot.boolean else dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         """np.sqrt(x) and the like run on the server. Any other works on a copy from it."""

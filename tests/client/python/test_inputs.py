@@ -143,3 +143,16 @@ def test_takes_cupy_arrays(gpu):
     for layout in ("csr", "csc", "coo"):
         a = getattr(cupy_sparse, f"{layout}_matrix")(scipy.sparse.csr_matrix(DENSE))
         assert ((gpu.put(a) @ on_device[0]).cupy() == cupy.asarray(DENSE @ DENSE[0])).all()
+
+
+def test_a_mask_is_never_taken_for_row_numbers(gpu):
+    host = np.array([5, -6, 7])
+    y = gpu.put(host)
+    for mask in (y > 0, gpu.put(host > 0), (y > 0) * (y < 9), (y > 0).reshape(-1)[:]):
+        with pytest.raises(TypeError, match="not a mask"):
+            y[mask]
+        assert host[mask].tolist() == [5, 7]
+        same(y[np.flatnonzero(mask)], host[host > 0])
+    with pytest.raises(TypeError, match="not a mask"):
+        gpu.gather(y, host > 0)
+    same(y[(y > 0) * 2], host[(host > 0) * 2])
