@@ -161,8 +161,11 @@ class Client(Operations):
         if keep_mapping:
             raise ValueError("keep_mapping with block_size needs BSR of that block size")
         # No sparse matrix holds f16, so the server casts on the way into blocks.
+        host = view.astype(None)
+        if open_scopes(self):  # The user may change the array before that batch runs.
+            host = host.copy()
         with self.batch():
-            blocks = self.to_blocks(self._wrap(Slot.holding(view.astype(None))), block_size, wanted)
+            blocks = self.to_blocks(self._wrap(Slot.holding(host)), block_size, wanted)
             return blocks.rename(name) if name else blocks
 
     def get(self, target: Value | str) -> Any:

@@ -48,6 +48,14 @@ def test_a_batch_reads_an_array_as_it_was(gpu):
         same(result, A @ np.full(20, value))
 
 
+def test_a_batch_makes_blocks_from_an_array_as_it_was(gpu):
+    w = np.ones((8, 8), np.float32)
+    with gpu.batch():
+        blocks = gpu.put(w, block_size=8)
+        w[:] = 7
+    same(blocks, np.ones((8, 8)))
+
+
 def test_a_failed_batch_leaves_nothing(gpu):
     a, made = gpu.put(A), []
 
