@@ -156,11 +156,22 @@ def _sparse(
     )
 
 
+def _true_once(coo: Any) -> NDArray[Any]:
+    """The server adds up repeated entries, but True and True are 1. No entry moves."""
+    true = np.flatnonzero(coo.data)
+    places = coo.row[true].astype(I64) * coo.shape[-1] + coo.col[true]
+    values = np.zeros(coo.data.size, bool)
+    values[true[np.unique(places, return_index=True)[1]]] = True
+    return values
+
+
 def _from_scipy(matrix: Any, block_size: int | None) -> HostObject:
     blocks = matrix.format == "bsr" and matrix.blocksize == (block_size, block_size)
-    if matrix.format not in ("csr", "csc") and not blocks:
+    repeats = matrix.dtype == bool and not getattr(matrix, "has_canonical_format", True)
+    if not blocks and (repeats or matrix.format not in ("csr", "csc")):
         coo = matrix.tocoo()
-        return _sparse("COO", coo.shape, coo.data, row_indices=coo.row, column_indices=coo.col)
+        values = _true_once(coo) if repeats else coo.data
+        return _sparse("COO", coo.shape, values, row_indices=coo.row, column_indices=coo.col)
     used = matrix.indptr[-1]  # SciPy allows spare room after the entries.
     field = "row_indices" if matrix.format == "csc" else "column_indices"
     indices = {"offsets": matrix.indptr, field: matrix.indices[:used]}

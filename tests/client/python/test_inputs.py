@@ -156,3 +156,12 @@ def test_a_mask_is_never_taken_for_row_numbers(gpu):
     with pytest.raises(TypeError, match="not a mask"):
         gpu.gather(y, host > 0)
     same(y[(y > 0) * 2], host[(host > 0) * 2])
+
+
+def test_a_repeated_true_is_one(gpu):
+    values, columns = [False, True, True, True], [1, 1, 1, 0]
+    for matrix in (
+        scipy.sparse.coo_array((values, ([0, 0, 0, 1], columns))),
+        scipy.sparse.csr_array((values, columns, [0, 3, 4])),
+    ):
+        same(gpu.put(matrix), matrix.toarray())
