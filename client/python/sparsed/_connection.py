@@ -8,6 +8,7 @@ import re
 import threading
 import time
 import urllib.parse
+import weakref
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -92,6 +93,8 @@ class Connection:
         self._chores: queue.SimpleQueue[tuple[Method[Any], Message] | threading.Event | None]
         self._chores = queue.SimpleQueue()
         self.nursery = Nursery(self)
+        # By handle, the slots that own results which a request id can deliver again.
+        self.repeatable: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         try:
             self.server = self.call(GET_SERVER_INFO, service.GetServerInfoRequest(), _PATIENCE)
             self.session()

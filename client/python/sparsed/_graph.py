@@ -29,6 +29,8 @@ class Slot:
     info: data_pb2.ObjectInfo | None = None
     # Frees the object when the slot goes.
     owner: rpc.Connection | Generation | None = None
+    # The slot that owns the object, if another got it first.
+    first: Slot | None = None
     host: HostObject | None = None
     # Whether its ones and zeros stand for True and False, which the server has no type for.
     boolean = False

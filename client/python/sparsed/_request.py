@@ -109,6 +109,15 @@ class Request:
         if failed:
             warn_of_failures(response)
 
+    def share_results(self) -> None:
+        """A request id delivers the same objects again, and they stay while any copy is held."""
+        for slots in self._delivered:
+            for slot in slots:
+                if slot.info is not None:
+                    first = self._connection.repeatable.setdefault(slot.info.handle, slot)
+                    if first is not slot:
+                        slot.first, slot.owner = first, None
+
     def _id(self, step: Step) -> str:
         """The same batch gets the same ids, or a retry under its request id would be refused."""
         return f"s{self._ids.setdefault(step, len(self._ids))}"

@@ -130,6 +130,8 @@ class AsyncClient(Operations):
         options["steps"] = request.deliver(steps)
         response = await self._execute(request, options, timeout)
         request.absorb(response)
+        if options.get("request_id"):
+            request.share_results()
         return response
 
     async def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:

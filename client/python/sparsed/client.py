@@ -238,6 +238,8 @@ class Client(Operations):
             request.generation = self._connection.nursery.admit(request.kept_bytes)
         response = self._execute(request, options, timeout)
         request.absorb(response)
+        if options.get("request_id"):
+            request.share_results()
         return response
 
     def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:

@@ -82,6 +82,11 @@ def test_a_batch_with_a_request_id_runs_once(gpu):
 
     first, second = run(), run()
     assert first.handle == second.handle
+    del first
+    assert len(gpu.objects()) == 1
+    same(second, 4 * X + 3)
+    del second
+    assert gpu.objects() == []
 
 
 def test_a_batch_stops_at_its_timeout(gpu):
