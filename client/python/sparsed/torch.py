@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,15 @@ from sparsed._graph import Slot
 from sparsed._host import HostObject
 from sparsed.client import Client
 from sparsed.matrix import Matrix
+from sparsed.values import Array
+
+
+class _Saved:
+    """What the backward pass needs on the server."""
+
+    x: Array
+    w: Matrix
+    before: Array
 
 
 class _Product(torch.autograd.Function):
@@ -20,21 +30,28 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: torch.Tensor, blocks: torch.Tensor, bias: Any, layer: BlockSparseLinear
+        ctx: Any,
+        x: torch.Tensor,
+        blocks: torch.Tensor,
+        bias: Any,
+        layer: BlockSparseLinear,
+        saved: _Saved,
     ) -> torch.Tensor:
         gpu = ctx.gpu = layer.gpu
         ctx.activation, ctx.blocks_shape = layer.activation, blocks.shape
         ctx.options = {"features": "columns", "allow_tf32": layer.allow_tf32}
+        ctx.saved = weakref.ref(saved)
+        ctx.save_for_backward(torch.empty(0))
         pattern = layer._pattern()
-        ctx.x = gpu.put(x, dtype=blocks.dtype)
+        saved.x = gpu.put(x, dtype=blocks.dtype)
         values = gpu.put(blocks.reshape(-1))
         with gpu.batch() as batch:
-            ctx.w = pattern.with_values(values, "stored")
+            saved.w = pattern.with_values(values, "stored")
             if layer.activation is None:
-                y = gpu.bsmm(ctx.w, ctx.x, bias, **ctx.options)
+                y = gpu.bsmm(saved.w, saved.x, bias, **ctx.options)
             else:
-                y, ctx.before = gpu.bsmm_with_pre_activation(
-                    ctx.w, ctx.x, bias, activation=layer.activation, **ctx.options
+                y, saved.before = gpu.bsmm_with_pre_activation(
+                    saved.w, saved.x, bias, activation=layer.activation, **ctx.options
                 )
             batch.fetch(y)
         ctx.devices = [tensor is not None and tensor.device for tensor in (x, blocks, bias)]
@@ -43,22 +60,24 @@ class _Product(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        gpu = ctx.gpu
-        dz = gpu.put(dy, dtype=ctx.x.dtype)
+        _ = ctx.saved_tensors  # Raises torch's own error if an earlier pass has freed them.
+        gpu, saved = ctx.gpu, ctx.saved()
+        dz = gpu.put(dy, dtype=saved.x.dtype)
         with gpu.batch() as batch:
             if ctx.activation is not None:
-                dz = dz * gpu.map(f"{ctx.activation}_derivative", ctx.before)
+                dz = dz * gpu.map(f"{ctx.activation}_derivative", saved.before)
             wanted = ctx.needs_input_grad
             gradients = [
-                gpu.bsmm(ctx.w.T, dz, **ctx.options) if wanted[0] else None,
-                gpu.sddmm(ctx.w, dz, ctx.x, **ctx.options).values().reshape(ctx.blocks_shape)
+                gpu.bsmm(saved.w.T, dz, **ctx.options) if wanted[0] else None,
+                gpu.sddmm(saved.w, dz, saved.x, **ctx.options).values().reshape(ctx.blocks_shape)
                 if wanted[1]
                 else None,
                 dz.sum(axis=0) if wanted[2] else None,
             ]
             batch.fetch(*(gradient for gradient in gradients if gradient is not None))
         pairs = zip(gradients, ctx.devices, strict=True)
-        return *(None if found is None else found.torch(device) for found, device in pairs), None
+        tensors = [None if found is None else found.torch(device) for found, device in pairs]
+        return *tensors, None, None
 
 
 class BlockSparseLinear(torch.nn.Module):
@@ -145,7 +164,10 @@ class BlockSparseLinear(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"expected {self.in_features} features, not {tuple(x.shape)}")
-        y = _Product.apply(x.reshape(-1, self.in_features), self.weight, self.bias, self)
+        rows, saved = x.reshape(-1, self.in_features), _Saved()
+        # It takes the place of a saved tensor, so it goes after the backward pass as those do.
+        with torch.autograd.graph.saved_tensors_hooks(lambda _: saved, lambda _: torch.empty(0)):
+            y = _Product.apply(rows, self.weight, self.bias, self, saved)
         return y.reshape(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:

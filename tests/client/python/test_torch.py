@@ -76,3 +76,15 @@ def test_a_checkpoint_brings_its_mask(gpu):
     second.load_state_dict(first.state_dict())
     assert torch.equal(first(x), second(x))
     assert torch.equal(first(x), copy.deepcopy(second)(x))
+
+
+def test_backward_frees_the_activations_unless_the_graph_is_retained(gpu):
+    layer = BlockSparseLinear(gpu, 8, 8, 8, [[1]], activation="gelu")
+    loss = layer(torch.randn(4, 8)).sum()
+    loss.backward(retain_graph=True)
+    once = layer.weight.grad.clone()
+    loss.backward()
+    assert torch.equal(layer.weight.grad, 2 * once)
+    assert len(gpu.objects()) == 1
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
