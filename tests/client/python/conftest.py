@@ -3,7 +3,7 @@ import gc
 import numpy as np
 import pytest
 import scipy.sparse
-from conftest import BIN, NEEDS_GPU
+from conftest import BIN, NEEDS_GPU, wait_until
 from hypothesis import HealthCheck, settings
 
 import sparsed
@@ -54,7 +54,8 @@ def gpu(private_server):
     for left in private_server.objects():
         assert left.name, "an unnamed object outlived its client"
         left.delete()
-    assert private_server.info().memory_used == 0
+    # A request that timed out or was cancelled may still be ending.
+    wait_until(lambda: private_server.info().memory_used == 0)
 
 
 @pytest.fixture
