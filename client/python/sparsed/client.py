@@ -155,12 +155,17 @@ class Client(Operations):
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
             info = self._transfers.upload(view.astype(wanted), name or "", **options)
-            return self._wrap(Slot.resident(info, self._connection))
+            slot = Slot.resident(info, self._connection)
+            slot.boolean = wanted is None and view.arrays["values"].dtype == bool
+            return self._wrap(slot)
         if keep_mapping:
             raise ValueError("keep_mapping with block_size needs BSR of that block size")
         # No sparse matrix holds f16, so the server casts on the way into blocks.
+        host = view.astype(None)
+        if open_scopes(self):  # The user may change the array before that batch runs.
+            host = host.copy()
         with self.batch():
-            blocks = self.to_blocks(self._wrap(Slot.holding(view.astype(None))), block_size, wanted)
+            blocks = self.to_blocks(self._wrap(Slot.holding(host)), block_size, wanted)
             return blocks.rename(name) if name else blocks
 
     def get(self, target: Value | str) -> Any:
@@ -233,6 +238,8 @@ class Client(Operations):
             request.generation = self._connection.nursery.admit(request.kept_bytes)
         response = self._execute(request, options, timeout)
         request.absorb(response)
+        if options.get("request_id"):
+            request.share_results()
         return response
 
     def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:

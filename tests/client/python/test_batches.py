@@ -48,6 +48,14 @@ def test_a_batch_reads_an_array_as_it_was(gpu):
         same(result, A @ np.full(20, value))
 
 
+def test_a_batch_makes_blocks_from_an_array_as_it_was(gpu):
+    w = np.ones((8, 8), np.float32)
+    with gpu.batch():
+        blocks = gpu.put(w, block_size=8)
+        w[:] = 7
+    same(blocks, np.ones((8, 8)))
+
+
 def test_a_failed_batch_leaves_nothing(gpu):
     a, made = gpu.put(A), []
 
@@ -74,6 +82,11 @@ def test_a_batch_with_a_request_id_runs_once(gpu):
 
     first, second = run(), run()
     assert first.handle == second.handle
+    del first
+    assert len(gpu.objects()) == 1
+    same(second, 4 * X + 3)
+    del second
+    assert gpu.objects() == []
 
 
 def test_a_batch_stops_at_its_timeout(gpu):
