@@ -1,5 +1,6 @@
 #include "client/cli/operands.h"
 
+#include <deque>
 #include <filesystem>
 #include <set>
 
@@ -62,6 +63,27 @@ absl::StatusOr<v1::ObjectRef> ParseObject(const std::string& word) {
   return IsHandle(word) ? ByHandle(word) : ByName(name);
 }
 
+std::string ResolvedPath(const std::string& path) {
+  namespace fs = std::filesystem;
+  // weakly_canonical stops at the first part that is absent, and follows no dangling link.
+  constexpr int kMostLinks = 40;
+  const fs::path whole = fs::absolute(path);
+  std::deque<fs::path> parts(whole.begin(), whole.end());
+  fs::path resolved;
+  for (int links = 0; !parts.empty();) {
+    const fs::path next = (resolved / parts.front()).lexically_normal();
+    parts.pop_front();
+    std::error_code no_link;
+    const fs::path target = fs::read_symlink(next, no_link);
+    if (no_link || ++links > kMostLinks) {
+      resolved = next;
+    } else {
+      parts.insert(parts.begin(), target.begin(), target.end());
+    }
+  }
+  return resolved;
+}
+
 absl::Status CheckOutput(const std::string& word) {
   if (IsHandle(word)) return Invalid("-o takes a file or @name: an object never changes");
   return IsObject(word) ? CheckName(word.substr(1)) : formats::CheckWritable(word);
@@ -72,9 +94,7 @@ absl::Status CheckOutputs(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     if (word.empty()) continue;
     SPARSED_RETURN_IF_ERROR(CheckOutput(word));
-    std::error_code error;
-    const auto file = std::filesystem::weakly_canonical(std::filesystem::absolute(word), error);
-    if (!places.insert(IsObject(word) || error ? word : file.string()).second) {
+    if (!places.insert(IsObject(word) ? word : ResolvedPath(word)).second) {
       return Invalid("two outputs go to {}", Quoted(word));
     }
   }

@@ -20,6 +20,9 @@ absl::StatusOr<v1::ObjectRef> ParseObject(const std::string& word);
 // Refuses text that cannot be an object's name.
 absl::Status CheckName(const std::string& name);
 
+// The same for every spelling of a path, whether or not its file and folders exist yet.
+std::string ResolvedPath(const std::string& path);
+
 // Finds a bad -o before any work is done.
 absl::Status CheckOutput(const std::string& word);
 // The same for several, of which no two may go to one place. Empty words are left out.

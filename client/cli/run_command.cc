@@ -1,5 +1,6 @@
 // run: carries out a job file, once or for each of many input files.
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <thread>
 
@@ -119,7 +120,13 @@ void RunAll(std::vector<JobRun>& runs, int64_t at_once, Runner& runner, Report& 
 
 absl::Status RunJob(const Arguments& given, Invocation& invocation) {
   SPARSED_ASSIGN_OR_RETURN(const Job job, ReadJob(given.job));
-  SPARSED_ASSIGN_OR_RETURN(std::vector<JobRun> runs, ListRuns(job));
+  std::filesystem::path beside = given.job;
+  beside.replace_filename("." + beside.filename().string() + ".done");
+  const std::string journal_path = given.journal.empty() ? beside.string() : given.journal;
+  SPARSED_ASSIGN_OR_RETURN(std::vector<JobRun> runs, ListRuns(job, journal_path));
+  SPARSED_RETURN_IF_ERROR(Journal::Check(journal_path));
+  // A reader that leaves, as `head` does, must not end the runs halfway.
+  std::signal(SIGPIPE, SIG_IGN);
   const bool files_alone =
       job.objects.empty() &&
       std::ranges::none_of(job.inputs, [](const auto& input) { return input.from.is_object; }) &&
@@ -127,9 +134,7 @@ absl::Status RunJob(const Arguments& given, Invocation& invocation) {
   SPARSED_ASSIGN_OR_RETURN(const Client client,
                            files_alone ? invocation.ConnectFor({}) : invocation.Connect());
 
-  std::filesystem::path beside = given.job;
-  beside.replace_filename("." + beside.filename().string() + ".done");
-  Journal journal(given.journal.empty() ? beside.string() : given.journal);
+  Journal journal(journal_path);
   Runner runner(job, client, journal, given.force);
   Report report(runs.size(), invocation.json, given.dry_run);
   if (given.dry_run) {

@@ -67,7 +67,8 @@ std::optional<Sharing> Batch::HowToShare() {
 
   // Others wait for a pass, so copies stay out of it.
   bool has_data = false;
-  int64_t bytes = first.outputs[0].bytes();
+  int64_t bytes = matrix->pattern()->shape()[first.shares->transpose ? 1 : 0] *
+                  SizeOf(matrix->values().dtype());
   for (size_t i = 0; i < bindings_.externals.size(); ++i) {
     if (!bindings_.externals[i].data) continue;
     has_data = true;

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
-from conftest import Server, sparsectl
+from conftest import BIN, ENVIRONMENT, Server, sparsectl
 
 A = scipy.sparse.diags([-1.0, 2.5, -1.0], [-1, 0, 1], shape=(30, 30)).tocsr()
 X = np.arange(30.0)
@@ -259,6 +260,8 @@ BOMB = "&a0 {fill: {}}" + "".join(
         ("out/{case}", "out/y", "line 11: an output needs {case}"),
         ("out/{case}", "out/../in/{case}", "line 11: .* would overwrite an input"),
         ("out/{case}", "in/{case}-y", 'line 11: .* would be read as the input "x"'),
+        ("out/{case}", "~/{case}", "line 11: ~ is a shell's"),
+        ("A.npz", "A" * 5000, "line 2: a name has at most"),
         ("inputs", "#" * 2**20 + "\ninputs", "at most 1.0 MiB"),
     ],
     ids=lambda value: value[:20],
@@ -273,3 +276,41 @@ def test_an_error_names_its_line(server, old, new, message):
 def test_reads_other_line_ends_and_a_byte_order_mark(job, line_end):
     job(PRODUCT)
     assert job("\ufeff---" + line_end + PRODUCT.replace("\n", line_end))["skipped"] == 3
+
+
+def test_an_output_cannot_replace_an_object_that_the_job_reads(server):
+    server.ctl("put", "A.npz")
+    one = PRODUCT.replace("in/{case}", "in/a").replace("out/{case}.npy", '"@A"')
+    named = one.replace("{variable: A}", "{name: A}").replace("  A: A.npz\n", "")
+    for text in (one.replace("A.npz", '"@A"'), named):
+        Path("job.yaml").write_text(text)
+        assert "would overwrite an input" in server.ctl("run", "job.yaml", status=1).stderr
+    assert server.json("stat", "A")["kind"] == "sparse"
+
+
+def test_links_do_not_hide_a_collision(server):
+    os.symlink("in", "link")
+    os.mkdir("out")
+    os.symlink("a.npy", "out/b.npy")
+    for output, cause in [("new/../link/{case}", "overwrite an input"), ("out/{case}", "twice")]:
+        Path("job.yaml").write_text(PRODUCT.replace("out/{case}", output))
+        assert cause in server.ctl("run", "job.yaml", status=1).stderr
+
+
+@pytest.mark.parametrize("journal", ["in/a.npy", "job.yaml", "out/a.npy", "notes.txt"])
+def test_the_journal_spoils_no_other_file(server, journal):
+    Path("job.yaml").write_text(PRODUCT)
+    Path("notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    server.ctl("run", "job.yaml", "--journal", journal, status=1)
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+def test_a_reader_that_leaves_ends_no_run(server):
+    Path("job.yaml").write_text(PRODUCT)
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [BIN / "sparsectl", "--server", server.address, "run", "job.yaml"]
+    assert subprocess.run(words, env=ENVIRONMENT, stdout=writer).returncode == 1
+    os.close(writer)
+    assert sorted(os.listdir("out")) == ["a.npy", "b.npy", "c.npy"]

@@ -3,6 +3,7 @@
 #include <yaml-cpp/emitterstyle.h>
 #include <yaml-cpp/eventhandler.h>
 
+#include <climits>
 #include <filesystem>
 #include <sstream>
 
@@ -119,6 +120,10 @@ class JobReader {
  private:
   absl::StatusOr<Place> PlaceOf(const std::string& word, int line) const {
     if (word.empty()) return AtLine(line, Invalid("a name cannot be empty"));
+    if (word.size() > PATH_MAX)
+      return AtLine(line, Invalid("a name has at most {} bytes", PATH_MAX));
+    if (word.starts_with("~/"))
+      return AtLine(line, Invalid("~ is a shell's: write the folder out"));
     SPARSED_RETURN_IF_ERROR(AtLine(line, PlaceholdersOf(word).status()));
     if (IsObject(word)) return Place{word, true, line};
     const std::filesystem::path folder = std::filesystem::path(job_.path).parent_path();

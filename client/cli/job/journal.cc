@@ -53,6 +53,16 @@ absl::StatusOr<std::string> DigestOfFile(const std::string& path) {
   }
 }
 
+absl::Status Journal::Check(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return absl::OkStatus();
+  std::ifstream file(path);
+  std::string start(66, '\0');
+  start.resize(file.read(start.data(), std::ssize(start)).gcount());
+  if (start.find_first_not_of("0123456789abcdef\r\n") == std::string::npos) return absl::OkStatus();
+  return Invalid("{} is no journal, and is left as it is", Escaped(path));
+}
+
 Journal::Journal(std::string path) : path_(std::move(path)) {
   std::ifstream file(path_);
   for (std::string digest; file >> digest;) earlier_.insert(digest);

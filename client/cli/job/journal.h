@@ -19,6 +19,9 @@ absl::StatusOr<std::string> DigestOfFile(const std::string& path);
 class Journal {
  public:
   // A file that is missing or cannot be read counts as empty.
+  // Refuses a file that holds something else.
+  static absl::Status Check(const std::string& path);
+
   explicit Journal(std::string path);
 
   bool empty() const { return earlier_.empty(); }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include "client/cli/operands.h"
 #include "client/formats/file.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
@@ -86,20 +87,24 @@ absl::StatusOr<std::vector<JobRun>> FindRuns(const Job& job, const Names& all) {
 
 // The same for every spelling of a file's path.
 std::string Identity(const Place& place, const std::string& word) {
-  std::error_code ignored;
-  return place.is_object ? word : fs::weakly_canonical(fs::absolute(word), ignored).string();
+  return place.is_object ? word : ResolvedPath(word);
 }
 
-absl::Status CheckCollisions(const Job& job, const std::vector<JobRun>& runs) {
+absl::Status CheckCollisions(const Job& job, const std::vector<JobRun>& runs,
+                             const std::string& journal) {
   Names read = {Identity({}, job.path)};
   for (const JobRun& run : runs) {
     for (size_t i = 0; i < run.inputs.size(); ++i) {
       const Place& from = job.inputs[i].from;
-      if (!from.is_object) read.insert(Identity(from, formats::FileOf(run.inputs[i]->word)));
+      const std::string& word = run.inputs[i]->word;
+      read.insert(Identity(from, from.is_object ? word : formats::FileOf(word).string()));
     }
   }
+  for (const Place& object : job.objects) read.insert(Expand(object.pattern, {}));
+  if (read.contains(ResolvedPath(journal)))
+    return Invalid("the journal {} would overwrite an input", Escaped(journal));
   const fs::path here = Literally(fs::current_path().string());
-  Names written;
+  Names written = {ResolvedPath(journal)};
   for (const JobRun& run : runs) {
     for (size_t i = 0; i < run.outputs.size(); ++i) {
       const Place& to = job.outputs[i].to;
@@ -109,8 +114,8 @@ absl::Status CheckCollisions(const Job& job, const std::vector<JobRun>& runs) {
       };
       const std::string identity = Identity(to, word);
       if (!written.insert(identity).second) return refuse("would be written twice");
-      if (to.is_object) continue;
       if (read.contains(identity)) return refuse("would overwrite an input");
+      if (to.is_object) continue;
       for (const JobInput& input : job.inputs) {
         const std::string pattern = (here / FilePattern(input.from)).lexically_normal();
         if (Match match; Fits(pattern, fs::absolute(word).lexically_normal().string(), match)) {
@@ -131,7 +136,7 @@ std::string JobRun::label() const {
   return fmt::format("{}", fmt::join(parts, " "));
 }
 
-absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job) {
+absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job, const std::string& journal) {
   Names all;
   for (const JobInput& input : job.inputs) all.merge(*PlaceholdersOf(FilePattern(input.from)));
   SPARSED_RETURN_IF_ERROR(CheckPlaceholders(job, all));
@@ -160,7 +165,7 @@ absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job) {
     for (size_t i = 0; i < run.inputs.size(); ++i) words.push_back(run.inputs[order[i]]->word);
     return std::pair<decltype(words), const Match&>(words, run.match);
   });
-  SPARSED_RETURN_IF_ERROR(CheckCollisions(job, runs));
+  SPARSED_RETURN_IF_ERROR(CheckCollisions(job, runs, journal));
   return runs;
 }
 

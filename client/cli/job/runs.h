@@ -34,8 +34,8 @@ struct JobRun {
   std::string label() const;
 };
 
-// Runs that share inputs come one after another. Refuses outputs that collide with one another or
-// with an input.
-absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job);
+// Runs that share inputs come one after another. Refuses outputs that collide with one another,
+// with an input or with the journal.
+absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job, const std::string& journal);
 
 }  // namespace sparsed::cli

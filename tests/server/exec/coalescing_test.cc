@@ -137,7 +137,8 @@ TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAPassRunsAloneAfterwards) {
 TEST_P(CoalescingTest, OnlyALargeProductOfOneVectorThatLeadsItsBatchShares) {
   const auto shares = [&](const std::string& request) { return Admit(request)->HowToShare(); };
   const std::string more = R"(steps { spmv { a { name: "B" } x { name: "u" } } })";
-  EXPECT_TRUE(shares(Product()));
+  EXPECT_EQ(shares(Product()).value().bytes, 8 * rows_);
+  EXPECT_EQ(shares(Requests()[2]).value().bytes, 8 * (rows_ + columns_));
   EXPECT_FALSE(shares(Product() + "timings: true"));
   EXPECT_FALSE(shares(Product() + more + more));
   EXPECT_FALSE(shares(Product("x {" + Dense({columns_, 2}, Fractions(2 * columns_)) + "}")));
