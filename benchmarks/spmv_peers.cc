@@ -28,8 +28,8 @@ struct Peer {
 };
 
 // invoke(function, its last argument) calls one of the three.
-absl::StatusOr<Call> Prepare(const std::shared_ptr<Peer>& peer, auto invoke, auto buffer_size,
-                             auto preprocess, auto multiply, Stream& stream) {
+absl::StatusOr<Call> Prepare(const std::shared_ptr<Peer>& peer, const auto& invoke,
+                             auto buffer_size, auto preprocess, auto multiply, Stream& stream) {
   size_t bytes = 0;
   SPARSED_RETURN_IF_ERROR(invoke(buffer_size, &bytes));
   SPARSED_ASSIGN_OR_RETURN(peer->scratch, stream.AllocateScratch(std::max<size_t>(bytes, 16)));

@@ -44,6 +44,7 @@ class SolveTest : public test::ServerTest {
  protected:
   void SetUp() override {
     ServerTest::SetUp();
+    if (IsSkipped() || HasFatalFailure()) return;
     ASSERT_OK(Upload("S", Line(3)));
   }
 
