@@ -1,5 +1,6 @@
 #include "kernels/core/device.h"
 
+#include "kernels/core/allowance.h"
 #include "kernels/core/shape.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
@@ -25,13 +26,16 @@ absl::StatusOr<DeviceArray> Stream::Allocate(DType dtype, int64_t size) {
 
   const int64_t bytes = size * SizeOf(dtype);
   const int64_t counted = (bytes + kGranule - 1) / kGranule * kGranule;
+  // First, so that nobody's objects make room for an allocation that its allowance refuses.
+  SPARSED_ASSIGN_OR_RETURN(Charge charge, Charge::Take(ChargeTo::current(), counted));
   SPARSED_RETURN_IF_ERROR(device_->budget().Reserve(counted));
   const absl::StatusOr<void*> data = AllocateBytes(bytes);
   if (!data.ok()) {
     device_->budget().Release(counted);
     return data.status();
   }
-  auto release = [stream = shared_from_this(), counted](std::byte* memory) {
+  auto release = [stream = shared_from_this(), counted,
+                  charge = std::move(charge)](std::byte* memory) {
     const bool redirect = free_on != nullptr && free_on->device_ == stream->device_;
     (redirect ? *free_on : *stream).FreeBytes(memory);
     stream->device_->budget().Release(counted);

@@ -62,6 +62,10 @@ class Device : public std::enable_shared_from_this<Device> {
   }
   virtual absl::StatusOr<std::shared_ptr<Stream>> CreateStreamWith(Priority priority) = 0;
 
+  // Fails for good once a kernel has faulted: all memory is then lost, and only a new process can
+  // use the device again. Does not wait for work.
+  virtual absl::Status Health() { return absl::OkStatus(); }
+
   // Lets Stream::Copy take addresses in this host memory, for as long as the result is held. Slow.
   virtual absl::StatusOr<std::shared_ptr<void>> Pin(void* memory, int64_t bytes) = 0;
 
@@ -86,8 +90,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   Device& device() const { return *device_; }
 
-  // Counts against the device's budget. The elements are not initialised, and may be used by later
-  // work on this stream at once.
+  // Counts against the device's budget, and the thread's Allowance if it has one. The elements are
+  // not initialised, and may be used by later work on this stream at once.
   virtual absl::StatusOr<DeviceArray> Allocate(DType dtype, int64_t size);
 
   // Untyped working memory, aligned for any type.

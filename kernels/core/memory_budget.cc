@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/core/allowance.h"
 #include "kernels/core/text.h"
 
 namespace sparsed {
@@ -22,9 +23,15 @@ bool MemoryBudget::ReclaimSome() {
 }
 
 int64_t MemoryBudget::Room(int64_t wanted) {
-  if (wanted <= limit_ - used_) return wanted;
+  const std::shared_ptr<Allowance>& allowance = ChargeTo::current();
+  return Obtainable(allowance != nullptr ? std::min(wanted, allowance->room()) : wanted);
+}
+
+int64_t MemoryBudget::Obtainable(int64_t wanted) {
+  const int64_t lacking = wanted - (limit_ - used_);
+  if (lacking <= 0) return wanted;
   const std::shared_ptr<Reclaimable> cache = Cache();
-  const int64_t cached = cache != nullptr ? cache->reclaimable_bytes() : 0;
+  const int64_t cached = cache != nullptr ? cache->CountReclaimable(lacking) : 0;
   return std::min(wanted, limit_ - used_ + cached);
 }
 
@@ -32,12 +39,12 @@ absl::Status MemoryBudget::Reserve(int64_t bytes) {
   int64_t used = used_;
   do {
     while (bytes > limit_ - used) {
-      const bool reclaimed = Room(bytes) == bytes && ReclaimSome();
+      const bool reclaimed = Obtainable(bytes) == bytes && ReclaimSome();
       used = used_;
       if (reclaimed || bytes <= limit_ - used) continue;
       return absl::ResourceExhaustedError(
           fmt::format("needs {} but only {} of the {} memory limit is free", FormatBytes(bytes),
-                      FormatBytes(Room(bytes)), FormatBytes(limit_)));
+                      FormatBytes(Obtainable(bytes)), FormatBytes(limit_)));
     }
   } while (!used_.compare_exchange_weak(used, used + bytes));
 

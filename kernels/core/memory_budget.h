@@ -17,7 +17,8 @@ class MemoryBudget {
   class Reclaimable {
    public:
     virtual ~Reclaimable() = default;
-    virtual int64_t reclaimable_bytes() const = 0;
+    // It may stop counting at `enough`.
+    virtual int64_t CountReclaimable(int64_t enough) const = 0;
     // Frees what is least worth keeping. False if there is nothing to free.
     virtual bool ReclaimSome() = 0;
   };
@@ -32,7 +33,7 @@ class MemoryBudget {
   absl::Status Reserve(int64_t bytes);
   void Release(int64_t bytes) { used_ -= bytes; }
 
-  // How much of `wanted` could be reserved now.
+  // How much of `wanted` this thread could allocate now.
   int64_t Room(int64_t wanted);
   // Of the cache, if there is one.
   bool ReclaimSome();
@@ -46,6 +47,8 @@ class MemoryBudget {
 
  private:
   std::shared_ptr<Reclaimable> Cache();
+  // As Room, whatever the thread's Allowance.
+  int64_t Obtainable(int64_t wanted);
 
   const int64_t limit_;
   std::atomic<int64_t> used_ = 0;

@@ -30,10 +30,16 @@ absl::StatusCode CodeOf(v1::ErrorReason reason) {
     case v1::ERROR_REASON_REPLY_EXPIRED: return absl::StatusCode::kFailedPrecondition;
     case v1::ERROR_REASON_OUT_OF_MEMORY:
     case v1::ERROR_REASON_LIMIT_REACHED:
+    case v1::ERROR_REASON_QUOTA_EXCEEDED:
+    case v1::ERROR_REASON_DISK_FULL:
     case v1::ERROR_REASON_QUEUE_FULL: return absl::StatusCode::kResourceExhausted;
     case v1::ERROR_REASON_CANCELLED: return absl::StatusCode::kCancelled;
     case v1::ERROR_REASON_DEADLINE_EXCEEDED: return absl::StatusCode::kDeadlineExceeded;
+    case v1::ERROR_REASON_DEVICE_LOST:
     case v1::ERROR_REASON_SHUTTING_DOWN: return absl::StatusCode::kUnavailable;
+    case v1::ERROR_REASON_UNAUTHENTICATED: return absl::StatusCode::kUnauthenticated;
+    case v1::ERROR_REASON_PERMISSION_DENIED: return absl::StatusCode::kPermissionDenied;
+    case v1::ERROR_REASON_OBJECT_DAMAGED: return absl::StatusCode::kDataLoss;
     default: return absl::StatusCode::kInternal;
   }
 }

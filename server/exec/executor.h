@@ -68,7 +68,7 @@ class Executor {
   void Expire() { replays_.Expire(); }
 
   int64_t queued() const { return queued_requests_; }
-  int64_t reclaimable_bytes() const { return products_->reclaimable_bytes(); }
+  int64_t reclaimable_bytes() const { return products_->CountReclaimable(INT64_MAX); }
 
  private:
   struct Job;

@@ -55,7 +55,7 @@ std::vector<ProductCache::Entry> ProductCache::Snapshot() const {
   return {entries_.begin(), entries_.end()};
 }
 
-int64_t ProductCache::reclaimable_bytes() const {
+int64_t ProductCache::CountReclaimable(int64_t) const {
   const std::lock_guard lock(inspecting_);
   int64_t bytes = 0;
   for (const Entry& entry : Snapshot()) bytes += IdleBytes(entry.product);

@@ -29,7 +29,7 @@ class ProductCache final : public MemoryBudget::Reclaimable,
   void Forget(const Pattern* factor);
 
   // Of the patterns that nothing else holds.
-  int64_t reclaimable_bytes() const override;
+  int64_t CountReclaimable(int64_t enough) const override;
   bool ReclaimSome() override;
 
  private:

@@ -115,7 +115,31 @@ class ShuttingDownError(UnavailableError, reason="SHUTTING_DOWN"):
 
 
 class InternalError(SparsedError, reason="INTERNAL"):
-    """A fault of the GPU or of the server."""
+    """A fault of the server or of its disk."""
+
+
+class UnauthenticatedError(SparsedError, PermissionError, reason="UNAUTHENTICATED"):
+    """The client has no token, or one that the server does not know."""
+
+
+class PermissionDeniedError(SparsedError, PermissionError, reason="PERMISSION_DENIED"):
+    """The token's role does not allow that."""
+
+
+class QuotaExceededError(SparsedError, MemoryError, reason="QUOTA_EXCEEDED"):
+    """The namespace would use more memory than the token's quota."""
+
+
+class DiskFullError(SparsedError, reason="DISK_FULL"):
+    """The server's data directory has no room for a persistent object."""
+
+
+class ObjectDamagedError(SparsedError, reason="OBJECT_DAMAGED"):
+    """A persistent object's file is damaged, and the object is gone."""
+
+
+class DeviceLostError(UnavailableError, reason="DEVICE_LOST"):
+    """The GPU has failed or hangs, perhaps through this request, and the server is exiting."""
 
 
 # For calls that gRPC itself failed, which have no reason.

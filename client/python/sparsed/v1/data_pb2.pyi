@@ -17,6 +17,10 @@ D_TYPE_F64: DType
 D_TYPE_I32: DType
 D_TYPE_I64: DType
 D_TYPE_UNSPECIFIED: DType
+LOCATION_DEVICE: Location
+LOCATION_DISK: Location
+LOCATION_HOST: Location
+LOCATION_UNSPECIFIED: Location
 OBJECT_KIND_BLOCK_SPARSE: ObjectKind
 OBJECT_KIND_DENSE: ObjectKind
 OBJECT_KIND_SPARSE: ObjectKind
@@ -66,7 +70,7 @@ class Dense(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
 
 class ObjectInfo(_message.Message):
-    __slots__ = ["block_size", "bytes", "bytes_per_entry", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "name", "reordered", "shape"]
+    __slots__ = ["block_size", "bytes", "bytes_per_entry", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "shape"]
     BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     BYTES_PER_ENTRY_FIELD_NUMBER: _ClassVar[int]
@@ -76,7 +80,10 @@ class ObjectInfo(_message.Message):
     HAS_TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    PERSISTENT_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
     REORDERED_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     block_size: int
@@ -88,10 +95,13 @@ class ObjectInfo(_message.Message):
     has_transpose: bool
     kind: ObjectKind
     layout: str
+    location: Location
     name: str
+    persistent: bool
+    pinned: bool
     reordered: bool
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ...) -> None: ...
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ...) -> None: ...
 
 class ObjectRef(_message.Message):
     __slots__ = ["handle", "name"]
@@ -145,4 +155,7 @@ class ArrayField(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class ObjectKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Location(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

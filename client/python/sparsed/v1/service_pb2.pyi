@@ -16,6 +16,10 @@ DESCRIPTOR: _descriptor.FileDescriptor
 REGION_KIND_GPU: RegionKind
 REGION_KIND_HOST: RegionKind
 REGION_KIND_UNSPECIFIED: RegionKind
+ROLE_ADMIN: Role
+ROLE_READ: Role
+ROLE_UNSPECIFIED: Role
+ROLE_WRITE: Role
 
 class BeginUploadRequest(_message.Message):
     __slots__ = ["header"]
@@ -187,30 +191,46 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ["backend", "device", "limits", "memory_limit", "memory_reclaimable", "memory_used", "objects", "queued_requests", "sessions", "shared_socket", "version"]
+    __slots__ = ["backend", "damaged_files", "device", "has_data_dir", "host_memory_limit", "host_memory_used", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "sessions", "shared_socket", "usage", "version"]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    HAS_DATA_DIR_FIELD_NUMBER: _ClassVar[int]
+    HOST_MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    HOST_MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_RECLAIMABLE_FIELD_NUMBER: _ClassVar[int]
     MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     OBJECTS_FIELD_NUMBER: _ClassVar[int]
     QUEUED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
     SHARED_SOCKET_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     backend: Backend
+    damaged_files: int
     device: str
+    has_data_dir: bool
+    host_memory_limit: int
+    host_memory_used: int
     limits: Limits
     memory_limit: int
     memory_reclaimable: int
     memory_used: int
+    namespaces: _containers.RepeatedCompositeFieldContainer[NamespaceUsage]
     objects: int
     queued_requests: int
+    quota: int
+    role: Role
     sessions: int
     shared_socket: str
+    usage: NamespaceUsage
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ["session"]
@@ -269,6 +289,16 @@ class ListObjectsResponse(_message.Message):
     next_page_token: str
     objects: _containers.RepeatedCompositeFieldContainer[_data_pb2.ObjectInfo]
     def __init__(self, objects: _Optional[_Iterable[_Union[_data_pb2.ObjectInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class NamespaceUsage(_message.Message):
+    __slots__ = ["bytes", "name", "objects"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    name: str
+    objects: int
+    def __init__(self, name: _Optional[str] = ..., objects: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class OpenSessionRequest(_message.Message):
     __slots__ = ["lease_seconds"]
@@ -346,14 +376,18 @@ class ReleaseRegionResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class UpdateObjectRequest(_message.Message):
-    __slots__ = ["name", "object", "session"]
+    __slots__ = ["name", "object", "persist", "pin", "session"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
+    PERSIST_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     object: _data_pb2.ObjectRef
+    persist: bool
+    pin: bool
     session: str
-    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ...) -> None: ...
+    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ...) -> None: ...
 
 class UpdateObjectResponse(_message.Message):
     __slots__ = ["object"]
@@ -362,14 +396,18 @@ class UpdateObjectResponse(_message.Message):
     def __init__(self, object: _Optional[_Union[_data_pb2.ObjectInfo, _Mapping]] = ...) -> None: ...
 
 class UploadHeader(_message.Message):
-    __slots__ = ["contents", "name", "session"]
+    __slots__ = ["contents", "name", "persist", "pin", "session"]
     CONTENTS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    PERSIST_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     contents: _data_pb2.Contents
     name: str
+    persist: bool
+    pin: bool
     session: str
-    def __init__(self, contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ...) -> None: ...
+    def __init__(self, contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ...) -> None: ...
 
 class UploadRequest(_message.Message):
     __slots__ = ["data", "header", "place"]
@@ -407,4 +445,7 @@ class RegionKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class Backend(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

@@ -1,0 +1,53 @@
+// A bound on the memory that one user's work may allocate, within a device's budget.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+namespace sparsed {
+
+// Thread-safe.
+class Allowance {
+ public:
+  virtual ~Allowance() = default;
+
+  // Counts `bytes` as used, or says why not.
+  virtual absl::Status Take(int64_t bytes) = 0;
+  virtual void Give(int64_t bytes) = 0;
+  // How much could be taken now.
+  virtual int64_t room() const = 0;
+};
+
+// Bytes that were taken from an allowance, and go back when this does.
+class Charge {
+ public:
+  Charge() = default;
+  Charge(Charge&&) = default;
+  Charge& operator=(Charge&& other) noexcept;
+  ~Charge();
+
+  // A null allowance has no bound.
+  static absl::StatusOr<Charge> Take(const std::shared_ptr<Allowance>& allowance, int64_t bytes);
+
+ private:
+  std::shared_ptr<Allowance> allowance_;
+  int64_t bytes_ = 0;
+};
+
+// While one lives, the arrays that its thread allocates count against `allowance`, which may be
+// null, until they are freed.
+class ChargeTo {
+ public:
+  explicit ChargeTo(std::shared_ptr<Allowance> allowance);
+  ChargeTo(const ChargeTo&) = delete;
+  ~ChargeTo();
+
+  static const std::shared_ptr<Allowance>& current();
+
+ private:
+  std::shared_ptr<Allowance> outer_;
+};
+
+}  // namespace sparsed
