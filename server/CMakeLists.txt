@@ -1,5 +1,8 @@
 file(GLOB store_sources CONFIGURE_DEPENDS store/*.cc)
-sparsed_library(store SOURCES ${store_sources} PUBLIC sparsed::kernels sparsed::messages)
+sparsed_library(store
+  SOURCES ${store_sources}
+  PUBLIC sparsed::kernels sparsed::messages
+  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog)
 
 file(GLOB exec_sources CONFIGURE_DEPENDS exec/*.cc)
 sparsed_library(exec SOURCES ${exec_sources} PUBLIC sparsed::store Threads::Threads)
@@ -12,9 +15,13 @@ file(GLOB rpc_sources CONFIGURE_DEPENDS rpc/*.cc)
 sparsed_library(rpc
   SOURCES ${rpc_sources}
   PUBLIC sparsed::exec sparsed::stubs spdlog::spdlog
-  PRIVATE gRPC::grpc++_reflection)
+  PRIVATE gRPC::grpc++_reflection CLI11::CLI11 OpenSSL::SSL)
 target_compile_definitions(sparsed_rpc PUBLIC SPARSED_VERSION="${PROJECT_VERSION}")
 
-add_executable(sparsed main.cc)
-target_link_libraries(sparsed PRIVATE
-  sparsed::rpc sparsed::operations sparsed::health_messages absl::synchronization CLI11::CLI11)
+# Apart from the program, so that a test can link it with operations that fail.
+sparsed_library(main OBJECT
+  SOURCES flags.cc main.cc
+  PUBLIC sparsed::rpc absl::synchronization CLI11::CLI11)
+
+add_executable(sparsed)
+target_link_libraries(sparsed PRIVATE sparsed::main sparsed::operations sparsed::health_messages)

@@ -26,3 +26,14 @@ if(SPARSED_WITH_CUDA)
   target_link_libraries(doomed_client PRIVATE CUDA::cudart_static)
   target_compile_definitions(doomed_client PRIVATE SPARSED_WITH_CUDA)
 endif()
+
+# The server whose kernels fault and hang.
+add_executable(sparsed_faulty e2e/faulty_fill.cc)
+target_link_libraries(sparsed_faulty PRIVATE
+  sparsed::main sparsed::operations sparsed::health_messages)
+target_link_options(sparsed_faulty PRIVATE LINKER:--wrap=main)
+if(SPARSED_WITH_CUDA)
+  target_sources(sparsed_faulty PRIVATE e2e/faulty_kernels.cu)
+  target_link_libraries(sparsed_faulty PRIVATE sparsed::cuda)
+  target_compile_definitions(sparsed_faulty PRIVATE SPARSED_WITH_CUDA)
+endif()

@@ -8,6 +8,10 @@
 
 namespace sparsed {
 
+// What an array of this size counts as: CUDA's pool rounds up so. The CPU counts alike, so that a
+// job that fits a limit on one backend comes close to fitting it on the other.
+constexpr int64_t CountedBytes(int64_t bytes) { return (bytes + 511) / 512 * 512; }
+
 // Thread-safe.
 class Allowance {
  public:

@@ -8,10 +8,6 @@
 namespace sparsed {
 namespace {
 
-// What CUDA's pool rounds an allocation up to. The CPU counts alike, so that a job that fits a
-// limit on one backend comes close to fitting it on the other.
-constexpr int64_t kGranule = 512;
-
 thread_local Stream* free_on = nullptr;
 
 }  // namespace
@@ -25,7 +21,7 @@ absl::StatusOr<DeviceArray> Stream::Allocate(DType dtype, int64_t size) {
   if (size == 0) return DeviceArray(dtype, 0, nullptr);
 
   const int64_t bytes = size * SizeOf(dtype);
-  const int64_t counted = (bytes + kGranule - 1) / kGranule * kGranule;
+  const int64_t counted = CountedBytes(bytes);
   // First, so that nobody's objects make room for an allocation that its allowance refuses.
   SPARSED_ASSIGN_OR_RETURN(Charge charge, Charge::Take(ChargeTo::current(), counted));
   SPARSED_RETURN_IF_ERROR(device_->budget().Reserve(counted));

@@ -49,6 +49,7 @@ v1::ErrorReason UsualReasonFor(absl::StatusCode code) {
     case absl::StatusCode::kInvalidArgument: return v1::ERROR_REASON_INVALID_REQUEST;
     case absl::StatusCode::kFailedPrecondition: return v1::ERROR_REASON_NOT_OFFERED;
     case absl::StatusCode::kResourceExhausted: return v1::ERROR_REASON_OUT_OF_MEMORY;
+    case absl::StatusCode::kUnavailable: return v1::ERROR_REASON_DEVICE_LOST;
     default: return v1::ERROR_REASON_INTERNAL;
   }
 }

@@ -1,11 +1,19 @@
 #include "server/exec/batch.h"
 
+#include <thread>
+
 #include "server/store/outgoing.h"
 
 namespace sparsed {
 namespace {
 
 constexpr int64_t kBriefBytes = 4 << 20;
+
+// Running batches need room for their results. So a batch would rather wait a little than fetch
+// objects that leave them less than as much again, or than one part in this many of the memory.
+constexpr int kHeadroom = 4;
+constexpr auto kWaitForHeadroom = std::chrono::seconds(1);
+constexpr auto kPause = std::chrono::microseconds(200);
 
 bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
 bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
@@ -21,9 +29,10 @@ bool GainsFromCompany(const Matrix& matrix, bool transpose) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
-    const std::shared_ptr<const v1::ExecuteRequest>& request, Store& store,
-    ProductCache& products) {
-  std::unique_ptr<Batch> batch(new Batch(request, store, products));
+    const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
+    Reclaimer& reclaimer) {
+  Store& store = *caller.store;
+  std::unique_ptr<Batch> batch(new Batch(request, caller, reclaimer));
   if (!request->session().empty()) SPARSED_RETURN_IF_ERROR(store.CheckSession(request->session()));
   if (request->prepared().empty()) {
     SPARSED_ASSIGN_OR_RETURN(batch->own_program_, Link(request->steps(), store.limits()));
@@ -34,6 +43,10 @@ absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
   }
 
   const Program& program = batch->program();
+  if (std::ranges::any_of(program.deliveries,
+                          [](const auto& one) { return IsKept(*one.output); })) {
+    SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_WRITE, "keep or name an output"));
+  }
   SPARSED_ASSIGN_OR_RETURN(batch->bindings_,
                            Bind(program, request->inputs(), /*examples=*/false, store));
   if (batch->prepared_ != nullptr) {
@@ -55,14 +68,20 @@ bool Batch::IsBrief() const {
          checked_->cost + checked_->boundary_bytes <= kBriefBytes;
 }
 
+bool Batch::TryGetReady() {
+  const auto is_named = [](const Delivery& delivery) { return !delivery.output->name().empty(); };
+  if (store_.has_data_dir() && std::ranges::any_of(program().deliveries, is_named)) return false;
+  return bindings_.TryUse();
+}
+
 std::optional<Sharing> Batch::HowToShare() {
   if (!checked_->recordable || request_->timings()) return std::nullopt;
   if (prepared_ != nullptr && prepared_->PaysAsGraph(*checked_)) return std::nullopt;
   const Kernel& first = checked_->kernels[program().block.front().number];
   if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
     return std::nullopt;
-  const Matrix* matrix =
-      bindings_.externals[program().ExternalAt(first.shares->matrix)].object.matrix().get();
+  const auto& home = bindings_.externals[program().ExternalAt(first.shares->matrix)].home;
+  const std::shared_ptr<const Matrix> matrix = home ? home->Peek().value.matrix() : nullptr;
   if (matrix == nullptr || !GainsFromCompany(*matrix, first.shares->transpose)) return std::nullopt;
 
   // Others wait for a pass, so copies stay out of it.
@@ -77,24 +96,57 @@ std::optional<Sharing> Batch::HowToShare() {
   // Kernels take products by fours, each at about a third of its cost, and a pass should be a
   // slice.
   const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
-  return Sharing{.key = {matrix, first.shares->transpose},
+  return Sharing{.key = {matrix.get(), first.shares->transpose},
                  .most = most,
                  .slices_before = has_data ? 1 : 0,
                  .bytes = bytes,
                  .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
 }
 
-void Batch::Share(const Sharing& sharing) { loads_first_ = sharing.slices_before > 0; }
+bool Batch::Share(const Sharing& sharing) {
+  const Slot matrix = checked_->kernels[program().block.front().number].shares.value().matrix;
+  const Binding& binding = bindings_.externals[program().ExternalAt(matrix)];
+  if (!bindings_.TryUse() || binding.object().matrix().get() != sharing.key.first) return false;
+  loads_first_ = sharing.slices_before > 0;
+  return true;
+}
 
 void Batch::TakePartIn(SharedPass& pass) {
+  const ChargeTo charge_to(tab_.allowance());
   // With no data to copy, starting cannot fail.
   if (interpreter_ || Start(pass.stream(), /*early=*/true).ok()) interpreter_->TakePartIn(pass);
 }
 
 absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
+  SPARSED_ASSIGN_OR_RETURN(const bool ready, FetchObjects(*lanes[0]));
+  if (!ready) {
+    std::this_thread::sleep_for(kPause);
+    return false;
+  }
+  const ChargeTo charge_to(tab_.allowance());
   const absl::StatusOr<bool> done = Advance(lanes);
   const absl::Status waited = lanes[0]->Synchronize();
-  return done.ok() && !waited.ok() ? waited : done;
+  // A library reports a lost device as a fault of its own.
+  return absl::IsUnavailable(waited) || (done.ok() && !waited.ok()) ? waited : done;
+}
+
+absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {
+  if (bindings_.TryUse()) return true;
+  const std::unique_lock turn(reclaimer_.fetching(), std::try_to_lock);
+  if (!turn) return false;
+  const Clock::time_point since = waits_since_.emplace(waits_since_.value_or(Clock::now()));
+  const auto may_wait = [&](Clock::duration longest) {
+    return reclaimer_.has_users() && Clock::now() < since + longest;
+  };
+  MemoryBudget& budget = stream.device().budget();
+  const int64_t absent = bindings_.AbsentBytes();
+  const int64_t wanted = absent + std::min(absent, budget.limit() / kHeadroom);
+  if (may_wait(kWaitForHeadroom) && budget.Room(wanted) < wanted) return false;
+  const absl::Status fetched = bindings_.Fetch(program(), stream);
+  if (fetched.ok()) return true;
+  const std::chrono::seconds longest(store_.limits().stall_seconds);
+  if (absl::IsResourceExhausted(fetched) && may_wait(longest)) return false;
+  return fetched;
 }
 
 absl::StatusOr<bool> Batch::Advance(Lanes lanes) {
@@ -116,7 +168,8 @@ absl::StatusOr<bool> Batch::Advance(Lanes lanes) {
 absl::Status Batch::Start(Stream& stream, bool early) {
   early |= bindings_.overwrites_operand;
   Boundary& boundary = *this;
-  interpreter_.emplace(program(), *checked_, boundary, claims_, &products_, request_->timings());
+  interpreter_.emplace(program(), *checked_, boundary, claims_, &reclaimer_.products(),
+                       request_->timings());
   std::vector<Value> loaded;
   for (const External& external : program().externals) {
     if (external.is_literal() && !early) continue;
@@ -132,7 +185,7 @@ absl::StatusOr<Value> Batch::Load(Slot external, Stream& stream) {
   const size_t index = program().ExternalAt(external);
   if (!loaded_early_.empty()) return std::exchange(loaded_early_[index], {});
   const Binding& binding = bindings_.externals[index];
-  if (!binding.data) return binding.object;
+  if (!binding.data) return binding.object();
   absl::StatusOr<Value> value = binding.data->Load(stream);
   if (value.ok()) return value;
   const External& culprit = program().externals[index];
@@ -148,7 +201,7 @@ absl::Status Batch::Deliver(int index, const Value& value, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(CheckDelivery(delivery, value.type(), store_.limits(), reply_bytes_));
   if (IsKept(output) || IsReturned(output)) held_[index] = value;
   if (!output.has_region()) return absl::OkStatus();
-  *results_[index].mutable_contents() = OutlineOf(value);
+  *results_[index].mutable_contents() = OutlineOf(BlueprintOf(value));
   return stream.Copy(bindings_.destinations[index].data.get(), value.values().data(),
                      value.values().bytes());
 }
@@ -164,7 +217,8 @@ absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream) {
         *results_[i].mutable_contents(),
         ContentsOf(held_[i], output.encoding() == v1::ENCODING_NUMBERS, stream));
   }
-  if (!kept.empty()) SPARSED_RETURN_IF_ERROR(store_.Publish(kept, request_->session()));
+  tab_.Close();
+  if (!kept.empty()) SPARSED_RETURN_IF_ERROR(store_.Publish(kept, request_->session(), quota_));
   claims_.Confirm();
   if (prepared_ != nullptr && interpreter_) prepared_->NoteRun(checked_, bindings_);
 

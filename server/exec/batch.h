@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "server/exec/prepared.h"
+#include "server/store/reclaimer.h"
 #include "sparsed/v1/service.pb.h"
 
 namespace sparsed {
@@ -12,24 +13,29 @@ namespace sparsed {
 // Destroying it between slices gives back all that it holds and publishes nothing.
 class Batch final : private Boundary {
  public:
-  // Resolves and pins the operands, and checks every step. Touches no device.
+  // Resolves the operands, and checks every step. Touches no device.
   static absl::StatusOr<std::unique_ptr<Batch>> Admit(
-      const std::shared_ptr<const v1::ExecuteRequest>& request, Store& store,
-      ProductCache& products);
+      const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
+      Reclaimer& reclaimer);
 
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
 
+  // Keeps its objects on the device if it can then run without the disk or a copy from the host.
+  bool TryGetReady();
+
   // Set if most of its work is a first step that can share a pass over a resident matrix.
   std::optional<Sharing> HowToShare();
-  // Before the first slice, if it is to share in that way.
-  void Share(const Sharing& sharing);
+  // Before the first slice, if it is to share in that way. False if it no longer can.
+  bool Share(const Sharing& sharing);
 
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);
 
   // After a slice that was not the last.
-  v1::GetProgressResponse Progress() const { return interpreter_->Progress(); }
+  v1::GetProgressResponse Progress() const {
+    return interpreter_ ? interpreter_->Progress() : v1::GetProgressResponse();
+  }
 
   // Of what is to be returned.
   int64_t reply_bytes() const { return reply_bytes_; }
@@ -38,10 +44,17 @@ class Batch final : private Boundary {
   absl::StatusOr<v1::ExecuteResponse> Finish(Stream& stream);
 
  private:
-  Batch(std::shared_ptr<const v1::ExecuteRequest> request, Store& store, ProductCache& products)
-      : request_(std::move(request)), store_(store), products_(products) {}
+  Batch(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
+        Reclaimer& reclaimer)
+      : request_(std::move(request)),
+        store_(*caller.store),
+        quota_(caller.quota),
+        tab_(quota_),
+        reclaimer_(reclaimer) {}
 
   const Program& program() const { return prepared_ ? prepared_->program() : own_program_; }
+  // False if it had better wait for other requests to leave room.
+  absl::StatusOr<bool> FetchObjects(Stream& stream);
   absl::StatusOr<bool> Advance(Lanes lanes);
   // With `early`, or if an output will overwrite one, the literals are loaded now as well.
   absl::Status Start(Stream& stream, bool early);
@@ -52,12 +65,15 @@ class Batch final : private Boundary {
 
   const std::shared_ptr<const v1::ExecuteRequest> request_;
   Store& store_;
-  ProductCache& products_;
+  const std::shared_ptr<Allowance> quota_;
+  Tab tab_;
+  Reclaimer& reclaimer_;
   std::shared_ptr<Prepared> prepared_;
   Program own_program_;
   Bindings bindings_;
   std::shared_ptr<const Checked> checked_;
 
+  std::optional<Clock::time_point> waits_since_;  // For room for its objects.
   bool loads_first_ = false;  // Its first slice only copies its operands to the device.
   CacheClaims claims_;
   std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.

@@ -1,6 +1,7 @@
 #include "server/exec/bindings.h"
 
 #include <algorithm>
+#include <set>
 
 namespace sparsed {
 namespace {
@@ -41,15 +42,15 @@ absl::Status BindExternals(const Program& program, const Inputs& inputs, bool ex
     SPARSED_RETURN_IF_ERROR(external.Blame(bind()));
   }
 
-  std::vector<absl::StatusOr<Object>> objects = store.FindAll(refs);
+  auto objects = store.FindAll(refs);
   auto object = objects.begin();
   for (size_t i = 0; i < program.externals.size(); ++i) {
     Binding& binding = bindings.externals[i];
     if (!binding.data) {
       SPARSED_RETURN_IF_ERROR(program.externals[i].Blame(object->status()));
-      binding.object = std::move((*object++)->value);
+      binding.home = *std::move(*object++);
     }
-    bindings.types.push_back(binding.data ? binding.data->type() : binding.object.type());
+    bindings.types.push_back(binding.data ? binding.data->type() : binding.home->blueprint().type);
   }
   return absl::OkStatus();
 }
@@ -90,6 +91,47 @@ absl::Status CheckOverlaps(Bindings& bindings) {
 }
 
 }  // namespace
+
+bool Bindings::TryUse() {
+  const bool all = std::ranges::all_of(externals, [](Binding& binding) {
+    if (binding.home != nullptr && !binding.use) binding.use = binding.home->TryUse();
+    return binding.home == nullptr || binding.use;
+  });
+  if (!all) Release();
+  return all;
+}
+
+absl::Status Bindings::Fetch(const Program& program, Stream& stream) {
+  // Those that are there must not leave to make room for the others.
+  for (Binding& binding : externals) {
+    if (binding.home != nullptr) binding.use = binding.home->TryUse();
+  }
+  for (size_t i = 0; i < externals.size(); ++i) {
+    if (externals[i].home == nullptr || externals[i].use) continue;
+    absl::StatusOr<Residence::Use> use = externals[i].home->Fetch(stream);
+    if (!use.ok()) {
+      Release();
+      return program.externals[i].Blame(use.status());
+    }
+    externals[i].use = *std::move(use);
+  }
+  return absl::OkStatus();
+}
+
+void Bindings::Release() {
+  for (Binding& binding : externals) binding.use = {};
+}
+
+int64_t Bindings::AbsentBytes() const {
+  std::set<const Residence*> absent;
+  int64_t bytes = 0;
+  for (const Binding& binding : externals) {
+    const Residence* home = binding.home.get();
+    if (home == nullptr || home->Peek().location == v1::LOCATION_DEVICE) continue;
+    if (absent.insert(home).second) bytes += home->blueprint().counted_bytes();
+  }
+  return bytes;
+}
 
 absl::StatusOr<Bindings> Bind(const Program& program, const Inputs& inputs, bool examples,
                               Store& store) {

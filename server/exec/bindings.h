@@ -13,11 +13,15 @@ using Inputs = google::protobuf::Map<std::string, v1::Operand>;
 
 // An object, or data that has yet to be copied to the device.
 struct Binding {
-  Value object;
+  std::shared_ptr<Residence> home;
+  // Empty while the batch waits in the queue, so that the object can make room for those that run.
+  Residence::Use use;
   std::optional<Incoming> data;
+
+  const Value& object() const { return use.value(); }
 };
 
-// Pins every object and region. Points into the steps and the inputs.
+// Keeps every object and region. Points into the steps and the inputs.
 struct Bindings {
   // One of each for each of Program::externals.
   std::vector<Binding> externals;
@@ -26,6 +30,14 @@ struct Bindings {
   std::vector<RegionBytes> destinations;
   // Whether an output will overwrite an operand's bytes, so that all must be read first.
   bool overwrites_operand = false;
+
+  // Keeps every object on the device, if all are there. Never waits.
+  bool TryUse();
+  // Brings them there if need be. After a failure, none is in use.
+  absl::Status Fetch(const Program& program, Stream& stream);
+  void Release();
+  // Of the objects that are not on the device.
+  int64_t AbsentBytes() const;
 };
 
 // Resolves all names at one instant. With `examples`, inputs may come without their elements.

@@ -1,6 +1,7 @@
 #include "server/exec/executor.h"
 
 #include "server/exec/batch.h"
+#include "server/store/watch.h"
 
 namespace sparsed {
 namespace {
@@ -13,8 +14,16 @@ constexpr int kTransferThreads = 8;
 // The requests that share passes hold at most one part in this many of the free memory.
 constexpr int kRoomToShare = 2 * kBatchThreads;
 
+// With less free than this, even a brief batch may have to wait for an object to spill.
+constexpr int64_t kRoomToBeBrief = 64 << 20;
+
 absl::Status ShuttingDown() {
   return Error(v1::ERROR_REASON_SHUTTING_DOWN, "the server is stopping");
+}
+
+// A namespace's name has no slash.
+std::string InNamespace(const std::string& request_id, const Caller& caller) {
+  return caller.store->space() + "/" + request_id;
 }
 
 }  // namespace
@@ -31,17 +40,18 @@ struct Executor::Job {
 };
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device> device,
-                                                          Store& store,
+                                                          std::shared_ptr<Reclaimer> reclaimer,
+                                                          const Limits& limits,
                                                           const ExecutorOptions& options) {
   // A worker's first stream is for brief batches, which so pass the large kernels of others.
   std::vector<Priority> lanes(1 + (device->backend() == Backend::kCuda ? kLanes : 1));
   lanes.front() = Priority::kUrgent;
-  std::unique_ptr<Executor> executor(new Executor(std::move(device), store, options));
+  std::unique_ptr<Executor> executor(
+      new Executor(std::move(device), std::move(reclaimer), limits, options));
   Device& own = *executor->device_;
   SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, lanes));
   SPARSED_ASSIGN_OR_RETURN(executor->transfers_,
                            Scheduler::Start(own, kTransferThreads, {Priority::kNormal}));
-  SPARSED_ASSIGN_OR_RETURN(executor->products_, ProductCache::Create(own));
   SPARSED_ASSIGN_OR_RETURN(executor->lone_stream_, own.CreateStreamWith(Priority::kUrgent));
   return executor;
 }
@@ -67,7 +77,7 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
       const absl::Status room = CheckRoomForReply(reply.ok() ? reply->ByteSizeLong() : 0);
       on_reply(room.ok() ? std::move(reply) : room);
     };
-    return replays_.Run(*request, if_room, admit);
+    return replays_.Run(InNamespace(request->request_id(), caller), *request, if_room, admit);
   }
   absl::StatusOr<Cancel> cancel = admit(on_reply);
   if (cancel.ok()) return *std::move(cancel);
@@ -75,30 +85,55 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
   return [] {};
 }
 
-absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request) {
+v1::GetProgressResponse Executor::Progress(const std::string& request_id,
+                                           const Caller& caller) const {
+  return progress_.Read(InNamespace(request_id, caller));
+}
+
+absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request,
+                                              const Caller& caller) {
   SPARSED_ASSIGN_OR_RETURN(auto prepared,
-                           Prepared::Create(request.steps(), request.inputs(), store_, device_));
-  return store_.Hold(std::move(prepared), request.session());
+                           Prepared::Create(request.steps(), request.inputs(), caller, device_));
+  return caller.store->Hold(std::move(prepared), request.session());
 }
 
 absl::Status Executor::Transfer(const std::string& peer, std::optional<int64_t> bytes,
                                 std::function<void(Stream&)> work) {
   std::shared_ptr<void> place;
   if (bytes) {
+    SPARSED_RETURN_IF_ERROR(CheckDevice());
+    if (Clock::now() >= stop_at_.load()) return ShuttingDown();
     SPARSED_ASSIGN_OR_RETURN(place, Enter(*bytes));
   }
+  ++transferring_;
   transfers_->Submit(
       peer, /*brief=*/false,
-      [place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
+      [this, place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
         place.reset();  // The work may reply, and its client may then queue more at once.
         work(*lanes[0]);
+        --transferring_;
         return true;
       });
   return absl::OkStatus();
 }
 
+absl::Status Executor::CheckOpen() const {
+  SPARSED_RETURN_IF_ERROR(CheckDevice());
+  return stop_at_.load() == Clock::time_point::max() ? absl::OkStatus() : ShuttingDown();
+}
+
+void Executor::LoseDevice(std::string_view cause) {
+  std::call_once(losing_, [&] {
+    loss_ = Error(v1::ERROR_REASON_DEVICE_LOST, "the device is lost, and the server is exiting: {}",
+                  cause);
+    lost_ = true;
+  });
+}
+
+absl::Status Executor::CheckDevice() const { return lost_ ? loss_ : absl::OkStatus(); }
+
 absl::Status Executor::CheckRoomForReply(int64_t bytes) const {
-  const int64_t limit = store_.limits().queued_bytes;
+  const int64_t limit = limits_.queued_bytes;
   if (bytes < kLargeReply || *unsent_bytes_ == 0 || *unsent_bytes_ + bytes <= limit)
     return absl::OkStatus();
   return Error(v1::ERROR_REASON_QUEUE_FULL,
@@ -112,42 +147,46 @@ std::shared_ptr<void> Executor::HoldReply(int64_t bytes) {
 }
 
 absl::StatusOr<std::shared_ptr<void>> Executor::Enter(int64_t bytes) {
-  if (stop_at_.load() != Clock::time_point::max()) return ShuttingDown();
   const int64_t requests = ++queued_requests_;
   const int64_t all_bytes = queued_bytes_ += bytes;
   std::shared_ptr<void> place(nullptr, [this, bytes](void*) {
     queued_bytes_ -= bytes;
     --queued_requests_;
   });
-  const Limits& limits = store_.limits();
-  if (requests > limits.queued_requests) {
+  if (requests > limits_.queued_requests) {
     return Error(v1::ERROR_REASON_QUEUE_FULL, "{} requests are queued (--max-queued-requests)",
-                 limits.queued_requests);
+                 limits_.queued_requests);
   }
-  if (all_bytes > limits.queued_bytes) {
+  if (all_bytes > limits_.queued_bytes) {
     return Error(v1::ERROR_REASON_QUEUE_FULL,
                  "queued requests may hold {} in all (--max-queued-bytes)",
-                 FormatBytes(limits.queued_bytes));
+                 FormatBytes(limits_.queued_bytes));
   }
   return place;
 }
 
 absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                        const Caller& caller, OnReply on_reply) {
+  SPARSED_RETURN_IF_ERROR(CheckOpen());
   const auto job = std::make_shared<Job>();
   const std::string client = request->session().empty() ? caller.peer : request->session();
   SPARSED_ASSIGN_OR_RETURN(job->place, Enter(static_cast<int64_t>(request->ByteSizeLong())));
-  SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, store_, *products_));
-  job->deadline = Clock::now() + std::chrono::seconds(store_.limits().run_seconds);
+  SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
+  job->deadline = Clock::now() + std::chrono::seconds(limits_.run_seconds);
   // A retry may join with a later deadline. Each caller then leaves at its own, by cancelling.
   job->has_own_deadline =
       caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
   if (job->has_own_deadline) job->deadline = *caller.deadline;
   job->on_reply = std::move(on_reply);
-  if (!request->request_id().empty()) job->progress.emplace(progress_, request->request_id());
+  if (!request->request_id().empty()) {
+    job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
+  }
 
   const bool brief = job->batch->IsBrief();
-  if (brief && queued_requests_ == 1 && Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
+  if (brief && MayRunAtOnce(*job)) {
+    const Watch watch;
+    if (Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
+  }
   const auto work = [this, job, brief](Lanes lanes) {
     return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));
   };
@@ -156,6 +195,13 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
     job->cancelled = true;
     batches_->Expedite(task);
   };
+}
+
+bool Executor::MayRunAtOnce(Job& job) const {
+  const MemoryBudget& budget = device_->budget();
+  const bool may_spill =
+      reclaimer_->host().limit() > 0 && budget.limit() - budget.used() < kRoomToBeBrief;
+  return queued_requests_ == 1 && !may_spill && job.batch->TryGetReady();
 }
 
 std::optional<Sharing> Executor::SharingOf(Job& job) {
@@ -168,17 +214,22 @@ std::optional<Sharing> Executor::SharingOf(Job& job) {
   const int64_t all_bytes = sharing_bytes_ += bytes;
   std::shared_ptr<void> room(nullptr, [this, bytes](void*) { sharing_bytes_ -= bytes; });
   if (all_bytes > (budget.limit() - budget.used()) / kRoomToShare) return std::nullopt;
+  if (!job.batch->Share(*sharing)) return std::nullopt;
   job.room_to_share = std::move(room);
-  job.batch->Share(*sharing);
   sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
     if (CheckMayGoOn(job).ok()) take_part(pass);
   };
   return sharing;
 }
 
-bool Executor::Advance(Job& job, Lanes lanes) const {
+bool Executor::Advance(Job& job, Lanes lanes) {
   std::optional<Reply> reply = RunSlice(job, lanes);
   if (!reply) return false;
+  if (absl::IsUnavailable(reply->status()) &&
+      ReasonOf(reply->status()) == v1::ERROR_REASON_UNSPECIFIED) {
+    LoseDevice(std::string(reply->status().message()));
+    reply = loss_;
+  }
   job.progress.reset();
   job.batch.reset();
   job.room_to_share.reset();
@@ -188,6 +239,7 @@ bool Executor::Advance(Job& job, Lanes lanes) const {
 }
 
 absl::Status Executor::CheckMayGoOn(const Job& job) const {
+  SPARSED_RETURN_IF_ERROR(CheckDevice());
   const Clock::time_point now = Clock::now();
   if (now >= stop_at_.load()) return ShuttingDown();
   if (now >= job.deadline && job.has_own_deadline) {
@@ -196,7 +248,7 @@ absl::Status Executor::CheckMayGoOn(const Job& job) const {
   if (now >= job.deadline) {
     return Error(v1::ERROR_REASON_DEADLINE_EXCEEDED,
                  "a batch without a deadline may run for {} s (--max-run-seconds)",
-                 store_.limits().run_seconds);
+                 limits_.run_seconds);
   }
   if (job.cancelled) return Error(v1::ERROR_REASON_CANCELLED, "cancelled; nothing was published");
   return absl::OkStatus();

@@ -4,26 +4,21 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
+#include "server/exec/caller.h"
 #include "server/exec/progress_board.h"
 #include "server/exec/replays.h"
 #include "server/exec/scheduler.h"
 #include "server/exec/warm_thread.h"
-#include "server/store/product_cache.h"
-#include "server/store/store.h"
+#include "server/store/reclaimer.h"
 
 namespace sparsed {
 
 // A smaller reply is never refused for lack of room.
 inline constexpr int64_t kLargeReply = 64 << 10;
-
-struct Caller {
-  // Tells clients apart, for fairness, where a request has no session.
-  std::string peer;
-  std::optional<Clock::time_point> deadline;
-};
 
 struct ExecutorOptions {
   // Lets requests that wait on the same matrix share a pass over it.
@@ -35,7 +30,8 @@ struct ExecutorOptions {
 class Executor {
  public:
   static absl::StatusOr<std::unique_ptr<Executor>> Start(std::shared_ptr<Device> device,
-                                                         Store& store,
+                                                         std::shared_ptr<Reclaimer> reclaimer,
+                                                         const Limits& limits,
                                                          const ExecutorOptions& options = {});
 
   // By the time of the reply, the batch has given back all that it held. Waking a worker takes
@@ -43,11 +39,10 @@ class Executor {
   Cancel Execute(const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
                  OnReply on_reply);
 
-  v1::GetProgressResponse Progress(const std::string& request_id) const {
-    return progress_.Read(request_id);
-  }
+  v1::GetProgressResponse Progress(const std::string& request_id, const Caller& caller) const;
 
-  absl::StatusOr<std::string> Prepare(const v1::PrepareRequest& request);
+  // May block, to make room.
+  absl::StatusOr<std::string> Prepare(const v1::PrepareRequest& request, const Caller& caller);
 
   // Calls `work` on a thread that may block, with a stream that no batch uses, so that copies
   // overlap kernels. It waits for the stream before it returns. `bytes` is what the request holds
@@ -61,44 +56,65 @@ class Executor {
   absl::Status CheckRoomForReply(int64_t bytes) const;
   std::shared_ptr<void> HoldReply(int64_t bytes);
 
-  // Refuses new work, and ends the batches that are still running at `deadline`.
+  // Refuses new batches. At `deadline` it ends those that still run, and refuses transfers too.
   void Stop(Clock::time_point deadline) { stop_at_ = deadline; }
+  // Fails once it refuses new batches.
+  absl::Status CheckOpen() const;
+  // Whether no batch or transfer is waiting or running, and no large reply is on its way.
+  bool idle() const { return queued_requests_ == 0 && transferring_ == 0 && *unsent_bytes_ == 0; }
+
+  // Ends all work with ERROR_REASON_DEVICE_LOST, and refuses more. A batch that meets a fatal error
+  // of the device does this itself.
+  void LoseDevice(std::string_view cause);
+  // Fails from then on.
+  absl::Status CheckDevice() const;
 
   // Call it now and then.
   void Expire() { replays_.Expire(); }
 
   int64_t queued() const { return queued_requests_; }
-  int64_t reclaimable_bytes() const { return products_->CountReclaimable(INT64_MAX); }
+  int64_t reclaimable_bytes() const { return reclaimer_->products().CountReclaimable(INT64_MAX); }
 
  private:
   struct Job;
 
-  Executor(std::shared_ptr<Device> device, Store& store, const ExecutorOptions& options)
-      : options_(options), device_(std::move(device)), store_(store), replays_(store.limits()) {}
+  Executor(std::shared_ptr<Device> device, std::shared_ptr<Reclaimer> reclaimer,
+           const Limits& limits, const ExecutorOptions& options)
+      : options_(options),
+        limits_(limits),
+        device_(std::move(device)),
+        reclaimer_(std::move(reclaimer)),
+        replays_(limits) {}
 
   // A place in the queue, for as long as the result is held.
   absl::StatusOr<std::shared_ptr<void>> Enter(int64_t bytes);
   absl::StatusOr<Cancel> Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                const Caller& caller, OnReply on_reply);
+  // Whether the thread that brought the job may run it.
+  bool MayRunAtOnce(Job& job) const;
   std::optional<Sharing> SharingOf(Job& job);
   absl::Status CheckMayGoOn(const Job& job) const;
   std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
   // Runs a slice, and replies if that was the last.
-  bool Advance(Job& job, Lanes lanes) const;
+  bool Advance(Job& job, Lanes lanes);
 
   const ExecutorOptions options_;
+  const Limits limits_;
   const std::shared_ptr<Device> device_;
-  Store& store_;
-  std::shared_ptr<ProductCache> products_;
+  const std::shared_ptr<Reclaimer> reclaimer_;
   Replays replays_;
   ProgressBoard progress_;
   std::atomic<int64_t> queued_requests_ = 0;
   std::atomic<int64_t> queued_bytes_ = 0;
   std::atomic<int64_t> sharing_bytes_ = 0;
+  std::atomic<int64_t> transferring_ = 0;
   // gRPC may let go of a reply after the executor is gone.
   const std::shared_ptr<std::atomic<int64_t>> unsent_bytes_ =
       std::make_shared<std::atomic<int64_t>>();
   std::atomic<Clock::time_point> stop_at_ = Clock::time_point::max();
+  std::once_flag losing_;
+  absl::Status loss_;  // Written before `lost_`.
+  std::atomic<bool> lost_ = false;
   std::shared_ptr<Stream> lone_stream_;  // For whoever holds the only place in the queue.
   WarmThread warm_thread_;
   std::unique_ptr<Scheduler> batches_;

@@ -41,9 +41,12 @@ class GraphBoundary final : public Boundary {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Prepared>> Prepared::Create(const Steps& steps,
-                                                           const Inputs& examples, Store& store,
+                                                           const Inputs& examples,
+                                                           const Caller& caller,
                                                            std::shared_ptr<Device> device) {
+  Store& store = *caller.store;
   auto prepared = std::make_shared<Prepared>();
+  prepared->quota_ = caller.quota;
   prepared->device_ = std::move(device);
   prepared->steps_ = steps;
   SPARSED_ASSIGN_OR_RETURN(prepared->program_, Link(prepared->steps_, store.limits()));
@@ -55,6 +58,7 @@ absl::StatusOr<std::shared_ptr<Prepared>> Prepared::Create(const Steps& steps,
   const auto parts = program.slot_count + program.deliveries.size();
   const auto bytes =
       static_cast<int64_t>(parts * kBytesPerPart + steps.SpaceUsedExcludingSelfLong());
+  SPARSED_ASSIGN_OR_RETURN(prepared->charge_, Charge::Take(caller.quota, bytes));
   SPARSED_RETURN_IF_ERROR(prepared->device_->budget().Reserve(bytes));
   prepared->reserved_ = bytes;
   return prepared;
@@ -88,7 +92,7 @@ bool Prepared::SameAsLastRun(const std::shared_ptr<const Checked>& checked,
   return checked == last_checked_ &&
          std::ranges::equal(bindings.externals, last_matrices_,
                             [](const Binding& binding, const std::weak_ptr<const Matrix>& last) {
-                              return binding.object.matrix() == last.lock();
+                              return binding.object().matrix() == last.lock();
                             });
 }
 
@@ -99,7 +103,7 @@ void Prepared::NoteRun(const std::shared_ptr<const Checked>& checked, const Bind
   last_checked_ = checked;
   last_matrices_.clear();
   for (const Binding& binding : bindings.externals) {
-    last_matrices_.emplace_back(binding.object.matrix());
+    last_matrices_.emplace_back(binding.object().matrix());
   }
 }
 
@@ -125,6 +129,7 @@ absl::StatusOr<std::unique_ptr<Prepared::Graph>> Prepared::Record(const Checked&
                                                                   const Bindings& bindings,
                                                                   Boundary& boundary,
                                                                   Stream& stream) const {
+  const ChargeTo charge_to(quota_);
   auto graph = std::make_unique<Graph>();
   graph->inputs.resize(program_.externals.size());
   graph->outputs.resize(program_.deliveries.size());

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "server/exec/bindings.h"
+#include "server/exec/caller.h"
 #include "server/exec/interpreter.h"
 
 namespace sparsed {
@@ -16,8 +17,10 @@ class Prepared {
                                          v1::ERROR_REASON_PREPARED_NOT_FOUND};
 
   // The steps count against the device's budget, which bounds what clients can park on the host.
+  // They and the graph count against the caller's quota.
   static absl::StatusOr<std::shared_ptr<Prepared>> Create(const Steps& steps,
-                                                          const Inputs& examples, Store& store,
+                                                          const Inputs& examples,
+                                                          const Caller& caller,
                                                           std::shared_ptr<Device> device);
   ~Prepared();
 
@@ -52,6 +55,8 @@ class Prepared {
 
   std::shared_ptr<Device> device_;
   int64_t reserved_ = 0;
+  std::shared_ptr<Allowance> quota_;
+  Charge charge_;
   Steps steps_;
   Program program_;
 

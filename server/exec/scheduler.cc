@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/store/watch.h"
+
 namespace sparsed {
 namespace {
 
@@ -86,6 +88,7 @@ void Scheduler::Serve(Lanes lanes) {
     }
     if (has_work()) wake_.notify_one();
     lock.unlock();
+    const Watch watch;
     const bool finished = task->work(lanes);
     if (finished) task->work = nullptr;
     lock.lock();
@@ -151,6 +154,7 @@ void Scheduler::RunPass(const Sharing::Key& key, Stream& stream,
   std::vector<std::shared_ptr<Task>> members = TakeMembers(key);
   if (has_work()) wake_.notify_one();
   lock.unlock();
+  const Watch watch;
   SharedPass pass(stream);
   for (const std::shared_ptr<Task>& member : members) member->sharing->take_part(pass);
   pass.Run();

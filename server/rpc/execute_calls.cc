@@ -10,17 +10,18 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
  public:
   // gRPC calls a reactor of ours on yet another thread. Its own needs none, so that one answers a
   // batch which has ended by the time Execute returns.
-  grpc::ServerUnaryReactor* Start(grpc::CallbackServerContext* context, Executor& executor,
-                                  v1::ExecuteRequest request, v1::ExecuteResponse* response) {
-    const auto on_reply = [=, this, &executor](Reply reply) {
+  grpc::ServerUnaryReactor* Start(grpc::CallbackServerContext* context, const Responder& responder,
+                                  const Caller& caller, v1::ExecuteRequest request,
+                                  v1::ExecuteResponse* response) {
+    const auto on_reply = [=, this, &responder](Reply reply) {
       status_ = ToGrpc(reply.status(), context);
       if (reply.ok()) *response = *std::move(reply);
       if (const int64_t bytes = response->ByteSizeLong(); bytes >= kLargeReply)
-        unsent_ = executor.HoldReply(bytes);
+        unsent_ = responder.HoldReply(context, bytes);
       if (other_came_first_.exchange(true)) Finish(status_);
     };
-    cancel_ = executor.Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
-                               CallerOf(context), on_reply);
+    cancel_ = responder.executor().Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
+                                           caller, on_reply);
     if (!other_came_first_.exchange(true)) return this;
     if (unsent_.has_value()) {
       Finish(status_);
@@ -49,8 +50,8 @@ class ExecuteStreamCall final
     : public grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>,
       public std::enable_shared_from_this<ExecuteStreamCall> {
  public:
-  ExecuteStreamCall(grpc::CallbackServerContext* context, Executor& executor)
-      : executor_(executor), caller_(CallerOf(context)) {}
+  ExecuteStreamCall(grpc::CallbackServerContext* context, const Responder& responder)
+      : context_(context), responder_(responder) {}
 
   void Start() {
     self_ = shared_from_this();
@@ -112,12 +113,19 @@ class ExecuteStreamCall final
 
   void Run() {
     auto request = std::make_shared<v1::ExecuteRequest>(std::move(*incoming_.mutable_request()));
-    cancel_ = executor_.Execute(request, caller_, [this](Reply reply) {
+    const auto on_reply = [this](Reply reply) {
       Change([&] {
         running_ = false;
         reply_ = std::move(reply);
       });
-    });
+    };
+    // A stream may outlive its token.
+    const absl::StatusOr<Caller> caller = responder_.Admit(context_, v1::ROLE_READ);
+    if (caller.ok()) {
+      cancel_ = responder_.executor().Execute(request, *caller, on_reply);
+    } else {
+      on_reply(caller.status());
+    }
     StartRead(&incoming_);
   }
 
@@ -127,12 +135,12 @@ class ExecuteStreamCall final
     } else {
       *outgoing_.mutable_error() = Report(reply.status());
     }
-    unsent_ = executor_.HoldReply(outgoing_.ByteSizeLong());
+    unsent_ = responder_.HoldReply(context_, outgoing_.ByteSizeLong());
     StartWrite(&outgoing_);
   }
 
-  Executor& executor_;
-  const Caller caller_;
+  grpc::CallbackServerContext* const context_;
+  const Responder& responder_;
   std::shared_ptr<ExecuteStreamCall> self_;
 
   // Touched only by the thread that is moving, or by gRPC.
@@ -154,14 +162,20 @@ class ExecuteStreamCall final
 
 }  // namespace
 
-grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context, Executor& executor,
-                                       v1::ExecuteRequest request, v1::ExecuteResponse* response) {
-  return (new ExecuteCall)->Start(context, executor, std::move(request), response);
+grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context,
+                                       const Responder& responder, v1::ExecuteRequest request,
+                                       v1::ExecuteResponse* response) {
+  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_READ);
+  if (!caller.ok()) return new Refusal<grpc::ServerUnaryReactor>(caller.status(), context);
+  return (new ExecuteCall)->Start(context, responder, *caller, std::move(request), response);
 }
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
-    grpc::CallbackServerContext* context, Executor& executor) {
-  const auto call = std::make_shared<ExecuteStreamCall>(context, executor);
+    grpc::CallbackServerContext* context, const Responder& responder) {
+  using Reactor = grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>;
+  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_READ);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), context);
+  const auto call = std::make_shared<ExecuteStreamCall>(context, responder);
   call->Start();
   return call.get();
 }

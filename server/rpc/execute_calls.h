@@ -5,10 +5,11 @@
 
 namespace sparsed {
 
-grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context, Executor& executor,
-                                       v1::ExecuteRequest request, v1::ExecuteResponse* response);
+grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context,
+                                       const Responder& responder, v1::ExecuteRequest request,
+                                       v1::ExecuteResponse* response);
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
-    grpc::CallbackServerContext* context, Executor& executor);
+    grpc::CallbackServerContext* context, const Responder& responder);
 
 }  // namespace sparsed

@@ -10,6 +10,7 @@
 
 #include "proto/cpp/errors.h"
 #include "proto/cpp/side_socket.h"
+#include "server/store/random_token.h"
 
 namespace sparsed {
 namespace {
@@ -43,11 +44,14 @@ RegionDesk::~RegionDesk() {
 }
 
 absl::StatusOr<v1::CreateRegionResponse> RegionDesk::Create(const v1::CreateRegionRequest& request,
-                                                            Store& store, Stream& stream) {
+                                                            const Caller& caller, Stream& stream) {
+  Store& store = *caller.store;
   SPARSED_RETURN_IF_ERROR(store.KeepAlive(request.session()));
   if (!v1::RegionKind_IsValid(request.kind())) {
     return Invalid("there is no kind of region {}", static_cast<int>(request.kind()));
   }
+  SPARSED_ASSIGN_OR_RETURN(Charge charge,
+                           Charge::Take(caller.quota, CountedRegionBytes(request.bytes())));
   v1::CreateRegionResponse response;
   std::shared_ptr<Region> region;
   if (request.kind() == v1::REGION_KIND_GPU) {
@@ -59,6 +63,7 @@ absl::StatusOr<v1::CreateRegionResponse> RegionDesk::Create(const v1::CreateRegi
     SPARSED_ASSIGN_OR_RETURN(*response.mutable_ticket(), IssueTicket(region));
     response.set_socket_path(path_);
   }
+  region->charge = std::move(charge);
   SPARSED_ASSIGN_OR_RETURN(*response.mutable_region(), store.Hold(region, request.session()));
   return response;
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "server/exec/caller.h"
 #include "server/store/region.h"
 #include "sparsed/v1/service.pb.h"
 
@@ -24,7 +25,7 @@ class RegionDesk {
 
   // Blocks.
   absl::StatusOr<v1::CreateRegionResponse> Create(const v1::CreateRegionRequest& request,
-                                                  Store& store, Stream& stream);
+                                                  const Caller& caller, Stream& stream);
 
  private:
   struct Visitor {

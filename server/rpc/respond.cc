@@ -5,6 +5,16 @@
 #include "proto/cpp/errors.h"
 
 namespace sparsed {
+namespace {
+
+std::string_view AuthorizationOf(const grpc::CallbackServerContext* context) {
+  const auto& metadata = context->client_metadata();
+  const auto found = metadata.find("authorization");
+  return found != metadata.end() ? std::string_view(found->second.data(), found->second.size())
+                                 : "";
+}
+
+}  // namespace
 
 v1::Error Report(const absl::Status& status) {
   v1::Error error = ToMessage(status);
@@ -21,9 +31,13 @@ grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext* con
   return {static_cast<grpc::StatusCode>(error.code()), error.message()};
 }
 
-Caller CallerOf(const grpc::CallbackServerContext* context) {
+absl::StatusOr<Caller> Responder::Admit(const Context* context, v1::Role role) const {
   using std::chrono::system_clock;
-  Caller caller{context->peer()};
+  SPARSED_ASSIGN_OR_RETURN(Caller caller,
+                           gate_.Check(gate_.wants_tokens() ? AuthorizationOf(context) : ""));
+  SPARSED_RETURN_IF_ERROR(caller.CheckRole(role, "make, change or delete objects"));
+  SPARSED_RETURN_IF_ERROR(executor_.CheckDevice());
+  caller.peer = context->peer();
   // All connections to a Unix socket look alike, and must not count as one client.
   if (caller.peer.starts_with("unix")) caller.peer += fmt::format("{}", fmt::ptr(context));
   if (const auto deadline = context->deadline(); deadline != system_clock::time_point::max()) {
@@ -32,24 +46,32 @@ Caller CallerOf(const grpc::CallbackServerContext* context) {
   return caller;
 }
 
-grpc::ServerUnaryReactor* Respond(grpc::CallbackServerContext* context,
-                                  absl::FunctionRef<absl::Status()> handle) {
+grpc::ServerUnaryReactor* Responder::Now(
+    Context* context, v1::Role role, absl::FunctionRef<absl::Status(const Caller&)> handle) const {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  reactor->Finish(ToGrpc(handle(), context));
+  const absl::StatusOr<Caller> caller = Admit(context, role);
+  reactor->Finish(ToGrpc(caller.ok() ? handle(*caller) : caller.status(), context));
   return reactor;
 }
 
-grpc::ServerUnaryReactor* RespondLater(grpc::CallbackServerContext* context, Executor& executor,
-                                       std::optional<int64_t> bytes,
-                                       std::function<absl::Status(Stream&)> handle) {
+grpc::ServerUnaryReactor* Responder::Later(
+    Context* context, v1::Role role, std::optional<int64_t> bytes,
+    std::function<absl::Status(const Caller&, Stream&)> handle) const {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  const absl::Status queued =
-      executor.Transfer(CallerOf(context).peer, bytes,
-                        [reactor, context, handle = std::move(handle)](Stream& stream) {
-                          reactor->Finish(ToGrpc(handle(stream), context));
-                        });
-  if (!queued.ok()) reactor->Finish(ToGrpc(queued, context));
+  const auto queue = [&]() -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(const Caller caller, Admit(context, role));
+    return executor_.Transfer(caller.peer, bytes, [=, handle = std::move(handle)](Stream& stream) {
+      reactor->Finish(ToGrpc(handle(caller, stream), context));
+    });
+  };
+  if (const absl::Status queued = queue(); !queued.ok()) reactor->Finish(ToGrpc(queued, context));
   return reactor;
+}
+
+std::shared_ptr<void> Responder::HoldReply(Context* context, int64_t bytes) const {
+  std::shared_ptr<void> held = executor_.HoldReply(bytes);
+  if (bytes >= kLargeReply) unread_.Add(context->c_call(), held);
+  return held;
 }
 
 }  // namespace sparsed

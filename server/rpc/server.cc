@@ -10,13 +10,14 @@
 #include "proto/cpp/address.h"
 #include "proto/cpp/side_socket.h"
 #include "server/rpc/service.h"
+#include "server/store/watch.h"
 
 namespace sparsed {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kGrace(2000);
+constexpr milliseconds kLastReplies(2000);
 constexpr milliseconds kChorePeriod(250);
 constexpr int kStreamsPerConnection = 1024;
 
@@ -35,23 +36,52 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
 }
 
+absl::Status CheckExposure(const ServerOptions& options) {
+  const auto exposed = std::ranges::find_if_not(options.listen, IsLocal);
+  const bool encrypts = !options.tls.certificate.empty();
+  const bool authenticates = !options.token_file.empty() || !options.tls.client_ca.empty();
+  if (exposed == options.listen.end() || (encrypts && authenticates)) return absl::OkStatus();
+  const std::string risk = fmt::format(
+      "other hosts can reach {}, and {}", Quoted(*exposed),
+      authenticates ? "tokens and data travel in the clear" : "anyone can read and delete objects");
+  if (!options.insecure) {
+    return Invalid(
+        "{}. Give --tls-cert and --tls-key with --tokens or --tls-client-ca, or say --insecure",
+        risk);
+  }
+  spdlog::warn("INSECURE: {}", risk);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-Server::Server(const Limits& limits) : host_regions_(limits.region_bytes), store_(limits) {}
+Server::Server(const Limits& limits)
+    : host_regions_(limits.region_bytes), unread_(std::chrono::seconds(limits.stall_seconds)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       const std::shared_ptr<Device>& device) {
+  for (const std::string& address : options.listen) {
+    SPARSED_RETURN_IF_ERROR(GrpcTarget(address).status());
+  }
+  SPARSED_RETURN_IF_ERROR(CheckTlsFiles(options.tls));
+  SPARSED_RETURN_IF_ERROR(CheckExposure(options));
   std::unique_ptr<Server> server(new Server(options.limits));
+  SPARSED_ASSIGN_OR_RETURN(server->reclaimer_,
+                           Reclaimer::Create(*device, options.host_memory_limit));
+  SPARSED_ASSIGN_OR_RETURN(server->namespaces_,
+                           Namespaces::Open(options.limits, server->reclaimer_, options.data_dir));
+  SPARSED_ASSIGN_OR_RETURN(server->gate_, Gate::Open(options.token_file, *server->namespaces_));
   if (!options.shared_socket.empty()) {
     SPARSED_ASSIGN_OR_RETURN(server->regions_,
                              RegionDesk::Open(options.shared_socket, server->host_regions_));
   }
-  SPARSED_ASSIGN_OR_RETURN(server->executor_,
-                           Executor::Start(device, server->store_, options.executor));
-  server->service_ =
-      MakeService(*device, server->store_, *server->executor_, server->regions_.get());
+  SPARSED_ASSIGN_OR_RETURN(server->executor_, Executor::Start(device, server->reclaimer_,
+                                                              options.limits, options.executor));
+  server->service_ = MakeService({*device, *server->reclaimer_, *server->namespaces_,
+                                  Responder(*server->gate_, *server->executor_, server->unread_),
+                                  server->regions_.get()});
   SPARSED_RETURN_IF_ERROR(server->Listen(options));
-  server->ExpireLeases();
+  server->StartChores(options, device);
   server->KeepAwake();
   return server;
 }
@@ -62,13 +92,15 @@ absl::Status Server::Listen(const ServerOptions& options) {
   grpc::ServerBuilder builder;
   Configure(builder, options.limits);
   builder.RegisterService(service_.get());
+  const auto plain = grpc::InsecureServerCredentials();
+  const auto over_tcp = options.tls.certificate.empty() ? plain : TlsCredentials(options.tls);
   std::vector<int> ports(options.listen.size());
   for (size_t i = 0; i < ports.size(); ++i) {
     // gRPC would unlink the socket of a running server, and take its place.
-    if (const auto path = SocketPathOf(options.listen[i]))
-      SPARSED_RETURN_IF_ERROR(CheckSocketIsFree(*path));
+    const auto path = SocketPathOf(options.listen[i]);
+    if (path) SPARSED_RETURN_IF_ERROR(CheckSocketIsFree(*path));
     SPARSED_ASSIGN_OR_RETURN(const std::string target, GrpcTarget(options.listen[i]));
-    builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &ports[i]);
+    builder.AddListeningPort(target, path ? plain : over_tcp, &ports[i]);
   }
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) {
@@ -88,11 +120,43 @@ absl::Status Server::Listen(const ServerOptions& options) {
   return absl::OkStatus();
 }
 
-void Server::ExpireLeases() {
+// Each has a thread, since the disk or the device may hold up any of them.
+void Server::StartChores(const ServerOptions& options, const std::shared_ptr<Device>& device) {
   chores_.push_back(Periodically(kChorePeriod, [this] {
     executor_->Expire();
-    if (const size_t count = store_.Expire()) spdlog::info("{} leases ran out", count);
+    size_t count = 0;
+    for (Store* store : namespaces_->all()) count += store->Expire();
+    if (count > 0) spdlog::info("{} leases ran out", count);
   }));
+  chores_.push_back(Periodically(kChorePeriod, [this, device] {
+    const Watch watch;
+    if (const absl::Status health = device->Health(); !health.ok()) {
+      LoseDevice(std::string(health.message()));
+    }
+  }));
+  const auto last_outcome = std::make_shared<absl::Status>();
+  chores_.push_back(Periodically(2 * kChorePeriod, [this, tls = options.tls, last_outcome] {
+    gate_->Reload();
+    const absl::Status outcome = CheckTlsFiles(tls);
+    if (std::exchange(*last_outcome, outcome) == outcome || outcome.ok()) return;
+    spdlog::error("new connections may fail: {}", std::string(outcome.message()));
+  }));
+  sweeper_ = Periodically(kChorePeriod, [this] { unread_.Sweep(); });
+}
+
+void Server::Drain(Clock::time_point deadline) {
+  server_->GetHealthCheckService()->Shutdown();
+  executor_->Stop(deadline);
+}
+
+bool Server::idle() const {
+  const auto has_transfers = [](const Store* store) { return store->counts().transfers > 0; };
+  return executor_->idle() && std::ranges::none_of(namespaces_->all(), has_transfers);
+}
+
+void Server::LoseDevice(std::string_view cause) {
+  server_->GetHealthCheckService()->Shutdown();
+  executor_->LoseDevice(cause);
 }
 
 // Each thread of gRPC 1.51's callback API sleeps for 100 ms after a second without an event, and a
@@ -100,8 +164,9 @@ void Server::ExpireLeases() {
 // and the one way to put it there is a call.
 void Server::KeepAwake() {
   const std::shared_ptr stub = v1::SparseService::NewStub(server_->InProcessChannel({}));
-  chores_.push_back(Periodically(kChorePeriod, [stub] {
+  chores_.push_back(Periodically(kChorePeriod, [this, stub] {
     grpc::ClientContext context;
+    context.AddMetadata("authorization", gate_->own_authorization());
     v1::GetServerInfoResponse response;
     stub->GetServerInfo(&context, {}, &response);
   }));
@@ -110,10 +175,10 @@ void Server::KeepAwake() {
 Server::~Server() {
   chores_.clear();
   if (server_ == nullptr) return;
-  server_->GetHealthCheckService()->Shutdown();
-  executor_->Stop(Clock::now() + kGrace);
-  // The executor's deadline comes first, so that a stopped batch is told why.
-  server_->Shutdown(std::chrono::system_clock::now() + kGrace + kChorePeriod);
+  Drain(Clock::now());
+  server_->Shutdown(std::chrono::system_clock::now() + kLastReplies);
+  sweeper_ = {};
+  unread_.Sweep();
 }
 
 }  // namespace sparsed

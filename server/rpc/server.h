@@ -7,7 +7,10 @@
 #include <vector>
 
 #include "server/exec/executor.h"
+#include "server/rpc/gate.h"
 #include "server/rpc/region_desk.h"
+#include "server/rpc/tls.h"
+#include "server/rpc/unread_replies.h"
 
 namespace grpc {
 class Server;
@@ -19,6 +22,11 @@ namespace sparsed {
 struct ServerOptions {
   std::vector<std::string> listen;  // host:port or unix:PATH. Port 0 takes a free one.
   std::string shared_socket;        // Empty turns regions off.
+  std::string data_dir;             // Empty turns persistence off.
+  std::string token_file;           // Empty lets everyone in.
+  TlsOptions tls;
+  bool insecure = false;  // Allows other hosts in without TLS and authentication.
+  int64_t host_memory_limit = 0;
   Limits limits;
   ExecutorOptions executor;
 };
@@ -28,8 +36,18 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options,
                                                        const std::shared_ptr<Device>& device);
 
-  // Refuses new work, gives running calls two seconds to end, and cancels the rest.
+  // Ends the batches that still run, gives their replies a moment, and cancels every other call.
   ~Server();
+
+  // Fails the health check and refuses new work. What is under way may go on until `deadline`.
+  void Drain(Clock::time_point deadline);
+  // Whether no batch, upload or download is under way.
+  bool idle() const;
+
+  // Fails once the device is lost, as the health check and every call then do. The process must
+  // exit without destroying this, since its threads may never return.
+  absl::Status CheckDevice() const { return executor_->CheckDevice(); }
+  void LoseDevice(std::string_view cause);
 
   // As in the options, with the ports that were taken.
   const std::vector<std::string>& addresses() const { return addresses_; }
@@ -38,17 +56,21 @@ class Server {
   explicit Server(const Limits& limits);
 
   absl::Status Listen(const ServerOptions& options);
-  void ExpireLeases();
+  void StartChores(const ServerOptions& options, const std::shared_ptr<Device>& device);
   void KeepAwake();
 
   MemoryBudget host_regions_;
-  Store store_;
+  std::shared_ptr<Reclaimer> reclaimer_;
+  std::unique_ptr<Namespaces> namespaces_;
+  std::unique_ptr<Gate> gate_;
+  UnreadReplies unread_;
   std::unique_ptr<RegionDesk> regions_;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::string> addresses_;
   std::vector<std::jthread> chores_;
+  std::jthread sweeper_;
 };
 
 }  // namespace sparsed

@@ -17,6 +17,8 @@ using WithRawChunks = Generated::WithRawCallbackMethod_Upload<
     Generated::WithRawCallbackMethod_Download<Generated::WithRawCallbackMethod_WriteChunk<
         Generated::WithRawCallbackMethod_ReadChunk<Generated::CallbackService>>>>;
 
+constexpr v1::Role kRead = v1::ROLE_READ;
+constexpr v1::Role kWrite = v1::ROLE_WRITE;
 constexpr int kLargestPage = 1000;
 constexpr int kDefaultLeaseSeconds = 30;
 constexpr int kLongestLeaseSeconds = 3600;
@@ -30,71 +32,124 @@ v1::Limits ToMessage(const Limits& limits) {
   return message;
 }
 
+v1::NamespaceUsage UsageOf(const Store& store) {
+  v1::NamespaceUsage usage;
+  usage.set_name(store.space());
+  usage.set_objects(store.counts().objects);
+  usage.set_bytes(*store.usage());
+  return usage;
+}
+
+v1::GetServerInfoResponse Describe(const ServiceParts& parts, const Caller& caller) {
+  const Store& store = *caller.store;
+  const Store::Counts counts = store.counts();
+  const Executor& executor = parts.responder.executor();
+  v1::GetServerInfoResponse info;
+  info.set_version(SPARSED_VERSION);
+  info.set_backend(parts.device.backend() == Backend::kCuda ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
+  info.set_device(parts.device.name());
+  info.set_memory_limit(parts.device.budget().limit());
+  info.set_memory_used(parts.device.budget().used());
+  info.set_memory_reclaimable(executor.reclaimable_bytes());
+  info.set_host_memory_limit(parts.reclaimer.host().limit());
+  info.set_host_memory_used(parts.reclaimer.host().used());
+  info.set_objects(counts.objects);
+  info.set_sessions(counts.sessions);
+  info.set_queued_requests(executor.queued());
+  *info.mutable_limits() = ToMessage(store.limits());
+  if (parts.regions != nullptr) info.set_shared_socket(parts.regions->socket_path());
+  info.set_has_data_dir(store.has_data_dir());
+  info.set_damaged_files(parts.namespaces.damaged_files());
+  info.set_role(caller.role);
+  info.set_quota(caller.quota_bytes);
+  *info.mutable_usage() = UsageOf(store);
+  if (caller.role < v1::ROLE_ADMIN) return info;
+  for (const Store* other : parts.namespaces.all()) *info.add_namespaces() = UsageOf(*other);
+  return info;
+}
+
+absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, const Caller& caller,
+                                      Stream& stream) {
+  Store::Change change{.session = request.session()};
+  if (request.has_name()) change.name = request.name();
+  if (request.has_persist()) change.persist = request.persist();
+  if (request.has_pin()) change.pin = request.pin();
+  if (change.pin)
+    SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_ADMIN, "pin or unpin an object"));
+  SPARSED_ASSIGN_OR_RETURN(const Object object,
+                           caller.store->Update(request.object(), change, stream));
+  return InfoOf(object);
+}
+
 class Service final : public WithRawChunks {
  public:
-  Service(Device& device, Store& store, Executor& executor, RegionDesk* regions)
-      : device_(device), store_(store), executor_(executor), regions_(regions) {}
+  explicit Service(const ServiceParts& parts) : parts_(parts) {}
 
   grpc::ServerReadReactor<grpc::ByteBuffer>* Upload(Context* context,
                                                     grpc::ByteBuffer* response) override {
-    return StartUpload(context, store_, executor_, response);
+    return StartUpload(context, respond_, response);
   }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Download(Context* context,
                                                        const grpc::ByteBuffer* request) override {
-    return StartDownload(context, store_, executor_, *request);
+    return StartDownload(context, respond_, *request);
   }
 
   Unary* BeginUpload(Context* context, const v1::BeginUploadRequest* request,
                      v1::BeginUploadResponse* response) override {
-    return RespondLater(context, executor_, request->ByteSizeLong(), [=, this](Stream& stream) {
-      return Set(response->mutable_upload(),
-                 sparsed::BeginUpload(request->header(), store_, stream));
-    });
+    return respond_.Later(
+        context, kWrite, request->ByteSizeLong(), [=, this](const Caller& caller, Stream& stream) {
+          return Set(response->mutable_upload(),
+                     sparsed::BeginUpload(request->header(), caller, executor_, stream));
+        });
   }
 
   Unary* WriteChunk(Context* context, const grpc::ByteBuffer* request,
                     grpc::ByteBuffer* response) override {
     *response = FrameChunk(v1::WriteChunkResponse());
-    return RespondLater(context, executor_, request->Length(), [=, this](Stream& stream) {
-      return sparsed::WriteChunk(*request, store_, stream);
-    });
+    return respond_.Later(context, kWrite, request->Length(),
+                          [=](const Caller& caller, Stream& stream) {
+                            return sparsed::WriteChunk(*request, *caller.store, stream);
+                          });
   }
 
   Unary* FinishUpload(Context* context, const v1::FinishUploadRequest* request,
                       v1::FinishUploadResponse* response) override {
-    return RespondLater(context, executor_, request->ByteSizeLong(), [=, this](Stream& stream) {
-      return Set(response->mutable_object(),
-                 sparsed::FinishUpload(request->upload(), store_, stream));
-    });
+    return respond_.Later(
+        context, kWrite, request->ByteSizeLong(), [=](const Caller& caller, Stream& stream) {
+          return Set(response->mutable_object(),
+                     sparsed::FinishUpload(request->upload(), *caller.store, stream));
+        });
   }
 
   Unary* ReadChunk(Context* context, const grpc::ByteBuffer* request,
                    grpc::ByteBuffer* response) override {
-    return RespondLater(context, executor_, request->Length(), [=, this](Stream& stream) {
-      return Set(response, sparsed::ReadChunk(*request, store_, executor_, stream));
-    });
+    return respond_.Later(
+        context, kRead, request->Length(), [=, this](const Caller& caller, Stream& stream) {
+          return Set(response,
+                     sparsed::ReadChunk(*request, *caller.store, context, respond_, stream));
+        });
   }
 
   Unary* GetObject(Context* context, const v1::GetObjectRequest* request,
                    v1::GetObjectResponse* response) override {
-    return Respond(context, [&]() -> absl::Status {
-      SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request->object()));
+    return respond_.Now(context, kRead, [&](const Caller& caller) -> absl::Status {
+      SPARSED_ASSIGN_OR_RETURN(const Object object, caller.store->Find(request->object()));
       *response->mutable_object() = InfoOf(object);
-      *response->mutable_contents() = OutlineOf(object.value);
+      *response->mutable_contents() = OutlineOf(object.home->blueprint());
       return absl::OkStatus();
     });
   }
 
   Unary* ListObjects(Context* context, const v1::ListObjectsRequest* request,
                      v1::ListObjectsResponse* response) override {
-    return Respond(context, [&]() -> absl::Status {
+    return respond_.Now(context, kRead, [&](const Caller& caller) -> absl::Status {
       const int size = request->page_size();
       if (size < 0) return Invalid("page_size cannot be {}", size);
       SPARSED_ASSIGN_OR_RETURN(
           const Store::Page page,
-          store_.List(request->page_token(),
-                      size == 0 ? kLargestPage : std::min(size, kLargestPage)));
+          caller.store->List(request->page_token(),
+                             size == 0 ? kLargestPage : std::min(size, kLargestPage)));
       for (const Object& object : page.objects) *response->add_objects() = InfoOf(object);
       response->set_next_page_token(page.next_token);
       return absl::OkStatus();
@@ -103,115 +158,109 @@ class Service final : public WithRawChunks {
 
   Unary* UpdateObject(Context* context, const v1::UpdateObjectRequest* request,
                       v1::UpdateObjectResponse* response) override {
-    return Respond(context, [&]() -> absl::Status {
-      SPARSED_ASSIGN_OR_RETURN(
-          const Object object,
-          request->has_name()
-              ? store_.Rename(request->object(), request->name(), request->session())
-              : store_.Find(request->object()));
-      *response->mutable_object() = InfoOf(object);
-      return absl::OkStatus();
-    });
+    return respond_.Later(
+        context, kWrite, request->ByteSizeLong(), [=](const Caller& caller, Stream& stream) {
+          return Set(response->mutable_object(), Update(*request, caller, stream));
+        });
   }
 
   Unary* DeleteObject(Context* context, const v1::DeleteObjectRequest* request,
                       v1::DeleteObjectResponse*) override {
-    return Respond(context,
-                   [&] { return store_.Delete(request->object(), request->unless_named()); });
+    const auto remove = [=](const Caller& caller) {
+      return caller.store->Delete(request->object(), request->unless_named());
+    };
+    if (!parts_.namespaces.has_data_dir()) return respond_.Now(context, kWrite, remove);
+    return respond_.Later(context, kWrite, std::nullopt,
+                          [=](const Caller& caller, Stream&) { return remove(caller); });
   }
 
   Unary* Execute(Context* context, const v1::ExecuteRequest* request,
                  v1::ExecuteResponse* response) override {
     // A batch that another caller has joined outlives this call, so it takes the request over. gRPC
     // made the message for this call alone, and does not read it again.
-    return StartExecute(context, executor_, std::move(*const_cast<v1::ExecuteRequest*>(request)),
+    return StartExecute(context, respond_, std::move(*const_cast<v1::ExecuteRequest*>(request)),
                         response);
   }
 
   grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* ExecuteStream(
       Context* context) override {
-    return StartExecuteStream(context, executor_);
+    return StartExecuteStream(context, respond_);
   }
 
   Unary* GetProgress(Context* context, const v1::GetProgressRequest* request,
                      v1::GetProgressResponse* response) override {
-    return Respond(context, [&]() -> absl::Status {
+    return respond_.Now(context, kRead, [&](const Caller& caller) -> absl::Status {
       if (request->request_id().empty()) return Invalid("request_id is not set");
-      *response = executor_.Progress(request->request_id());
+      *response = executor_.Progress(request->request_id(), caller);
       return absl::OkStatus();
     });
   }
 
   Unary* Prepare(Context* context, const v1::PrepareRequest* request,
                  v1::PrepareResponse* response) override {
-    return Respond(context,
-                   [&] { return Set(response->mutable_prepared(), executor_.Prepare(*request)); });
+    return respond_.Later(
+        context, kRead, request->ByteSizeLong(), [=, this](const Caller& caller, Stream&) {
+          return Set(response->mutable_prepared(), executor_.Prepare(*request, caller));
+        });
   }
 
   Unary* ReleasePrepared(Context* context, const v1::ReleasePreparedRequest* request,
                          v1::ReleasePreparedResponse*) override {
-    return RespondLater(context, executor_, std::nullopt, [=, this](Stream&) {
-      return store_.Release<Prepared>(request->prepared()).status();
+    return respond_.Later(context, kRead, std::nullopt, [=](const Caller& caller, Stream&) {
+      return caller.store->Release<Prepared>(request->prepared()).status();
     });
   }
 
   Unary* OpenSession(Context* context, const v1::OpenSessionRequest* request,
                      v1::OpenSessionResponse* response) override {
-    return Respond(context, [&] {
+    return respond_.Now(context, kRead, [&](const Caller& caller) {
       const int seconds = request->lease_seconds();
       if (seconds < 0 || seconds > kLongestLeaseSeconds) {
         return Invalid("lease_seconds is from 1 to {}, not {}", kLongestLeaseSeconds, seconds);
       }
       response->set_lease_seconds(seconds == 0 ? kDefaultLeaseSeconds : seconds);
       return Set(response->mutable_session(),
-                 store_.OpenSession(std::chrono::seconds(response->lease_seconds())));
+                 caller.store->OpenSession(std::chrono::seconds(response->lease_seconds())));
     });
   }
 
   Unary* KeepAlive(Context* context, const v1::KeepAliveRequest* request,
                    v1::KeepAliveResponse*) override {
-    return Respond(context, [&] { return store_.KeepAlive(request->session()); });
+    return respond_.Now(context, kRead, [&](const Caller& caller) {
+      return caller.store->KeepAlive(request->session());
+    });
   }
 
   // Freeing a region waits for the GPU, so this and ReleaseRegion run on a transfer thread.
   Unary* CloseSession(Context* context, const v1::CloseSessionRequest* request,
                       v1::CloseSessionResponse*) override {
-    return RespondLater(context, executor_, std::nullopt,
-                        [=, this](Stream&) { return store_.CloseSession(request->session()); });
+    return respond_.Later(context, kRead, std::nullopt, [=](const Caller& caller, Stream&) {
+      return caller.store->CloseSession(request->session());
+    });
   }
 
   Unary* CreateRegion(Context* context, const v1::CreateRegionRequest* request,
                       v1::CreateRegionResponse* response) override {
-    return RespondLater(context, executor_, request->ByteSizeLong(), [=, this](Stream& stream) {
-      if (regions_ != nullptr) return Set(response, regions_->Create(*request, store_, stream));
-      return Error(v1::ERROR_REASON_NOT_OFFERED,
-                   "regions are off: the server was started without --shared-socket");
-    });
+    return respond_.Later(
+        context, kRead, request->ByteSizeLong(), [=, this](const Caller& caller, Stream& stream) {
+          if (parts_.regions != nullptr)
+            return Set(response, parts_.regions->Create(*request, caller, stream));
+          return Error(v1::ERROR_REASON_NOT_OFFERED,
+                       "regions are off: the server was started without --shared-socket");
+        });
   }
 
   Unary* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                        v1::ReleaseRegionResponse*) override {
-    return RespondLater(context, executor_, std::nullopt, [=, this](Stream&) {
-      return store_.Release<Region>(request->region()).status();
+    return respond_.Later(context, kRead, std::nullopt, [=](const Caller& caller, Stream&) {
+      return caller.store->Release<Region>(request->region()).status();
     });
   }
 
   Unary* GetServerInfo(Context* context, const v1::GetServerInfoRequest*,
                        v1::GetServerInfoResponse* response) override {
-    return Respond(context, [&] {
-      const Store::Counts counts = store_.counts();
-      response->set_version(SPARSED_VERSION);
-      response->set_backend(device_.backend() == Backend::kCuda ? v1::BACKEND_CUDA
-                                                                : v1::BACKEND_CPU);
-      response->set_device(device_.name());
-      response->set_memory_limit(device_.budget().limit());
-      response->set_memory_used(device_.budget().used());
-      response->set_memory_reclaimable(executor_.reclaimable_bytes());
-      response->set_objects(counts.objects);
-      response->set_sessions(counts.sessions);
-      response->set_queued_requests(executor_.queued());
-      *response->mutable_limits() = ToMessage(store_.limits());
-      if (regions_ != nullptr) response->set_shared_socket(regions_->socket_path());
+    return respond_.Now(context, kRead, [&](const Caller& caller) {
+      *response = Describe(parts_, caller);
       return absl::OkStatus();
     });
   }
@@ -223,17 +272,15 @@ class Service final : public WithRawChunks {
     return absl::OkStatus();
   }
 
-  Device& device_;
-  Store& store_;
-  Executor& executor_;
-  RegionDesk* const regions_;
+  const ServiceParts parts_;
+  const Responder& respond_ = parts_.responder;
+  Executor& executor_ = respond_.executor();
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(Device& device, Store& store, Executor& executor,
-                                           RegionDesk* regions) {
-  return std::make_unique<Service>(device, store, executor, regions);
+std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts) {
+  return std::make_unique<Service>(parts);
 }
 
 }  // namespace sparsed

@@ -1,14 +1,21 @@
 // sparsed.v1.SparseService. A handler passes its call on, and never waits for other work.
 #pragma once
 
-#include "server/exec/executor.h"
 #include "server/rpc/region_desk.h"
+#include "server/rpc/respond.h"
 #include "sparsed/v1/service.grpc.pb.h"
 
 namespace sparsed {
 
-// The arguments outlive the service. Without `regions`, regions are off.
-std::unique_ptr<grpc::Service> MakeService(Device& device, Store& store, Executor& executor,
-                                           RegionDesk* regions);
+// They outlive the service.
+struct ServiceParts {
+  Device& device;
+  const Reclaimer& reclaimer;
+  const Namespaces& namespaces;
+  Responder responder;
+  RegionDesk* regions;  // Null turns regions off.
+};
+
+std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts);
 
 }  // namespace sparsed

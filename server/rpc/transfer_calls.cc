@@ -21,15 +21,16 @@ absl::Status CheckChunkSize(int64_t bytes, const Limits& limits) {
 }
 
 // The slice counts as an unsent reply for as long as gRPC holds it.
-absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes, Executor& executor,
-                                    Stream& stream) {
+absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes,
+                                    grpc::CallbackServerContext* context,
+                                    const Responder& responder, Stream& stream) {
   struct Held {
     std::shared_ptr<void> unsent;
     std::unique_ptr<std::byte[]> data;
   };
-  SPARSED_RETURN_IF_ERROR(executor.CheckRoomForReply(bytes));
-  auto* held =
-      new Held{executor.HoldReply(bytes), std::make_unique_for_overwrite<std::byte[]>(bytes)};
+  SPARSED_RETURN_IF_ERROR(responder.executor().CheckRoomForReply(bytes));
+  auto* held = new Held{responder.HoldReply(context, bytes),
+                        std::make_unique_for_overwrite<std::byte[]>(bytes)};
   grpc::Slice slice(
       held->data.get(), bytes, [](void* owner) { delete static_cast<Held*>(owner); }, held);
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(held->data.get(), from, bytes));
@@ -40,11 +41,11 @@ absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes, Execut
 class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
                          public std::enable_shared_from_this<UploadCall> {
  public:
-  UploadCall(grpc::CallbackServerContext* context, Store& store, Executor& executor,
+  UploadCall(grpc::CallbackServerContext* context, Caller caller, Executor& executor,
              grpc::ByteBuffer* response)
       : context_(context),
-        peer_(context->peer()),
-        store_(store),
+        caller_(std::move(caller)),
+        store_(*caller_.store),
         executor_(executor),
         response_(response) {}
 
@@ -55,7 +56,7 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
 
   void OnReadDone(bool ok) override {
     const absl::Status queued = executor_.Transfer(
-        peer_, static_cast<int64_t>(incoming_.Length()),
+        caller_.peer, static_cast<int64_t>(incoming_.Length()),
         [self = shared_from_this(), ok](Stream& stream) { self->Continue(ok, stream); });
     if (queued.ok()) return;
     const std::lock_guard lock(mutex_);
@@ -79,7 +80,7 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
     v1::UploadRequest request;
     SPARSED_ASSIGN_OR_RETURN(const ChunkData data, UnframeChunk(frame, request));
     if (id_.empty()) {
-      SPARSED_ASSIGN_OR_RETURN(id_, BeginUpload(request.header(), store_, stream));
+      SPARSED_ASSIGN_OR_RETURN(id_, BeginUpload(request.header(), caller_, executor_, stream));
     } else if (request.has_header()) {
       return Invalid("only the first message of an upload has a header");
     }
@@ -104,7 +105,7 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
   }
 
   grpc::CallbackServerContext* const context_;
-  const std::string peer_;
+  const Caller caller_;
   Store& store_;
   Executor& executor_;
   grpc::ByteBuffer* const response_;
@@ -121,14 +122,15 @@ struct Download {
   static constexpr ResourceKind kKind = {"download", "download", v1::ERROR_REASON_DEADLINE_EXCEEDED,
                                          /*is_transfer=*/true};
 
-  PerArray<DeviceArray> arrays;
+  std::shared_ptr<Residence> home;
+  Residence::Use use;  // From the first chunk on.
 };
 
 class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
  public:
-  DownloadCall(grpc::CallbackServerContext* context, Store& store, Executor& executor,
+  DownloadCall(grpc::CallbackServerContext* context, Store& store, const Responder& responder,
                const grpc::ByteBuffer& request)
-      : context_(context), store_(store), executor_(executor) {
+      : context_(context), store_(store), responder_(responder) {
     Send(Header(request));
   }
 
@@ -139,7 +141,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
       offset_ = 0;
     }
     if (field_ == kOrder.end()) return End(absl::OkStatus());
-    const absl::Status queued = executor_.Transfer(
+    const absl::Status queued = responder_.executor().Transfer(
         context_->peer(), 0, [this](Stream& stream) { Send(NextChunk(stream)); });
     if (!queued.ok()) End(queued);
   }
@@ -156,24 +158,30 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(request.chunk_bytes(), store_.limits()));
     chunk_bytes_ = request.chunk_bytes() == 0 ? kDefaultChunkBytes : request.chunk_bytes();
     SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request.object()));
-    const auto download = std::make_shared<Download>(Download{ArraysOf(object.value)});
-    for (const v1::ArrayField field : kOrder) bytes_[field] = download->arrays[field].bytes();
-    SPARSED_ASSIGN_OR_RETURN(id_, store_.Hold(download, ""));
+    const Blueprint& blueprint = object.home->blueprint();
+    bytes_ = {.values = blueprint.arrays[kValues].bytes(),
+              .offsets = blueprint.arrays[kOffsets].bytes(),
+              .column_indices = blueprint.arrays[kIndices].bytes()};
+    SPARSED_ASSIGN_OR_RETURN(id_,
+                             store_.Hold(std::make_shared<Download>(Download{object.home}), ""));
     v1::DownloadResponse response;
     *response.mutable_object() = InfoOf(object);
-    *response.mutable_contents() = OutlineOf(object.value);
+    *response.mutable_contents() = OutlineOf(blueprint);
     return FrameChunk(response);
   }
 
   absl::StatusOr<grpc::ByteBuffer> NextChunk(Stream& stream) {
     SPARSED_ASSIGN_OR_RETURN(const auto download, store_.Lookup<Download>(id_));
+    if (!download->use) {
+      SPARSED_ASSIGN_OR_RETURN(download->use, download->home->Fetch(stream));
+    }
     v1::DownloadResponse response;
     response.mutable_place()->set_array(*field_);
     response.mutable_place()->set_offset(offset_);
     const int64_t bytes = std::min(chunk_bytes_, bytes_[*field_] - offset_);
-    SPARSED_ASSIGN_OR_RETURN(
-        const grpc::Slice data,
-        CopyOut(download->arrays[*field_].data() + offset_, bytes, executor_, stream));
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
+                             CopyOut(ArraysOf(download->use.value())[*field_].data() + offset_,
+                                     bytes, context_, responder_, stream));
     offset_ += bytes;
     return FrameChunk(response, data);
   }
@@ -191,7 +199,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 
   grpc::CallbackServerContext* const context_;
   Store& store_;
-  Executor& executor_;
+  const Responder& responder_;
   std::string id_;
   PerArray<int64_t> bytes_;
   int64_t chunk_bytes_ = 0;
@@ -203,23 +211,31 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 }  // namespace
 
 grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(grpc::CallbackServerContext* context,
-                                                       Store& store, Executor& executor,
+                                                       const Responder& responder,
                                                        grpc::ByteBuffer* response) {
-  const auto call = std::make_shared<UploadCall>(context, store, executor, response);
+  using Reactor = grpc::ServerReadReactor<grpc::ByteBuffer>;
+  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_WRITE);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), context);
+  const auto call = std::make_shared<UploadCall>(context, *caller, responder.executor(), response);
   call->Start();
   return call.get();
 }
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerContext* context,
-                                                          Store& store, Executor& executor,
+                                                          const Responder& responder,
                                                           const grpc::ByteBuffer& request) {
-  return new DownloadCall(context, store, executor, request);
+  using Reactor = grpc::ServerWriteReactor<grpc::ByteBuffer>;
+  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_READ);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), context);
+  return new DownloadCall(context, *caller->store, responder, request);
 }
 
-absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, Store& store,
-                                        Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(auto upload, Upload::Begin(header, store, stream));
-  return store.Hold(std::move(upload), header.session());
+absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, const Caller& caller,
+                                        const Executor& executor, Stream& stream) {
+  if (header.pin()) SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_ADMIN, "pin an object"));
+  SPARSED_RETURN_IF_ERROR(executor.CheckOpen());
+  SPARSED_ASSIGN_OR_RETURN(auto upload, Upload::Begin(header, *caller.store, stream, caller.quota));
+  return caller.store->Hold(std::move(upload), header.session());
 }
 
 absl::Status WriteChunk(const grpc::ByteBuffer& frame, Store& store, Stream& stream) {
@@ -239,16 +255,19 @@ absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store,
 }
 
 absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, Store& store,
-                                           Executor& executor, Stream& stream) {
+                                           grpc::CallbackServerContext* context,
+                                           const Responder& responder, Stream& stream) {
   v1::ReadChunkRequest request;
   SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
   SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
+  SPARSED_ASSIGN_OR_RETURN(const Residence::Use use, object.home->Fetch(stream));
   const int64_t bytes = request.length();
   SPARSED_ASSIGN_OR_RETURN(const std::byte* from,
-                           Locate(ArraysOf(object.value), request.place(), bytes));
+                           Locate(ArraysOf(use.value()), request.place(), bytes));
   if (!request.has_region()) {
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(bytes, store.limits()));
-    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data, CopyOut(from, bytes, executor, stream));
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
+                             CopyOut(from, bytes, context, responder, stream));
     return FrameChunk(v1::ReadChunkResponse(), data);
   }
   SPARSED_ASSIGN_OR_RETURN(const RegionBytes slice, FindSlice(request.region(), store));

@@ -9,18 +9,19 @@ namespace sparsed {
 
 // Each reactor deletes itself when its call is done.
 grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(grpc::CallbackServerContext* context,
-                                                       Store& store, Executor& executor,
+                                                       const Responder& responder,
                                                        grpc::ByteBuffer* response);
 grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerContext* context,
-                                                          Store& store, Executor& executor,
+                                                          const Responder& responder,
                                                           const grpc::ByteBuffer& request);
 
 // These block, and so run on a transfer thread.
-absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, Store& store,
-                                        Stream& stream);
+absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, const Caller& caller,
+                                        const Executor& executor, Stream& stream);
 absl::Status WriteChunk(const grpc::ByteBuffer& request, Store& store, Stream& stream);
 absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store, Stream& stream);
 absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& request, Store& store,
-                                           Executor& executor, Stream& stream);
+                                           grpc::CallbackServerContext* context,
+                                           const Responder& responder, Stream& stream);
 
 }  // namespace sparsed

@@ -15,6 +15,12 @@ absl::StatusOr<std::shared_ptr<const T>> Shared(absl::StatusOr<T> built) {
   return std::make_shared<T>(*std::move(built));
 }
 
+template <typename T>
+int64_t BytesOf(const Cached<T>& cached) {
+  const auto built = cached.Peek();
+  return built != nullptr ? built->bytes() : 0;
+}
+
 }  // namespace
 
 Pattern::~Pattern() {
@@ -56,13 +62,19 @@ absl::StatusOr<std::shared_ptr<const Pattern::Transposed>> Pattern::Transpose(
 }
 
 int64_t Pattern::bytes() const {
-  int64_t bytes = csr().bytes() + upload_map_.bytes() + on_chip_plans_.bytes();
-  for (const auto& plan : {plan_.Peek(), vendor_plan_.Peek()}) {
-    if (plan != nullptr) bytes += plan->bytes();
-  }
-  for (const auto& plan : {block_plan_.Peek(), vendor_block_plan_.Peek()}) {
-    if (plan != nullptr) bytes += plan->bytes();
-  }
+  return csr().bytes() + upload_map_.bytes() + BytesOf(plan_) + BytesOf(block_plan_) +
+         cache_bytes();
+}
+
+std::shared_ptr<const Pattern> Pattern::WithoutCaches() const {
+  const auto bare = std::make_shared<Pattern>(layout_, order_, upload_map_, spmv_);
+  bare->plan_ = plan_;
+  bare->block_plan_ = block_plan_;
+  return bare;
+}
+
+int64_t Pattern::cache_bytes() const {
+  int64_t bytes = on_chip_plans_.bytes() + BytesOf(vendor_plan_) + BytesOf(vendor_block_plan_);
   if (const auto transposed = transposed_.Peek()) {
     bytes += transposed->pattern->bytes() + transposed->map.bytes();
   }
@@ -95,10 +107,21 @@ absl::StatusOr<Preconditioner> Matrix::InvertDiagonalBlocks(int block_size, Stre
   return *inverted;
 }
 
-int64_t Matrix::bytes() const {
+int64_t Matrix::bytes() const { return pattern_->bytes() + values_.bytes() + own_cache_bytes(); }
+
+int64_t Matrix::cache_bytes() const {
+  return own_cache_bytes() + (owns_pattern() ? pattern_->cache_bytes() : 0);
+}
+
+std::shared_ptr<const Matrix> Matrix::WithoutCaches() const {
+  const bool renew = owns_pattern() && pattern_->cache_bytes() > 0;
+  return std::make_shared<Matrix>(renew ? pattern_->WithoutCaches() : pattern_, values_);
+}
+
+int64_t Matrix::own_cache_bytes() const {
   const auto transposed = transposed_.Peek();
   const bool copied = transposed != nullptr && transposed->values_.data() != values_.data();
-  return pattern_->bytes() + values_.bytes() * (copied ? 2 : 1) + preconditioners_.bytes();
+  return (copied ? values_.bytes() : 0) + preconditioners_.bytes();
 }
 
 }  // namespace sparsed

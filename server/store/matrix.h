@@ -45,6 +45,7 @@ class Pattern {
   const BsrPattern& bsr() const { return layout_; }
   const UploadOrder& upload_order() const { return order_; }
   const EntryMap& upload_map() const { return upload_map_; }
+  const SpmvPlanOptions& spmv_options() const { return spmv_; }
 
   absl::StatusOr<std::shared_ptr<const SpmvPlan>> Plan(bool vendor, Stream& stream,
                                                        CacheClaims& claims) const;
@@ -70,6 +71,9 @@ class Pattern {
   void TellAtEnd(const std::weak_ptr<ProductCache>& cache) const;
 
   int64_t bytes() const;
+  // Those of them that WithoutCaches leaves out: all that was worked out but our own plan.
+  int64_t cache_bytes() const;
+  std::shared_ptr<const Pattern> WithoutCaches() const;
 
  private:
   const BsrPattern layout_;
@@ -111,9 +115,17 @@ class Matrix {
   absl::StatusOr<Preconditioner> InvertDiagonalBlocks(int block_size, Stream& stream,
                                                       CacheClaims& claims) const;
 
+  // Whether nothing else has its pattern just now.
+  bool owns_pattern() const { return pattern_.use_count() == 1; }
+
   int64_t bytes() const;
+  // As for a Pattern. One that other matrices have too keeps its caches.
+  int64_t cache_bytes() const;
+  std::shared_ptr<const Matrix> WithoutCaches() const;
 
  private:
+  int64_t own_cache_bytes() const;
+
   const std::shared_ptr<const Pattern> pattern_;
   const DeviceArray values_;
   Cached<Matrix> transposed_;

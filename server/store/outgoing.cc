@@ -5,27 +5,32 @@
 namespace sparsed {
 
 v1::ObjectInfo InfoOf(const Object& object) {
-  const Value& value = object.value;
-  const Matrix* matrix = value.matrix().get();
+  constexpr std::array kKinds = {v1::OBJECT_KIND_DENSE, v1::OBJECT_KIND_SPARSE,
+                                 v1::OBJECT_KIND_BLOCK_SPARSE};
+  const Blueprint& blueprint = object.home->blueprint();
+  const ValueType& type = blueprint.type;
   v1::ObjectInfo info;
   info.set_handle(object.handle);
   info.set_name(object.name);
-  info.set_kind(matrix == nullptr ? v1::OBJECT_KIND_DENSE : v1::OBJECT_KIND_SPARSE);
-  info.set_dtype(ToMessage(value.values().dtype()));
-  info.mutable_shape()->Assign(value.shape().begin(), value.shape().end());
-  info.set_entries(value.values().size());
-  info.set_bytes(matrix == nullptr ? value.values().bytes() : matrix->bytes());
-  if (matrix != nullptr) {
-    info.set_reordered(matrix->pattern()->upload_order().reordered);
-    info.set_has_transpose(matrix->has_transpose());
-    info.set_block_size(matrix->pattern()->block_size());
-    if (info.block_size() > 0) info.set_kind(v1::OBJECT_KIND_BLOCK_SPARSE);
-    if (const auto plan = matrix->pattern()->known_plan()) {
-      const SpmvLayout layout = plan->layout();
-      const auto bytes = static_cast<double>(value.values().bytes() + layout.index_bytes);
-      info.set_layout(layout.summary);
-      info.set_bytes_per_entry(info.entries() == 0 ? 0 : bytes / info.entries());
-    }
+  info.set_kind(kKinds[static_cast<int>(type.kind)]);
+  info.set_dtype(ToMessage(type.dtype));
+  info.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+  info.set_entries(blueprint.arrays[kValues].length);
+  info.set_bytes(blueprint.bytes());
+  info.set_reordered(type.order.reordered);
+  info.set_block_size(type.block_size);
+  info.set_persistent(object.persistent);
+  info.set_pinned(object.pinned);
+  info.set_location(object.location);
+  const Matrix* matrix = object.value.matrix().get();
+  if (matrix == nullptr) return info;
+  info.set_bytes(matrix->bytes());
+  info.set_has_transpose(matrix->has_transpose());
+  if (const auto plan = matrix->pattern()->known_plan()) {
+    const SpmvLayout layout = plan->layout();
+    const auto bytes = static_cast<double>(matrix->values().bytes() + layout.index_bytes);
+    info.set_layout(layout.summary);
+    info.set_bytes_per_entry(info.entries() == 0 ? 0 : bytes / info.entries());
   }
   return info;
 }
@@ -36,32 +41,32 @@ PerArray<DeviceArray> ArraysOf(const Value& value) {
   return {.values = value.values(), .offsets = pattern.offsets, .column_indices = pattern.indices};
 }
 
-v1::Contents OutlineOf(const Value& value) {
-  const PerArray<DeviceArray> arrays = ArraysOf(value);
+v1::Contents OutlineOf(const Blueprint& blueprint) {
+  const ValueType& type = blueprint.type;
   v1::Contents contents;
-  const auto describe = [&](v1::ArrayField field) {
+  const auto describe = [&](v1::ArrayField field, Part part) {
     v1::Array& array = MutableArray(contents, field);
-    array.set_dtype(ToMessage(arrays[field].dtype()));
-    array.set_length(arrays[field].size());
+    array.set_dtype(ToMessage(blueprint.arrays[part].dtype));
+    array.set_length(blueprint.arrays[part].length);
   };
-  if (value.matrix() == nullptr) {
-    contents.mutable_dense()->mutable_shape()->Assign(value.shape().begin(), value.shape().end());
+  if (type.kind == Kind::kDense) {
+    contents.mutable_dense()->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
   } else {
     v1::Sparse& sparse = *contents.mutable_sparse();
-    sparse.set_block_size(value.matrix()->pattern()->block_size());
-    sparse.set_format(sparse.block_size() == 0 ? v1::SPARSE_FORMAT_CSR : v1::SPARSE_FORMAT_BSR);
-    sparse.set_rows(value.shape()[0]);
-    sparse.set_columns(value.shape()[1]);
-    describe(v1::ARRAY_FIELD_OFFSETS);
-    describe(v1::ARRAY_FIELD_COLUMN_INDICES);
+    sparse.set_block_size(type.block_size);
+    sparse.set_format(type.block_size == 0 ? v1::SPARSE_FORMAT_CSR : v1::SPARSE_FORMAT_BSR);
+    sparse.set_rows(type.shape[0]);
+    sparse.set_columns(type.shape[1]);
+    describe(v1::ARRAY_FIELD_OFFSETS, kOffsets);
+    describe(v1::ARRAY_FIELD_COLUMN_INDICES, kIndices);
   }
-  describe(v1::ARRAY_FIELD_VALUES);
+  describe(v1::ARRAY_FIELD_VALUES, kValues);
   return contents;
 }
 
 absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Stream& stream) {
   const PerArray<DeviceArray> arrays = ArraysOf(value);
-  v1::Contents contents = OutlineOf(value);
+  v1::Contents contents = OutlineOf(BlueprintOf(value));
   for (const v1::ArrayField field : kArrayFields) {
     const DeviceArray& from = arrays[field];
     if (from.empty()) continue;

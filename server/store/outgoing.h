@@ -12,7 +12,7 @@ v1::ObjectInfo InfoOf(const Object& object);
 PerArray<DeviceArray> ArraysOf(const Value& value);
 
 // The types and lengths of the arrays, without their elements.
-v1::Contents OutlineOf(const Value& value);
+v1::Contents OutlineOf(const Blueprint& blueprint);
 
 // With the elements, as bytes or as numbers. Waits for the stream.
 absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Stream& stream);

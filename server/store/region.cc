@@ -10,9 +10,6 @@
 namespace sparsed {
 namespace {
 
-// A region counts as at least this much, which bounds the number of mappings too.
-constexpr int64_t kLeastCounted = 1 << 20;
-
 absl::Status CheckSize(int64_t bytes) {
   if (bytes > 0 && bytes <= kMaxElements) return absl::OkStatus();
   return Invalid("a region cannot have {} bytes", bytes);
@@ -27,7 +24,7 @@ struct Mapping {
   ~Mapping() {
     pin.reset();
     if (data != MAP_FAILED) munmap(data, bytes);
-    budget.Release(std::max(bytes, kLeastCounted));
+    budget.Release(CountedRegionBytes(bytes));
   }
 
   MemoryBudget& budget;
@@ -38,10 +35,14 @@ struct Mapping {
 
 }  // namespace
 
+int64_t CountedRegionBytes(int64_t bytes) {
+  return std::clamp<int64_t>(bytes, 1 << 20, kMaxElements);
+}
+
 absl::StatusOr<std::shared_ptr<Region>> CreateHostRegion(int64_t bytes, MemoryBudget& budget,
                                                          Device& device) {
   SPARSED_RETURN_IF_ERROR(CheckSize(bytes));
-  if (!budget.Reserve(std::max(bytes, kLeastCounted)).ok()) {
+  if (!budget.Reserve(CountedRegionBytes(bytes)).ok()) {
     return Error(v1::ERROR_REASON_LIMIT_REACHED,
                  "a region of {} does not fit: {} of {} are in use (--max-region-bytes)",
                  FormatBytes(bytes), FormatBytes(budget.used()), FormatBytes(budget.limit()));

@@ -19,7 +19,11 @@ struct Region {
   int64_t bytes = 0;
   std::string cuda_ipc_handle;  // Of a GPU region.
   Descriptor memfd;             // Of a host region, until the client has collected it.
+  Charge charge;
 };
+
+// A region counts as at least 1 MiB, which bounds the number of mappings too.
+int64_t CountedRegionBytes(int64_t bytes);
 
 // Zeroed and pinned. It counts against `budget`, which outlives it.
 absl::StatusOr<std::shared_ptr<Region>> CreateHostRegion(int64_t bytes, MemoryBudget& budget,

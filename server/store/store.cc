@@ -1,37 +1,37 @@
+// The store's objects and names. store_leases.cc has its sessions and resources.
 #include "server/store/store.h"
 
 #include <charconv>
-#include <random>
 
 #include "proto/cpp/errors.h"
+#include "server/store/data_dir.h"
+#include "server/store/random_token.h"
 
 namespace sparsed {
 namespace {
 
 constexpr char kObject[] = "obj";
-constexpr char kSession[] = "session";
 constexpr char kPage[] = "page";
 
 }  // namespace
 
-std::string RandomToken(int words) {
-  std::random_device random;
-  std::string token;
-  for (int i = 0; i < words; ++i) token += fmt::format("{:08x}{:08x}", random(), random());
-  return token;
-}
-
-Store::Store(const Limits& limits, std::function<Clock::time_point()> now)
-    : limits_(limits), now_(std::move(now)), token_(RandomToken(1)) {}
+Store::Store(const Limits& limits, StoreOptions options)
+    : limits_(limits), options_(std::move(options)), token_(RandomToken(1)) {}
 
 std::string Store::Format(const char* prefix, Id id) const {
   return fmt::format("{}:{}-{}", prefix, token_, id);
 }
 
-Store::Id Store::Parse(const char* prefix, const std::string& text) const {
+Store::Id Store::NumberIn(const std::string& text) {
   Id id = 0;
   std::from_chars(text.data() + (text.rfind('-') + 1), text.data() + text.size(), id);
-  return text == Format(prefix, id) ? id : 0;
+  return id;
+}
+
+Object Store::Entry::Snapshot() const {
+  Residence::State state = home->Peek();
+  return {handle,         name, std::move(state.value), file != nullptr, state.pinned,
+          state.location, home};
 }
 
 absl::Status Store::CheckName(const std::string& name) const {
@@ -41,209 +41,251 @@ absl::Status Store::CheckName(const std::string& name) const {
                limits_.name_bytes, name.size());
 }
 
-absl::Status Store::CheckSession(const std::string& session) {
-  const std::lock_guard lock(mutex_);
-  return Owner(session).status();
+absl::Status Store::CheckMayPersist(const std::string& name) const {
+  if (!has_data_dir()) {
+    return Error(v1::ERROR_REASON_NOT_OFFERED,
+                 "nothing can be persistent: the server was started without --data-dir");
+  }
+  return name.empty() ? Invalid("a persistent object needs a name") : absl::OkStatus();
 }
 
-absl::Status Store::Publish(std::span<Object> objects, const std::string& session) {
+template <typename Source>
+std::shared_ptr<Store::Entry> Store::NewEntry(const Source& source) {
+  const Id id = ++last_id_;
+  const auto on_lost = [this, id] {
+    Garbage garbage;
+    const std::lock_guard lock(mutex_);
+    Remove(id, garbage);
+  };
+  return std::make_shared<Entry>(
+      Entry{id, Format(kObject, id), "", Residence::Create(source, options_.reclaimer, on_lost)});
+}
+
+absl::Status Store::Publish(std::span<Object> objects, const std::string& session,
+                            const std::shared_ptr<Allowance>& quota) {
   for (const Object& object : objects) SPARSED_RETURN_IF_ERROR(CheckName(object.name));
+  return Add(objects, session, quota, nullptr);
+}
+
+absl::Status Store::PublishPersistent(Object& object, const std::shared_ptr<Allowance>& quota,
+                                      Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckName(object.name));
+  SPARSED_RETURN_IF_ERROR(CheckMayPersist(object.name));
+  SPARSED_ASSIGN_OR_RETURN(
+      const auto staged,
+      options_.data_dir->Stage(space(), object.name, object.value, nullptr, stream));
+  return Add({&object, 1}, "", quota, staged);
+}
+
+absl::Status Store::Add(std::span<Object> objects, const std::string& session,
+                        const std::shared_ptr<Allowance>& quota,
+                        const std::shared_ptr<ObjectFile>& staged) {
+  Entries entries;
+  std::vector<Residence::Use> uses;
+  int64_t more_bytes = 0;
+  for (const Object& object : objects) {
+    Entry& entry = *entries.emplace_back(NewEntry(object.value));
+    uses.push_back(entry.home->TryUse());
+    entry.file = staged;
+    entry.home->SetFile(staged);
+    entry.home->SetPinned(object.pinned);
+    more_bytes += entry.home->blueprint().counted_bytes();
+  }
+
+  Garbage garbage;
+  Entries displaced;
+  std::unique_lock naming(naming_, std::defer_lock);
+  if (!std::ranges::all_of(objects, &std::string::empty, &Object::name)) naming.lock();
+  std::unique_lock lock(mutex_);
+  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
+  for (const Object& object : objects) {
+    const std::shared_ptr<Entry> old = Named(object.name);
+    if (old == nullptr || std::ranges::count(displaced, old) > 0) continue;
+    displaced.push_back(old);
+    more_bytes -= old->home->blueprint().counted_bytes();
+  }
+  SPARSED_RETURN_IF_ERROR(CheckRoom(std::ssize(objects) - std::ssize(displaced)));
+  SPARSED_ASSIGN_OR_RETURN(const Charge until_placed,
+                           Charge::Take(quota, std::max<int64_t>(more_bytes, 0)));
+  SPARSED_RETURN_IF_ERROR(ChangeFiles(staged.get(), displaced, lock));
+  for (size_t i = 0; i < objects.size(); ++i) {
+    Place(entries[i], objects[i].name, owner, garbage);
+    objects[i] = entries[i]->Snapshot();
+  }
+  return absl::OkStatus();
+}
+
+void Store::Restore(const std::shared_ptr<ObjectFile>& file) {
+  const std::shared_ptr<Entry> entry = NewEntry(file);
+  entry->file = file;
   Garbage garbage;
   const std::lock_guard lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
-  SPARSED_RETURN_IF_ERROR(CheckRoom(std::ranges::count_if(
-      objects, [&](const Object& object) { return !names_.contains(object.name); })));
-  for (Object& object : objects) {
-    const Id id = ++last_id_;
-    object.handle = Format(kObject, id);
-    objects_.emplace(id, std::make_shared<Object>(Object{object.handle, "", object.value}));
-    object.name.empty() ? Lease(id, owner) : Bind(id, object.name, garbage);
+  Place(entry, file->header().name, Leases::kNoOwner, garbage);
+}
+
+absl::Status Store::ChangeFiles(ObjectFile* staged, const Entries& leaving,
+                                std::unique_lock<std::mutex>& lock) {
+  const auto unlocked = [&](const auto& change) {
+    lock.unlock();
+    absl::Status status = change();
+    lock.lock();
+    return status;
+  };
+  std::shared_ptr<Entry> replaced;
+  if (staged != nullptr) {
+    replaced = Named(staged->header().name);
+    ObjectFile* const old = replaced != nullptr ? replaced->file.get() : nullptr;
+    SPARSED_RETURN_IF_ERROR(unlocked([&] { return staged->Commit(old); }));
+  }
+  for (const std::shared_ptr<Entry>& entry : leaving) {
+    if (entry->file == nullptr || entry == replaced) continue;
+    const absl::Status removed = unlocked([&] { return entry->file->Remove(); });
+    // The old file of a renamed object no longer counts, and the next start removes it.
+    if (staged == nullptr) SPARSED_RETURN_IF_ERROR(removed);
+    entry->file = nullptr;
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Object> Store::Find(const v1::ObjectRef& ref) {
-  return std::move(FindAll({&ref, 1}).front());
+  const std::lock_guard lock(mutex_);
+  SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
+  return entry->Snapshot();
 }
 
-std::vector<absl::StatusOr<Object>> Store::FindAll(std::span<const v1::ObjectRef> refs) {
-  std::vector<absl::StatusOr<Object>> found;
+std::vector<absl::StatusOr<std::shared_ptr<Residence>>> Store::FindAll(
+    std::span<const v1::ObjectRef> refs) {
+  std::vector<absl::StatusOr<std::shared_ptr<Residence>>> found;
   found.reserve(refs.size());
   const std::lock_guard lock(mutex_);
   for (const v1::ObjectRef& ref : refs) {
-    const absl::StatusOr<Id> id = Resolve(ref);
-    id.ok() ? found.emplace_back(*objects_.at(*id)) : found.emplace_back(id.status());
+    const absl::StatusOr<std::shared_ptr<Entry>> entry = Resolve(ref);
+    entry.ok() ? found.emplace_back((*entry)->home) : found.emplace_back(entry.status());
   }
   return found;
 }
 
 absl::StatusOr<Store::Page> Store::List(const std::string& token, size_t size) {
-  const Id first = Parse(kPage, token);
-  if (first == 0 && !token.empty()) {
+  const Id first = NumberIn(token);
+  if (!token.empty() && token != Format(kPage, first)) {
     return Invalid("the page token {} is not from this server", Quoted(token));
   }
   Page page;
   const std::lock_guard lock(mutex_);
   auto next = objects_.lower_bound(first);
   for (; next != objects_.end() && page.objects.size() < size; ++next) {
-    page.objects.push_back(*next->second);
+    page.objects.push_back(next->second->Snapshot());
   }
   if (next != objects_.end()) page.next_token = Format(kPage, next->first);
   return page;
 }
 
-absl::StatusOr<Object> Store::Rename(const v1::ObjectRef& ref, const std::string& name,
-                                     const std::string& session) {
-  SPARSED_RETURN_IF_ERROR(CheckName(name));
+absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& change,
+                                     Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckName(change.name.value_or("")));
   Garbage garbage;
-  const std::lock_guard lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
-  SPARSED_ASSIGN_OR_RETURN(const Id id, Resolve(ref));
-  Object& object = *objects_.at(id);
-  if (name == object.name) return object;
-  names_.erase(std::exchange(object.name, ""));
-  leases_.Remove(id);
-  name.empty() ? Lease(id, owner) : Bind(id, name, garbage);
-  return object;
+  Entries leaving;
+  Residence::Use use;
+  Entry before;
+  std::shared_ptr<ObjectFile> staged;
+  std::unique_lock naming(naming_);
+  std::unique_lock lock(mutex_);
+  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(change.session));
+  SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
+  before = *entry;
+  const std::string name = change.name.value_or(before.name);
+  const bool renames = name != before.name;
+  const bool persist = change.persist.value_or(before.file != nullptr && !name.empty());
+  if (persist) SPARSED_RETURN_IF_ERROR(CheckMayPersist(name));
+  const bool changes_file = persist != (before.file != nullptr) || (persist && renames);
+
+  if (changes_file || change.pin.value_or(false)) {
+    lock.unlock();
+    naming.unlock();
+    SPARSED_ASSIGN_OR_RETURN(use, before.home->Fetch(stream));
+    if (changes_file && persist) {
+      SPARSED_ASSIGN_OR_RETURN(
+          staged, options_.data_dir->Stage(space(), name, use.value(), before.file.get(), stream));
+    }
+    naming.lock();
+    lock.lock();
+    if (!objects_.contains(before.id) || entry->name != before.name || entry->file != before.file) {
+      return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND,
+                   "another call has deleted or changed the object meanwhile");
+    }
+  }
+  if (const std::shared_ptr<Entry> old = Named(name); old && renames) leaving.push_back(old);
+  if (changes_file) leaving.push_back(entry);
+  SPARSED_RETURN_IF_ERROR(ChangeFiles(staged.get(), leaving, lock));
+  if (changes_file) before.home->SetFile(entry->file = staged);
+  if (change.pin) before.home->SetPinned(*change.pin);
+  if (renames) Place(entry, name, owner, garbage);
+  return entry->Snapshot();
 }
 
 absl::Status Store::Delete(const v1::ObjectRef& ref, bool unless_named) {
   Garbage garbage;
-  const std::lock_guard lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id id, Resolve(ref));
-  if (!unless_named || objects_.at(id)->name.empty()) Remove(id, garbage);
+  const std::lock_guard naming(naming_);
+  std::unique_lock lock(mutex_);
+  SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
+  if (unless_named && !entry->name.empty()) return absl::OkStatus();
+  garbage = {entry, entry->file};
+  SPARSED_RETURN_IF_ERROR(ChangeFiles(nullptr, {entry}, lock));
+  Remove(entry->id, garbage);
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> Store::OpenSession(Clock::duration term) {
-  const std::lock_guard lock(mutex_);
-  if (std::ssize(sessions_) >= limits_.sessions) {
-    return Error(v1::ERROR_REASON_LIMIT_REACHED, "the server has {} sessions (--max-sessions)",
-                 limits_.sessions);
-  }
-  const Id id = ++last_id_;
-  sessions_.insert(id);
-  leases_.Add(id, Leases::kNoOwner, term, now_());
-  return Format(kSession, id);
-}
-
-absl::Status Store::KeepAlive(const std::string& session) {
-  return session.empty() ? Invalid("session is not set") : CheckSession(session);
-}
-
-absl::Status Store::CloseSession(const std::string& session) {
-  if (session.empty()) return Invalid("session is not set");
-  Garbage garbage;
-  const std::lock_guard lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id id, Owner(session));
-  Remove(id, garbage);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> Store::HoldResource(const ResourceKind& kind,
-                                                std::shared_ptr<void> held,
-                                                const std::string& session) {
-  const bool is_transfer = kind.is_transfer;
-  const std::lock_guard lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
-  if (!is_transfer) SPARSED_RETURN_IF_ERROR(CheckRoom(1));
-  if (is_transfer && transfers_ >= limits_.queued_requests) {
-    return Error(v1::ERROR_REASON_QUEUE_FULL, "{} transfers are under way (--max-queued-requests)",
-                 transfers_);
-  }
-  transfers_ += is_transfer;
-  const Id id = ++last_id_;
-  resources_.emplace(id, Resource{&kind, std::move(held)});
-  if (is_transfer) {
-    leases_.Add(id, owner, std::chrono::seconds(limits_.stall_seconds), now_());
-  } else {
-    Lease(id, owner);
-  }
-  return Format(kind.prefix, id);
-}
-
-absl::StatusOr<std::shared_ptr<void>> Store::FindResource(const ResourceKind& kind,
-                                                          const std::string& text, bool release) {
-  const Id id = Parse(kind.prefix, text);
-  Garbage garbage;
-  const std::lock_guard lock(mutex_);
-  const auto found = resources_.find(id);
-  if (found == resources_.end() || found->second.kind != &kind) {
-    if (kind.is_transfer) {
-      return Error(kind.not_found,
-                   "the {} has ended, or stood still for {} s (--max-stall-seconds)", kind.noun,
-                   limits_.stall_seconds);
-    }
-    return Error(kind.not_found, "there is no {} {}: it has ended or expired, or never was",
-                 kind.noun, Quoted(text));
-  }
-  std::shared_ptr<void> held = found->second.held;
-  release ? Remove(id, garbage) : leases_.Renew(id, now_());
-  return held;
-}
-
-size_t Store::Expire() {
-  Garbage garbage;
-  const std::lock_guard lock(mutex_);
-  const std::vector<Id> overdue = leases_.Overdue(now_());
-  for (const Id id : overdue) Remove(id, garbage);
-  return overdue.size();
 }
 
 Store::Counts Store::counts() const {
   const std::lock_guard lock(mutex_);
-  return {std::ssize(objects_), std::ssize(sessions_)};
+  return {std::ssize(objects_), std::ssize(sessions_), transfers_};
 }
 
-absl::StatusOr<Store::Id> Store::Resolve(const v1::ObjectRef& ref) {
+absl::StatusOr<std::shared_ptr<Store::Entry>> Store::Resolve(const v1::ObjectRef& ref) {
   if (ref.has_name()) {
-    if (const auto found = names_.find(ref.name()); found != names_.end()) return found->second;
+    if (std::shared_ptr<Entry> entry = Named(ref.name())) return entry;
     return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND, "no object is named {}", Quoted(ref.name()));
   }
   if (!ref.has_handle()) return Invalid("neither a handle nor a name is given");
-  const Id id = Parse(kObject, ref.handle());
-  if (!objects_.contains(id)) {
+  const Id id = NumberIn(ref.handle());
+  const auto found = objects_.find(id);
+  if (found == objects_.end() || found->second->handle != ref.handle()) {
     return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND, "no object has the handle {}: {}",
                  Quoted(ref.handle()),
-                 id == 0 ? "it is not from this server since its last start"
-                         : "it was deleted or has expired");
+                 ref.handle() == Format(kObject, id)
+                     ? "it was deleted or has expired"
+                     : "it is not from this server since its last start, or from this namespace");
   }
-  leases_.Renew(id, now_());
-  return id;
+  leases_.Renew(id, options_.now());
+  return found->second;
 }
 
-absl::StatusOr<Store::Id> Store::Owner(const std::string& session) {
-  if (session.empty()) return Leases::kNoOwner;
-  const Id id = Parse(kSession, session);
-  if (!sessions_.contains(id)) {
-    return Error(
-        v1::ERROR_REASON_SESSION_NOT_FOUND,
-        "there is no session {}: it was closed, its lease ran out, or the server restarted",
-        Quoted(session));
-  }
-  leases_.Renew(id, now_());
-  return id;
+std::shared_ptr<Store::Entry> Store::Named(const std::string& name) const {
+  const auto found = names_.find(name);
+  return found != names_.end() ? objects_.at(found->second) : nullptr;
 }
 
 absl::Status Store::CheckRoom(int64_t more) const {
-  if (std::ssize(objects_) + std::ssize(resources_) - transfers_ + more <= limits_.objects) {
+  if (more <= 0 ||
+      std::ssize(objects_) + std::ssize(resources_) - transfers_ + more <= limits_.objects) {
     return absl::OkStatus();
   }
   return Error(v1::ERROR_REASON_LIMIT_REACHED,
-               "the server holds at most {} objects (--max-objects)", limits_.objects);
+               "a namespace holds at most {} objects (--max-objects)", limits_.objects);
 }
 
-void Store::Lease(Id id, Id owner) {
-  const Clock::duration idle = std::chrono::seconds(limits_.idle_seconds);
-  leases_.Add(id, owner, owner == Leases::kNoOwner ? idle : Leases::kNoTerm, now_());
-}
-
-void Store::Bind(Id id, const std::string& name, Garbage& garbage) {
-  if (const auto displaced = names_.find(name); displaced != names_.end()) {
-    Remove(displaced->second, garbage);
+// An object whose lease ran out while its file was being committed comes back here.
+void Store::Place(const std::shared_ptr<Entry>& entry, const std::string& name, Id owner,
+                  Garbage& garbage) {
+  if (objects_.emplace(entry->id, entry).second) {
+    *usage_ += entry->home->blueprint().counted_bytes();
+  } else {
+    names_.erase(entry->name);
+    leases_.Remove(entry->id);
   }
-  names_.emplace(name, id);
-  objects_.at(id)->name = name;
+  entry->name = name;
+  if (name.empty()) return Lease(entry->id, owner);
+  if (const std::shared_ptr<Entry> displaced = Named(name)) Remove(displaced->id, garbage);
+  names_.emplace(name, entry->id);
 }
 
 void Store::Remove(Id id, Garbage& garbage) {
@@ -251,6 +293,7 @@ void Store::Remove(Id id, Garbage& garbage) {
   sessions_.erase(id);
   if (auto object = objects_.extract(id)) {
     names_.erase(object.mapped()->name);
+    *usage_ -= object.mapped()->home->blueprint().counted_bytes();
     garbage.push_back(std::move(object.mapped()));
   } else if (auto resource = resources_.extract(id)) {
     transfers_ -= resource.mapped().kind->is_transfer;

@@ -1,4 +1,4 @@
-// The objects of a server, their names, and the sessions that own the unnamed ones.
+// The objects of one namespace, their names, and the sessions that own the unnamed ones.
 #pragma once
 
 #include <functional>
@@ -12,17 +12,26 @@
 
 #include "server/store/leases.h"
 #include "server/store/limits.h"
-#include "server/store/value.h"
+#include "server/store/quota.h"
+#include "server/store/residence.h"
 #include "sparsed/v1/data.pb.h"
 #include "sparsed/v1/errors.pb.h"
 
 namespace sparsed {
 
-// Holding one pins its memory, whatever happens in the store.
+class DataDir;
+
+inline constexpr char kDefaultNamespace[] = "default";
+
+// An object as it was at one instant. Holding one keeps its arrays, whatever happens in the store.
 struct Object {
   std::string handle;
   std::string name;
-  Value value;
+  Value value;  // If it was on the device. Otherwise fetch it from its `home`.
+  bool persistent = false;
+  bool pinned = false;
+  v1::Location location = v1::LOCATION_DEVICE;
+  std::shared_ptr<Residence> home;
 };
 
 // Something other than an object that a client refers to by id. A class of them declares its
@@ -35,23 +44,43 @@ struct ResourceKind {
   bool is_transfer = false;
 };
 
-// Thread-safe. A call changes everything that it should or nothing. An empty `session` means none.
+struct StoreOptions {
+  std::string space = kDefaultNamespace;
+  std::shared_ptr<Reclaimer> reclaimer;  // Without one, nothing spills.
+  DataDir* data_dir = nullptr;           // Without one, nothing persists. It outlives the store.
+  std::function<Clock::time_point()> now = Clock::now;
+};
+
+// Thread-safe. A call changes everything that it should or nothing. An empty `session` means none,
+// and a null `quota` no bound. With a data directory, a call that can change a name may block.
 class Store {
  public:
-  explicit Store(const Limits& limits, std::function<Clock::time_point()> now = Clock::now);
+  explicit Store(const Limits& limits, StoreOptions options = {});
 
   const Limits& limits() const { return limits_; }
+  const std::string& space() const { return options_.space; }
+  bool has_data_dir() const { return options_.data_dir != nullptr; }
+  // For the quotas of the namespace's tokens.
+  const Usage& usage() const { return usage_; }
 
-  // What Publish will ask of a name and a session, for a caller that has work to do first.
+  // What will be asked of a name and a session, for a caller that has work to do first.
   absl::Status CheckName(const std::string& name) const;
+  absl::Status CheckMayPersist(const std::string& name) const;
   absl::Status CheckSession(const std::string& session);
 
-  // Gives each object a handle, and binds the names of those that have one.
-  absl::Status Publish(std::span<Object> objects, const std::string& session);
+  // Takes each one's `name`, `value` and `pinned`, and fills in the rest.
+  absl::Status Publish(std::span<Object> objects, const std::string& session,
+                       const std::shared_ptr<Allowance>& quota = nullptr);
+  // Likewise, once the object is on disk.
+  absl::Status PublishPersistent(Object& object, const std::shared_ptr<Allowance>& quota,
+                                 Stream& stream);
+  // Takes back the object of an earlier start, whatever the limits are now.
+  void Restore(const std::shared_ptr<ObjectFile>& file);
 
   absl::StatusOr<Object> Find(const v1::ObjectRef& ref);
   // Looks them all up at one instant.
-  std::vector<absl::StatusOr<Object>> FindAll(std::span<const v1::ObjectRef> refs);
+  std::vector<absl::StatusOr<std::shared_ptr<Residence>>> FindAll(
+      std::span<const v1::ObjectRef> refs);
 
   struct Page {
     std::vector<Object> objects;
@@ -59,11 +88,17 @@ class Store {
   };
   absl::StatusOr<Page> List(const std::string& token, size_t size);
 
-  // An empty name unbinds the object's name and hands the object to `session`.
-  absl::StatusOr<Object> Rename(const v1::ObjectRef& ref, const std::string& name,
-                                const std::string& session);
+  // As sparsed.v1.UpdateObjectRequest describes.
+  struct Change {
+    std::optional<std::string> name;
+    std::string session;
+    std::optional<bool> persist;
+    std::optional<bool> pin;
+  };
+  absl::StatusOr<Object> Update(const v1::ObjectRef& ref, const Change& change, Stream& stream);
   absl::Status Delete(const v1::ObjectRef& ref, bool unless_named = false);
 
+  // The id of a session or a resource cannot be guessed: it is all that proves whose it is.
   absl::StatusOr<std::string> OpenSession(Clock::duration term);
   absl::Status KeepAlive(const std::string& session);
   absl::Status CloseSession(const std::string& session);
@@ -90,22 +125,47 @@ class Store {
   struct Counts {
     int64_t objects;
     int64_t sessions;
+    int64_t transfers;
   };
   Counts counts() const;
 
  private:
   using Id = Leases::Id;
-  // What a call removed. It is declared before the lock, so that it is freed outside it.
+  // What a call removed. It is declared before the locks, so that it is freed outside them.
   using Garbage = std::vector<std::shared_ptr<void>>;
+
+  struct Entry {
+    Id id = 0;
+    std::string handle;
+    std::string name;
+    std::shared_ptr<Residence> home;
+    std::shared_ptr<ObjectFile> file;  // If it is persistent.
+
+    Object Snapshot() const;
+  };
+  using Entries = std::vector<std::shared_ptr<Entry>>;
 
   struct Resource {
     const ResourceKind* kind;
+    std::string text;
     std::shared_ptr<void> held;
   };
 
   std::string Format(const char* prefix, Id id) const;
-  // Zero, which is no id, unless `text` came from Format.
-  Id Parse(const char* prefix, const std::string& text) const;
+  // The number that ends `text`, or zero, which is no id.
+  static Id NumberIn(const std::string& text);
+
+  // `source` is a Value or a file.
+  template <typename Source>
+  std::shared_ptr<Entry> NewEntry(const Source& source);
+  // `staged` is the file of the only object, if that is to be persistent.
+  absl::Status Add(std::span<Object> objects, const std::string& session,
+                   const std::shared_ptr<Allowance>& quota,
+                   const std::shared_ptr<ObjectFile>& staged);
+  // Commits `staged`, if there is one, and removes the files of the entries that are `leaving`.
+  // Needs `naming_`, and lets go of `lock` meanwhile.
+  absl::Status ChangeFiles(ObjectFile* staged, const Entries& leaving,
+                           std::unique_lock<std::mutex>& lock);
 
   absl::StatusOr<std::string> HoldResource(const ResourceKind& kind, std::shared_ptr<void> held,
                                            const std::string& session);
@@ -113,28 +173,32 @@ class Store {
                                                      const std::string& text, bool release);
 
   // These need the lock.
-  absl::StatusOr<Id> Resolve(const v1::ObjectRef& ref);
+  absl::StatusOr<std::shared_ptr<Entry>> Resolve(const v1::ObjectRef& ref);
+  std::shared_ptr<Entry> Named(const std::string& name) const;
   absl::StatusOr<Id> Owner(const std::string& session);
   absl::Status CheckRoom(int64_t more) const;
   void Lease(Id id, Id owner);
-  void Bind(Id id, const std::string& name, Garbage& garbage);
+  // Puts it in the store under this name, or else under a lease.
+  void Place(const std::shared_ptr<Entry>& entry, const std::string& name, Id owner,
+             Garbage& garbage);
   void Remove(Id id, Garbage& garbage);
 
   const Limits limits_;
-  const std::function<Clock::time_point()> now_;
-  const std::string token_;  // Tells this start of this server from all others.
+  const StoreOptions options_;
+  const std::string token_;  // Tells this store, in this start of this server, from all others.
+  const Usage usage_ = std::make_shared<std::atomic<int64_t>>();
+  std::atomic<Id> last_id_ = 0;
 
+  // Held, before `mutex_`, by whoever changes a name, so that the files change in the same order as
+  // the names. Readers so never wait for the disk.
+  std::mutex naming_;
   mutable std::mutex mutex_;
-  Id last_id_ = 0;
-  std::map<Id, std::shared_ptr<Object>> objects_;
+  std::map<Id, std::shared_ptr<Entry>> objects_;
   std::unordered_map<std::string, Id> names_;
   std::unordered_map<Id, Resource> resources_;
-  std::unordered_set<Id> sessions_;
+  std::unordered_map<Id, std::string> sessions_;
   int64_t transfers_ = 0;  // Among the resources.
   Leases leases_;
 };
-
-// Hexadecimal digits, 16 for each word, that nobody can guess.
-std::string RandomToken(int words);
 
 }  // namespace sparsed

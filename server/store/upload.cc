@@ -24,14 +24,19 @@ absl::Status Ended() {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& header, Store& store,
-                                                      Stream& stream) {
+                                                      Stream& stream,
+                                                      const std::shared_ptr<Allowance>& quota) {
   const v1::Contents& contents = header.contents();
   if (contents.kind_case() == v1::Contents::KIND_NOT_SET) {
     return Invalid("an upload begins with a header whose contents are dense or sparse");
   }
   SPARSED_RETURN_IF_ERROR(store.CheckName(header.name()));
   SPARSED_RETURN_IF_ERROR(store.CheckSession(header.session()));
-  auto upload = std::make_shared<Upload>();
+  if (header.persist()) SPARSED_RETURN_IF_ERROR(store.CheckMayPersist(header.name()));
+  std::shared_ptr<Upload> upload(new Upload(quota));
+  const ChargeTo charge_to(upload->tab_.allowance());
+  upload->persist_ = header.persist();
+  upload->pin_ = header.pin();
   upload->name_ = header.name();
   upload->session_ = header.session();
   SPARSED_ASSIGN_OR_RETURN(upload->incoming_, contents.has_dense()
@@ -97,9 +102,10 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream) {
   const std::lock_guard phase(phase_);
   if (std::exchange(finished_, true)) return Ended();
   const FreeOn free_on(stream);
+  const ChargeTo charge_to(tab_.allowance());
   PerArray<DeviceArray> arrays = std::exchange(arrays_, {});
   SPARSED_RETURN_IF_ERROR(CheckComplete(arrays));
-  Object object{.name = name_};
+  Object object{.name = name_, .pinned = pin_};
   SPARSED_ASSIGN_OR_RETURN(object.value, incoming_.Finish(arrays, stream));
   arrays = {};
 
@@ -112,7 +118,9 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream) {
   }
   claims.Confirm();
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
-  SPARSED_RETURN_IF_ERROR(store.Publish({&object, 1}, session_));
+  tab_.Close();
+  SPARSED_RETURN_IF_ERROR(persist_ ? store.PublishPersistent(object, quota_, stream)
+                                   : store.Publish({&object, 1}, session_, quota_));
   return object;
 }
 

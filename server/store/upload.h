@@ -17,8 +17,9 @@ class Upload {
   static constexpr ResourceKind kKind = {"upload", "upload", v1::ERROR_REASON_UPLOAD_NOT_FOUND,
                                          /*is_transfer=*/true};
 
-  static absl::StatusOr<std::shared_ptr<Upload>> Begin(const v1::UploadHeader& header, Store& store,
-                                                       Stream& stream);
+  static absl::StatusOr<std::shared_ptr<Upload>> Begin(
+      const v1::UploadHeader& header, Store& store, Stream& stream,
+      const std::shared_ptr<Allowance>& quota = nullptr);
 
   absl::Status Write(const v1::ChunkPlace& place, std::span<const HostBytes> pieces,
                      Stream& stream);
@@ -32,13 +33,19 @@ class Upload {
   // The byte ranges that have been written: their ends by their starts, none touching another.
   using Ranges = std::map<int64_t, int64_t>;
 
+  explicit Upload(const std::shared_ptr<Allowance>& quota) : quota_(quota), tab_(quota) {}
+
   absl::Status Write(const v1::ChunkPlace& place, int64_t bytes, Stream& stream,
                      absl::FunctionRef<absl::Status(void*)> copy);
   absl::Status CheckComplete(const PerArray<DeviceArray>& arrays) const;
 
+  const std::shared_ptr<Allowance> quota_;
+  Tab tab_;
   Incoming incoming_;
   std::string name_;
   std::string session_;
+  bool persist_ = false;
+  bool pin_ = false;
 
   std::shared_mutex phase_;  // Shared by writers, so that none is at work once Finish has begun.
   bool finished_ = false;

@@ -54,10 +54,15 @@ def wait_until(condition):
 
 class Server:
     def __init__(
-        self, *flags, listen="127.0.0.1:0", env=None, backend="cuda" if NEEDS_GPU else None
+        self,
+        *flags,
+        listen="127.0.0.1:0",
+        env=None,
+        backend="cuda" if NEEDS_GPU else None,
+        program="sparsed",
     ):
         reader, writer = os.pipe()
-        words = [BIN / "sparsed", f"--ready-fd={writer}", *map(str, flags)]
+        words = [BIN / program, f"--ready-fd={writer}", *map(str, flags)]
         words += ["--listen", listen] if listen else []
         words += [f"--backend={backend}"] if backend else []
         self.process = subprocess.Popen(
@@ -88,10 +93,15 @@ class Server:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
-        self.process.terminate()
+    def wait(self):
+        """Returns the exit status of a server that is meant to end. Its log is then in `log`."""
         self.log = self.process.communicate(timeout=60)[1]
-        assert self.process.returncode == 0, self.log
+        return self.process.returncode
+
+    def __exit__(self, *_):
+        if not hasattr(self, "log"):
+            self.process.terminate()
+            assert self.wait() == 0, self.log
 
 
 @pytest.fixture(scope="session")

@@ -120,7 +120,7 @@ def test_a_killed_client_leaves_the_server_as_it_was(server, kind):
 
 
 def test_sigterm_ends_an_endless_batch_and_exits_with_0():
-    with Server("--shared-socket=regions") as server:
+    with Server("--shared-socket=regions", "--drain-seconds=1") as server:
         server.ctl("gen", "poisson2d", "--size=3", "-o", "@A")
         client = start_doomed_client(server, "host")
     assert "UNAVAILABLE: the server is stopping" in client.communicate()[1]

@@ -23,12 +23,26 @@ Numbers LastNumbers(const Reply& reply) {
   return NumbersOf(reply->steps().rbegin()->outputs().rbegin()->contents());
 }
 
-void ServerTest::Restart(const Limits& limits, int64_t memory_limit) {
+v1::ObjectRef Named(const std::string& name) {
+  v1::ObjectRef ref;
+  ref.set_name(name);
+  return ref;
+}
+
+void ServerTest::Boot(const Limits& limits, int64_t memory_limit, int64_t host_limit,
+                      const std::string& data_dir) {
   TearDown();
   Open(GetParam(), memory_limit);
   if (IsSkipped() || HasFatalFailure()) return;
-  store_ = std::make_unique<Store>(limits);
-  ASSERT_OK_AND_ASSIGN(executor_, Executor::Start(device_, *store_));
+  ASSERT_OK_AND_ASSIGN(reclaimer_, Reclaimer::Create(*device_, host_limit));
+  ASSERT_OK_AND_ASSIGN(namespaces_, Namespaces::Open(limits, reclaimer_, data_dir));
+  store_ = &(*namespaces_)[kDefaultNamespace];
+  ASSERT_OK_AND_ASSIGN(executor_, Executor::Start(device_, reclaimer_, limits));
+}
+
+void ServerTest::Restart(const Limits& limits, int64_t memory_limit, int64_t host_limit) {
+  Boot(limits, memory_limit, host_limit);
+  if (IsSkipped() || HasFatalFailure()) return;
   ASSERT_OK(Upload("A", R"(sparse { rows: 3 columns: 3 offsets { numbers: [0, 2, 3, 5] }
     column_indices { numbers: [0, 2, 1, 0, 2] } values { numbers: [1, 2, 3, 4, 5] } })"));
   ASSERT_OK(Upload("x", Dense({3}, {1, 2, 3})));
@@ -37,7 +51,11 @@ void ServerTest::Restart(const Limits& limits, int64_t memory_limit) {
 void ServerTest::TearDown() {
   if (executor_ != nullptr) executor_->Stop(Clock::now());
   executor_.reset();
-  store_.reset();
+  namespaces_.reset();
+  if (reclaimer_ != nullptr) {
+    EXPECT_EQ(reclaimer_->host().used(), 0);
+  }
+  reclaimer_.reset();
   DeviceFixture::TearDown();
 }
 
@@ -53,12 +71,15 @@ absl::StatusOr<Object> ServerTest::Upload(const std::string& name, const std::st
 }
 
 absl::StatusOr<Object> ServerTest::Find(const std::string& name) {
-  v1::ObjectRef ref;
-  ref.set_name(name);
-  return store_->Find(ref);
+  return store_->Find(Named(name));
 }
 
-ServerTest::Running ServerTest::Start(const std::string& request, const Caller& caller) {
+Numbers ServerTest::Read(const std::string& name) {
+  return Get(Find(name).value().home->Fetch(stream()).value().value().values());
+}
+
+ServerTest::Running ServerTest::Start(const std::string& request, Caller caller) {
+  if (caller.store == nullptr) caller.store = store_;
   const auto promise = std::make_shared<std::promise<Reply>>();
   return {
       promise->get_future(),

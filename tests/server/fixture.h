@@ -8,6 +8,7 @@
 
 #include "proto/cpp/errors.h"
 #include "server/exec/executor.h"
+#include "server/store/namespaces.h"
 #include "tests/support/device.h"
 
 namespace sparsed::test {
@@ -33,6 +34,8 @@ inline auto IsMismatch(const std::string& text) {
   return FailsFor(v1::ERROR_REASON_OPERAND_MISMATCH, text);
 }
 
+v1::ObjectRef Named(const std::string& name);
+
 // The text of a dense operand.
 std::string Dense(const Shape& shape, const Numbers& numbers, const std::string& dtype = "F64");
 
@@ -52,19 +55,23 @@ class ServerTest : public DeviceFixture, public testing::WithParamInterface<Back
  protected:
   void SetUp() override { Restart({}); }
   void TearDown() override;
-  void Restart(const Limits& limits, int64_t memory_limit = 256 << 20);
+  void Restart(const Limits& limits, int64_t memory_limit = 256 << 20, int64_t host_limit = 0);
+  // Without "A" and "x".
+  void Boot(const Limits& limits, int64_t memory_limit, int64_t host_limit,
+            const std::string& data_dir = "");
 
   // `contents` is a sparsed.v1.Contents.
   absl::StatusOr<Object> Upload(const std::string& name, const std::string& contents,
                                 const std::string& session = "");
   absl::StatusOr<Object> Find(const std::string& name);
-  Numbers Read(const std::string& name) { return Get(Find(name).value().value.values()); }
+  Numbers Read(const std::string& name);
 
   struct Running {
     std::future<Reply> reply;
     Cancel cancel;
   };
-  Running Start(const std::string& request, const Caller& caller = {});
+  // A caller without a store gets `store_`.
+  Running Start(const std::string& request, Caller caller = {});
   Reply Execute(const std::string& request) { return Start(request).reply.get(); }
 
   // Runs `steps` and then one with this operation, whose first output it returns.
@@ -75,7 +82,9 @@ class ServerTest : public DeviceFixture, public testing::WithParamInterface<Back
   // The objects, their names and the memory in use, as text.
   std::string Snapshot();
 
-  std::unique_ptr<Store> store_;
+  std::shared_ptr<Reclaimer> reclaimer_;
+  std::unique_ptr<Namespaces> namespaces_;
+  Store* store_ = nullptr;  // Of the default namespace.
   std::unique_ptr<Executor> executor_;
 };
 

@@ -81,6 +81,17 @@ absl::StatusOr<std::shared_ptr<Stream>> CudaDevice::CreateStreamWith(Priority pr
   return stream;
 }
 
+// No work ever goes to this stream, so an error can only be one of the whole context.
+absl::Status CudaDevice::Health() {
+  MakeCurrent();
+  const cudaError_t error = cudaStreamQuery(cudaStreamPerThread);
+  if (error == cudaErrorNotReady || error == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return absl::OkStatus();
+  }
+  return Check(error, "cudaStreamQuery");
+}
+
 absl::StatusOr<std::shared_ptr<void>> CudaDevice::Pin(void* memory, int64_t bytes) {
   MakeCurrent();
   SPARSED_CUDA_TRY(cudaHostRegister(memory, bytes, cudaHostRegisterDefault));

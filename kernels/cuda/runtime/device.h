@@ -23,6 +23,7 @@ class CudaDevice final : public Device {
         clock_(std::move(clock)) {}
 
   absl::StatusOr<std::shared_ptr<Stream>> CreateStreamWith(Priority priority) override;
+  absl::Status Health() override;
   absl::StatusOr<std::shared_ptr<void>> Pin(void* memory, int64_t bytes) override;
   absl::StatusOr<ExportedMemory> AllocateExported(int64_t bytes, Stream& stream) override;
 

@@ -7,7 +7,8 @@
 
 namespace sparsed::cuda {
 
-// RESOURCE_EXHAUSTED when memory ran out, otherwise INTERNAL. `call` says what failed.
+// RESOURCE_EXHAUSTED when memory ran out, UNAVAILABLE when the process can never use the GPU again,
+// and otherwise INTERNAL. `call` says what failed.
 absl::Status Failure(cudaError_t error, const char* call);
 
 inline absl::Status Check(cudaError_t error, const char* call) {

@@ -28,14 +28,8 @@ class CoalescingTest : public test::ServerTest {
                                    {.name = "v", .value = {{rows_}, Put(Fractions(rows_))}}};
     ASSERT_OK(stream().Synchronize());
     ASSERT_OK(store_->Publish(objects, ""));
-    ASSERT_OK_AND_ASSIGN(products_, ProductCache::Create(*device_));
     ASSERT_OK(Execute(Product()));
   }
-  void TearDown() override {
-    products_.reset();
-    ServerTest::TearDown();
-  }
-
   Numbers Fractions(int count) {
     Numbers numbers(count);
     for (double& number : numbers) number = random_() / 0x1p31 - 1;
@@ -59,7 +53,7 @@ class CoalescingTest : public test::ServerTest {
   std::unique_ptr<Batch> Admit(const std::string& request) {
     return Batch::Admit(
                std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(request)),
-               *store_, *products_)
+               {store_}, *reclaimer_)
         .value();
   }
 
@@ -73,7 +67,7 @@ class CoalescingTest : public test::ServerTest {
     for (const std::string& request : requests) {
       Batch& batch = *batches.emplace_back(Admit(request));
       const Sharing sharing = batch.HowToShare().value();
-      batch.Share(sharing);
+      EXPECT_TRUE(batch.Share(sharing));
       if (sharing.slices_before > 0) {
         EXPECT_FALSE(batch.RunSlice({&stream_, 1}).value());
       }
@@ -93,7 +87,6 @@ class CoalescingTest : public test::ServerTest {
 
   const int rows_ = GetParam() == Backend::kCpu ? 600 : 16'000;
   const int columns_ = GetParam() == Backend::kCpu ? 700 : 2100;  // On a GPU, rows are split.
-  std::shared_ptr<ProductCache> products_;
   std::mt19937 random_{3};
 };
 
@@ -184,7 +177,8 @@ TEST_P(CoalescingTest, RequestsThatFitFiveAtATimeAllSucceed) {
       std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(request));
   std::array<std::promise<Reply>, 32> replies;
   for (auto& reply : replies)
-    executor_->Execute(message, {}, [&reply](Reply given) { reply.set_value(std::move(given)); });
+    executor_->Execute(message, {store_},
+                       [&reply](Reply given) { reply.set_value(std::move(given)); });
   for (auto& reply : replies) EXPECT_EQ(LastNumbers(reply.get_future().get()), expected);
   budget.Release(taken);
 }
@@ -193,7 +187,7 @@ TEST_P(CoalescingTest, APreparedBatchKeepsItsGraph) {
   if (GetParam() == Backend::kCpu) GTEST_SKIP() << "the CPU backend has no graphs";
   const auto steps =
       test::Parse<v1::PrepareRequest>(Product() + R"(steps { norm { x { step: "p" } } })");
-  const std::string request = "prepared: '" + executor_->Prepare(steps).value() + "'";
+  const std::string request = "prepared: '" + executor_->Prepare(steps, {store_}).value() + "'";
   ASSERT_OK(Execute(request));
   EXPECT_TRUE(Execute(request)->ran_as_graph());
 }

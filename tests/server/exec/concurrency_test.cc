@@ -44,7 +44,7 @@ class ConcurrencyTest : public test::ServerTest {
     for (int round = 0; round < 4; ++round) {
       v1::ObjectRef ref;
       ref.set_handle(Upload("", Matrix(random), session).value().handle);
-      EXPECT_OK(store_->Rename(ref, own, session));
+      EXPECT_OK(store_->Update(ref, {own, session}, *device_->CreateStream().value()));
       const std::string input =
           fmt::format("session: '{}' inputs {{ key: 'v' value {{ {} }} }}", session,
                       test::Dense({kOrder}, Fractions(kOrder, random)));
@@ -65,7 +65,7 @@ class ConcurrencyTest : public test::ServerTest {
       }
       // The same matrix again, as a new object whose transpose the others then race to build.
       EXPECT_TRUE(client % 4 != round || Upload("shared", shared_).ok());
-      Running doomed = Start(test::kEndless, {own});
+      Running doomed = Start(test::kEndless, {.peer = own});
       doomed.cancel();
       EXPECT_FALSE(doomed.reply.get().ok());
       EXPECT_TRUE(round % 2 == 0 || store_->Delete(ref).ok());
@@ -86,7 +86,8 @@ TEST_P(ConcurrencyTest, SixteenClientsGetTheBitsThatEachGetsAlone) {
     steps { id: "y" spmv { a { name: "shared" } x { variable: "v" } } }
     steps { spmv { a { name: "shared" } x { step: "y" } transpose: true }
             outputs { encoding: ENCODING_NUMBERS } }
-    inputs { key: "v" value { dense { shape: 300 } } })"))
+    inputs { key: "v" value { dense { shape: 300 } } })"),
+                                             {store_})
                                    .value();
 
   std::array<Numbers, 16> together;

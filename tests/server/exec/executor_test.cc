@@ -58,9 +58,9 @@ TEST_P(ExecutorTest, ARunningBatchPinsAnObjectThatIsDeleted) {
 
 TEST_P(ExecutorTest, ARequestPassesAnotherClientsEndlessQueue) {
   std::vector<Running> queue(100);
-  for (Running& running : queue) running = Start(kEndless, {"greedy"});
-  EXPECT_OK(Start("steps { repeat { max_turns: 9 } }", {"modest"}).reply.get());
-  EXPECT_OK(Start(kDoubleX, {"greedy"}).reply.get());
+  for (Running& running : queue) running = Start(kEndless, {.peer = "greedy"});
+  EXPECT_OK(Start("steps { repeat { max_turns: 9 } }", {.peer = "modest"}).reply.get());
+  EXPECT_OK(Start(kDoubleX, {.peer = "greedy"}).reply.get());
   // The last has not even started, and yet gives up at once.
   for (auto running = queue.rbegin(); running != queue.rend(); ++running) {
     running->cancel();
@@ -95,8 +95,7 @@ TEST_P(ExecutorTest, AProductWithALargeResultIsNotBrief) {
   ASSERT_OK(Upload("wide", "sparse { rows: 1 columns: 200000000 offsets { numbers: [0, 0] } }"));
   const auto request = std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(
       "steps { spmv { a { name: 'wide' } transpose: true x { " + test::Dense({1}, {1}) + " } } }"));
-  const auto products = ProductCache::Create(*device_).value();
-  EXPECT_FALSE(Batch::Admit(request, *store_, *products).value()->IsBrief());
+  EXPECT_FALSE(Batch::Admit(request, {store_}, *reclaimer_).value()->IsBrief());
 }
 
 TEST_P(ExecutorTest, StoppingEndsRunningBatchesAndRefusesNewOnes) {
@@ -152,7 +151,7 @@ TEST(ReplaysTest, ForgetsAnIdAfterItsTime) {
     now += std::chrono::seconds(seconds);
     replays.Expire();
     replays.Run(
-        test::Parse<v1::ExecuteRequest>("request_id: 'r'"), [](const Reply&) {},
+        "id", test::Parse<v1::ExecuteRequest>("request_id: 'r'"), [](const Reply&) {},
         [&](const OnReply& on_reply) -> absl::StatusOr<Cancel> {
           ++runs;
           on_reply(v1::ExecuteResponse());

@@ -25,7 +25,7 @@ class PreparedTest : public test::ServerTest {
   }
 
   absl::StatusOr<std::string> Prepare(const std::string& request) {
-    return executor_->Prepare(test::Parse<v1::PrepareRequest>(request));
+    return executor_->Prepare(test::Parse<v1::PrepareRequest>(request), {store_});
   }
   Reply RunWith(const std::string& v) {
     return Execute("prepared: '" + id_ + "' inputs { key: 'v' value { " + v + " } }");

@@ -1,5 +1,6 @@
 #include "server/store/store.h"
 
+#include "kernels/ops/open_device.h"
 #include "tests/server/fixture.h"
 
 namespace sparsed {
@@ -7,6 +8,7 @@ namespace {
 
 using std::chrono::seconds;
 using test::FailsFor;
+using test::Named;
 
 struct Thing {
   static constexpr ResourceKind kKind = {"thing", "thing", v1::ERROR_REASON_UPLOAD_NOT_FOUND};
@@ -28,10 +30,9 @@ class StoreTest : public testing::Test {
     ref.set_handle(object.handle);
     return ref;
   }
-  static v1::ObjectRef Name(const std::string& name) {
-    v1::ObjectRef ref;
-    ref.set_name(name);
-    return ref;
+  absl::StatusOr<Object> Rename(const v1::ObjectRef& ref, const std::string& name,
+                                const std::string& session) {
+    return store_.Update(ref, {name, session}, *OpenDevice({}).value()->CreateStream().value());
   }
   void Wait(int time) {
     now_ += seconds(time);
@@ -39,24 +40,24 @@ class StoreTest : public testing::Test {
   }
 
   Clock::time_point now_;
-  Store store_{{.objects = 4, .sessions = 2}, [this] { return now_; }};
+  Store store_{{.objects = 4, .sessions = 2}, {.now = [this] { return now_; }}};
 };
 
 TEST_F(StoreTest, RebindingANameDeletesTheObjectThatHadIt) {
   const v1::ObjectRef first = Put("A");
   const v1::ObjectRef second = Put("A");
-  EXPECT_EQ(store_.Find(Name("A"))->handle, second.handle());
+  EXPECT_EQ(store_.Find(Named("A"))->handle, second.handle());
   EXPECT_THAT(store_.Find(first), FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, "was deleted"));
 }
 
 TEST_F(StoreTest, RenamingMovesTheName) {
   const v1::ObjectRef a = Put("A");
   const v1::ObjectRef b = Put("B");
-  ASSERT_OK(store_.Rename(Name("A"), "A", ""));
-  ASSERT_OK(store_.Rename(Name("A"), "B", ""));
-  EXPECT_THAT(store_.Find(Name("A")), IsGone());
+  ASSERT_OK(Rename(Named("A"), "A", ""));
+  ASSERT_OK(Rename(Named("A"), "B", ""));
+  EXPECT_THAT(store_.Find(Named("A")), IsGone());
   EXPECT_THAT(store_.Find(b), IsGone());
-  EXPECT_EQ(store_.Find(Name("B"))->handle, a.handle());
+  EXPECT_EQ(store_.Find(Named("B"))->handle, a.handle());
 }
 
 TEST_F(StoreTest, AHandleFromAnotherStartIsNeverSomeoneElsesObject) {
@@ -70,6 +71,15 @@ TEST_F(StoreTest, AHandleFromAnotherStartIsNeverSomeoneElsesObject) {
     ref.set_handle(junk);
     EXPECT_THAT(store_.Find(ref), IsGone());
   }
+}
+
+TEST_F(StoreTest, AHandleGivesAwayNoSessionOrResource) {
+  const std::string session = store_.OpenSession(seconds(1)).value();
+  const std::string thing = store_.Hold(std::make_shared<Thing>(), session).value();
+  const std::string handle = Put("").handle();
+  const std::string token = handle.substr(3, handle.rfind('-') - 3);
+  EXPECT_FALSE(store_.KeepAlive("session" + token + session.substr(session.rfind('-'))).ok());
+  EXPECT_FALSE(store_.Lookup<Thing>("thing" + token + thing.substr(thing.rfind('-'))).ok());
 }
 
 TEST_F(StoreTest, AnUnnamedObjectExpiresOnlyWhenIdle) {
@@ -91,8 +101,8 @@ TEST_F(StoreTest, ASessionKeepsWhatItOwnsUntilItsLeaseRunsOut) {
   const v1::ObjectRef named_later = Put("", session);
   const v1::ObjectRef unnamed_later = Put("B");
   const std::string thing = store_.Hold(std::make_shared<Thing>(), session).value();
-  ASSERT_OK(store_.Rename(named_later, "A", ""));
-  ASSERT_OK(store_.Rename(unnamed_later, "", session));
+  ASSERT_OK(Rename(named_later, "A", ""));
+  ASSERT_OK(Rename(unnamed_later, "", session));
   Wait(999);
   ASSERT_OK(store_.KeepAlive(session));
   Wait(999);
@@ -100,7 +110,7 @@ TEST_F(StoreTest, ASessionKeepsWhatItOwnsUntilItsLeaseRunsOut) {
   EXPECT_OK(store_.Lookup<Thing>(thing));
   Wait(2);
   EXPECT_EQ(store_.counts().objects, 1);
-  EXPECT_OK(store_.Find(Name("A")));
+  EXPECT_OK(store_.Find(Named("A")));
   EXPECT_FALSE(store_.Lookup<Thing>(thing).ok());
   EXPECT_THAT(store_.KeepAlive(session), FailsFor(v1::ERROR_REASON_SESSION_NOT_FOUND, "lease"));
 }
@@ -120,14 +130,14 @@ TEST_F(StoreTest, PublishesAllOrNothingAtTheLimit) {
   const v1::ObjectRef a = Put("A");
   std::vector<Object> five = {{.name = "A"}, {}, {}, {}, {}};
   EXPECT_THAT(store_.Publish(five, ""), FailsFor(v1::ERROR_REASON_LIMIT_REACHED, "--max-objects"));
-  EXPECT_EQ(store_.Find(Name("A"))->handle, a.handle());
+  EXPECT_EQ(store_.Find(Named("A"))->handle, a.handle());
   five.pop_back();
   EXPECT_OK(store_.Publish(five, ""));
 }
 
 TEST_F(StoreTest, RefusesALongNameAndTooManySessions) {
   EXPECT_OK(store_.CheckName(std::string(255, 'a')));
-  EXPECT_THAT(store_.Rename(Put(""), std::string(256, 'a'), ""),
+  EXPECT_THAT(Rename(Put(""), std::string(256, 'a'), ""),
               FailsFor(v1::ERROR_REASON_REQUEST_TOO_LARGE, "--max-name-bytes"));
   ASSERT_OK(store_.OpenSession(seconds(1)));
   ASSERT_OK(store_.OpenSession(seconds(1)));
@@ -138,8 +148,8 @@ TEST_F(StoreTest, RefusesALongNameAndTooManySessions) {
 TEST_F(StoreTest, PagingSurvivesDeletesBetweenPages) {
   for (const char* name : {"a", "b", "c", "d"}) Put(name);
   const Store::Page first = store_.List("", 2).value();
-  ASSERT_OK(store_.Delete(Name("a")));
-  ASSERT_OK(store_.Delete(Name("c")));
+  ASSERT_OK(store_.Delete(Named("a")));
+  ASSERT_OK(store_.Delete(Named("c")));
   const Store::Page second = store_.List(first.next_token, 2).value();
   ASSERT_EQ(second.objects.size(), 1);
   EXPECT_EQ(second.objects[0].name, "d");
@@ -148,7 +158,7 @@ TEST_F(StoreTest, PagingSurvivesDeletesBetweenPages) {
 }
 
 TEST_F(StoreTest, ANameInAMessageStaysText) {
-  EXPECT_THAT(store_.Find(Name("a\n\x1b[2J")),
+  EXPECT_THAT(store_.Find(Named("a\n\x1b[2J")),
               FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, R"("a\n\x1b[2J")"));
 }
 

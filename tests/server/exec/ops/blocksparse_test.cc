@@ -172,7 +172,8 @@ TEST_P(BlockSparseStepTest, APreparedLayerIsReplayedWithNewInputs) {
     steps { id: "h" bsmm { w { name: "W" } x { variable: "x" } activation: ACTIVATION_RELU } }
     steps { bsmm { w { name: "W" } x { step: "h" } transpose: true }
             outputs { encoding: ENCODING_NUMBERS } }
-    inputs { key: "x" value { dense { shape: 19 values { dtype: D_TYPE_F16 } } } })"))
+    inputs { key: "x" value { dense { shape: 19 values { dtype: D_TYPE_F16 } } } })"),
+                                             {store_})
                                    .value();
   for (const double scale : {1, 2, 4}) {
     const Reply reply = Execute(fmt::format("prepared: '{}' inputs {{ key: 'x' value {{ {} }} }}",

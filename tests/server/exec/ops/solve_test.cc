@@ -199,7 +199,7 @@ TEST_P(SolveTest, LongSolvesSideBySideAndInALoopGiveTheSameBitsUnderLoad) {
 TEST_P(SolveTest, ShowsItsProgressAndStopsInTheMiddleWhenCancelled) {
   UseLine(3000);
   const std::string before = Snapshot();
-  EXPECT_FALSE(executor_->Progress("long").running());
+  EXPECT_FALSE(executor_->Progress("long", {store_}).running());
   Running running = Start(
       "request_id: 'long' steps { id: 'b' fill { shape: [3000, 2000] dtype: D_TYPE_F64 value: 1 } }"
       "steps { " +
@@ -207,7 +207,7 @@ TEST_P(SolveTest, ShowsItsProgressAndStopsInTheMiddleWhenCancelled) {
   v1::GetProgressResponse progress;
   do {
     std::this_thread::yield();
-    progress = executor_->Progress("long");
+    progress = executor_->Progress("long", {store_});
     ASSERT_TRUE(progress.running());
   } while (progress.solve().iterations() == 0);
   running.cancel();
@@ -217,7 +217,7 @@ TEST_P(SolveTest, ShowsItsProgressAndStopsInTheMiddleWhenCancelled) {
   EXPECT_EQ(progress.solve().right_hand_sides(), 2000);
   EXPECT_DOUBLE_EQ(progress.solve().target(), 1e-8);
   EXPECT_GT(progress.solve().relative_residual(), 1e-8);
-  EXPECT_FALSE(executor_->Progress("long").running());
+  EXPECT_FALSE(executor_->Progress("long", {store_}).running());
   EXPECT_EQ(Snapshot(), before);
 }
 

@@ -231,7 +231,7 @@ TEST_P(SpgemmLoadTest, TwentyRunsBesideOtherClientsGiveTheSameBits) {
   const std::string alone = Square(/*fresh=*/true);
   ASSERT_GT(alone.size(), 1000);
 
-  Running endless = Start(test::kEndless, {"endless"});
+  Running endless = Start(test::kEndless, {.peer = "endless"});
   std::atomic<int> running = 4;
   std::array<std::jthread, 4> clients;
   for (std::jthread& client : clients) {

@@ -1,0 +1,28 @@
+// The server's flags, each of which is also a SPARSED_* variable.
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "server/rpc/server.h"
+
+namespace sparsed {
+
+struct Arguments {
+  static constexpr int64_t kByBackend = -1;
+
+  ServerOptions server{.listen = {"127.0.0.1:7770"}, .host_memory_limit = kByBackend};
+  std::string backend = "auto";
+  int64_t device = 0;
+  int64_t memory_limit = 0;
+  int64_t drain_seconds = 20;
+  int64_t watchdog_seconds = kByBackend;
+  std::string coalescing = "on";
+  std::string log_level = "info";
+  int64_t ready_fd = -1;
+};
+
+// Or the status to exit with, once it has printed the help or an error.
+std::variant<Arguments, int> ParseFlags(int argc, char** argv);
+
+}  // namespace sparsed

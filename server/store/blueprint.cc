@@ -1,0 +1,48 @@
+#include "server/store/blueprint.h"
+
+#include "kernels/core/allowance.h"
+
+namespace sparsed {
+
+int64_t Blueprint::bytes() const {
+  int64_t bytes = 0;
+  for (const ArrayType& array : arrays) bytes += array.bytes();
+  return bytes;
+}
+
+int64_t Blueprint::counted_bytes() const {
+  int64_t bytes = 0;
+  for (const ArrayType& array : arrays) bytes += CountedBytes(array.bytes());
+  return bytes;
+}
+
+Blueprint BlueprintOf(const Value& value) {
+  Blueprint blueprint{value.type()};
+  const PerPart<DeviceArray> parts = PartsOf(value);
+  for (const Part part : kParts) blueprint.arrays[part] = {parts[part].dtype(), parts[part].size()};
+  if (value.matrix() == nullptr) return blueprint;
+  blueprint.spmv = value.matrix()->pattern()->spmv_options();
+  blueprint.arrays[kIndices].dtype = DType::kI32;  // Also when there are none.
+  return blueprint;
+}
+
+PerPart<DeviceArray> PartsOf(const Value& value) {
+  if (value.matrix() == nullptr) return {value.values()};
+  const Pattern& pattern = *value.matrix()->pattern();
+  return {value.values(), pattern.csr().offsets, pattern.csr().indices, pattern.upload_map().order,
+          pattern.upload_map().starts};
+}
+
+Value Rebuild(const Blueprint& blueprint, const PerPart<DeviceArray>& parts) {
+  const ValueType& type = blueprint.type;
+  if (type.kind == Kind::kDense) return {type.shape, parts[kValues]};
+  const int64_t size = std::max<int64_t>(type.block_size, 1);
+  const CsrPattern csr{CeilDiv(type.shape[0], size), CeilDiv(type.shape[1], size), parts[kOffsets],
+                       parts[kIndices]};
+  const auto pattern = std::make_shared<Pattern>(
+      BsrPattern{type.shape[0], type.shape[1], static_cast<int>(type.block_size), csr}, type.order,
+      EntryMap{parts[kMapOrder], parts[kMapStarts]}, blueprint.spmv);
+  return Value(std::make_shared<Matrix>(pattern, parts[kValues]));
+}
+
+}  // namespace sparsed

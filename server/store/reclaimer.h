@@ -1,0 +1,69 @@
+// Makes room on the device for a request that needs it.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "server/store/product_cache.h"
+#include "server/store/residence.h"
+
+namespace sparsed {
+
+// First go the patterns of past products, then the caches of idle objects, and then those objects
+// themselves: a persistent one is on disk already, and any other is copied to the host. Among each,
+// the longest unused goes first. Thread-safe.
+class Reclaimer final : public MemoryBudget::Reclaimable {
+ public:
+  // The device's budget calls on it from now on.
+  static absl::StatusOr<std::shared_ptr<Reclaimer>> Create(Device& device, int64_t host_limit);
+
+  ProductCache& products() const { return *products_; }
+  const MemoryBudget& host() const { return host_; }
+
+  // Whether any request keeps an object on the device, and so will leave room when it ends.
+  bool has_users() const { return uses_ > 0; }
+  // Held while a batch fetches its operands, so that two do not count on the same room.
+  std::mutex& fetching() { return fetching_; }
+
+  // How often an object has left the device, and how often one has come to it from elsewhere.
+  int64_t spills() const { return spills_; }
+  int64_t returns() const { return returns_; }
+
+  int64_t CountReclaimable(int64_t enough) const override;
+  bool ReclaimSome() override;
+
+ private:
+  friend class Residence;
+  using Line = std::list<Residence*>;
+
+  Reclaimer(std::shared_ptr<ProductCache> products, std::shared_ptr<Stream> stream,
+            int64_t host_limit)
+      : products_(std::move(products)), stream_(std::move(stream)), host_(host_limit) {}
+
+  void NoteUse(Residence& home);
+  void Forget(Residence& home);
+  // Needs the lock.
+  static void MoveTo(Line& line, Residence& home);
+  // Null if there is none.
+  std::shared_ptr<Residence> NextWithCaches();
+  std::shared_ptr<Residence> NextToSpill();
+
+  const std::shared_ptr<ProductCache> products_;
+  const std::shared_ptr<Stream> stream_;
+  MemoryBudget host_;
+  std::atomic<int64_t> uses_ = 0;
+  std::atomic<int64_t> spills_ = 0;
+  std::atomic<int64_t> returns_ = 0;
+  std::mutex fetching_;
+
+  // Held throughout a spill, which has the stream, and whose room others should wait for.
+  mutable std::mutex reclaiming_;
+  mutable std::mutex mutex_;
+  // The objects on the device, the longest unused first. The bare ones have lost their caches.
+  Line bare_;
+  Line used_;
+};
+
+}  // namespace sparsed

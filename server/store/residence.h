@@ -1,0 +1,103 @@
+// Where one object's arrays are: on the device, spilled to the host, or only on disk.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "server/store/blueprint.h"
+
+namespace sparsed {
+
+class ObjectFile;
+class Reclaimer;
+
+// Holding one keeps the object, but not on the device: that takes a Use. Thread-safe.
+class Residence : public std::enable_shared_from_this<Residence> {
+ public:
+  // Keeps the value on the device for as long as it lives.
+  class Use {
+   public:
+    Use() = default;
+    Use(Use&&) = default;
+    Use& operator=(Use&& other) noexcept;
+    ~Use();
+
+    explicit operator bool() const { return home_ != nullptr; }
+    const Value& value() const { return value_; }
+
+   private:
+    friend class Residence;
+
+    std::shared_ptr<Residence> home_;
+    Value value_;
+  };
+
+  // Without a `reclaimer`, it never leaves the device. `on_lost` is called once its file has turned
+  // out to be damaged.
+  static std::shared_ptr<Residence> Create(const Value& value, std::shared_ptr<Reclaimer> reclaimer,
+                                           std::function<void()> on_lost);
+  static std::shared_ptr<Residence> Create(std::shared_ptr<ObjectFile> file,
+                                           std::shared_ptr<Reclaimer> reclaimer,
+                                           std::function<void()> on_lost);
+  ~Residence();
+
+  const Blueprint& blueprint() const { return blueprint_; }
+
+  struct State {
+    v1::Location location;
+    Value value;  // If it is on the device.
+    bool pinned;
+  };
+  State Peek() const;
+
+  // Empty unless it is on the device. Never waits.
+  Use TryUse();
+  // Brings it to the device if need be, and then waits for the stream.
+  absl::StatusOr<Use> Fetch(Stream& stream);
+
+  // These need it on the device, as a Use keeps it, unless they only unpin it.
+  void SetPinned(bool pinned);
+  void SetFile(std::shared_ptr<ObjectFile> file);
+
+ private:
+  friend class Reclaimer;
+  struct HostCopy;
+
+  // What could be freed now. Nothing, while it is in use.
+  struct Yield {
+    int64_t caches = 0;
+    int64_t arrays = 0;
+    int64_t host_bytes = 0;  // That freeing the arrays would take.
+  };
+
+  Residence(Blueprint blueprint, std::shared_ptr<Reclaimer> reclaimer,
+            std::function<void()> on_lost);
+
+  Yield yield() const;
+  void DropCaches();
+  // False if it has to stay, as when the host has no room.
+  bool Spill(MemoryBudget& host, Stream& stream);
+  absl::StatusOr<Value> Restore(Stream& stream);
+
+  const Blueprint blueprint_;
+  const std::shared_ptr<Reclaimer> reclaimer_;
+  const std::function<void()> on_lost_;
+
+  std::mutex moving_;         // Held while it leaves or returns.
+  mutable std::mutex mutex_;  // Guards the following, and is never held for long.
+  std::optional<Value> value_;
+  std::shared_ptr<const HostCopy> host_;
+  std::shared_ptr<ObjectFile> file_;
+  std::weak_ptr<const Pattern> pattern_;  // Other matrices may keep it on the device.
+  int users_ = 0;
+  bool pinned_ = false;
+
+  // The reclaimer's, under its lock.
+  std::list<Residence*>* line_ = nullptr;
+  std::list<Residence*>::iterator place_;
+};
+
+}  // namespace sparsed

@@ -1,0 +1,177 @@
+#include "server/store/stored_header.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "kernels/core/text.h"
+#include "kernels/ops/assemble.h"
+#include "kernels/ops/bsr.h"
+#include "server/store/sha256.h"
+
+namespace sparsed {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr char kMetadata[] = "__metadata__";
+constexpr char kVersion[] = "1";
+constexpr std::string_view kOpening = R"({"__metadata__":{"sha256":")";
+static_assert(sizeof(uint64_t) + kOpening.size() == kChecksumOffset);
+
+constexpr PerPart<const char*> kTensors = {"values", "offsets", "column_indices", "upload_order",
+                                           "upload_starts"};
+constexpr std::array kFormats = {"dense", "csr", "bsr"};  // By Kind.
+
+Json TensorsOf(const Blueprint& blueprint) {
+  Json tensors = Json::object();
+  int64_t position = 0;
+  for (const Part part : StoredParts(blueprint)) {
+    const ArrayType& array = blueprint.arrays[part];
+    const bool dense = blueprint.type.kind == Kind::kDense;
+    tensors[kTensors[part]] = {
+        {"dtype", absl::AsciiStrToUpper(std::string(DTypeName(array.dtype)))},
+        {"shape", dense ? blueprint.type.shape : Shape{array.length}},
+        {"data_offsets", {position, position + array.bytes()}}};
+    position += array.bytes();
+  }
+  return tensors;
+}
+
+// The rest throw Json::exception for a field that is missing or of another type.
+
+absl::StatusOr<ArrayType> ParseArray(const Json& tensor) {
+  const auto dtype = ParseDType(absl::AsciiStrToLower(tensor.at("dtype").get<std::string>()));
+  if (!dtype) return Invalid("a tensor has an unknown type");
+  SPARSED_ASSIGN_OR_RETURN(const int64_t length,
+                           CheckedElementCount(tensor.at("shape").get<Shape>()));
+  return ArrayType{*dtype, length};
+}
+
+absl::StatusOr<int64_t> ParseCount(const Json& metadata, const char* key) {
+  int64_t count = 0;
+  if (absl::SimpleAtoi(metadata.value(key, "0"), &count) && count >= 0) return count;
+  return Invalid("{} is not a number", key);
+}
+
+absl::Status CheckMatrix(const Blueprint& blueprint) {
+  const ValueType& type = blueprint.type;
+  const auto& [values, offsets, indices, order, starts] = blueprint.arrays;
+  if (type.shape.size() != 2) return Invalid("a matrix has two extents");
+  int64_t block_values = 1;
+  if (type.kind == Kind::kSparse) {
+    SPARSED_RETURN_IF_ERROR(CheckLengths(SparseFormat::kCsr, type.shape[0], type.shape[1],
+                                         {offsets.length, 0, indices.length, values.length}));
+  } else {
+    SPARSED_RETURN_IF_ERROR(
+        CheckBsrShape(type.shape[0], type.shape[1], type.block_size, indices.length));
+    block_values = type.block_size * type.block_size;
+  }
+  const bool arrays_fit =
+      values.length == indices.length * block_values && indices.dtype == DType::kI32 &&
+      offsets.length + indices.length == type.index_count() &&
+      (offsets.dtype == DType::kI32 || (offsets.dtype == DType::kI64 && block_values == 1));
+  const bool starts_fit = starts.length == 0
+                              ? order.length == indices.length
+                              : starts.length == indices.length + 1 && starts.dtype == order.dtype;
+  const bool map_fits = order.length == 0 ? starts.length == 0
+                                          : IsInteger(order.dtype) && starts_fit &&
+                                                type.order.entries == order.length * block_values;
+  return arrays_fit && map_fits ? absl::OkStatus() : Invalid("its tensors do not fit together");
+}
+
+absl::StatusOr<Blueprint> ParseBlueprint(const Json& metadata, const Json& tensors) {
+  Blueprint blueprint;
+  for (const Part part : kParts) {
+    if (!tensors.contains(kTensors[part])) continue;
+    SPARSED_ASSIGN_OR_RETURN(blueprint.arrays[part], ParseArray(tensors[kTensors[part]]));
+  }
+  const auto* format = std::ranges::find(kFormats, metadata.at("format").get<std::string>());
+  if (format == kFormats.end()) return Invalid("its format is unknown");
+  ValueType& type = blueprint.type;
+  type.kind = static_cast<Kind>(format - kFormats.begin());
+  type.dtype = blueprint.arrays[kValues].dtype;
+  if (!type.CanHold(type.dtype)) return Invalid("its values cannot be {}", DTypeName(type.dtype));
+  if (type.kind == Kind::kDense) {
+    type.shape = tensors.at("values").at("shape").get<Shape>();
+    return tensors.size() == 1 ? absl::StatusOr<Blueprint>(blueprint)
+                               : Invalid("a dense array has one tensor");
+  }
+
+  type.shape = Json::parse(metadata.at("shape").get<std::string>()).get<Shape>();
+  type.entries = blueprint.arrays[kValues].length;
+  if (type.kind == Kind::kBlockSparse) {
+    SPARSED_ASSIGN_OR_RETURN(type.block_size, ParseCount(metadata, "block_size"));
+  }
+  SPARSED_ASSIGN_OR_RETURN(type.order.entries, ParseCount(metadata, "uploaded_entries"));
+  type.order.reordered = type.order.entries > 0;
+  type.order.mapped = blueprint.arrays[kMapOrder].length > 0;
+  if (metadata.contains("skip_analysis")) blueprint.spmv.form = SpmvForm::kCsr;
+  SPARSED_RETURN_IF_ERROR(CheckMatrix(blueprint));
+  return blueprint;
+}
+
+absl::StatusOr<StoredHeader> Parse(Json tensors) {
+  const Json metadata = std::move(tensors.at(kMetadata));
+  tensors.erase(kMetadata);
+  if (const std::string version = metadata.at("format_version"); version != kVersion) {
+    return absl::UnimplementedError(fmt::format(
+        "it has the format version {}, and only {} is known", Quoted(version), kVersion));
+  }
+  StoredHeader header{metadata.at("namespace"), metadata.at("name"), metadata.at("id"),
+                      metadata.value("replaces", "")};
+  if (header.name.empty() || header.id.empty()) return Invalid("it has no name or no id");
+  SPARSED_ASSIGN_OR_RETURN(header.written, ParseCount(metadata, "written"));
+  SPARSED_ASSIGN_OR_RETURN(header.blueprint, ParseBlueprint(metadata, tensors));
+  if (tensors != TensorsOf(header.blueprint)) return Invalid("its tensors are out of place");
+  return header;
+}
+
+}  // namespace
+
+std::vector<Part> StoredParts(const Blueprint& blueprint) {
+  if (blueprint.type.kind == Kind::kDense) return {kValues};
+  std::vector<Part> parts(kParts.begin(), kParts.end());
+  std::erase_if(parts,
+                [&](Part part) { return part >= kMapOrder && blueprint.arrays[part].length == 0; });
+  // Widest first, so that every tensor is aligned in the file.
+  std::ranges::stable_sort(parts, std::greater<>(),
+                           [&](Part part) { return SizeOf(blueprint.arrays[part].dtype); });
+  return parts;
+}
+
+std::string FormatHeader(const StoredHeader& header) {
+  const ValueType& type = header.blueprint.type;
+  Json metadata = {{"format", kFormats[static_cast<int>(type.kind)]},
+                   {"format_version", kVersion},
+                   {"namespace", header.space},
+                   {"name", header.name},
+                   {"id", header.id},
+                   {"written", std::to_string(header.written)}};
+  if (!header.replaces.empty()) metadata["replaces"] = header.replaces;
+  if (type.kind != Kind::kDense) metadata["shape"] = Json(type.shape).dump();
+  if (type.block_size > 0) metadata["block_size"] = std::to_string(type.block_size);
+  if (type.order.reordered) metadata["uploaded_entries"] = std::to_string(type.order.entries);
+  if (header.blueprint.spmv.form) metadata["skip_analysis"] = "true";
+  // Joined by hand, since the checksum must come first. Protobuf has seen that the name is UTF-8.
+  std::string text =
+      fmt::format(R"({}{}",{},{})", kOpening, std::string(Sha256::kDigits, '0'),
+                  metadata.dump().substr(1), TensorsOf(header.blueprint).dump().substr(1));
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  return text;
+}
+
+absl::StatusOr<StoredHeader> ParseHeader(std::string_view text) {
+  if (!text.starts_with(kOpening)) return Invalid("it does not begin with a checksum");
+  // Copying and comparing JSON recurse, so its depth needs a bound.
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth < 8; };
+  try {
+    return Parse(Json::parse(text, shallow));
+  } catch (const Json::exception& error) {
+    return Invalid("its header is malformed: {}",
+                   Escaped(std::string(error.what()).substr(0, 200)));
+  }
+}
+
+}  // namespace sparsed

@@ -1,0 +1,20 @@
+// The JSON at the start of a stored file.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "server/store/stored_file.h"
+
+namespace sparsed {
+
+// The arrays that the file holds, in its order.
+std::vector<Part> StoredParts(const Blueprint& blueprint);
+
+// Padded to eight bytes, and with zeros for the checksum.
+std::string FormatHeader(const StoredHeader& header);
+
+// INVALID_ARGUMENT for a header that is wrong, and UNIMPLEMENTED for one of another version.
+absl::StatusOr<StoredHeader> ParseHeader(std::string_view text);
+
+}  // namespace sparsed

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/core/device.h"
+
+namespace sparsed::test {
+
+// Each queues a kernel on a CUDA stream.
+void WriteOutOfBounds(Stream& stream);
+void Hang(Stream& stream);
+
+}  // namespace sparsed::test
