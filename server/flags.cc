@@ -74,6 +74,9 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
       "For idle objects that make room on the GPU; by default a quarter of RAM, or 0 on the CPU");
   app.add_option("--data-dir", arguments.server.data_dir, "Where persistent objects are kept")
       ->type_name("DIR");
+  app.add_option("--server-id", arguments.server.id,
+                 "What clients of several servers know this one by; by default HOST/ADDR")
+      ->type_name("NAME");
   AddSecurityFlags(app, arguments.server);
   AddNumber(app, "--drain-seconds", arguments.drain_seconds, 0, INT32_MAX,
             "How long work that is under way may go on after SIGTERM");

@@ -27,6 +27,8 @@ absl::StatusCode CodeOf(v1::ErrorReason reason) {
     case v1::ERROR_REASON_UPLOAD_INCOMPLETE:
     case v1::ERROR_REASON_NOT_OFFERED:
     case v1::ERROR_REASON_NUMERICAL_FAILURE:
+    case v1::ERROR_REASON_OPERANDS_APART:
+    case v1::ERROR_REASON_COPIES_DISAGREE:
     case v1::ERROR_REASON_REPLY_EXPIRED: return absl::StatusCode::kFailedPrecondition;
     case v1::ERROR_REASON_OUT_OF_MEMORY:
     case v1::ERROR_REASON_LIMIT_REACHED:

@@ -5,11 +5,14 @@
 #include <grpcpp/resource_quota.h>
 #include <spdlog/spdlog.h>
 
+#include <climits>
+
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
 #include "proto/cpp/side_socket.h"
 #include "server/rpc/service.h"
+#include "server/store/random_token.h"
 #include "server/store/watch.h"
 
 namespace sparsed {
@@ -34,6 +37,16 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+}
+
+std::string IdOf(const ServerOptions& options) {
+  if (!options.id.empty()) return Escaped(options.id);
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  const std::string& address = options.listen.front();
+  // A port that was chosen freely says nothing about the next start.
+  const std::string place = address.ends_with(":0") ? RandomToken(1) : address;
+  return Escaped(fmt::format("{}/{}", host.data(), place));
 }
 
 absl::Status CheckExposure(const ServerOptions& options) {
@@ -79,7 +92,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                                               options.limits, options.executor));
   server->service_ = MakeService({*device, *server->reclaimer_, *server->namespaces_,
                                   Responder(*server->gate_, *server->executor_, server->unread_),
-                                  server->regions_.get()});
+                                  server->regions_.get(), IdOf(options)});
   SPARSED_RETURN_IF_ERROR(server->Listen(options));
   server->StartChores(options, device);
   server->KeepAwake();

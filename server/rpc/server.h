@@ -24,6 +24,7 @@ struct ServerOptions {
   std::string shared_socket;        // Empty turns regions off.
   std::string data_dir;             // Empty turns persistence off.
   std::string token_file;           // Empty lets everyone in.
+  std::string id;                   // Empty makes one of the host's name and the first address.
   TlsOptions tls;
   bool insecure = false;  // Allows other hosts in without TLS and authentication.
   int64_t host_memory_limit = 0;

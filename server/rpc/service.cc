@@ -46,6 +46,7 @@ v1::GetServerInfoResponse Describe(const ServiceParts& parts, const Caller& call
   const Executor& executor = parts.responder.executor();
   v1::GetServerInfoResponse info;
   info.set_version(SPARSED_VERSION);
+  info.set_server_id(parts.id);
   info.set_backend(parts.device.backend() == Backend::kCuda ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   info.set_device(parts.device.name());
   info.set_memory_limit(parts.device.budget().limit());
@@ -73,6 +74,7 @@ absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, co
   Store::Change change{.session = request.session()};
   if (request.has_name()) change.name = request.name();
   if (request.has_persist()) change.persist = request.persist();
+  if (request.has_version()) change.version = request.version();
   if (request.has_pin()) change.pin = request.pin();
   if (change.pin)
     SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_ADMIN, "pin or unpin an object"));

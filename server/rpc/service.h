@@ -14,6 +14,7 @@ struct ServiceParts {
   const Namespaces& namespaces;
   Responder responder;
   RegionDesk* regions;  // Null turns regions off.
+  std::string id;
 };
 
 std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts);

@@ -160,16 +160,14 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& pat
   return nullptr;
 }
 
-absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(const std::string& space,
-                                                           const std::string& name,
-                                                           const Value& value,
-                                                           const ObjectFile* moved_from,
+absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(StoredHeader header, const Value& value,
                                                            Stream& stream) {
   const Watch disk(/*on=*/false);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  const auto staged = std::make_shared<ObjectFile>(
-      *this, StoredHeader{space, name, RandomToken(2), moved_from ? moved_from->header().id : "",
-                          now.count(), BlueprintOf(value)});
+  header.id = RandomToken(2);
+  header.written = now.count();
+  header.blueprint = BlueprintOf(value);
+  const auto staged = std::make_shared<ObjectFile>(*this, std::move(header));
   staged->staged_ = objects_ / (staged->header().id + kStaged);
   const Descriptor file = OpenFile(staged->staged_, O_RDWR | O_CREAT | O_EXCL);
   if (!file.valid()) return DiskError("make a file");

@@ -54,11 +54,10 @@ class DataDir {
   // first. Reads only their headers.
   absl::StatusOr<std::vector<std::shared_ptr<ObjectFile>>> Recover();
 
-  // Writes a file that does not count until it is committed. `moved_from` has the same object under
-  // its old name, and stops counting then.
-  absl::StatusOr<std::shared_ptr<ObjectFile>> Stage(const std::string& space,
-                                                    const std::string& name, const Value& value,
-                                                    const ObjectFile* moved_from, Stream& stream);
+  // Writes a file that does not count until it is committed. Fills in the header's `id`, `written`
+  // and `blueprint`.
+  absl::StatusOr<std::shared_ptr<ObjectFile>> Stage(StoredHeader header, const Value& value,
+                                                    Stream& stream);
 
   int64_t damaged_files() const { return damaged_files_; }
 

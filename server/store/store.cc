@@ -12,6 +12,7 @@ namespace {
 
 constexpr char kObject[] = "obj";
 constexpr char kPage[] = "page";
+constexpr size_t kLongestVersion = 255;
 
 }  // namespace
 
@@ -30,8 +31,8 @@ Store::Id Store::NumberIn(const std::string& text) {
 
 Object Store::Entry::Snapshot() const {
   Residence::State state = home->Peek();
-  return {handle,         name, std::move(state.value), file != nullptr, state.pinned,
-          state.location, home};
+  return {handle, name,   std::move(state.value), file != nullptr, state.pinned, state.location,
+          home,   version};
 }
 
 absl::Status Store::CheckName(const std::string& name) const {
@@ -71,9 +72,8 @@ absl::Status Store::PublishPersistent(Object& object, const std::shared_ptr<Allo
                                       Stream& stream) {
   SPARSED_RETURN_IF_ERROR(CheckName(object.name));
   SPARSED_RETURN_IF_ERROR(CheckMayPersist(object.name));
-  SPARSED_ASSIGN_OR_RETURN(
-      const auto staged,
-      options_.data_dir->Stage(space(), object.name, object.value, nullptr, stream));
+  SPARSED_ASSIGN_OR_RETURN(const auto staged,
+                           options_.data_dir->Stage({space(), object.name}, object.value, stream));
   return Add({&object, 1}, "", quota, staged);
 }
 
@@ -118,6 +118,7 @@ absl::Status Store::Add(std::span<Object> objects, const std::string& session,
 void Store::Restore(const std::shared_ptr<ObjectFile>& file) {
   const std::shared_ptr<Entry> entry = NewEntry(file);
   entry->file = file;
+  entry->version = file->header().version;
   Garbage garbage;
   const std::lock_guard lock(mutex_);
   Place(entry, file->header().name, Leases::kNoOwner, garbage);
@@ -183,6 +184,9 @@ absl::StatusOr<Store::Page> Store::List(const std::string& token, size_t size) {
 absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& change,
                                      Stream& stream) {
   SPARSED_RETURN_IF_ERROR(CheckName(change.name.value_or("")));
+  if (change.version.value_or("").size() > kLongestVersion) {
+    return Invalid("a version has at most {} bytes", kLongestVersion);
+  }
   Garbage garbage;
   Entries leaving;
   Residence::Use use;
@@ -194,22 +198,26 @@ absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& cha
   SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
   before = *entry;
   const std::string name = change.name.value_or(before.name);
+  const std::string version = change.version.value_or(before.version);
   const bool renames = name != before.name;
   const bool persist = change.persist.value_or(before.file != nullptr && !name.empty());
   if (persist) SPARSED_RETURN_IF_ERROR(CheckMayPersist(name));
-  const bool changes_file = persist != (before.file != nullptr) || (persist && renames);
+  const bool changes_file =
+      persist != (before.file != nullptr) || (persist && (renames || version != before.version));
 
   if (changes_file || change.pin.value_or(false)) {
     lock.unlock();
     naming.unlock();
     SPARSED_ASSIGN_OR_RETURN(use, before.home->Fetch(stream));
     if (changes_file && persist) {
-      SPARSED_ASSIGN_OR_RETURN(
-          staged, options_.data_dir->Stage(space(), name, use.value(), before.file.get(), stream));
+      StoredHeader header{.space = space(), .name = name, .version = version};
+      if (before.file != nullptr) header.replaces = before.file->header().id;
+      SPARSED_ASSIGN_OR_RETURN(staged, options_.data_dir->Stage(header, use.value(), stream));
     }
     naming.lock();
     lock.lock();
-    if (!objects_.contains(before.id) || entry->name != before.name || entry->file != before.file) {
+    if (!objects_.contains(before.id) || entry->name != before.name || entry->file != before.file ||
+        entry->version != before.version) {
       return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND,
                    "another call has deleted or changed the object meanwhile");
     }
@@ -219,6 +227,7 @@ absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& cha
   SPARSED_RETURN_IF_ERROR(ChangeFiles(staged.get(), leaving, lock));
   if (changes_file) before.home->SetFile(entry->file = staged);
   if (change.pin) before.home->SetPinned(*change.pin);
+  entry->version = version;
   if (renames) Place(entry, name, owner, garbage);
   return entry->Snapshot();
 }

@@ -32,6 +32,7 @@ struct Object {
   bool pinned = false;
   v1::Location location = v1::LOCATION_DEVICE;
   std::shared_ptr<Residence> home;
+  std::string version;
 };
 
 // Something other than an object that a client refers to by id. A class of them declares its
@@ -94,6 +95,7 @@ class Store {
     std::string session;
     std::optional<bool> persist;
     std::optional<bool> pin;
+    std::optional<std::string> version;
   };
   absl::StatusOr<Object> Update(const v1::ObjectRef& ref, const Change& change, Stream& stream);
   absl::Status Delete(const v1::ObjectRef& ref, bool unless_named = false);
@@ -140,6 +142,7 @@ class Store {
     std::string name;
     std::shared_ptr<Residence> home;
     std::shared_ptr<ObjectFile> file;  // If it is persistent.
+    std::string version;
 
     Object Snapshot() const;
   };

@@ -21,6 +21,7 @@ struct StoredHeader {
   std::string replaces;
   int64_t written = 0;  // In nanoseconds since 1970.
   Blueprint blueprint;
+  std::string version;  // As in sparsed.v1.ObjectInfo.
 };
 
 // Writes an empty file and syncs it. `header` has the blueprint of `value`.

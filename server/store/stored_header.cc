@@ -121,6 +121,7 @@ absl::StatusOr<StoredHeader> Parse(Json tensors) {
   }
   StoredHeader header{metadata.at("namespace"), metadata.at("name"), metadata.at("id"),
                       metadata.value("replaces", "")};
+  header.version = metadata.value("object_version", "");
   if (header.name.empty() || header.id.empty()) return Invalid("it has no name or no id");
   SPARSED_ASSIGN_OR_RETURN(header.written, ParseCount(metadata, "written"));
   SPARSED_ASSIGN_OR_RETURN(header.blueprint, ParseBlueprint(metadata, tensors));
@@ -150,6 +151,7 @@ std::string FormatHeader(const StoredHeader& header) {
                    {"id", header.id},
                    {"written", std::to_string(header.written)}};
   if (!header.replaces.empty()) metadata["replaces"] = header.replaces;
+  if (!header.version.empty()) metadata["object_version"] = header.version;
   if (type.kind != Kind::kDense) metadata["shape"] = Json(type.shape).dump();
   if (type.block_size > 0) metadata["block_size"] = std::to_string(type.block_size);
   if (type.order.reordered) metadata["uploaded_entries"] = std::to_string(type.order.entries);

@@ -138,6 +138,14 @@ class ObjectDamagedError(SparsedError, reason="OBJECT_DAMAGED"):
     """A persistent object's file is damaged, and the object is gone."""
 
 
+class OperandsApartError(SparsedError, reason="OPERANDS_APART"):
+    """No one of the servers has all the operands."""
+
+
+class CopiesDisagreeError(SparsedError, reason="COPIES_DISAGREE"):
+    """The servers have different objects of one name."""
+
+
 class DeviceLostError(UnavailableError, reason="DEVICE_LOST"):
     """The GPU has failed or hangs, perhaps through this request, and the server is exiting."""
 

@@ -120,6 +120,16 @@ TEST_P(PersistenceTest, WhateverTakesOrDropsTheNameTakesTheFileWithIt) {
   EXPECT_THAT(Names(), ElementsAre("new"));
 }
 
+TEST_P(PersistenceTest, AVersionIsKeptWithTheObject) {
+  Persist("a", Dense({}, {1}));
+  ASSERT_OK(Update("a", {.version = "first"}));
+  ASSERT_OK(Update("a", {.name = "b"}));
+  EXPECT_THAT(Update("b", {.version = std::string(256, 'v')}), test::IsInvalid("at most 255"));
+  Reboot();
+  EXPECT_EQ(InfoOf(Find("b").value()).version(), "first");
+  EXPECT_EQ(Upload("b", Dense({}, {1}))->version, "");
+}
+
 TEST_P(PersistenceTest, ACrashInARenameLeavesOnlyTheNewName) {
   Persist("old", Dense({}, {1}));
   const fs::path path = Files().at(0);

@@ -70,7 +70,7 @@ class Dense(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
 
 class ObjectInfo(_message.Message):
-    __slots__ = ["block_size", "bytes", "bytes_per_entry", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "shape"]
+    __slots__ = ["block_size", "bytes", "bytes_per_entry", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "shape", "version"]
     BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     BYTES_PER_ENTRY_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +86,7 @@ class ObjectInfo(_message.Message):
     PINNED_FIELD_NUMBER: _ClassVar[int]
     REORDERED_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     block_size: int
     bytes: int
     bytes_per_entry: float
@@ -101,7 +102,8 @@ class ObjectInfo(_message.Message):
     pinned: bool
     reordered: bool
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ...) -> None: ...
+    version: str
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ...) -> None: ...
 
 class ObjectRef(_message.Message):
     __slots__ = ["handle", "name"]

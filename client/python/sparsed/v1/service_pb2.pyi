@@ -191,7 +191,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ["backend", "damaged_files", "device", "has_data_dir", "host_memory_limit", "host_memory_used", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "sessions", "shared_socket", "usage", "version"]
+    __slots__ = ["backend", "damaged_files", "device", "has_data_dir", "host_memory_limit", "host_memory_used", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "server_id", "sessions", "shared_socket", "usage", "version"]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -207,6 +207,7 @@ class GetServerInfoResponse(_message.Message):
     QUEUED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     QUOTA_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_ID_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
     SHARED_SOCKET_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
@@ -226,11 +227,12 @@ class GetServerInfoResponse(_message.Message):
     queued_requests: int
     quota: int
     role: Role
+    server_id: str
     sessions: int
     shared_socket: str
     usage: NamespaceUsage
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ["session"]
@@ -376,18 +378,20 @@ class ReleaseRegionResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class UpdateObjectRequest(_message.Message):
-    __slots__ = ["name", "object", "persist", "pin", "session"]
+    __slots__ = ["name", "object", "persist", "pin", "session", "version"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
     PERSIST_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     object: _data_pb2.ObjectRef
     persist: bool
     pin: bool
     session: str
-    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ...) -> None: ...
+    version: str
+    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ..., version: _Optional[str] = ...) -> None: ...
 
 class UpdateObjectResponse(_message.Message):
     __slots__ = ["object"]
