@@ -122,7 +122,7 @@ absl::Status Measure(const std::filesystem::path& path, const Client& client, co
 absl::Status CgRealSuite(const Bench& bench) {
   SPARSED_ASSIGN_OR_RETURN(const auto server, PrivateServer::Start({.listen = "127.0.0.1:0",
                                                                     .flags = {"--backend=cuda"}}));
-  SPARSED_ASSIGN_OR_RETURN(const Client client, Client::Connect(server->address()));
+  SPARSED_ASSIGN_OR_RETURN(const Client client, server->Connect());
   for (const std::filesystem::path& path : bench.matrices) {
     SPARSED_RETURN_IF_ERROR(WithContext(Measure(path, client, bench), Escaped(path.string())));
   }

@@ -316,8 +316,7 @@ absl::Status WithService(const Bench& bench, absl::FunctionRef<absl::Status(Serv
   SPARSED_ASSIGN_OR_RETURN(const auto server, PrivateServer::Start({.listen = "127.0.0.1:0",
                                                                     .flags = {"--backend=cuda"}}));
   // Left to itself, the client would take the bulk transfers off gRPC.
-  SPARSED_ASSIGN_OR_RETURN(Client client,
-                           Client::Connect(server->address(), {.use_regions = false}));
+  SPARSED_ASSIGN_OR_RETURN(Client client, server->Connect({.use_regions = false}));
   Service service(bench, server->address(), std::move(client));
   return measure(service);
 }

@@ -66,8 +66,8 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CUDAToolkit_LIBRARY_DIR})
 # Only programs that link the libraries need these.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "libabsl-dev, libarchive-dev, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libtbb-dev, \
-protobuf-compiler-grpc, zlib1g-dev")
+    "libabsl-dev, libarchive-dev, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libssl-dev, \
+libtbb-dev, protobuf-compiler-grpc, zlib1g-dev")
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CPACK_STRIP_FILES ON)
 include(CPack)

@@ -17,7 +17,7 @@ inline absl::StatusOr<Client> ConnectOrStart(const std::string& address,
                                              std::unique_ptr<PrivateServer>& server) {
   if (!address.empty()) return Client::Connect(address);
   SPARSED_ASSIGN_OR_RETURN(server, PrivateServer::Start());
-  return Client::Connect(server->address());
+  return server->Connect();
 }
 
 // In f64, whatever the file holds.

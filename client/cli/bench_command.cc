@@ -39,7 +39,9 @@ class Sender {
     SPARSED_ASSIGN_OR_RETURN(const HostArray random, generate::RandomValues(a.shape(1), 1));
     HostDense x{{a.shape(1)}};
     SPARSED_ASSIGN_OR_RETURN(x.values, random.Cast(dtype));
-    SPARSED_ASSIGN_OR_RETURN(x_, client_->Upload(x));
+    if (!given.transfer) {
+      SPARSED_ASSIGN_OR_RETURN(x_, client_->Upload(x));
+    }
 
     Operand matrix;
     matrix.set_handle(a.handle());

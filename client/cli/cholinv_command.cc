@@ -36,25 +36,29 @@ struct Inverted {
   v1::CholeskyOutcome outcome;
 };
 
-// Keeps the outputs on the server, in the order of Arguments::Outputs.
-absl::StatusOr<Results> Invert(const Client& client, const Operand& a, const Arguments& given) {
+// The outputs are those of step 0, in the order of Arguments::Outputs.
+absl::StatusOr<Results> Invert(const Client& client, Carrier& carrier, const Operand& a,
+                               const Arguments& given) {
   BatchBuilder batch;
   const Operand step = batch.CholeskyInverse(a, given.options);
-  for (const auto& [output, word] : given.Outputs()) {
-    batch.Keep(OutputOf(step, output), IsObject(word) ? word.substr(1) : "");
-  }
+  for (const auto& [output, word] : given.Outputs())
+    carrier.Expect(batch, OutputOf(step, output), word);
   return client.Execute(batch);
 }
 
 absl::StatusOr<Inverted> InvertWhole(const Client& client, const Operand& a,
                                      const Arguments& given) {
-  SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(client, a, given));
+  Carrier carrier(client);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(client, carrier, a, given));
   std::vector<Json> summaries;
   for (const auto& [output, word] : given.Outputs()) {
-    const RemoteObject& kept = results.Kept({0, static_cast<int>(summaries.size())});
-    SPARSED_ASSIGN_OR_RETURN(summaries.emplace_back(), IsObject(word)
-                                                           ? Summary(kept.info())
-                                                           : Save(client, kept.ref(), word));
+    const OutputKey key{0, static_cast<int>(summaries.size())};
+    if (IsObject(word)) {
+      summaries.push_back(Summary(results.Kept(key).info()));
+      continue;
+    }
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object, carrier.Receive(results, key, word));
+    SPARSED_ASSIGN_OR_RETURN(summaries.emplace_back(), Write(word, object));
   }
   return Inverted{summaries.front(), results.StepOf({}).cholesky()};
 }
@@ -92,7 +96,11 @@ class Pipeline {
     const bool large = batch_.shape[1] > (given_.options.packed ? 128 * 129 / 2 : 128);
     const int64_t at_once =
         std::clamp<int64_t>(large ? std::min(fit, room / kScratch) : fit, 1, kPiecesAtOnce);
-    piece_ = std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, kLargestPiece / matrix_bytes));
+    // Without objects, a piece must fit in a request, and its outputs in a reply.
+    const int64_t most = IsReadOnly(client_)
+                             ? server.limits().message_bytes() / 2 / (matrix_bytes + 12)
+                             : kLargestPiece / matrix_bytes;
+    piece_ = std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, most));
     std::vector<std::jthread> threads(at_once);
     for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
     threads.clear();
@@ -124,11 +132,25 @@ class Pipeline {
   }
 
   absl::StatusOr<v1::CholeskyOutcome> InvertPiece(int64_t first, int64_t count) const {
-    SPARSED_ASSIGN_OR_RETURN(const RemoteObject a, client_.Upload(RowsOf(batch_, first, count)));
-    SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(client_, Resident(a), given_));
+    const HostObject piece = RowsOf(batch_, first, count);
+    const bool in_messages = IsReadOnly(client_);
+    SPARSED_ASSIGN_OR_RETURN(const RemoteObject a,
+                             in_messages ? RemoteObject() : client_.Upload(piece));
+    Carrier carrier(client_);
+    SPARSED_ASSIGN_OR_RETURN(
+        const Results results,
+        Invert(client_, carrier, in_messages ? Inline(piece) : Resident(a), given_));
     for (int i = 0; i < std::ssize(outputs_); ++i) {
       HostObject rows = RowsOf(outputs_[i], first, count);
-      SPARSED_RETURN_IF_ERROR(client_.DownloadInto(results.Kept({0, i}).ref(), rows));
+      if (!in_messages) {
+        SPARSED_RETURN_IF_ERROR(client_.DownloadInto(results.Kept({0, i}).ref(), rows));
+        continue;
+      }
+      SPARSED_ASSIGN_OR_RETURN(const HostObject fetched, results.Fetched({0, i}));
+      HostArray& values = std::get<HostDense>(rows).values;
+      if (ValuesOf(fetched).bytes() != values.bytes())
+        return absl::DataLossError("a piece has the wrong length");
+      std::copy_n(ValuesOf(fetched).data(), values.bytes(), values.data());
     }
     return results.StepOf({}).cholesky();
   }
@@ -167,8 +189,9 @@ absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
   if (batch.shape.size() == (given.options.packed ? 2U : 3U) && batch.values.size() > 0) {
     return Pipeline(client, batch, given).Run();
   }
-  SPARSED_ASSIGN_OR_RETURN(const RemoteObject a, Upload(client, read, given.batch));
-  return InvertWhole(client, Resident(a), given);
+  Carrier carrier(client);
+  SPARSED_ASSIGN_OR_RETURN(const Operand a, carrier.Send(read, given.batch));
+  return InvertWhole(client, a, given);
 }
 
 }  // namespace

@@ -8,8 +8,8 @@
 namespace sparsed::cli {
 
 absl::StatusOr<Client> Invocation::Connect() {
-  SPARSED_ASSIGN_OR_RETURN(Client client,
-                           Client::Connect(server.empty() ? kDefaultAddress : server));
+  SPARSED_ASSIGN_OR_RETURN(Client client, private_server_ ? private_server_->Connect(options)
+                                                          : Client::Connect(address(), options));
   const std::lock_guard lock(mutex_);
   return clients_.emplace_back(std::move(client));
 }

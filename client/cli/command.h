@@ -20,9 +20,12 @@ namespace sparsed::cli {
 class Invocation {
  public:
   std::string server;  // Empty if neither --server nor SPARSED_SERVER gives one.
+  ClientOptions options;
   bool json = false;
   // Set by a command whose result, though written, is a numerical failure.
   bool numerical_failure = false;
+
+  std::string address() const { return server.empty() ? kDefaultAddress : server; }
 
   // `words` are the command's operands and output. If all are files and no server is given, a
   // private one is started.
@@ -45,9 +48,11 @@ Action Put(CLI::App& command);
 Action Get(CLI::App& command);
 Action List(CLI::App& command);
 Action Stat(CLI::App& command);
+Action Set(CLI::App& command);
 Action Spy(CLI::App& command);
 Action Remove(CLI::App& command);
 Action Info(CLI::App& command);
+Action Health(CLI::App& command);
 Action Generate(CLI::App& command);
 Action Convert(CLI::App& command);
 Action Spmv(CLI::App& command);

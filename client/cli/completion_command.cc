@@ -21,7 +21,21 @@ Words ChoicesOf(const CLI::Option& option) {
   return absl::StrSplit(type.substr(open + 1, type.find('}') - open - 1), ',');
 }
 
+// Takes over a flag that says how to reach the server.
+void Adopt(const std::string& flag, const std::string& value, Invocation& invocation) {
+  Credentials& credentials = invocation.options.credentials;
+  if (flag == "--server") invocation.server = value;
+  if (flag == "--token-file") credentials.token_file = value;
+  if (flag == "--tls") credentials.tls = true;
+  if (flag == "--ca-cert") credentials.ca_cert = value;
+  if (flag == "--client-cert") credentials.client_cert = value;
+  if (flag == "--client-key") credentials.client_key = value;
+  if (flag == "--tls-server-name") credentials.tls_server_name = value;
+  if (flag == "--insecure") credentials.insecure = true;
+}
+
 Words ObjectNames(Invocation& invocation) {
+  invocation.options.retry = std::chrono::seconds(0);
   alarm(kSecondsForNames);
   const absl::StatusOr<Client> client = invocation.Connect();
   const auto objects = client.ok() ? client->List() : client.status();
@@ -41,10 +55,12 @@ Words Candidates(const CLI::App& root, const Words& before, const std::string& t
   size_t operands = 0;
   for (const std::string& word : before) {
     if (const CLI::Option* flag = std::exchange(open, nullptr)) {
-      if (flag->check_name("--server")) invocation.server = word;
-    } else if (word.starts_with("--server=")) {
-      invocation.server = word.substr(word.find('=') + 1);
+      Adopt(flag->get_name(), word, invocation);
+    } else if (const size_t equals = word.find('=');
+               word.starts_with("--") && equals != std::string::npos) {
+      Adopt(word.substr(0, equals), word.substr(equals + 1), invocation);
     } else if (word.starts_with('-')) {
+      Adopt(word, "", invocation);
       flag = command->get_option_no_throw(word);
       if (flag != nullptr && flag->get_items_expected_max() > 0) open = flag;
     } else if (command == &root) {

@@ -8,6 +8,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "client/cli/command.h"
+#include "client/cli/global_flags.h"
 #include "client/formats/file.h"
 
 namespace sparsed::cli {
@@ -26,9 +27,11 @@ constexpr auto kCommands = std::to_array<Command>({
     {"get", "Download an object to a file", Get},
     {"ls", "List the objects", List},
     {"stat", "Describe an object", Stat},
+    {"set", "Rename an object, make it persistent or pin it", Set},
     {"spy", "Draw a matrix's pattern", Spy},
     {"rm", "Delete objects", Remove},
     {"info", "Describe the server", Info},
+    {"health", "Exit with 0 if the server is serving, and otherwise with 1", Health},
     {"gen", "Generate a matrix or a vector", Generate},
     {"convert", "Change a file's format", Convert},
     {"spmv", "Multiply a sparse matrix by a vector or by columns", Spmv},
@@ -62,21 +65,17 @@ void CleanUpWhenInterrupted(Invocation& invocation) {
   }).detach();
 }
 
-// They may stand before the command or after it.
-void AddGlobalFlags(CLI::App& app, Invocation& invocation) {
-  app.add_option(
-         "--server", invocation.server,
-         fmt::format("host:port or unix:PATH; by default SPARSED_SERVER, or {}", kDefaultAddress))
-      ->type_name("ADDR");
-  app.add_flag("--json", invocation.json, "Print the result as JSON");
-  // An empty word is most often a shell variable that is not set.
-  for (CLI::Option* option : app.get_options()) {
-    option->check([](const std::string& text) { return text.empty() ? "cannot be empty" : ""; });
-  }
-}
-
 ExitStatus Run(int argc, char** argv, Invocation& invocation) {
   if (const char* server = std::getenv("SPARSED_SERVER")) invocation.server = server;
+  // The usual error would repeat the token.
+  if (std::any_of(argv + 1, argv + argc, [](std::string_view word) {
+        return word == "--token" || word.starts_with("--token=");
+      })) {
+    fmt::print(stderr,
+               "sparsectl: other users can read a command line, so there is no --token: "
+               "use --token-file or SPARSED_TOKEN\n");
+    return kWrongUsage;
+  }
   CLI::App app("Keeps matrices on a sparsed server and computes with them.", "sparsectl");
   AddGlobalFlags(app, invocation);
   app.set_version_flag("--version", "sparsectl " SPARSED_VERSION);

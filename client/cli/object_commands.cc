@@ -1,10 +1,43 @@
-// put, get, ls, stat, rm and info.
-#include "absl/strings/str_replace.h"
+// put, get, ls, stat, set and rm.
 #include "client/cli/command.h"
 #include "client/cli/operands.h"
 #include "client/formats/file.h"
 
 namespace sparsed::cli {
+namespace {
+
+// `--name @A` can only mean the object that is later called @A.
+absl::StatusOr<std::string> ParseName(const std::string& word) {
+  std::string name = word.substr(word.starts_with('@') ? 1 : 0);
+  SPARSED_RETURN_IF_ERROR(CheckName(name));
+  return name;
+}
+
+const char* YesOrNo(bool answer) { return answer ? "yes" : "no"; }
+
+// Adds --NAME and --no-NAME.
+void AddSwitch(CLI::App& command, const std::string& name, std::optional<bool>& value,
+               const std::string& on, const std::string& off) {
+  CLI::Option* yes = command.add_flag_callback("--" + name, [&value] { value = true; }, on);
+  command.add_flag_callback("--no-" + name, [&value] { value = false; }, off)->excludes(yes);
+}
+
+constexpr char kPersistHelp[] = "Keep it on the server's disk, so that a restart brings it back";
+constexpr char kPinHelp[] = "Never spill it from the device; needs the role admin";
+
+// The name comes last, with the rest of `update`, so that a failure leaves its old object alone.
+absl::Status PutBlocks(const Client& client, Staged& staged, const std::string& file,
+                       int64_t block_size, const ObjectUpdate& update, bool json) {
+  BatchBuilder batch;
+  SPARSED_ASSIGN_OR_RETURN(const Operand blocks, staged.AddBlocks(file, block_size, batch));
+  const OutputKey key = batch.Keep(blocks);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, staged.Execute(batch));
+  SPARSED_ASSIGN_OR_RETURN(const auto info, client.Update(results.Kept(key).ref(), update));
+  PrintSummary(WithTiming(Summary(info), results.StepOf(key).timing()), json);
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 Action Put(CLI::App& command) {
   struct Arguments {
@@ -15,6 +48,8 @@ Action Put(CLI::App& command) {
     bool dense = false;
     bool keep_mapping = false;
     bool skip_analysis = false;
+    bool persist = false;
+    bool pin = false;
     std::optional<int64_t> block_size;
   };
   const auto given = std::make_shared<Arguments>();
@@ -22,6 +57,8 @@ Action Put(CLI::App& command) {
   command.add_option_function<std::string>(
       "--name", [given](const std::string& name) { given->name = name; },
       "By default, the file's stem");
+  command.add_flag("--persist", given->persist, kPersistHelp);
+  command.add_flag("--pin", given->pin, kPinHelp);
   AddDTypeFlag(command, given->dtype);
   command.add_flag("--dense", given->dense, "Make a sparse file dense")
       ->excludes(command.add_flag("--sparse", given->sparse, "Make a dense file sparse"));
@@ -32,19 +69,17 @@ Action Put(CLI::App& command) {
   AddBlockFlag(command, given->block_size);
   command.get_option("--block")->excludes("--dense", "--sparse", "--keep-mapping", "--no-analysis");
   return [given](Invocation& invocation) -> absl::Status {
-    // `--name @A` can only mean the object that is later called @A.
-    std::string name = given->name.value_or("@" + formats::Stem(given->file));
-    if (name.starts_with('@')) name.erase(0, 1);
-    SPARSED_RETURN_IF_ERROR(CheckName(name));
+    SPARSED_ASSIGN_OR_RETURN(const std::string name,
+                             ParseName(given->name.value_or("@" + formats::Stem(given->file))));
     SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
     if (given->block_size) {
       if (IsObject(given->file))
         return Invalid("put reads a file, and {} is an object", Quoted(given->file));
       Staged staged(client, given->dtype);
-      BatchBuilder batch;
-      SPARSED_ASSIGN_OR_RETURN(const Operand blocks,
-                               staged.AddBlocks(given->file, *given->block_size, batch));
-      return staged.Run(batch, blocks, "@" + name, invocation.json);
+      ObjectUpdate update{.name = name};
+      if (given->persist) update.persist = true;
+      if (given->pin) update.pin = true;
+      return PutBlocks(client, staged, given->file, *given->block_size, update, invocation.json);
     }
     const As as = given->sparse ? As::kSparse : given->dense ? As::kDense : As::kItself;
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype, as));
@@ -52,7 +87,9 @@ Action Put(CLI::App& command) {
                              Upload(client, object, given->file,
                                     {.name = name,
                                      .keep_mapping = given->keep_mapping,
-                                     .skip_analysis = given->skip_analysis}));
+                                     .skip_analysis = given->skip_analysis,
+                                     .persist = given->persist,
+                                     .pin = given->pin}));
     PrintSummary(Summary(remote.info()), invocation.json);
     return absl::OkStatus();
   };
@@ -80,12 +117,14 @@ Action List(CLI::App&) {
     SPARSED_ASSIGN_OR_RETURN(const auto objects, client.List());
     Json all = Json::array();
     std::vector<std::vector<std::string>> table = {
-        {"NAME", "KIND", "DTYPE", "SHAPE", "ENTRIES", "MEMORY", "HANDLE"}};
+        {"NAME", "KIND", "DTYPE", "SHAPE", "ENTRIES", "MEMORY", "LOCATION", "FLAGS", "HANDLE"}};
     for (const v1::ObjectInfo& object : objects) {
       const Json& summary = all.emplace_back(Summary(object));
+      const std::string flags = FlagsText(summary, ",");
       table.push_back({object.name().empty() ? "-" : Escaped(object.name()), summary["kind"],
                        summary["dtype"], ShapeText(summary), std::to_string(object.entries()),
-                       FormatBytes(object.bytes()), object.handle()});
+                       FormatBytes(object.bytes()), summary["location"],
+                       flags.empty() ? "-" : flags, object.handle()});
     }
     invocation.json ? PrintJson(all) : PrintTable(table);
     return absl::OkStatus();
@@ -106,9 +145,12 @@ Action Stat(CLI::App& command) {
                                                    {"dtype", summary["dtype"]},
                                                    {"shape", ShapeText(summary)},
                                                    {"entries", std::to_string(info.entries())},
-                                                   {"memory", FormatBytes(info.bytes())}};
+                                                   {"memory", FormatBytes(info.bytes())},
+                                                   {"location", summary["location"]},
+                                                   {"persistent", YesOrNo(info.persistent())},
+                                                   {"pinned", YesOrNo(info.pinned())}};
     if (info.kind() == v1::OBJECT_KIND_SPARSE) {
-      table.push_back({"reordered", info.reordered() ? "yes" : "no"});
+      table.push_back({"reordered", YesOrNo(info.reordered())});
       table.push_back({"transpose", info.has_transpose() ? "kept" : "not built"});
       table.push_back(
           {"layout", info.layout().empty() ? "not analysed yet" : Escaped(info.layout())});
@@ -118,6 +160,31 @@ Action Stat(CLI::App& command) {
     }
     if (summary.contains("blocks")) table.push_back({"layout", BlocksText(summary)});
     invocation.json ? PrintJson(summary) : PrintTable(table);
+    return absl::OkStatus();
+  };
+}
+
+Action Set(CLI::App& command) {
+  const auto object = std::make_shared<std::string>();
+  const auto given = std::make_shared<ObjectUpdate>();
+  command.add_option("OBJECT", *object, "@name or a handle")->required();
+  command.add_option_function<std::string>(
+      "--name", [given](const std::string& name) { given->name = name; },
+      "Its new name; any other object of that name is deleted");
+  AddSwitch(command, "persist", given->persist, kPersistHelp, "Take it off the server's disk");
+  AddSwitch(command, "pin", given->pin, kPinHelp, "Let it spill");
+  command.callback([given] {
+    if (given->name || given->persist || given->pin) return;
+    throw CLI::RequiredError("One of --name, --persist, --no-persist, --pin and --no-pin");
+  });
+  return [=](Invocation& invocation) -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(*object));
+    if (given->name) {
+      SPARSED_ASSIGN_OR_RETURN(given->name, ParseName(*given->name));
+    }
+    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Update(ref, *given));
+    PrintSummary(Summary(info), invocation.json);
     return absl::OkStatus();
   };
 }
@@ -146,43 +213,6 @@ Action Remove(CLI::App& command) {
     if (invocation.json) PrintJson({{"removed", removed}});
     if (failures.empty()) return absl::OkStatus();
     return absl::UnknownError(fmt::format("{}", fmt::join(failures, "; ")));
-  };
-}
-
-Action Info(CLI::App&) {
-  return [](Invocation& invocation) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.Info());
-    Json all = {{"version", info.version()},
-                {"backend", info.backend() == v1::BACKEND_CUDA ? "cuda" : "cpu"},
-                {"device", info.device()},
-                {"memory_used", info.memory_used()},
-                {"memory_reclaimable", info.memory_reclaimable()},
-                {"memory_limit", info.memory_limit()},
-                {"objects", info.objects()},
-                {"sessions", info.sessions()},
-                {"queued_requests", info.queued_requests()},
-                {"shared_socket", info.shared_socket()}};
-    std::vector<std::vector<std::string>> table = {
-        {"version", Escaped(info.version())},
-        {"backend", all["backend"]},
-        {"device", Escaped(info.device())},
-        {"memory", FormatBytes(info.memory_used()) + " of " + FormatBytes(info.memory_limit())},
-        {"reclaimable", FormatBytes(info.memory_reclaimable())},
-        {"objects", std::to_string(info.objects())},
-        {"sessions", std::to_string(info.sessions())},
-        {"queued requests", std::to_string(info.queued_requests())},
-        {"regions", info.shared_socket().empty() ? "off" : Escaped(info.shared_socket())}};
-    for (int i = 0; i < v1::Limits::descriptor()->field_count(); ++i) {
-      const auto* field = v1::Limits::descriptor()->field(i);
-      const std::string name(field->name());
-      const int64_t value = v1::Limits::GetReflection()->GetInt64(info.limits(), field);
-      all["limits"][name] = value;
-      table.push_back({"--max-" + absl::StrReplaceAll(name, {{"_", "-"}}),
-                       name.ends_with("bytes") ? FormatBytes(value) : std::to_string(value)});
-    }
-    invocation.json ? PrintJson(all) : PrintTable(table);
-    return absl::OkStatus();
   };
 }
 

@@ -7,6 +7,7 @@
 #include "client/cli/progress_bar.h"
 #include "client/formats/file.h"
 #include "kernels/core/status.h"
+#include "proto/cpp/arrays.h"
 #include "proto/cpp/errors.h"
 
 namespace sparsed::cli {
@@ -140,6 +141,13 @@ absl::StatusOr<Json> Save(const Client& client, const v1::ObjectRef& ref, const 
   return Write(file, object);
 }
 
+absl::StatusOr<HostObject> Collect(const Client& client, const Results& results, OutputKey key,
+                                   const std::string& label) {
+  if (!results.StepOf(key).outputs(key.index).has_object()) return results.Fetched(key);
+  ProgressBar bar(Label("downloading", label));
+  return client.Download(results.Kept(key).ref(), bar.callback());
+}
+
 absl::StatusOr<Operand> Staged::AddBlocks(const std::string& word, int64_t block_size,
                                           BatchBuilder& batch) {
   SPARSED_ASSIGN_OR_RETURN(Operand matrix, Add(word, As::kBlocks));
@@ -159,19 +167,31 @@ absl::StatusOr<Operand> Staged::Add(const std::string& word, As as) {
     ref.has_name() ? operand.set_name(ref.name()) : operand.set_handle(ref.handle());
     return operand;
   }
-  if (!uploads_.contains({word, as})) {
+  if (!files_.contains({word, as})) {
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
-    SPARSED_ASSIGN_OR_RETURN(RemoteObject uploaded, Upload(client_, object, word));
-    uploads_[{word, as}] = std::move(uploaded);
+    SPARSED_ASSIGN_OR_RETURN(Operand operand, carrier_.Send(object, word));
+    files_[{word, as}] = {std::move(operand), Summary(word, object)["shape"].get<Shape>(),
+                          ValuesOf(object).dtype()};
   }
-  return Resident(uploads_[{word, as}]);
+  return files_[{word, as}].operand;
+}
+
+Staged::Outline Staged::OutlineOf(const std::string& word, As as) const {
+  if (!IsReadOnly(client_)) return {};
+  if (const auto file = files_.find({word, as}); file != files_.end()) {
+    return {file->second.shape, SizeOf(file->second.dtype)};
+  }
+  const auto info = client_.Stat(ParseObject(word).value_or(v1::ObjectRef()));
+  if (!info.ok()) return {};
+  return {Shape(info->shape().begin(), info->shape().end()),
+          SizeOf(FromMessage(info->dtype()).value_or(DType::kF64))};
 }
 
 bool Staged::WouldACastHelp() const {
   if (makes_blocks_ && dtype_) return false;
   std::set<v1::DType> dtypes;
-  for (const auto& [file, upload] : uploads_) {
-    if (file.second != As::kPattern) dtypes.insert(upload.info().dtype());
+  for (const auto& [read_as, file] : files_) {
+    if (read_as.second != As::kPattern) dtypes.insert(ToMessage(file.dtype));
   }
   for (const v1::ObjectRef& ref : objects_) {
     if (const auto info = client_.Stat(ref); info.ok()) dtypes.insert(info->dtype());
@@ -179,37 +199,31 @@ bool Staged::WouldACastHelp() const {
   return dtypes.size() > 1 || (makes_blocks_ && dtypes.contains(v1::D_TYPE_F64));
 }
 
-OutputKey Staged::Keep(BatchBuilder& batch, const Operand& result, const std::string& output) {
-  return batch.Keep(result, IsObject(output) ? output.substr(1) : "");
-}
-
 absl::StatusOr<Results> Staged::Execute(BatchBuilder& batch) {
   batch.request().set_timings(true);
   batch.request().mutable_steps()->rbegin()->clear_id();  // It would only clutter an error.
-  if (dtype_ && uploads_.empty()) return Invalid("--dtype casts files, and no operand is one");
+  if (dtype_ && files_.empty()) return Invalid("--dtype casts files, and no operand is one");
   absl::StatusOr<Results> outcome = client_.Execute(batch);
   if (ReasonOf(outcome.status()) == v1::ERROR_REASON_OPERAND_MISMATCH && WouldACastHelp()) {
     return Invalid("{}; --dtype casts the values of files",
                    std::string(outcome.status().message()));
   }
-  uploads_.clear();
+  if (outcome.ok()) carrier_.Release();
   return outcome;
 }
 
 absl::StatusOr<Json> Staged::Deliver(const Results& results, OutputKey key,
                                      const std::string& output) const {
-  Json summary = Summary(results.Kept(key).info());
-  if (!IsObject(output)) {
-    SPARSED_ASSIGN_OR_RETURN(summary, Save(client_, results.Kept(key).ref(), output));
-  }
-  summary["algorithm"] = results.StepOf(key).timing().algorithm();
-  summary["gpu_us"] = results.StepOf(key).timing().gpu_us();
-  return summary;
+  const v1::Timing& timing = results.StepOf(key).timing();
+  if (IsObject(output)) return WithTiming(Summary(results.Kept(key).info()), timing);
+  SPARSED_ASSIGN_OR_RETURN(const HostObject object, Receive(results, key, output));
+  SPARSED_ASSIGN_OR_RETURN(Json summary, Write(output, object));
+  return WithTiming(std::move(summary), timing);
 }
 
 absl::Status Staged::Run(BatchBuilder& batch, const Operand& result, const std::string& output,
-                         bool json) {
-  const OutputKey key = Keep(batch, result, output);
+                         bool json, int64_t bytes) {
+  const OutputKey key = Keep(batch, result, output, bytes);
   SPARSED_ASSIGN_OR_RETURN(const Results results, Execute(batch));
   SPARSED_ASSIGN_OR_RETURN(const Json summary, Deliver(results, key, output));
   PrintSummary(summary, json);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/carrier.h"
 #include "client/cli/report.h"
 #include "client/cpp/client.h"
 
@@ -47,12 +48,17 @@ absl::StatusOr<Json> Write(const std::string& file, const HostObject& object);
 // Downloads an object to a file, and returns the file's summary.
 absl::StatusOr<Json> Save(const Client& client, const v1::ObjectRef& ref, const std::string& file);
 
+// An output that the batch kept or fetched. `label` is for the progress bar.
+absl::StatusOr<HostObject> Collect(const Client& client, const Results& results, OutputKey key,
+                                   const std::string& label);
+
 // The operands of one command on the server. Those that came from files go when it does.
 class Staged {
  public:
-  Staged(Client client, std::optional<DType> dtype) : client_(std::move(client)), dtype_(dtype) {}
+  Staged(Client client, std::optional<DType> dtype)
+      : client_(client), carrier_(std::move(client)), dtype_(dtype) {}
 
-  // A file that is named twice is uploaded once.
+  // A file that is named twice is read once.
   absl::StatusOr<Operand> Add(const std::string& word, As as);
 
   // Adds the step that cuts it into blocks. That step also does its cast, as no sparse matrix holds
@@ -60,23 +66,45 @@ class Staged {
   absl::StatusOr<Operand> AddBlocks(const std::string& word, int64_t block_size,
                                     BatchBuilder& batch);
 
+  // Of an operand that was added, for the size of a result. These are empty and zero for a token
+  // that can keep a result of any size, and for an object that is not there.
+  struct Outline {
+    Shape shape;
+    int64_t element_bytes = 0;
+  };
+  Outline OutlineOf(const std::string& word, As as) const;
+
   // Runs the batch, puts `result` where -o says, and prints its summary with its step's timing.
-  absl::Status Run(BatchBuilder& batch, const Operand& result, const std::string& output,
-                   bool json);
+  absl::Status Run(BatchBuilder& batch, const Operand& result, const std::string& output, bool json,
+                   int64_t bytes = 0);
 
   // The parts of Run, for a command that has more to do with the reply. Keep marks an output for
   // the file or @name that `output` is, and Deliver puts it there and returns its summary.
-  static OutputKey Keep(BatchBuilder& batch, const Operand& result, const std::string& output);
+  OutputKey Keep(BatchBuilder& batch, const Operand& result, const std::string& output,
+                 int64_t bytes = 0) {
+    return carrier_.Expect(batch, result, output, bytes);
+  }
   absl::StatusOr<Results> Execute(BatchBuilder& batch);
   absl::StatusOr<Json> Deliver(const Results& results, OutputKey key,
                                const std::string& output) const;
+  absl::StatusOr<HostObject> Receive(const Results& results, OutputKey key,
+                                     const std::string& label) const {
+    return carrier_.Receive(results, key, label);
+  }
 
  private:
+  struct File {
+    Operand operand;
+    Shape shape;
+    DType dtype = DType::kF64;
+  };
+
   bool WouldACastHelp() const;
 
   Client client_;
+  Carrier carrier_;
   std::optional<DType> dtype_;
-  std::map<std::pair<std::string, As>, RemoteObject> uploads_;
+  std::map<std::pair<std::string, As>, File> files_;
   std::vector<v1::ObjectRef> objects_;
   bool makes_blocks_ = false;
 };

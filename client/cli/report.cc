@@ -4,6 +4,14 @@
 #include "proto/cpp/arrays.h"
 
 namespace sparsed::cli {
+namespace {
+
+const char* NameOf(v1::Location location) {
+  if (location == v1::LOCATION_HOST) return "host";
+  return location == v1::LOCATION_DISK ? "disk" : "device";
+}
+
+}  // namespace
 
 Json Summary(const v1::ObjectInfo& object) {
   const absl::StatusOr<DType> dtype = FromMessage(object.dtype());
@@ -15,6 +23,9 @@ Json Summary(const v1::ObjectInfo& object) {
       {"shape", Shape(object.shape().begin(), object.shape().end())},
       {"entries", object.entries()},
       {"bytes", object.bytes()},
+      {"location", NameOf(object.location())},
+      {"persistent", object.persistent()},
+      {"pinned", object.pinned()},
   };
   if (object.kind() == v1::OBJECT_KIND_SPARSE) {
     summary["reordered"] = object.reordered();
@@ -42,11 +53,23 @@ Json Summary(const std::string& file, const HostObject& object) {
   };
 }
 
+Json WithTiming(Json summary, const v1::Timing& timing) {
+  summary["algorithm"] = timing.algorithm();
+  summary["gpu_us"] = timing.gpu_us();
+  return summary;
+}
+
 std::string ShapeText(const Json& summary) { return FormatShape(summary["shape"].get<Shape>()); }
 
 std::string BlocksText(const Json& summary) {
   return fmt::format("{} blocks of {}", summary["blocks"].get<int64_t>(),
                      summary["block_size"].get<int64_t>());
+}
+
+std::string FlagsText(const Json& summary, const char* separator) {
+  std::vector<std::string> flags = {"persistent", "pinned"};
+  std::erase_if(flags, [&](const std::string& flag) { return !summary.value(flag, false); });
+  return fmt::format("{}", fmt::join(flags, separator));
 }
 
 void PrintJson(const Json& json) {
@@ -62,6 +85,7 @@ std::string SummaryLine(const Json& summary) {
   if (text("kind") == "sparse")
     line += fmt::format(", {} entries", summary["entries"].get<int64_t>());
   if (summary.contains("blocks")) line += ", " + BlocksText(summary);
+  if (const std::string flags = FlagsText(summary, ", "); !flags.empty()) line += ", " + flags;
   if (summary.contains("gpu_us")) {
     line += fmt::format(" ({}, {:.1f} us)", text("algorithm"), summary["gpu_us"].get<double>());
   }

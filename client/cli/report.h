@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cpp/host_object.h"
+#include "sparsed/v1/batch.pb.h"
 #include "sparsed/v1/data.pb.h"
 
 namespace sparsed::cli {
@@ -15,10 +16,13 @@ using Json = nlohmann::ordered_json;
 // Each has "kind", "dtype", "shape" and "entries".
 Json Summary(const v1::ObjectInfo& object);
 Json Summary(const std::string& file, const HostObject& object);
+Json WithTiming(Json summary, const v1::Timing& timing);
 
 std::string ShapeText(const Json& summary);
 // Of a block-sparse object.
 std::string BlocksText(const Json& summary);
+// Those of "persistent" and "pinned" that hold.
+std::string FlagsText(const Json& summary, const char* separator);
 
 void PrintJson(const Json& json);
 

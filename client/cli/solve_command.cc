@@ -9,6 +9,7 @@
 #include "client/cli/operands.h"
 #include "client/cli/progress_bar.h"
 #include "kernels/core/periodic.h"
+#include "proto/cpp/errors.h"
 
 namespace sparsed::cli {
 namespace {
@@ -50,14 +51,17 @@ absl::StatusOr<Results> ExecuteWatched(const Client& client, Staged& staged, Bat
     const auto progress = client.ProgressOf(id, {.timeout = std::chrono::seconds(1)});
     if (progress.ok() && progress->solve().iterations() > 0) ShowProgress(progress->solve(), bar);
   });
+  absl::StatusOr<Results> results = staged.Execute(batch);
+  if (ReasonOf(results.status()) != v1::ERROR_REASON_CANCELLED) return results;
+  // The connection broke, and that is all that this id will ever give.
+  batch.request().clear_request_id();
   return staged.Execute(batch);
 }
 
 // The largest residual of each iteration.
-absl::StatusOr<std::string> Plot(const Client& client, const RemoteObject& history) {
-  SPARSED_ASSIGN_OR_RETURN(const HostObject object, client.Download(history.ref()));
-  const std::span<const double> all = ValuesOf(object).As<double>();
-  std::vector<double> largest(history.info().shape(0), NAN);
+std::string Plot(const HostDense& history) {
+  const std::span<const double> all = history.values.As<double>();
+  std::vector<double> largest(history.shape[0], NAN);
   for (size_t i = 0; i < all.size(); ++i) {
     double& residual = largest[i / (all.size() / largest.size())];
     residual = std::fmax(residual, all[i]);
@@ -100,10 +104,12 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
 
   BatchBuilder batch;
   const Operand solution = batch.Solve(a, b, options);
-  const OutputKey x = Staged::Keep(batch, solution, given.output);
+  const Staged::Outline like = staged.OutlineOf(given.b, As::kDense);
+  const OutputKey x =
+      staged.Keep(batch, solution, given.output, ElementCount(like.shape) * like.element_bytes);
   OutputKey history;
   if (given.plot || !given.history.empty()) {
-    history = Staged::Keep(batch, OutputOf(solution, "history"), given.history);
+    history = staged.Keep(batch, OutputOf(solution, "history"), given.history);
   }
   SPARSED_ASSIGN_OR_RETURN(const Results results, ExecuteWatched(client, staged, batch));
   SPARSED_ASSIGN_OR_RETURN(Json summary, staged.Deliver(results, x, given.output));
@@ -111,8 +117,9 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
     SPARSED_RETURN_IF_ERROR(staged.Deliver(results, history, given.history).status());
   }
   if (given.plot) {
-    SPARSED_ASSIGN_OR_RETURN(const std::string curve, Plot(client, results.Kept(history)));
-    fmt::print(invocation.json ? stderr : stdout, "{}", curve);
+    SPARSED_ASSIGN_OR_RETURN(const HostObject residuals,
+                             staged.Receive(results, history, "history"));
+    fmt::print(invocation.json ? stderr : stdout, "{}", Plot(std::get<HostDense>(residuals)));
   }
 
   const v1::StepResult& step = results.StepOf(x);

@@ -2,6 +2,17 @@
 #include "client/cli/operands.h"
 
 namespace sparsed::cli {
+namespace {
+
+// Zero if it is not known, or the operands make no sense.
+int64_t ProductBytes(const Staged::Outline& a, const Staged::Outline& x, bool transpose) {
+  if (a.shape.size() != 2 || x.shape.empty()) return 0;
+  const double columns = x.shape.size() == 1 ? 1 : static_cast<double>(x.shape[1]);
+  const double bytes = columns * static_cast<double>(a.shape[transpose ? 1 : 0] * x.element_bytes);
+  return bytes < 0x1p53 ? static_cast<int64_t>(bytes) : 0;
+}
+
+}  // namespace
 
 Action Spmv(CLI::App& command) {
   struct Arguments {
@@ -40,8 +51,10 @@ Action Spmv(CLI::App& command) {
     } else {
       SPARSED_ASSIGN_OR_RETURN(options.y, staged.Add(given->y, As::kDense));
     }
+    const int64_t bytes = ProductBytes(staged.OutlineOf(given->a, As::kSparse),
+                                       staged.OutlineOf(given->x, As::kDense), options.transpose);
     BatchBuilder batch;
-    return staged.Run(batch, batch.Spmv(a, x, options), given->output, invocation.json);
+    return staged.Run(batch, batch.Spmv(a, x, options), given->output, invocation.json, bytes);
   };
 }
 

@@ -64,37 +64,42 @@ Action Spy(CLI::App& command) {
     const bool is_file = !IsObject(given->matrix) && given->matrix.find('.') != std::string::npos;
     SPARSED_ASSIGN_OR_RETURN(const Client client, is_file ? invocation.ConnectFor({given->matrix})
                                                           : invocation.Connect());
-    RemoteObject uploaded;
-    v1::ObjectInfo info;
+    Carrier carrier(client);
+    Operand matrix;
+    Json summary;
     if (is_file) {
-      SPARSED_ASSIGN_OR_RETURN(const HostObject matrix,
+      SPARSED_ASSIGN_OR_RETURN(const HostObject read,
                                ReadOperand(given->matrix, std::nullopt, As::kPattern));
-      SPARSED_ASSIGN_OR_RETURN(uploaded,
-                               Upload(client, matrix, given->matrix, {.skip_analysis = true}));
-      info = uploaded.info();
+      SPARSED_ASSIGN_OR_RETURN(matrix, carrier.Send(read, given->matrix, {.skip_analysis = true}));
+      summary = Summary(given->matrix, read);
     } else {
       SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(given->matrix));
-      SPARSED_ASSIGN_OR_RETURN(info, client.Stat(ref));
+      SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ref));
+      matrix.set_handle(info.handle());
+      summary = Summary(info);
     }
-    if (info.kind() == v1::OBJECT_KIND_DENSE) {
+    if (is_file && matrix.has_handle()) {  // The upload has merged any duplicates.
+      SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ByHandle(matrix.handle())));
+      summary.update(Summary(info));
+    }
+    const auto shape = summary["shape"].get<Shape>();
+    if (summary["kind"] == "dense") {
       return Invalid("spy draws a sparse matrix, and {} is dense", Quoted(given->matrix));
     }
-    if (info.shape(0) == 0 || info.shape(1) == 0) {
+    if (shape[0] == 0 || shape[1] == 0) {
       return Invalid("{} has no rows or no columns to draw", Quoted(given->matrix));
     }
 
     const int64_t size = given->size > 0 ? given->size : output.empty() ? TerminalSize() : kPngSize;
-    Picture picture = Frame(info.shape(0), info.shape(1), size);
-    Operand matrix;
-    matrix.set_handle(info.handle());
+    Picture picture = Frame(shape[0], shape[1], size);
     BatchBuilder batch;
-    const OutputKey key = batch.Keep(batch.CountEntries(matrix, picture.rows, picture.columns));
+    const OutputKey key =
+        carrier.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), "",
+                       8 * picture.rows * picture.columns);
     SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
-    SPARSED_ASSIGN_OR_RETURN(const HostObject counts, client.Download(results.Kept(key).ref()));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject counts, carrier.Receive(results, key, "counts"));
     picture.counts = ValuesOf(counts).As<double>();
 
-    Json summary = Summary(info);
-    if (is_file) summary["file"] = given->matrix;
     summary["grid"] = {picture.rows, picture.columns};
     if (!output.empty()) {
       SPARSED_RETURN_IF_ERROR(WithContext(WritePng(output, picture), Escaped(output)));

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "client/cpp/execute.h"
 #include "client/cpp/host_message.h"
 #include "client/cpp/transfer.h"
 #include "proto/cpp/errors.h"
@@ -55,6 +56,9 @@ struct BatchStream::Call {
 
 BatchStream::BatchStream(std::shared_ptr<Connection> connection) : call_(std::make_unique<Call>()) {
   call_->connection = std::move(connection);
+  // This finds a broken connection, a lost session or a replaced token. Receive tells of a failure.
+  call_->connection->CallInSession(&Stub::KeepAlive, {}).IgnoreError();
+  call_->connection->Authorize(call_->context);
   call_->stream = call_->connection->stub().ExecuteStream(&call_->context);
 }
 
@@ -65,7 +69,8 @@ BatchStream::~BatchStream() {
 
 absl::Status BatchStream::Send(v1::ExecuteRequest request) {
   v1::ExecuteStreamRequest message;
-  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), call_->connection->Session());
+  Retries retries(call_->connection->patience(), {});
+  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), call_->connection->Session(retries));
   *message.mutable_request() = std::move(request);
   if (call_->stream->Write(message)) return absl::OkStatus();
   return absl::UnavailableError("the stream has ended; Receive says why");
@@ -123,28 +128,41 @@ absl::StatusOr<std::vector<v1::ObjectInfo>> Client::List() const {
   return objects;
 }
 
-absl::StatusOr<v1::ObjectInfo> Client::Rename(const v1::ObjectRef& ref,
-                                              const std::string& name) const {
+absl::StatusOr<v1::ObjectInfo> Client::Update(const v1::ObjectRef& ref,
+                                              const ObjectUpdate& update) const {
   v1::UpdateObjectRequest request;
   *request.mutable_object() = ref;
-  request.set_name(name);
-  if (name.empty()) {
-    SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection_->Session());
-  }
-  SPARSED_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::UpdateObject, request));
+  if (update.name) request.set_name(*update.name);
+  if (update.persist) request.set_persist(*update.persist);
+  if (update.pin) request.set_pin(*update.pin);
+  Retries retries(connection_->patience(), {});
+  const auto send = [&] {
+    // By a second arrival, the name might be another object's.
+    return ref.has_name() ? connection_->CallOnce(&Stub::UpdateObject, request, retries)
+                          : connection_->Call(&Stub::UpdateObject, request, retries);
+  };
+  const bool needs_owner = update.name && update.name->empty();
+  SPARSED_ASSIGN_OR_RETURN(
+      const auto response,
+      needs_owner ? connection_->InSession(*request.mutable_session(), retries, send) : send());
   return response.object();
+}
+
+absl::StatusOr<v1::ObjectInfo> Client::Rename(const v1::ObjectRef& ref,
+                                              const std::string& name) const {
+  return Update(ref, {.name = name});
 }
 
 absl::Status Client::Delete(const v1::ObjectRef& ref) const {
   v1::DeleteObjectRequest request;
   *request.mutable_object() = ref;
-  return connection_->Call(&Stub::DeleteObject, request).status();
+  Retries retries(connection_->patience(), {});
+  return connection_->CallOnce(&Stub::DeleteObject, request, retries).status();
 }
 
 absl::StatusOr<Results> Client::Execute(v1::ExecuteRequest request,
                                         const CallOptions& options) const {
-  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection_->Session());
-  SPARSED_ASSIGN_OR_RETURN(auto response, connection_->Call(&Stub::Execute, request, options));
+  SPARSED_ASSIGN_OR_RETURN(auto response, ExecuteOnce(*connection_, std::move(request), options));
   return Results(connection_, std::move(response));
 }
 
@@ -160,8 +178,9 @@ absl::StatusOr<PreparedBatch> Client::Prepare(const BatchBuilder& batch,
   v1::PrepareRequest request;
   *request.mutable_steps() = batch.request().steps();
   request.mutable_inputs()->insert(examples.begin(), examples.end());
-  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection_->Session());
-  SPARSED_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::Prepare, request));
+  SPARSED_ASSIGN_OR_RETURN(const auto response,
+                           connection_->CallInSession(&Stub::Prepare, std::move(request)));
+  connection_->RememberPrepared(response.prepared(), EffectsOf(batch.request().steps()));
   return PreparedBatch(connection_, response.prepared());
 }
 
@@ -178,5 +197,7 @@ void Client::CloseSession() const { connection_->CloseSession(); }
 absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
   return connection_->Call(&Stub::GetServerInfo, {});
 }
+
+const v1::GetServerInfoResponse& Client::InfoAtConnect() const { return connection_->server(); }
 
 }  // namespace sparsed

@@ -39,7 +39,7 @@ class Results {
 };
 
 // Sends batches without waiting for their replies, which come in order. One thread may send while
-// another receives. Sending blocks while too many replies are unread.
+// another receives. Sending blocks while too many replies are unread. Nothing is retried.
 class BatchStream {
  public:
   explicit BatchStream(std::shared_ptr<Connection> connection);
@@ -60,6 +60,7 @@ using BatchInputs = std::map<std::string, Operand>;
 v1::ExecuteRequest RequestFor(const PreparedBatch& prepared, const BatchInputs& inputs = {});
 
 // Thread-safe. Copies share a connection and a session, whose lease a thread of its own renews.
+// Calls are retried where that is safe, and a client outlives a restart of its server.
 class Client {
  public:
   // `address` is host:port or unix:PATH.
@@ -76,6 +77,8 @@ class Client {
 
   absl::StatusOr<v1::ObjectInfo> Stat(const v1::ObjectRef& ref) const;
   absl::StatusOr<std::vector<v1::ObjectInfo>> List() const;
+  // Makes all the changes, or none.
+  absl::StatusOr<v1::ObjectInfo> Update(const v1::ObjectRef& ref, const ObjectUpdate& update) const;
   // An empty name leaves the object to this client's session.
   absl::StatusOr<v1::ObjectInfo> Rename(const v1::ObjectRef& ref, const std::string& name) const;
   absl::Status Delete(const v1::ObjectRef& ref) const;
@@ -97,6 +100,8 @@ class Client {
                                             v1::RegionKind kind = v1::REGION_KIND_HOST) const;
 
   absl::StatusOr<v1::GetServerInfoResponse> Info() const;
+  // The same as it was when the client connected, without a call: for the limits and the role.
+  const v1::GetServerInfoResponse& InfoAtConnect() const;
 
   // Frees everything unnamed at once, for a program that will not live to run its destructors.
   void CloseSession() const;

@@ -4,6 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 
@@ -17,18 +19,40 @@ namespace fs = std::filesystem;
 
 constexpr int kCouldNotRun = 127;
 
+// How the variables begin that are meant for a shared server, or for its clients.
+constexpr auto kNotInherited =
+    std::to_array<std::string_view>({"SPARSED_DATA_DIR=", "SPARSED_TOKEN", "SPARSED_TLS_",
+                                     "SPARSED_METRICS_LISTEN=", "SPARSED_DRAIN_SECONDS="});
+
+std::vector<std::string> ServerEnvironment() {
+  // Nobody is left to read what its work would give.
+  std::vector<std::string> variables = {"SPARSED_DRAIN_SECONDS=1"};
+  for (char** next = environ; *next != nullptr; ++next) {
+    const auto begins = [&](auto start) { return std::string_view(*next).starts_with(start); };
+    if (std::ranges::none_of(kNotInherited, begins)) variables.emplace_back(*next);
+  }
+  return variables;
+}
+
+std::vector<char*> PointersTo(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 // posix_spawn cannot ask for a signal at the parent's death.
 pid_t Spawn(std::vector<std::string> words, int inherited) {
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  std::vector<std::string> variables = ServerEnvironment();
+  const std::vector<char*> arguments = PointersTo(words);
+  const std::vector<char*> environment = PointersTo(variables);
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child != 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   fcntl(inherited, F_SETFD, 0);
-  if (getppid() == parent) execvp(arguments[0], arguments.data());
+  if (getppid() == parent) execvpe(arguments[0], arguments.data(), environment.data());
   _exit(kCouldNotRun);
 }
 
@@ -72,6 +96,11 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(
                     Quoted(options.program)));
   }
   return absl::UnavailableError("the private server did not start");
+}
+
+absl::StatusOr<Client> PrivateServer::Connect(ClientOptions options) const {
+  options.credentials.use_environment = false;
+  return Client::Connect(address_, options);
 }
 
 PrivateServer::~PrivateServer() {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/client.h"
 
 namespace sparsed {
 
@@ -23,7 +24,8 @@ struct PrivateServerOptions {
 // The child also stops when the thread that started it ends, however that happens.
 class PrivateServer {
  public:
-  // Returns once the server listens. Regions are on, and only warnings are logged.
+  // Returns once the server listens. Regions are on, and only warnings are logged. It ignores
+  // the variables that give a shared server its data directory, tokens, TLS and metrics.
   static absl::StatusOr<std::unique_ptr<PrivateServer>> Start(
       const PrivateServerOptions& options = {});
 
@@ -31,6 +33,9 @@ class PrivateServer {
   ~PrivateServer();
 
   const std::string& address() const { return address_; }
+
+  // Unlike Client::Connect, takes no token or TLS settings from the environment.
+  absl::StatusOr<Client> Connect(ClientOptions options = {}) const;
 
  private:
   PrivateServer() = default;

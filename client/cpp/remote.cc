@@ -43,21 +43,23 @@ RemoteObject::RemoteObject(std::shared_ptr<Connection> connection, v1::ObjectInf
 
 PreparedBatch::PreparedBatch(std::shared_ptr<Connection> connection, std::string id)
     : id_(std::move(id)) {
-  v1::ReleasePreparedRequest request;
-  request.set_prepared(id_);
-  owner_ = AtLast(std::move(connection), &Connection::Stub::ReleasePrepared, std::move(request));
+  owner_ = {nullptr, [connection = std::move(connection), id = id_](void*) {
+              v1::ReleasePreparedRequest request;
+              request.set_prepared(id);
+              connection->Tell(&Connection::Stub::ReleasePrepared, request);
+              connection->ForgetPrepared(id);
+            }};
 }
 
 absl::StatusOr<RemoteRegion> RemoteRegion::Create(const std::shared_ptr<Connection>& connection,
                                                   int64_t bytes, v1::RegionKind kind) {
   v1::CreateRegionRequest request;
-  SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), connection->Session());
   request.set_kind(kind);
   request.set_bytes(bytes);
   RemoteRegion region;
   region.size_ = bytes;
   SPARSED_ASSIGN_OR_RETURN(region.made_,
-                           connection->Call(&Connection::Stub::CreateRegion, request));
+                           connection->CallInSession(&Connection::Stub::CreateRegion, request));
   v1::ReleaseRegionRequest release;
   release.set_region(region.made_.region());
   region.owner_ = AtLast(connection, &Connection::Stub::ReleaseRegion, std::move(release));

@@ -44,9 +44,28 @@ struct Chunk {
 class Courier {
  public:
   Courier(Connection& connection, int index, const std::optional<RemoteRegion>& region)
-      : connection_(connection), index_(index), region_(region) {}
+      : connection_(connection), index_(index), region_(region ? &*region : nullptr) {}
 
-  absl::Status Write(const std::string& upload, const Chunk& chunk) const {
+  absl::Status Write(const std::string& upload, const Chunk& chunk) {
+    const absl::Status status = WriteOnce(upload, chunk);
+    return GaveUpRegion(status) ? WriteOnce(upload, chunk) : status;
+  }
+
+  absl::Status Read(const std::string& handle, const Chunk& chunk) {
+    const absl::Status status = ReadOnce(handle, chunk);
+    return GaveUpRegion(status) ? ReadOnce(handle, chunk) : status;
+  }
+
+ private:
+  // The server may yet act on a call that was lost, so its slot must never hold another chunk.
+  bool GaveUpRegion(const absl::Status& status) {
+    const v1::ErrorReason reason = ReasonOf(status);
+    const bool unusable = reason == v1::ERROR_REASON_REGION_NOT_FOUND ||
+                          (absl::IsUnavailable(status) && reason != v1::ERROR_REASON_DEVICE_LOST);
+    return unusable && std::exchange(region_, nullptr) != nullptr;
+  }
+
+  absl::Status WriteOnce(const std::string& upload, const Chunk& chunk) const {
     v1::WriteChunkRequest request;
     request.set_upload(upload);
     *request.mutable_place() = chunk.place;
@@ -63,7 +82,7 @@ class Courier {
     return Call("/sparsed.v1.SparseService/WriteChunk", FrameChunk(request, data)).status();
   }
 
-  absl::Status Read(const std::string& handle, const Chunk& chunk) const {
+  absl::Status ReadOnce(const std::string& handle, const Chunk& chunk) const {
     v1::ReadChunkRequest request;
     request.mutable_object()->set_handle(handle);
     *request.mutable_place() = chunk.place;
@@ -80,7 +99,6 @@ class Courier {
     return absl::OkStatus();
   }
 
- private:
   std::byte* slot() const { return region_->bytes().data() + index_ * kChunkBytes; }
   v1::RegionSlice SliceFor(const Chunk& chunk) const {
     return region_->Slice(index_ * kChunkBytes, std::ssize(chunk.bytes));
@@ -88,18 +106,21 @@ class Courier {
 
   // What a generated stub does, on raw messages.
   absl::StatusOr<grpc::ByteBuffer> Call(const char* path, const grpc::ByteBuffer& request) const {
-    grpc::ClientContext context;
     grpc::ByteBuffer response;
-    const grpc::Status status = grpc::internal::BlockingUnaryCall(
-        &connection_.channel(index_), {path, grpc::internal::RpcMethod::NORMAL_RPC}, &context,
-        request, &response);
-    SPARSED_RETURN_IF_ERROR(connection_.Outcome(status, context));
+    const auto attempt = [&](grpc::ClientContext& context) {
+      return grpc::internal::BlockingUnaryCall(&connection_.channel(index_),
+                                               {path, grpc::internal::RpcMethod::NORMAL_RPC},
+                                               &context, request, &response);
+    };
+    Retries retries(connection_.patience(), {});
+    const RetryRule rule{.repeatable = region_ == nullptr, .awaits_server = region_ == nullptr};
+    SPARSED_RETURN_IF_ERROR(connection_.Run(attempt, retries, rule, index_));
     return response;
   }
 
   Connection& connection_;
   const int index_;
-  const std::optional<RemoteRegion>& region_;
+  const RemoteRegion* region_;
 };
 
 std::optional<RemoteRegion> TryRegion(const std::shared_ptr<Connection>& connection,
@@ -117,7 +138,7 @@ std::optional<RemoteRegion> TryRegion(const std::shared_ptr<Connection>& connect
 // Calls `move` for every chunk of the arrays, and stops at the first failure.
 absl::Status ForEachChunk(const std::shared_ptr<Connection>& connection, Arrays arrays,
                           const Progress& progress,
-                          absl::FunctionRef<absl::Status(const Courier&, const Chunk&)> move) {
+                          absl::FunctionRef<absl::Status(Courier&, const Chunk&)> move) {
   std::vector<Chunk> chunks;
   const int64_t step = ChunkBytes(*connection);
   for (const v1::ArrayField field : kArrayFields) {
@@ -137,7 +158,7 @@ absl::Status ForEachChunk(const std::shared_ptr<Connection>& connection, Arrays 
   size_t next = 0;
   int64_t done = 0;
   const auto work = [&](int index) {
-    const Courier courier(*connection, index, region);
+    Courier courier(*connection, index, region);
     for (std::unique_lock lock(mutex); status.ok() && next < chunks.size();) {
       const Chunk& chunk = chunks[next++];
       lock.unlock();
@@ -158,14 +179,40 @@ absl::Status ForEachChunk(const std::shared_ptr<Connection>& connection, Arrays 
 }
 
 absl::StatusOr<v1::ObjectInfo> UploadWhole(Connection& connection, v1::UploadHeader header) {
-  grpc::ClientContext context;
   v1::UploadResponse response;
   v1::UploadRequest request;
   *request.mutable_header() = std::move(header);
-  const auto writer = connection.stub().Upload(&context, &response);
-  writer->WriteLast(request, {});
-  SPARSED_RETURN_IF_ERROR(connection.Outcome(writer->Finish(), context));
-  return response.object();
+  const auto attempt = [&](grpc::ClientContext& context) {
+    const auto writer = connection.stub().Upload(&context, &response);
+    writer->WriteLast(request, {});
+    return writer->Finish();
+  };
+  Retries retries(connection.patience(), {});
+  return connection.InSession(*request.mutable_header()->mutable_session(), retries,
+                              [&]() -> absl::StatusOr<v1::ObjectInfo> {
+                                SPARSED_RETURN_IF_ERROR(connection.Run(attempt, retries));
+                                return response.object();
+                              });
+}
+
+absl::StatusOr<v1::ObjectInfo> UploadInChunks(const std::shared_ptr<Connection>& connection,
+                                              v1::BeginUploadRequest begin, const Arrays& arrays,
+                                              const Progress& progress) {
+  Retries retries(connection->patience(), {});
+  SPARSED_ASSIGN_OR_RETURN(
+      const auto begun,
+      connection->InSession(*begin.mutable_header()->mutable_session(), retries,
+                            [&] { return connection->Call(&Stub::BeginUpload, begin, retries); }));
+  const absl::Status written = ForEachChunk(
+      connection, arrays, progress,
+      [&](Courier& courier, const Chunk& chunk) { return courier.Write(begun.upload(), chunk); });
+  // After a failure this ends the upload, and frees its memory.
+  v1::FinishUploadRequest finish;
+  finish.set_upload(begun.upload());
+  const auto finished =
+      connection->Call(&Stub::FinishUpload, finish, {}, {.awaits_server = written.ok()});
+  if (finished.ok()) return finished->object();
+  return written.ok() ? finished.status() : written;
 }
 
 absl::StatusOr<HostObject> Destination(const v1::Contents& outline, const HostObject* into) {
@@ -184,26 +231,31 @@ absl::StatusOr<HostObject> Destination(const v1::Contents& outline, const HostOb
 // One call, during which the server pins the object.
 absl::StatusOr<HostObject> DownloadWhole(Connection& connection, const v1::ObjectRef& ref,
                                          const HostObject* into) {
-  grpc::ClientContext context;
   v1::DownloadRequest request;
   *request.mutable_object() = ref;
   request.set_chunk_bytes(ChunkBytes(connection));
-  const auto reader = connection.stub().Download(&context, request);
-  v1::DownloadResponse message;
-  absl::StatusOr<HostObject> object = absl::DataLossError("the download has no header");
-  if (reader->Read(&message)) object = Destination(message.contents(), into);
-  while (object.ok() && reader->Read(&message)) {
-    HostArray array = ArraysOf(*object)[message.place().array()];
-    const int64_t offset = message.place().offset();
-    if (offset < 0 || std::ssize(message.data()) > array.bytes() - offset) {
-      object = absl::DataLossError("a chunk lies outside its array");
-    } else {
-      std::ranges::copy(std::as_bytes(std::span(message.data())), array.data() + offset);
+  absl::StatusOr<HostObject> object;
+  bool gave_up = false;
+  const auto attempt = [&](grpc::ClientContext& context) {
+    const auto reader = connection.stub().Download(&context, request);
+    v1::DownloadResponse message;
+    object = absl::DataLossError("the download has no header");
+    if (reader->Read(&message)) object = Destination(message.contents(), into);
+    while (object.ok() && reader->Read(&message)) {
+      HostArray array = ArraysOf(*object)[message.place().array()];
+      const int64_t offset = message.place().offset();
+      if (offset < 0 || std::ssize(message.data()) > array.bytes() - offset) {
+        object = absl::DataLossError("a chunk lies outside its array");
+      } else {
+        std::ranges::copy(std::as_bytes(std::span(message.data())), array.data() + offset);
+      }
     }
-  }
-  const bool gave_up = !object.ok() && message.ByteSizeLong() > 0;
-  if (gave_up) context.TryCancel();
-  const absl::Status status = connection.Outcome(reader->Finish(), context);
+    gave_up = !object.ok() && message.ByteSizeLong() > 0;
+    if (gave_up) context.TryCancel();
+    return reader->Finish();
+  };
+  Retries retries(connection.patience(), {});
+  const absl::Status status = connection.Run(attempt, retries);
   return gave_up || status.ok() ? object : status;
 }
 
@@ -223,20 +275,19 @@ absl::StatusOr<v1::ObjectInfo> UploadObject(const std::shared_ptr<Connection>& c
     sparse.set_skip_analysis(options.skip_analysis);
   }
   header.set_name(options.name);
-  SPARSED_ASSIGN_OR_RETURN(*header.mutable_session(), connection->Session());
+  header.set_persist(options.persist);
+  header.set_pin(options.pin);
   if (small) return UploadWhole(*connection, std::move(header));
 
-  SPARSED_ASSIGN_OR_RETURN(const auto begun, connection->Call(&Stub::BeginUpload, begin));
-  const absl::Status written = ForEachChunk(connection, arrays, options.progress,
-                                            [&](const Courier& courier, const Chunk& chunk) {
-                                              return courier.Write(begun.upload(), chunk);
-                                            });
-  // After a failure this ends the upload, and frees its memory.
-  v1::FinishUploadRequest finish;
-  finish.set_upload(begun.upload());
-  const auto finished = connection->Call(&Stub::FinishUpload, finish);
-  if (finished.ok()) return finished->object();
-  return written.ok() ? finished.status() : written;
+  const int closings = connection->closings();
+  absl::StatusOr<v1::ObjectInfo> made = UploadInChunks(connection, begin, arrays, options.progress);
+  // The server has restarted, or the reply to FinishUpload was lost. At worst, starting over binds
+  // the same bytes to the same name again.
+  if (ReasonOf(made.status()) == v1::ERROR_REASON_UPLOAD_NOT_FOUND &&
+      connection->patience().count() > 0 && closings == connection->closings()) {
+    return UploadInChunks(connection, begin, arrays, options.progress);
+  }
+  return made;
 }
 
 absl::StatusOr<HostObject> DownloadObject(const std::shared_ptr<Connection>& connection,
@@ -247,7 +298,7 @@ absl::StatusOr<HostObject> DownloadObject(const std::shared_ptr<Connection>& con
   SPARSED_ASSIGN_OR_RETURN(const auto found, connection->Call(&Stub::GetObject, request));
   SPARSED_ASSIGN_OR_RETURN(HostObject object, Destination(found.contents(), into));
   absl::Status status = ForEachChunk(connection, ArraysOf(object), progress,
-                                     [&](const Courier& courier, const Chunk& chunk) {
+                                     [&](Courier& courier, const Chunk& chunk) {
                                        return courier.Read(found.object().handle(), chunk);
                                      });
   if (status.ok()) return object;

@@ -34,7 +34,7 @@ absl::StatusOr<HostArray> InProcess(const HostSparse& a, const HostArray& ones) 
 
 absl::StatusOr<HostObject> OnServer(const HostSparse& a, const HostArray& ones) {
   SPARSED_ASSIGN_OR_RETURN(const auto server, PrivateServer::Start({.flags = {"--backend=cpu"}}));
-  SPARSED_ASSIGN_OR_RETURN(const Client client, Client::Connect(server->address()));
+  SPARSED_ASSIGN_OR_RETURN(const Client client, server->Connect());
   SPARSED_ASSIGN_OR_RETURN(const RemoteObject remote, client.Upload(a));
   BatchBuilder batch;
   const OutputKey y =

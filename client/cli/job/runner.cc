@@ -77,6 +77,10 @@ v1::ExecuteRequest Runner::RequestFor(const JobRun& run) const {
     const JobOutput& output = job_.outputs[i];
     v1::Output& listed = *request.mutable_steps(output.step)->add_outputs();
     listed.set_output(output.output);
+    if (!output.to.is_object && IsReadOnly(client_)) {
+      listed.set_encoding(v1::ENCODING_BYTES);
+      continue;
+    }
     listed.set_keep(true);
     if (output.to.is_object) listed.set_name(run.outputs[i].substr(1));
   }
@@ -134,8 +138,14 @@ absl::StatusOr<std::string> Runner::Fingerprint(const Place& place, const std::s
   return found.ok() ? found : job_.At(place.line, found.status());
 }
 
-absl::StatusOr<Operand> Runner::Stage(const JobInput& input, Source& source) const {
+absl::StatusOr<Operand> Runner::Stage(const JobInput& input, Source& source,
+                                      Carrier& carrier) const {
   if (input.from.is_object) return Staged(client_, {}).Add(source.word, As::kItself);
+  if (IsReadOnly(client_)) {
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object,
+                             ReadOperand(source.word, input.dtype, input.as));
+    return carrier.Send(object, source.word, {.keep_mapping = input.keep_mapping});
+  }
   const std::lock_guard lock(source.mutex);
   if (!source.uploaded || IsOutOfMemory(source.uploaded->status())) {
     const absl::StatusOr<HostObject> object = ReadOperand(source.word, input.dtype, input.as);
@@ -155,9 +165,10 @@ absl::Status Runner::Attempt(const JobRun& run, RunOutcome& outcome) const {
         job_.At(to.line, to.is_object ? CheckOutput(word) : PrepareToWrite(word)));
   }
   v1::ExecuteRequest request = RequestFor(run);
+  Carrier carrier(client_);
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     const JobInput& input = job_.inputs[i];
-    const absl::StatusOr<Operand> operand = Stage(input, *run.inputs[i]);
+    const absl::StatusOr<Operand> operand = Stage(input, *run.inputs[i], carrier);
     SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
     (*request.mutable_inputs())[input.variable] = *operand;
   }
@@ -175,9 +186,14 @@ absl::Status Runner::Attempt(const JobRun& run, RunOutcome& outcome) const {
   std::map<int, int> listed;  // Outputs so far, by step.
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
     const JobOutput& output = job_.outputs[i];
-    const RemoteObject& kept = results->Kept({output.step, listed[output.step]++});
-    const absl::StatusOr<Json> summary =
-        output.to.is_object ? Summary(kept.info()) : Save(client_, kept.ref(), run.outputs[i]);
+    const OutputKey key{output.step, listed[output.step]++};
+    const auto deliver = [&]() -> absl::StatusOr<Json> {
+      if (output.to.is_object) return Summary(results->Kept(key).info());
+      SPARSED_ASSIGN_OR_RETURN(const HostObject object,
+                               Collect(client_, *results, key, run.outputs[i]));
+      return Write(run.outputs[i], object);
+    };
+    const absl::StatusOr<Json> summary = deliver();
     SPARSED_RETURN_IF_ERROR(job_.At(output.to.line, summary.status()));
     outcome.outputs.push_back(*summary);
   }

@@ -43,7 +43,7 @@ class Runner {
   // A file's contents, or an object's handle.
   absl::StatusOr<std::string> Fingerprint(const Place& place, const std::string& word) const;
 
-  absl::StatusOr<Operand> Stage(const JobInput& input, Source& source) const;
+  absl::StatusOr<Operand> Stage(const JobInput& input, Source& source, Carrier& carrier) const;
   absl::Status Attempt(const JobRun& run, RunOutcome& outcome) const;
 
   const Job& job_;

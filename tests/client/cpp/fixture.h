@@ -30,7 +30,7 @@ class ClientFixture : public testing::Test {
     if (std::getenv("SPARSED_TEST_NEEDS_GPU") != nullptr) flags.emplace_back("--backend=cuda");
     flags.emplace_back("--memory-limit=512MiB");
     ASSERT_OK_AND_ASSIGN(server_, PrivateServer::Start({.flags = flags}));
-    ASSERT_OK_AND_ASSIGN(client_, Client::Connect(server_->address(), options));
+    ASSERT_OK_AND_ASSIGN(client_, server_->Connect(options));
     const HostArray places = HostArray::From<int32_t>({0, 1});
     ASSERT_OK(client_->Upload(
         HostSparse{SparseFormat::kCoo, 2, 2, {}, places, places, HostArray::From<double>({2, 3})},
