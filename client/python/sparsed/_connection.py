@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 import os
 import queue
-import re
 import threading
 import time
-import urllib.parse
 import weakref
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -15,8 +13,10 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from sparsed import errors
+from sparsed import _retry, errors
+from sparsed._endpoint import Endpoint
 from sparsed._nursery import Nursery
+from sparsed._sending import Sending, session_holder
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 
@@ -28,13 +28,7 @@ _PATIENCE = 30.0
 # Callers wait once this many objects are still to be freed.
 _MOST_GARBAGE = 1024
 _SECONDS_BETWEEN_SWEEPS = 1.0
-_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),  # The server bounds its replies.
-    ("grpc.use_local_subchannel_pool", 1),  # Otherwise the channels share one connection.
-    ("grpc.enable_http_proxy", 0),  # A proxy for the web cannot reach this host or cluster.
-    ("grpc.keepalive_time_ms", 60_000),  # Pings end a call to a host that has vanished.
-    ("grpc.http2.max_pings_without_data", 0),
-]
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 
 Response = TypeVar("Response", bound=Message)
 
@@ -64,27 +58,37 @@ UPDATE_OBJECT = Method("UpdateObject", service.UpdateObjectResponse)
 WRITE_CHUNK = Method("WriteChunk", service.WriteChunkResponse)
 
 
-def _target(address: str) -> str:
-    if path := re.fullmatch(r"unix:(?://(?=/))?([^,]+)", address):
-        return "unix:" + urllib.parse.quote(os.fsencode(path[1]))
-    # gRPC would take port 443 for one that is missing, and wrap one that is too large.
-    if (port := re.fullmatch(r".+:(\d+)", address, re.ASCII)) and int(port[1]) < 2**16:
-        return address
-    raise ValueError(f"{address!r} is neither host:port nor unix:PATH without a comma")
+async def _reply_of(call: Any) -> Any:
+    """Holds no thread while it waits. Cancelling it cancels the call."""
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(done.set)
+
+    call.add_done_callback(wake)
+    try:
+        await done.wait()
+        return call.result()
+    finally:
+        call.cancel()
 
 
 class Connection:
     """Thread-safe. A thread of its own renews the lease and frees what was dropped."""
 
-    def __init__(self, address: str, lease: int, timeout: float | None) -> None:
-        self.address = address
+    def __init__(
+        self, endpoint: Endpoint, lease: int, timeout: float | None, retry_seconds: float | None
+    ) -> None:
+        self.address = endpoint.address
+        self._endpoint = endpoint
+        self.retry_seconds = _retry.DEFAULT_SECONDS if retry_seconds is None else retry_seconds
         self.timeout = timeout
         self.closed = False
         self._lease = lease
         self._process = os.getpid()
-        self._channels = [
-            grpc.insecure_channel(_target(address), _OPTIONS) for _ in range(CHANNELS)
-        ]
+        self._channels = [endpoint.new_channel() for _ in range(CHANNELS)]
         self._stubs: dict[tuple[Method[Any], int], Any] = {}
         self.current_session = ""
         self._open_sessions: set[str] = set()
@@ -95,9 +99,16 @@ class Connection:
         self.nursery = Nursery(self)
         # By handle, the slots that own results which a request id can deliver again.
         self.repeatable: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        # A wrong address is likelier than a server that is about to start.
+        rule = _retry.IF_SERVER_IS_UP if retry_seconds is None else _retry.REPEAT
+        patience = _PATIENCE + self.retry_seconds
         try:
-            self.server = self.call(GET_SERVER_INFO, service.GetServerInfoRequest(), _PATIENCE)
-            self.session()
+            self.server = self.call(
+                GET_SERVER_INFO, service.GetServerInfoRequest(), patience, rule=rule
+            )
+            # Whether the token may make no objects.
+            self.read_only = self.server.role == service.ROLE_READ
+            self.session(patience)
         except BaseException:
             self.close()
             raise
@@ -110,48 +121,73 @@ class Connection:
         request: Message,
         timeout: float | None = None,
         channel: int = 0,
+        rule: _retry.Rule = _retry.REPEAT,
     ) -> Response:
-        stub = self._stub(method, channel)
-        try:
-            reply = stub(request.SerializeToString(), self.timeout if timeout is None else timeout)
-        except grpc.RpcError as error:
-            raise self._failure(error, request) from None
-        return method.response.FromString(reply)
+        """Retries as far as `rule` allows, all within the timeout."""
+        sending = self._sending(request, timeout, rule)
+        while True:
+            stub = self._stub(method, channel)
+            try:
+                reply = stub(sending.payload, sending.time_left(), sending.metadata or None)
+                return method.response.FromString(reply)
+            except grpc.RpcError as error:
+                failure = self._failure(error, request)
+            if sending.may_change_session(failure):
+                sending.change_session(self.session(sending.time_left()))
+                continue
+            pause = sending.pause_or_raise(failure)
+            if not _retry.never_left(failure):
+                time.sleep(pause)
+                continue
+            with contextlib.suppress(grpc.RpcError):
+                self._prober(channel)(b"", pause, wait_for_ready=True)
 
     async def call_async(
-        self, method: Method[Response], request: Message, timeout: float | None = None
+        self,
+        method: Method[Response],
+        request: Message,
+        timeout: float | None = None,
+        rule: _retry.Rule = _retry.REPEAT,
     ) -> Response:
-        """Holds no thread while it waits. Cancelling it cancels the work on the server."""
-        loop = asyncio.get_running_loop()
-        done = asyncio.Event()
+        """The same, holding no thread while it waits. Cancelling it cancels the server's work."""
+        sending = self._sending(request, timeout, rule)
+        while True:
+            stub = self._stub(method, 0)
+            try:
+                call = stub.future(sending.payload, sending.time_left(), sending.metadata or None)
+                return method.response.FromString(await _reply_of(call))
+            except grpc.RpcError as error:
+                failure = self._failure(error, request)
+            if sending.may_change_session(failure):
+                sending.change_session(await asyncio.to_thread(self.session, sending.time_left()))
+                continue
+            pause = sending.pause_or_raise(failure)
+            if not _retry.never_left(failure):
+                await asyncio.sleep(pause)
+                continue
+            with contextlib.suppress(grpc.RpcError):
+                await _reply_of(self._prober(0).future(b"", pause, wait_for_ready=True))
 
-        def wake(_: object) -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(done.set)
+    def call_once(self, method: Method[Response], request: Message) -> Response:
+        """For a call that must not arrive twice."""
+        # A connection that broke while idle shows only when it is used.
+        self.call(GET_SERVER_INFO, service.GetServerInfoRequest())
+        return self.call(method, request, rule=_retry.ONCE)
 
-        timeout = self.timeout if timeout is None else timeout
-        call = self._stub(method, 0).future(request.SerializeToString(), timeout)
-        call.add_done_callback(wake)
-        try:
-            await done.wait()
-            return method.response.FromString(call.result())
-        except grpc.RpcError as error:
-            raise self._failure(error, request) from None
-        finally:
-            call.cancel()
-
-    def session(self) -> str:
+    def session(self, timeout: float | None = None) -> str:
         """Opens a new one after the server has lost the last."""
         if known := self.current_session:
             return known
         with self._opening:
             if not self.current_session:
-                self.current_session = self.open_session()
+                self.current_session = self.open_session(timeout)
             return self.current_session
 
-    def open_session(self) -> str:
+    def open_session(self, timeout: float | None = None) -> str:
         request = service.OpenSessionRequest(lease_seconds=self._lease)
-        opened = self.call(OPEN_SESSION, request, _PATIENCE)
+        if timeout is None:
+            timeout = self.timeout or _PATIENCE + self.retry_seconds
+        opened = self.call(OPEN_SESSION, request, timeout)
         self._lease = opened.lease_seconds
         self._open_sessions.add(opened.session)
         return opened.session
@@ -208,11 +244,23 @@ class Connection:
             self._stubs[method, channel] = stub
         return stub
 
+    def _prober(self, channel: int) -> Any:
+        """To wait with: gRPC makes progress on a new connection only while a call waits for it."""
+        self._check_open()
+        return self._channels[channel].unary_unary(_HEALTH_CHECK)
+
+    def _sending(self, request: Message, timeout: float | None, rule: _retry.Rule) -> Sending:
+        patience = self.retry_seconds
+        if rule.needs_id:  # An id protects only for as long as the server remembers it.
+            patience = min(patience, self.server.limits.replay_seconds)
+        timeout = self.timeout if timeout is None else timeout
+        return Sending(self._endpoint, request, rule, patience, timeout)
+
     def _failure(self, error: grpc.RpcError, request: Message) -> errors.SparsedError:
-        failure = errors.from_grpc(error, self.address)
+        failure = self._endpoint.explain(error)
         if isinstance(failure, errors.SessionNotFoundError):
             self.nursery.sweep(everything=True)
-            used = getattr(getattr(request, "header", request), "session", "")
+            used = getattr(session_holder(request), "session", "")
             self._open_sessions.discard(used)
             if used == self.current_session:
                 self.current_session = ""
@@ -221,7 +269,8 @@ class Connection:
     def _tell(self, method: Method[Any], request: Message) -> None:
         # The lease frees what this misses. gRPC raises ValueError once a channel is closed.
         with contextlib.suppress(errors.SparsedError, ValueError):
-            self.call(method, request, timeout=5)
+            rule = _retry.REPEAT if method is KEEP_ALIVE else _retry.IF_SERVER_IS_UP
+            self.call(method, request, timeout=5, rule=rule)
 
     def _keep_house(self) -> None:
         renewal = time.monotonic() + self._lease / 3

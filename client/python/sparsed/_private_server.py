@@ -18,6 +18,8 @@ kill $! 2>/dev/null
 wait
 rm -rf -- "$0"
 """
+# How the variables begin that are meant for a shared server, or for its clients.
+_NOT_INHERITED = ("SPARSED_DATA_DIR", "SPARSED_TOKEN", "SPARSED_TLS_", "SPARSED_METRICS_LISTEN")
 
 
 class PrivateServer:
@@ -36,9 +38,12 @@ class PrivateServer:
         words = [
             f"--{flag.replace('_', '-')}={value}" for flag, value in (defaults | flags).items()
         ]
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         self._owner = os.getpid()
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, folder, path, *words],
+            # Nobody is left to read what its work would give.
+            env=inherited | {"SPARSED_DRAIN_SECONDS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C at a prompt must not reach it.

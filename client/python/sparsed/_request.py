@@ -5,10 +5,14 @@ import sys
 import warnings
 from typing import Any
 
+import numpy as np
+
 from sparsed import _connection as rpc
+from sparsed import _retry, errors
 from sparsed._graph import Slot, Step
 from sparsed._host import UNKNOWN, HostObject, Type
 from sparsed._nursery import Generation
+from sparsed._region import Region
 from sparsed._transfer import Transfers
 from sparsed.errors import NumericalWarning
 from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
@@ -36,12 +40,23 @@ def execute_message(fields: dict[str, Any], session: str) -> service_pb2.Execute
 
 
 class Request:
-    """One request under construction. It keeps its operands on the server while it lives."""
+    """One request under construction. It keeps its operands on the server while it lives.
+
+    Large operands, and results, become objects. For a token that may make none, they go in the
+    request and the reply, or through regions if they are too large for those.
+    """
 
     def __init__(self, connection: rpc.Connection, transfers: Transfers) -> None:
         self._connection = connection
         self._transfers = transfers
-        self._request_room = self._reply_room = connection.server.limits.message_bytes // 2
+        limit = connection.server.limits.message_bytes
+        room = limit // 16 * 15 if connection.read_only else limit // 2
+        self._request_room = self._reply_room = room
+        self._most_inline = room if connection.read_only else _MOST_INLINE
+        self._large_outputs: list[tuple[Slot, dict[str, Any]]] = []
+        self.regions: dict[Slot | int, Region] = {}
+        # UNDER_ID once an output goes anywhere but into the reply.
+        self.rule = _retry.REPEAT
         self._steps: list[Step] = []
         self._delivered: list[list[Slot]] = []
         self._messages: dict[Step, dict[str, Any]] = {}
@@ -62,7 +77,7 @@ class Request:
             return {"step": name, "output": slot.output}
         if slot.host is None:
             return {"variable": slot.variable}
-        if (size := slot.host.nbytes) <= min(_MOST_INLINE, self._request_room):
+        if (size := slot.host.nbytes) <= min(self._most_inline, self._request_room):
             self._request_room -= size
             return slot.host.message(with_elements=True)
         self._uploads.append((slot.host, {}))
@@ -70,10 +85,18 @@ class Request:
 
     @property
     def needs_upload(self) -> bool:
-        return bool(self._uploads)
+        return bool(self._uploads or self._large_outputs)
 
     def upload(self) -> None:
+        for slot, output in self._large_outputs:
+            if (region := self._transfers.region(size := slot.type.dense_bytes)) is not None:
+                self.regions[slot], self.rule = region, _retry.UNDER_ID
+                output["region"] = region.slice(0, size)
+                del output["encoding"]
         for host, operand in self._uploads:
+            if self._connection.read_only:
+                operand |= self._through_regions(host)
+                continue
             info = self._transfers.upload(host)
             self.operands.append(Slot.resident(info, self._connection))
             operand["handle"] = info.handle
@@ -118,6 +141,22 @@ class Request:
                     if first is not slot:
                         slot.first, slot.owner = first, None
 
+    def _through_regions(self, host: HostObject) -> dict[str, Any]:
+        operand = host.message(with_elements=False)
+        (fields,) = operand.values()
+        for field, array in host.arrays.items():
+            if not array.size:
+                continue
+            if (region := self._transfers.region(array.nbytes)) is None:
+                raise errors.PermissionDeniedError(
+                    f"a token of the role read cannot upload, and {host.nbytes:,} bytes fit "
+                    "neither in the request (--max-message-bytes) nor in a region (--shared-socket)"
+                )
+            region.memory[:] = array.reshape(-1).view(np.uint8)
+            self.regions[len(self.regions)] = region
+            fields[field]["region"] = region.slice(0, array.nbytes)
+        return operand
+
     def _id(self, step: Step) -> str:
         """The same batch gets the same ids, or a retry under its request id would be refused."""
         return f"s{self._ids.setdefault(step, len(self._ids))}"
@@ -132,6 +171,13 @@ class Request:
         return self.encode(field) if isinstance(field, Step) else field
 
     def _output(self, slot: Slot) -> dict[str, Any]:
+        if self._connection.read_only and not slot.name:
+            fetched = {"output": slot.output, "encoding": batch_pb2.ENCODING_BYTES}
+            if (size := slot.type.dense_bytes) > self._reply_room:
+                self._large_outputs.append((slot, fetched))
+            else:
+                self._reply_room -= max(size, 0)
+            return fetched
         output: dict[str, Any] = {"output": slot.output, "keep": True}
         if slot.name:
             output["name"] = slot.name
@@ -139,6 +185,8 @@ class Request:
         if wanted and 0 <= (size := slot.type.dense_bytes) <= min(_MOST_INLINE, self._reply_room):
             self._reply_room -= size
             output |= {"encoding": batch_pb2.ENCODING_BYTES, "keep": slot.keep}
+        if output["keep"] or slot.name:
+            self.rule = _retry.UNDER_ID
         if output["keep"] and self.kept_bytes != UNKNOWN:
             size = slot.type.dense_bytes
             self.kept_bytes = UNKNOWN if size == UNKNOWN else self.kept_bytes + size
@@ -146,11 +194,16 @@ class Request:
 
     def _fill(self, slot: Slot, output: batch_pb2.OutputResult) -> None:
         if slot.step is None:  # Another task has run the same step meanwhile.
-            self._connection.drop(output.object)
+            if output.HasField("object"):
+                self._connection.drop(output.object)
             return
         slot.step = slot.scope = None
         if output.HasField("contents"):
             slot.host = HostObject.of(output.contents)
+            if slot in self.regions:
+                slot.host.arrays["values"].view(np.uint8)[:] = self.regions[slot].memory
+            if not output.HasField("object"):
+                slot.type = slot.host.type._replace(entries=slot.host.arrays["values"].size)
         if output.HasField("object"):
             slot.info, slot.owner = output.object, self.generation or self._connection
             if slot.type.kind != "dense" or UNKNOWN in slot.type.shape:

@@ -1,16 +1,11 @@
 """Moves objects in chunks, several at once, through shared memory if the server offers it."""
 
-import contextlib
 import math
-import mmap
-import os
 import queue
-import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +13,9 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from sparsed import _connection as rpc
-from sparsed import errors
+from sparsed import _retry, errors
 from sparsed._host import HostObject, Type
+from sparsed._region import Region
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 
@@ -27,6 +23,9 @@ _MESSAGE_CHUNK = 2 << 20
 # A call from Python takes as long as copying a few megabytes, so these are larger.
 _SHARED_CHUNK = 8 << 20
 _SECONDS_BEFORE_BAR = 1.0
+# The server may yet act on a call that was lost or late, so its slot must never hold another chunk.
+_THROUGH_SLOT = _retry.ONCE_IF_SERVER_IS_UP
+_SPOILERS = (errors.UnavailableError, errors.DeadlineExceededError, errors.RegionNotFoundError)
 
 # Once its event is set, the transfers of this context stop after their current chunks.
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
@@ -36,43 +35,36 @@ class _Chunk(NamedTuple):
     place: dict[str, Any]
     bytes: NDArray[np.uint8]
 
+    def pieces(self, size: int) -> list["_Chunk"]:
+        return [
+            _Chunk(self.place | {"offset": self.place["offset"] + at}, self.bytes[at : at + size])
+            for at in range(0, self.bytes.size, size)
+        ]
+
 
 class _Staging:
     """A host region, cut into slots that each hold one chunk."""
 
-    def __init__(self, connection: rpc.Connection, session: str) -> None:
-        size = rpc.CHANNELS * _SHARED_CHUNK
-        request = service.CreateRegionRequest(session=session, bytes=size)
-        made = connection.call(rpc.CREATE_REGION, request)
-        self._region = made.region
-        try:
-            self._memory = np.frombuffer(self._collect(made, size), np.uint8)
-        except OSError:
-            connection.later(rpc.RELEASE_REGION, service.ReleaseRegionRequest(region=made.region))
-            raise
+    def __init__(self, region: Region) -> None:
+        self._region = region
+        self.spoiled = False
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for offset in range(0, size, _SHARED_CHUNK):
+        for offset in range(0, region.memory.size, _SHARED_CHUNK):
             self._free.put(offset)
 
-    @staticmethod
-    def _collect(made: service.CreateRegionResponse, size: int) -> mmap.mmap:
-        with socket.socket(socket.AF_UNIX) as desk:
-            desk.settimeout(5)
-            desk.connect(made.socket_path)
-            desk.sendall(made.ticket.encode())
-            descriptors = socket.recv_fds(desk, 1, 1)[1]
-        if not descriptors:
-            raise PermissionError(f"{made.socket_path} refused the ticket")
-        with os.fdopen(descriptors[0], "r+b") as file:
-            return mmap.mmap(file.fileno(), size)
-
-    @contextlib.contextmanager
-    def slot(self, length: int) -> Iterator[tuple[NDArray[np.uint8], dict[str, Any]]]:
-        """The slot's memory, and the fields of its RegionSlice."""
+    def carry(self, length: int, move: Callable[[NDArray[np.uint8], dict[str, Any]], None]) -> bool:
+        """Calls `move` with a slot and its RegionSlice. False means the chunk has yet to go."""
         offset = self._free.get()
         try:
-            place = {"region": self._region, "offset": offset, "length": length}
-            yield self._memory[offset : offset + length], place
+            if self.spoiled:
+                return False
+            move(self._region.memory[offset : offset + length], self._region.slice(offset, length))
+            return True
+        except _SPOILERS as error:
+            self.spoiled = True
+            if isinstance(error, errors.DeviceLostError | errors.DeadlineExceededError):
+                raise
+            return False
         finally:
             self._free.put(offset)
 
@@ -90,32 +82,51 @@ class Transfers:
         self._staging: _Staging | None = None
         self._staging_session = ""
 
-    def upload(self, host: HostObject, name: str = "", **options: bool) -> data.ObjectInfo:
+    def upload(
+        self,
+        host: HostObject,
+        name: str = "",
+        persist: bool = False,
+        pin: bool = False,
+        **options: bool,
+    ) -> data.ObjectInfo:
+        """`options` are fields of a Sparse."""
+        contents = host.message(host.nbytes <= self._chunk, **options)
+        header = {"contents": contents, "name": name, "persist": persist, "pin": pin}
+        try:
+            return self._upload(host, header)
+        except errors.UploadNotFoundError:
+            if not self._connection.retry_seconds:
+                raise
+        # The server has restarted, or the reply to FinishUpload was lost. At worst, starting over
+        # binds the same bytes to the same name again.
+        return self._upload(host, header)
+
+    def _upload(self, host: HostObject, header: dict[str, Any]) -> data.ObjectInfo:
         connection = self._connection
-        small = host.nbytes <= self._chunk
-        contents = host.message(small, **options)
-        header = {"contents": contents, "name": name, "session": connection.session()}
-        begin = service.BeginUploadRequest(header=header)
+        begin = service.BeginUploadRequest(header=header | {"session": connection.session()})
         try:
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
-        except errors.OutOfMemoryError:
+        except (errors.OutOfMemoryError, errors.QuotaExceededError):
             connection.settle()
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
 
         def write(chunk: _Chunk, staging: _Staging | None, channel: int) -> None:
-            request = service.WriteChunkRequest(upload=upload, place=chunk.place)
-            with contextlib.ExitStack() as stack:
-                if staging is None:
-                    request.data = chunk.bytes.tobytes()
-                else:
-                    memory, place = stack.enter_context(staging.slot(chunk.bytes.size))
-                    memory[:] = chunk.bytes
-                    request.region.CopyFrom(data.RegionSlice(**place))
+            def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
+                memory[:] = chunk.bytes
+                request = service.WriteChunkRequest(upload=upload, place=chunk.place, region=region)
+                connection.call(rpc.WRITE_CHUNK, request, channel=channel, rule=_THROUGH_SLOT)
+
+            if staging is not None and staging.carry(chunk.bytes.size, through):
+                return
+            for piece in chunk.pieces(self._chunk):
+                request = service.WriteChunkRequest(upload=upload, place=piece.place)
+                request.data = piece.bytes.tobytes()
                 connection.call(rpc.WRITE_CHUNK, request, channel=channel)
 
         finish = service.FinishUploadRequest(upload=upload)
         try:
-            if not small:
+            if host.nbytes > self._chunk:
                 self._each_chunk(host, "uploading", write)
         except BaseException:
             connection.later(rpc.FINISH_UPLOAD, finish)  # Ends it, and frees its memory.
@@ -132,35 +143,36 @@ class Transfers:
             host = HostObject.of(found.contents)
 
         def read(chunk: _Chunk, staging: _Staging | None, channel: int) -> None:
-            length = chunk.bytes.size
-            request = service.ReadChunkRequest(object=ref, place=chunk.place, length=length)
-            if staging is None:
-                reply = connection.call(rpc.READ_CHUNK, request, channel=channel)
-                chunk.bytes[:] = np.frombuffer(reply.data, np.uint8)
-                return
-            with staging.slot(length) as (memory, place):
-                request.region.CopyFrom(data.RegionSlice(**place))
-                try:
-                    connection.call(rpc.READ_CHUNK, request, channel=channel)
-                except errors.DeadlineExceededError:
-                    self._shared = False  # The server may yet write into this slot.
-                    raise
+            def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
+                request = service.ReadChunkRequest(
+                    object=ref, place=chunk.place, length=memory.size, region=region
+                )
+                connection.call(rpc.READ_CHUNK, request, channel=channel, rule=_THROUGH_SLOT)
                 chunk.bytes[:] = memory
+
+            if staging is not None and staging.carry(chunk.bytes.size, through):
+                return
+            for place, room in chunk.pieces(self._chunk):
+                request = service.ReadChunkRequest(object=ref, place=place, length=room.size)
+                reply = connection.call(rpc.READ_CHUNK, request, channel=channel)
+                room[:] = np.frombuffer(reply.data, np.uint8)
 
         self._each_chunk(host, "downloading", read)
         return host
+
+    def region(self, size: int) -> Region | None:
+        """None unless the user allows shared memory, and the server can give that much."""
+        return Region.if_offered(self._connection, size) if self._shared else None
 
     def _staging_if_offered(self) -> _Staging | None:
         if not self._shared:
             return None
         session = self._connection.session()
         with self._lock:
-            if self._staging_session != session:
-                self._staging, self._staging_session = None, session
-                # The server may be on another host, or out of room for regions.
-                with contextlib.suppress(OSError, errors.SparsedError):
-                    if Path(self._connection.server.shared_socket).is_socket():
-                        self._staging = _Staging(self._connection, session)
+            if self._staging_session != session or (self._staging and self._staging.spoiled):
+                region = self.region(rpc.CHANNELS * _SHARED_CHUNK)
+                self._staging = None if region is None else _Staging(region)
+                self._staging_session = session if region is None else region.session
             return self._staging
 
     def _each_chunk(
@@ -169,12 +181,14 @@ class Transfers:
         small = host.nbytes <= self._chunk
         staging = None if small else self._staging_if_offered()
         step = self._chunk if staging is None else _SHARED_CHUNK
-        chunks = [
-            _Chunk({"array": f"ARRAY_FIELD_{field.upper()}", "offset": at}, raw[at : at + step])
+        wholes = [
+            _Chunk(
+                {"array": f"ARRAY_FIELD_{field.upper()}", "offset": 0},
+                array.reshape(-1).view(np.uint8),
+            )
             for field, array in host.arrays.items()
-            for raw in [array.reshape(-1).view(np.uint8)]
-            for at in range(0, raw.size, step)
         ]
+        chunks = [chunk for whole in wholes for chunk in whole.pieces(step)]
         if small:
             for chunk in chunks:
                 move(chunk, None, 0)

@@ -20,6 +20,7 @@ from sparsed._graph import Step, with_dependencies
 from sparsed._operations import Operations
 from sparsed._request import Request, execute_message
 from sparsed.prepared import Prepared
+from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 from sparsed.values import Operand, Value
 
@@ -68,6 +69,8 @@ class AsyncClient(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        persist: bool = False,
+        pin: bool = False,
     ) -> Any:
         value = await _in_thread(
             self._inner.put,
@@ -77,6 +80,8 @@ class AsyncClient(Operations):
             block_size=block_size,
             keep_mapping=keep_mapping,
             analyse=analyse,
+            persist=persist,
+            pin=pin,
         )
         return self._wrap(value._slot)
 
@@ -100,6 +105,17 @@ class AsyncClient(Operations):
     async def rename(self, target: Value | str, name: str | None) -> None:
         await self._compute(target)
         await _in_thread(self._inner.rename, target, name)
+
+    async def update(
+        self,
+        target: Value | str,
+        *,
+        name: str | None = None,
+        persist: bool | None = None,
+        pin: bool | None = None,
+    ) -> data.ObjectInfo:
+        await self._compute(target)
+        return await _in_thread(self._inner.update, target, name=name, persist=persist, pin=pin)
 
     async def delete(self, target: Value | str) -> None:
         await _in_thread(self._inner.delete, target)
@@ -151,10 +167,10 @@ class AsyncClient(Operations):
         session = connection.current_session or await _in_thread(connection.session)
         message = execute_message(fields, session)
         try:
-            return await connection.call_async(rpc.EXECUTE, message, timeout)
-        except errors.OutOfMemoryError:
+            return await connection.call_async(rpc.EXECUTE, message, timeout, request.rule)
+        except (errors.OutOfMemoryError, errors.QuotaExceededError):
             await _in_thread(connection.settle)
-            return await connection.call_async(rpc.EXECUTE, message, timeout)
+            return await connection.call_async(rpc.EXECUTE, message, timeout, request.rule)
 
 
 class Connecting:

@@ -12,7 +12,9 @@ import numpy as np
 import scipy.sparse
 
 from sparsed import _connection as rpc
-from sparsed import _dtypes, _host, errors
+from sparsed import _dtypes, _host, _retry, errors
+from sparsed._credentials import Credentials, File
+from sparsed._endpoint import Endpoint
 from sparsed._graph import Slot, Step, open_scopes
 from sparsed._host import Type
 from sparsed._operations import Operations
@@ -35,16 +37,36 @@ def connect(
     lease: int = 30,
     shared_memory: bool = True,
     progress: bool | None = None,
+    retry_seconds: float | None = None,
+    token: str | None = None,
+    token_file: File | None = None,
+    tls: bool | None = None,
+    ca_cert: File | None = None,
+    client_cert: File | None = None,
+    client_key: File | None = None,
+    tls_server_name: str | None = None,
+    insecure: bool | None = None,
 ) -> Client:
     """Connects to host:port or unix:PATH; by default to SPARSED_SERVER, or else 127.0.0.1:7770.
 
     `timeout` bounds each call, in seconds. The server keeps unnamed objects for `lease` seconds
     after this process's last sign of life. `progress` shows a bar for a transfer that lasts over a
     second; by default only if stderr is a terminal.
+
+    The rest default to variables: SPARSED_RETRY_SECONDS, SPARSED_TOKEN and so on, and for
+    `insecure` SPARSED_CLIENT_INSECURE. What is safe to retry is retried for `retry_seconds`; by
+    default for 3, except while connecting. `token_file` is read again whenever the server refuses
+    its token. A certificate or a server name implies `tls`, and `tls=False` keeps their variables
+    from being read. `insecure` lets a token travel beyond loopback without TLS.
     """
     if address is None:
         address = os.environ.get("SPARSED_SERVER") or rpc.DEFAULT_ADDRESS
-    return Client(rpc.Connection(address, lease, timeout), shared_memory, progress)
+    credentials = Credentials(
+        token, token_file, tls, ca_cert, client_cert, client_key, tls_server_name, insecure
+    )
+    endpoint = Endpoint(address, credentials.with_environment())
+    connection = rpc.Connection(endpoint, lease, timeout, _retry.seconds_from(retry_seconds))
+    return Client(connection, shared_memory, progress)
 
 
 def local(
@@ -56,11 +78,14 @@ def local(
 ) -> Client:
     """Starts a private server, which stops when the client is closed or this process ends.
 
-    `flags` are the server's, as in `local(backend="cpu", memory_limit="4GiB")`.
+    `flags` are the server's, as in `local(backend="cpu", memory_limit="4GiB")`. Neither it nor
+    its client takes a data directory, tokens or TLS from the environment.
     """
     server = PrivateServer(program, flags)
     try:
-        return Client(rpc.Connection(server.address, 3600, timeout), True, progress, server)
+        endpoint = Endpoint(server.address, Credentials())
+        connection = rpc.Connection(endpoint, 3600, timeout, _retry.seconds_from(None))
+        return Client(connection, True, progress, server)
     except BaseException:
         server.stop()
         raise
@@ -109,6 +134,8 @@ class Client(Operations):
         name: str | None = None,
         *,
         dtype: object = None,
+        persist: bool = False,
+        pin: bool = False,
     ) -> Array: ...
     @overload
     def put(
@@ -120,6 +147,8 @@ class Client(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        persist: bool = False,
+        pin: bool = False,
     ) -> Matrix: ...
     @overload
     def put(
@@ -131,6 +160,8 @@ class Client(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        persist: bool = False,
+        pin: bool = False,
     ) -> Any: ...
     def put(
         self,
@@ -141,12 +172,14 @@ class Client(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        persist: bool = False,
+        pin: bool = False,
     ) -> Any:
         """Uploads an array or sparse matrix of NumPy, SciPy, torch or CuPy.
 
         `block_size` makes it block-sparse. `keep_mapping` lets `with_values` take values in the
         order of `given`. Without `analyse` a matrix takes less time and memory, and multiplies
-        more slowly.
+        more slowly. `persist` and `pin` are as in `update`.
         """
         if isinstance(given, Value):
             raise TypeError("it is on the server already: use rename, astype or to_blocks")
@@ -154,19 +187,23 @@ class Client(Operations):
         view = _host.view_of(given, block_size)
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
-            info = self._transfers.upload(view.astype(wanted), name or "", **options)
+            info = self._transfers.upload(view.astype(wanted), name or "", persist, pin, **options)
             slot = Slot.resident(info, self._connection)
             slot.boolean = wanted is None and view.arrays["values"].dtype == bool
             return self._wrap(slot)
         if keep_mapping:
             raise ValueError("keep_mapping with block_size needs BSR of that block size")
+        if (persist or pin) and open_scopes(self):
+            raise RuntimeError("these blocks are made when the batch ends: update them after it")
         # No sparse matrix holds f16, so the server casts on the way into blocks.
         host = view.astype(None)
         if open_scopes(self):  # The user may change the array before that batch runs.
             host = host.copy()
         with self.batch():
             blocks = self.to_blocks(self._wrap(Slot.holding(host)), block_size, wanted)
-            return blocks.rename(name) if name else blocks
+            if not persist and not pin:
+                return blocks.rename(name) if name else blocks
+        return blocks.update(name=name, persist=persist or None, pin=pin or None)
 
     def get(self, target: Value | str) -> Any:
         """Downloads a value, or the object of that name, as NumPy's array or SciPy's matrix."""
@@ -199,18 +236,39 @@ class Client(Operations):
 
     def rename(self, target: Value | str, name: str | None) -> None:
         """With None, takes the name away and leaves the object to this client."""
+        self.update(target, name=name or "")
+
+    def update(
+        self,
+        target: Value | str,
+        *,
+        name: str | None = None,
+        persist: bool | None = None,
+        pin: bool | None = None,
+    ) -> data.ObjectInfo:
+        """Makes all the changes, or none. None changes nothing, and an empty name takes it away.
+
+        With `persist` a named object is on the server's disk, and comes back after a restart. With
+        `pin` it never spills from the device, which needs the role admin.
+        """
         connection = self._connection
+        changes: dict[str, Any] = {"name": name, "persist": persist, "pin": pin}
         request = service.UpdateObjectRequest(
-            object=_ref(target), name=name or "", session=connection.session()
+            object=_ref(target), session=connection.session(), **changes
         )
-        info = connection.call(rpc.UPDATE_OBJECT, request).object
+        # By a second arrival, the name might be another object's.
+        call = connection.call_once if request.object.name else connection.call
+        info = call(rpc.UPDATE_OBJECT, request).object
         if isinstance(target, Value):
-            if target.name:  # One that had no name stays in the session that it was in.
+            # One that had no name stays in the session that it was in.
+            if target.name and name is not None:
                 target._slot.owner = connection
             target._slot.info = info
+        return info
 
     def delete(self, target: Value | str) -> None:
-        self._connection.call(rpc.DELETE_OBJECT, service.DeleteObjectRequest(object=_ref(target)))
+        request = service.DeleteObjectRequest(object=_ref(target))
+        self._connection.call_once(rpc.DELETE_OBJECT, request)
 
     def info(self) -> service.GetServerInfoResponse:
         """The server's version, backend, memory and limits."""
@@ -251,31 +309,36 @@ class Client(Operations):
     ) -> service.ExecuteResponse:
         request.upload()
         session = request.generation.session if request.generation else self._connection.session()
-        return self._send(execute_message(fields, session), timeout)
+        message = execute_message(fields, session)
+        response = self._send(message, timeout, request.rule)
+        if message.session != session:
+            request.generation = None
+        return response
 
     def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
         """A shortcut for `A @ x` on residents, where recording a step takes as long as the GPU."""
-        if a.info is None or x.info is None or open_scopes(self):
+        if a.info is None or x.info is None or self._connection.read_only or open_scopes(self):
             return None
         slot = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + x.type.shape[1:]))
         generation = self._connection.nursery.admit(slot.type.dense_bytes)
         message = service.ExecuteRequest.FromString(_ONE_KEPT_OUTPUT)
-        message.session = generation.session if generation else self._connection.session()
+        session = generation.session if generation else self._connection.session()
+        message.session = session
         spmv = message.steps[0].spmv
         spmv.a.handle, spmv.x.handle = a.info.handle, x.info.handle
-        slot.info = self._send(message, None).steps[0].outputs[0].object
-        slot.owner = generation or self._connection
+        slot.info = self._send(message, None, _retry.UNDER_ID).steps[0].outputs[0].object
+        slot.owner = generation if generation and message.session == session else self._connection
         return Array(self, slot)
 
     def _send(
-        self, message: service.ExecuteRequest, timeout: float | None
+        self, message: service.ExecuteRequest, timeout: float | None, rule: _retry.Rule
     ) -> service.ExecuteResponse:
         connection = self._connection
         if connection.behind:
             connection.settle()
         try:
-            return connection.call(rpc.EXECUTE, message, timeout)
-        except errors.OutOfMemoryError:
+            return connection.call(rpc.EXECUTE, message, timeout, rule=rule)
+        except (errors.OutOfMemoryError, errors.QuotaExceededError):
             # What this client has dropped may not have been freed yet.
             connection.settle()
-            return connection.call(rpc.EXECUTE, message, timeout)
+            return connection.call(rpc.EXECUTE, message, timeout, rule=rule)

@@ -1,6 +1,7 @@
 """One exception class for each reason of proto/sparsed/v1/errors.proto.
 
-A failed call leaves the server's objects and names as they were.
+A call that the server failed leaves its objects and names as they were. One whose connection broke
+may have taken effect.
 """
 
 from typing import Any, ClassVar
@@ -18,6 +19,8 @@ class SparsedError(Exception):
     """The base of all errors that come from the server or from the way to it."""
 
     reason: ClassVar[str] = "ERROR_REASON_UNSPECIFIED"
+    # Whether the server gave the reason, and gRPC did not fail the call by itself.
+    from_server = False
 
     def __init_subclass__(cls, reason: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -55,7 +58,7 @@ class ObjectNotFoundError(NotFoundError, reason="OBJECT_NOT_FOUND"):
 
 
 class SessionNotFoundError(NotFoundError, reason="SESSION_NOT_FOUND"):
-    """The lease ran out or the server restarted. The next call opens a new session."""
+    """The lease ran out or the server restarted. The client then opens a new session."""
 
 
 class UploadNotFoundError(NotFoundError, reason="UPLOAD_NOT_FOUND"):
@@ -95,7 +98,7 @@ class LimitReachedError(SparsedError, reason="LIMIT_REACHED"):
 
 
 class QueueFullError(SparsedError, reason="QUEUE_FULL"):
-    """Too many requests are waiting. Try again later."""
+    """Too many requests were waiting for all of the retry time."""
 
 
 class CancelledError(SparsedError, reason="CANCELLED"):
@@ -146,6 +149,8 @@ class DeviceLostError(UnavailableError, reason="DEVICE_LOST"):
 _BY_CODE: dict[grpc.StatusCode, type[SparsedError]] = {
     grpc.StatusCode.CANCELLED: CancelledError,
     grpc.StatusCode.DEADLINE_EXCEEDED: DeadlineExceededError,
+    grpc.StatusCode.PERMISSION_DENIED: PermissionDeniedError,
+    grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: RequestTooLargeError,
     grpc.StatusCode.UNIMPLEMENTED: NotOfferedError,
 }
@@ -155,7 +160,9 @@ def from_grpc(error: grpc.RpcError, address: str) -> SparsedError:
     """The exception for a failed call to the server at `address`."""
     trailers: Any = error.trailing_metadata() or ()
     if reason := dict(trailers).get("sparsed-error-reason"):
-        return _BY_REASON.get(reason, SparsedError)(error.details())
+        failure = _BY_REASON.get(reason, SparsedError)(error.details())
+        failure.from_server = True
+        return failure
     if error.code() == grpc.StatusCode.UNAVAILABLE:
         return UnavailableError(f"cannot reach sparsed at {address}: {error.details()}")
     return _BY_CODE.get(error.code(), SparsedError)(error.details())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sparsed import _connection as rpc
+from sparsed import _retry
 from sparsed._graph import Scope, Slot, open_scopes, with_dependencies
 from sparsed._host import HostObject
 from sparsed._request import Request, warn_of_failures
@@ -37,6 +38,7 @@ class Prepared:
         self.ran_as_graph = False
         self._check_unscoped()
         connection = client._connection
+        self._keeps = not fetch and not connection.read_only
         given = [client._alike(example)[0] for example in examples]
 
         scope = Scope(client)
@@ -63,10 +65,10 @@ class Prepared:
                 raise TypeError("a prepared function cannot return one of its arguments")
             listed = messages[index := steps.index(slot.step)].setdefault("outputs", [])
             self._places.append((index, len(listed)))
-            delivery = {"encoding": batch_pb2.ENCODING_BYTES} if fetch else {"keep": True}
+            delivery = {"keep": True} if self._keeps else {"encoding": batch_pb2.ENCODING_BYTES}
             listed.append({"output": slot.output} | delivery)
         request.upload()
-        self._constants = request.operands
+        self._constants = request.operands, request.regions
         self._inputs = {slot.variable: slot.type.dtype for slot in inputs}
 
         message = service_pb2.PrepareRequest(steps=messages, session=connection.session())
@@ -97,21 +99,23 @@ class Prepared:
             (slot,) = self._client._alike(given, dtype=dtype)
             self._client._check_visible(slot, [])
             inputs[variable] = request.operand(slot)
+        if self._keeps:
+            request.rule = _retry.UNDER_ID
         return {"prepared": self._id, "inputs": inputs}
 
     def _results(self, response: service_pb2.ExecuteResponse) -> Any:
         self.ran_as_graph = response.ran_as_graph
         steps = {result.index: result for result in response.steps}
         outputs = [steps[step].outputs[index] for step, index in self._places]
-        client = self._client
-        results = [
-            HostObject.of(output.contents).copy().to_user()
-            if self._fetch
-            else client._wrap(Slot.resident(output.object, client._connection))
-            for output in outputs
-        ]
+        results = [self._result(output) for output in outputs]
         warn_of_failures(response)
         return results[0] if self._single else tuple(results)
+
+    def _result(self, output: batch_pb2.OutputResult) -> Any:
+        if self._keeps:
+            return self._client._wrap(Slot.resident(output.object, self._client._connection))
+        host = HostObject.of(output.contents)
+        return host.copy().to_user() if self._fetch else self._client._wrap(Slot.holding(host))
 
 
 def _handle(slot: Slot) -> str:

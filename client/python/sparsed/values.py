@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsed import _dtypes, _host
+from sparsed import _dtypes, _host, errors
 from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, HostObject, Type
 from sparsed.v1 import data_pb2
@@ -88,6 +88,13 @@ class Value:
             self._blocking("rename").rename(self, name)
         return self
 
+    def update(
+        self, *, name: str | None = None, persist: bool | None = None, pin: bool | None = None
+    ) -> Self:
+        """Names it, makes it persistent or pins it. See `Client.update`."""
+        self._blocking("update").update(self, name=name, persist=persist, pin=pin)
+        return self
+
     def delete(self) -> None:
         self._blocking("delete").delete(self)
 
@@ -123,7 +130,8 @@ class Value:
         slot = self._slot
         title = type(self).__name__ + (f" {self.name!r}" if self.name else "")
         if slot.info is None:
-            return f"{title} {contents}, not computed yet"
+            state = "not computed yet" if slot.host is None else "in this process"
+            return f"{title} {contents}, {state}"
         if slot.host is not None and not self.shape:
             contents += f" {slot.host.to_user()}"
         layout = f", {slot.info.layout}" if slot.info.layout else ""
@@ -131,6 +139,10 @@ class Value:
         return f"{title} {contents}{layout}, {slot.info.bytes:,} bytes at {where}"
 
     def _info(self) -> data_pb2.ObjectInfo:
+        if self._slot.info is None and self._slot.host and self._client._connection.read_only:
+            raise errors.PermissionDeniedError(
+                "this value is not on the server: a token of the role read cannot keep results"
+            )
         if self._slot.info is None:
             raise RuntimeError(
                 "this value has not been computed: its batch is still open or has failed, it is "

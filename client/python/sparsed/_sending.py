@@ -1,0 +1,82 @@
+"""One call across its attempts: what each of them sends, and what follows a failure."""
+
+import os
+from typing import Any
+
+from sparsed import _retry, errors
+from sparsed._endpoint import Endpoint
+from sparsed.v1 import service_pb2 as service
+
+# A restart loses both the short-lived session that a batch may name, and the client's own.
+_MOST_NEW_SESSIONS = 2
+
+
+def session_holder(request: Any) -> Any:
+    """The message whose field `session`, if it has one, owns what the request makes."""
+    return getattr(request, "header", request)
+
+
+class Sending(_retry.Retries):
+    """Does no waiting of its own, so that blocking and asyncio calls can share it."""
+
+    _new_sessions = 0
+    _token_replaced = False
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        request: Any,
+        rule: _retry.Rule,
+        patience: float,
+        timeout: float | None,
+    ) -> None:
+        super().__init__(rule, patience, timeout)
+        self._endpoint = endpoint
+        self._request = request
+        # An id costs the server a hash of the request and a copy of the reply.
+        self._own_id = rule.needs_id and patience > 0 and not request.request_id
+        self.metadata = endpoint.metadata
+        self._encode()
+
+    def may_change_session(self, failure: errors.SparsedError) -> bool:
+        """Where the session is lost, the server has no record of a request id, or only a failure.
+
+        So either the call has published nothing, or a restart has undone all that it did.
+        """
+        about_session = isinstance(
+            self._request, service.KeepAliveRequest | service.CloseSessionRequest
+        )
+        lost = isinstance(failure, errors.SessionNotFoundError)
+        return lost and not about_session and self._new_sessions < _MOST_NEW_SESSIONS
+
+    def change_session(self, session: str) -> None:
+        """The caller sees the new one in its request."""
+        self._new_sessions += 1
+        session_holder(self._request).session = session
+        self._encode()
+
+    def pause_or_raise(self, failure: errors.SparsedError) -> float:
+        """Gets ready for the next attempt, and returns the seconds until then."""
+        refused = isinstance(failure, errors.UnauthenticatedError | errors.PermissionDeniedError)
+        if refused and not self._token_replaced and self._endpoint.replace_token(self.metadata):
+            self._token_replaced, self.metadata = True, self._endpoint.metadata
+            return 0
+        stopped = isinstance(failure, errors.CancelledError) and failure.from_server
+        if stopped and self._own_id and self.any_lost:
+            # The server did so when the connection broke, and has published nothing.
+            self._encode()
+            return 0
+        if (pause := self.pause_after(failure)) is not None:
+            return pause
+        if self.any_lost and isinstance(failure, errors.UnavailableError):
+            if self.rule.needs_id:
+                failure.args = (f"the batch may or may not have run: {failure}",)
+            if self.rule == _retry.ONCE:
+                failure.args = (f"the call may or may not have taken effect: {failure}",)
+        raise failure
+
+    def _encode(self) -> None:
+        self.payload: bytes = self._request.SerializeToString()
+        if self._own_id:  # Messages that follow one another are merged.
+            fresh = service.ExecuteRequest(request_id=os.urandom(16).hex())
+            self.payload += fresh.SerializeToString()
