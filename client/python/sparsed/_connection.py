@@ -131,16 +131,14 @@ class Connection:
                 reply = stub(sending.payload, sending.time_left(), sending.metadata or None)
                 return method.response.FromString(reply)
             except grpc.RpcError as error:
-                failure = self._failure(error, request)
-            if sending.may_change_session(failure):
+                then = sending.plan(self._failure(error, request))
+            if then.new_session:
                 sending.change_session(self.session(sending.time_left()))
-                continue
-            pause = sending.pause_or_raise(failure)
-            if not _retry.never_left(failure):
-                time.sleep(pause)
-                continue
-            with contextlib.suppress(grpc.RpcError):
-                self._prober(channel)(b"", pause, wait_for_ready=True)
+            elif then.reconnect:
+                with contextlib.suppress(grpc.RpcError):
+                    self._prober(channel)(b"", then.pause, wait_for_ready=True)
+            else:
+                time.sleep(then.pause)
 
     async def call_async(
         self,
@@ -157,16 +155,14 @@ class Connection:
                 call = stub.future(sending.payload, sending.time_left(), sending.metadata or None)
                 return method.response.FromString(await _reply_of(call))
             except grpc.RpcError as error:
-                failure = self._failure(error, request)
-            if sending.may_change_session(failure):
+                then = sending.plan(self._failure(error, request))
+            if then.new_session:
                 sending.change_session(await asyncio.to_thread(self.session, sending.time_left()))
-                continue
-            pause = sending.pause_or_raise(failure)
-            if not _retry.never_left(failure):
-                await asyncio.sleep(pause)
-                continue
-            with contextlib.suppress(grpc.RpcError):
-                await _reply_of(self._prober(0).future(b"", pause, wait_for_ready=True))
+            elif then.reconnect:
+                with contextlib.suppress(grpc.RpcError):
+                    await _reply_of(self._prober(0).future(b"", then.pause, wait_for_ready=True))
+            else:
+                await asyncio.sleep(then.pause)
 
     def call_once(self, method: Method[Response], request: Message) -> Response:
         """For a call that must not arrive twice."""

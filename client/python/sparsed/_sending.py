@@ -1,7 +1,7 @@
 """One call across its attempts: what each of them sends, and what follows a failure."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from sparsed import _retry, errors
 from sparsed._endpoint import Endpoint
@@ -14,6 +14,15 @@ _MOST_NEW_SESSIONS = 2
 def session_holder(request: Any) -> Any:
     """The message whose field `session`, if it has one, owns what the request makes."""
     return getattr(request, "header", request)
+
+
+class Next(NamedTuple):
+    """What comes before the next attempt."""
+
+    pause: float = 0
+    # Whether the pause may end as soon as there is a connection.
+    reconnect: bool = False
+    new_session: bool = False
 
 
 class Sending(_retry.Retries):
@@ -38,16 +47,30 @@ class Sending(_retry.Retries):
         self.metadata = endpoint.metadata
         self._encode()
 
-    def may_change_session(self, failure: errors.SparsedError) -> bool:
-        """Where the session is lost, the server has no record of a request id, or only a failure.
-
-        So either the call has published nothing, or a restart has undone all that it did.
-        """
-        about_session = isinstance(
-            self._request, service.KeepAliveRequest | service.CloseSessionRequest
-        )
-        lost = isinstance(failure, errors.SessionNotFoundError)
-        return lost and not about_session and self._new_sessions < _MOST_NEW_SESSIONS
+    def plan(self, failure: errors.SparsedError) -> Next:
+        """Gets ready for the next attempt, or raises the failure if there is to be none."""
+        if self._may_change_session(failure):
+            return Next(new_session=True)
+        refused = isinstance(failure, errors.UnauthenticatedError | errors.PermissionDeniedError)
+        if refused and not self._token_replaced and self._endpoint.replace_token(self.metadata):
+            self._token_replaced, self.metadata = True, self._endpoint.metadata
+            return Next()
+        stopped = isinstance(failure, errors.CancelledError) and failure.from_server
+        if stopped and self._own_id and self.any_lost:
+            # The server did so when the connection broke, and has published nothing.
+            self._encode()
+            return Next()
+        if (pause := self.pause_after(failure)) is not None:
+            return Next(pause, reconnect=_retry.never_left(failure))
+        if self.any_lost and isinstance(failure, errors.UnavailableError):
+            if self.rule.needs_id:
+                failure.args = (f"the batch may or may not have run: {failure}",)
+            elif self.rule == _retry.ONCE:
+                failure.args = (f"the call may or may not have taken effect: {failure}",)
+        try:
+            raise failure from None
+        finally:
+            del failure  # A cycle through the traceback would keep the callers' values alive.
 
     def change_session(self, session: str) -> None:
         """The caller sees the new one in its request."""
@@ -55,25 +78,17 @@ class Sending(_retry.Retries):
         session_holder(self._request).session = session
         self._encode()
 
-    def pause_or_raise(self, failure: errors.SparsedError) -> float:
-        """Gets ready for the next attempt, and returns the seconds until then."""
-        refused = isinstance(failure, errors.UnauthenticatedError | errors.PermissionDeniedError)
-        if refused and not self._token_replaced and self._endpoint.replace_token(self.metadata):
-            self._token_replaced, self.metadata = True, self._endpoint.metadata
-            return 0
-        stopped = isinstance(failure, errors.CancelledError) and failure.from_server
-        if stopped and self._own_id and self.any_lost:
-            # The server did so when the connection broke, and has published nothing.
-            self._encode()
-            return 0
-        if (pause := self.pause_after(failure)) is not None:
-            return pause
-        if self.any_lost and isinstance(failure, errors.UnavailableError):
-            if self.rule.needs_id:
-                failure.args = (f"the batch may or may not have run: {failure}",)
-            if self.rule == _retry.ONCE:
-                failure.args = (f"the call may or may not have taken effect: {failure}",)
-        raise failure
+    def _may_change_session(self, failure: errors.SparsedError) -> bool:
+        """Where the session is lost, the server has no record of a request id, or only a failure.
+
+        So either the call has published nothing, or a restart has undone all that it did.
+        """
+        about_session = service.KeepAliveRequest, service.CloseSessionRequest
+        return (
+            isinstance(failure, errors.SessionNotFoundError)
+            and not isinstance(self._request, about_session)
+            and self._new_sessions < _MOST_NEW_SESSIONS
+        )
 
     def _encode(self) -> None:
         self.payload: bytes = self._request.SerializeToString()
