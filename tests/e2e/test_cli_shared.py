@@ -49,7 +49,7 @@ def test_put_and_set_change_what_ls_and_stat_show(team):
     assert rows == {"location": "device", "persistent": "no", "pinned": "yes"}
 
     blocks = ["--json", "put", "w.npy", "--name", "v", "--block", 8, "--persist", "--pin"]
-    assert "admin" in team("write", *blocks, status=1).stderr
+    assert "may not pin" in team("write", *blocks, status=1).stderr
     assert json.loads(team("read", "--json", "stat", "v").stdout)["kind"] == "dense"
     assert state_of(team("admin", *blocks)) == ("v", True, True)
     assert state_of(team("admin", "--json", "set", "v", "--no-pin")) == ("v", True, False)

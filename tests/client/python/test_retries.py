@@ -1,8 +1,8 @@
 """Connections that break, servers that refuse, and servers that restart."""
 
 import asyncio
+import contextlib
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from unreliable import Proxy, Refuser
 
 import sparsed
 from sparsed import _connection, _nursery, errors
+from sparsed.v1 import service_pb2
 
 from .conftest import laplacian, same, start
 
@@ -134,21 +135,42 @@ def test_retries_end(bound):
     assert 1 <= len(server.batches) <= 7
 
 
-@pytest.mark.parametrize("first", ["product", "download", "upload", "delete", "asyncio"])
-def test_a_client_outlives_its_server(first, monkeypatch):
+def test_a_result_is_freed_although_its_short_lived_session_was_lost(client, monkeypatch):
     monkeypatch.setattr(_nursery, "_BUSY", 1)
-    flags = ["--data-dir=data", "--shared-socket", Path("regions").absolute()]
+    a, x = client.put(laplacian(3)), client.put(np.ones(3))
+    generation = client._connection.nursery.admit(8)
+    monkeypatch.setattr(client._connection.nursery, "admit", lambda _: generation)
+    closing = service_pb2.CloseSessionRequest(session=generation.session)
+    client._connection.call(_connection.CLOSE_SESSION, closing)
+    handles = [(a @ x).handle, (x + 1).handle]
+    assert [value._slot.owner for value in (a @ x, x + 1)] == [client._connection] * 2
+    assert not set(handles) & {value.handle for value in client.objects()}
+
+
+@contextlib.contextmanager
+def doomed(*flags):
+    """The address of a server that is killed when the block ends."""
+    server = Server(*flags)
+    try:
+        yield server.address
+    finally:
+        server.process.kill()
+        server.process.communicate()
+
+
+@pytest.mark.parametrize("first", ["product", "download", "upload", "delete", "asyncio"])
+def test_a_client_outlives_its_server(first, monkeypatch, tmp_path):
+    monkeypatch.setattr(_nursery, "_BUSY", 1)
+    flags = ["--data-dir", tmp_path / "data", "--shared-socket", tmp_path / "regions"]
     data = np.arange(1e6)
-    with Server(*flags) as server:
-        gpu = sparsed.connect(server.address, retry_seconds=60)
+    with doomed(*flags) as address:
+        gpu = sparsed.connect(address, retry_seconds=60)
         gpu.put(data, "bulk", persist=True)
         gpu.put(laplacian(3), "A", persist=True)
         old = gpu.fill(3, 1)
-    with gpu, Server(*flags, listen=server.address):
+    with Server(*flags, listen=address), gpu:
         if first == "product":
-            y = gpu["A"] @ np.ones(3)
-            assert isinstance(y._slot.owner, _connection.Connection)
-            same(y, laplacian(3) @ np.ones(3))
+            same(gpu["A"] @ np.ones(3), laplacian(3) @ np.ones(3))
         elif first == "download":
             same(gpu["bulk"], data)
         elif first == "upload":
@@ -164,15 +186,14 @@ def test_a_client_outlives_its_server(first, monkeypatch):
 
 
 def test_a_call_awaits_a_server_that_is_away():
-    with Server() as server:
-        gpu = sparsed.connect(server.address, retry_seconds=60)
+    with doomed() as address:
+        gpu = sparsed.connect(address, retry_seconds=60)
 
     async def across_the_gap():
         twin = sparsed.aio.AsyncClient(gpu)
         calls = asyncio.gather(twin.get(twin.fill(1, 7)), twin.objects())
         await asyncio.sleep(0.2)
-        with Server(listen=server.address):
+        with Server(listen=address), gpu:
             return await calls
 
-    with gpu:
-        assert list(asyncio.run(across_the_gap())[0]) == [7]
+    assert list(asyncio.run(across_the_gap())[0]) == [7]
