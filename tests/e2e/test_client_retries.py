@@ -2,6 +2,8 @@
 
 import itertools
 import subprocess
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,15 @@ from conftest import BIN, ENVIRONMENT, Server, sparsectl, wait_until
 from unreliable import Proxy, Refuser
 
 PATIENT = {"SPARSED_RETRY_SECONDS": "60"}
+ENDLESS = """
+steps:
+  - id: endless
+    repeat:
+      max_turns: 2147483647
+      carried: [{name: v, initial: {name: counter}, next: {step: w}}]
+      steps: [{id: w, spmv: {a: {name: A}, x: {variable: v}}}]
+outputs: {"@never": {step: endless}}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +56,29 @@ def test_a_batch_runs_once(own_server, proxy, what):
     proxy.ctl("spmv", "@A", "@counter", "-o", "@counter")
     assert proxy.drops == 2
     assert list(value_of(own_server, "counter")) == [2, 2]
+
+
+def test_a_batch_that_the_break_has_stopped_runs_anew(own_server, proxy):
+    def running():
+        return own_server.json("info")["queued_requests"]
+
+    def stop_it():
+        wait_until(running)
+        proxy.cut()
+        wait_until(lambda: not running())
+        stopped.set()
+
+    stopped = threading.Event()
+    Path("job.yaml").write_text(ENDLESS)
+    proxy.drop(stop_it, b"endless")
+    words = [BIN / "sparsectl", "--server", proxy.address, "run", "job.yaml"]
+    with subprocess.Popen(words, env=ENVIRONMENT | PATIENT) as client:
+        try:
+            assert stopped.wait(60)
+            wait_until(lambda: client.poll() is not None or running())
+            assert client.poll() is None
+        finally:
+            client.terminate()
 
 
 def test_without_retry_time_a_lost_reply_is_an_error(proxy):

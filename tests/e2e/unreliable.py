@@ -22,6 +22,7 @@ class Proxy:
         self.drops = 0
         self._traps = []
         self._lock = threading.Lock()
+        self._gate = threading.Lock()
         self._sockets = []
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -29,6 +30,7 @@ class Proxy:
         """Breaks the connection of the next request that holds these bytes.
 
         That is before its "request" arrives, before its "reply" does, or once `what()` returns.
+        New connections wait for that.
         """
         self._traps.append((marker, what))
 
@@ -47,7 +49,8 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                server = socket.create_connection(("127.0.0.1", self._port))
+                with self._gate:
+                    server = socket.create_connection(("127.0.0.1", self._port))
                 self._sockets += [client, server]
                 doomed = threading.Event()
                 for end, pump in ((server, self._up), (client, self._down)):
@@ -77,7 +80,8 @@ class Proxy:
                 doomed.set()
             server.sendall(data)
             if callable(what):
-                what()
+                with self._gate:
+                    what()
                 return
 
     @staticmethod

@@ -1,6 +1,13 @@
 #include "client/cpp/retry.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
 #include "client/cpp/execute.h"
+#include "kernels/core/descriptor.h"
 #include "tests/client/cpp/fixture.h"
 #include "tests/support/files.h"
 
@@ -63,8 +70,23 @@ class RestartTest : public testing::Test {
                                  {.credentials = {.token_file = Path("token")}, .retry = 60s}));
   }
 
-  void Restart(const std::string& token) {
+  // A server that is asked to stop waits seconds for an idle client to notice.
+  void Kill() {
+    const Descriptor socket(::socket(AF_UNIX, SOCK_STREAM, 0));
+    sockaddr_un address{.sun_family = AF_UNIX};
+    Path("grpc").copy(address.sun_path, sizeof(address.sun_path) - 1);
+    ASSERT_EQ(connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
+    ucred peer{};
+    socklen_t size = sizeof(peer);
+    ASSERT_EQ(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), 0);
+    siginfo_t state{};
+    ASSERT_EQ(waitid(P_PID, peer.pid, &state, WEXITED | WNOHANG | WNOWAIT), 0) << "not our child";
+    ASSERT_EQ(kill(peer.pid, SIGKILL), 0);
     server_.reset();
+  }
+
+  void Restart(const std::string& token) {
+    if (server_ != nullptr) Kill();
     folder_.Write("token", token + "\n");
     folder_.Write("tokens", token + " team admin\n");
     ASSERT_OK_AND_ASSIGN(
