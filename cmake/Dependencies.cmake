@@ -11,6 +11,7 @@ find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PNG REQUIRED)
+find_package(prometheus-cpp REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 # Protobuf 22 and later must be found through their own package file, which 3.21 lacks on Debian.

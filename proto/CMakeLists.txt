@@ -37,6 +37,5 @@ sparsed_library(stubs
   PUBLIC sparsed::messages gRPC::grpc++)
 
 # gRPC answers health checks by itself, but reflection can describe them only with these linked in.
-find_path(SPARSED_GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
-sparsed_generate(health ROOT ${SPARSED_GRPC_PROTO_DIR} FILES grpc/health/v1/health.proto)
+sparsed_generate(health ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES grpc/health/v1/health.proto)
 sparsed_library(health_messages OBJECT SOURCES ${health} PUBLIC sparsed::messages)

@@ -1,5 +1,8 @@
 version: v2
 lint:
+  # gRPC chose those names.
+  ignore:
+    - grpc
   use:
     - STANDARD
     - COMMENT_ENUM

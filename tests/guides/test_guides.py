@@ -26,6 +26,11 @@ MAY_INSTALL = "SPARSED_TEST_INSTALL" in os.environ
 NOT_COMMANDS = ("sparsectl [--server", "INVALID_ARGUMENT ", "1.5 -2 ")
 RUN_BY_CI = ("scripts/quickstart",)
 NEED_A_GPU = ("compute-sanitizer", "build/bin/sparsed_bench", "python benchmarks/python_client.py")
+# tests/deploy tries these as far as it can without a container engine, a kubelet or systemd.
+DEPLOYING = ("docker ", "helm ", "kubectl ", "sudo systemd-", "nsys ")
+REBUILDS = ("cmake --preset cpu",)
+# An excerpt's first line is a comment with the path of its file.
+EXCERPTS = ("// kernels/", "// proto/", "// server/", "# client/")
 
 # What must hold after a block, by how it begins.
 IN_FRESH_ENVIRONMENT = """
@@ -111,7 +116,7 @@ def run_page(page, snippets, folder):
 
 
 def runnable(page):
-    excused = NOT_COMMANDS + RUN_BY_CI + NEED_A_GPU
+    excused = NOT_COMMANDS + RUN_BY_CI + NEED_A_GPU + DEPLOYING + REBUILDS + EXCERPTS
     code = [snippet for snippet in snippets_of(page) if snippet.language not in ("text", "mermaid")]
     return [snippet for snippet in code if not snippet.text.startswith(excused)]
 
@@ -152,6 +157,14 @@ def test_ci_runs_the_commands_that_are_left_to_it():
     commands = {line.split("#")[0].strip() for line in "".join(left).splitlines()}
     assert commands
     assert commands <= set((ROOT / ".ci/run").read_text().splitlines())
+
+
+def test_each_excerpt_is_in_its_file():
+    excerpts = [s.text for page in PAGES for s in snippets_of(page) if s.text.startswith(EXCERPTS)]
+    assert excerpts
+    for excerpt in excerpts:
+        comment, code = excerpt.split("\n", 1)
+        assert code in (ROOT / comment.split()[1]).read_text()
 
 
 def test_a_broken_snippet_fails(checkout):

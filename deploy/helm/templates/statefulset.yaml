@@ -1,0 +1,126 @@
+{{- $v := .Values }}
+{{- $gpu := eq $v.backend "cuda" }}
+{{- if and $v.tls.clientCaSecretName (not $v.tls.secretName) }}
+{{- fail "tls.clientCaSecretName needs tls.secretName" }}
+{{- end }}
+{{- if and (include "sparsed.insecure" .) (not $v.networkPolicy.enabled) (not $v.allowUnprotected) }}
+{{- fail "nothing would protect the servers: set tls.secretName and tokens.secretName, or networkPolicy.enabled, or allowUnprotected" }}
+{{- end }}
+{{- $secrets := dict
+      "tls" (list $v.tls.secretName "tls.crt" "tls.key")
+      "client-ca" (list $v.tls.clientCaSecretName "ca.crt")
+      "tokens" (list $v.tokens.secretName "tokens") }}
+{{- $resources := deepCopy ($v.resources | default dict) }}
+{{- if $gpu }}
+{{- $resources = merge (dict "limits" (dict $v.gpuResource 1)) $resources }}
+{{- end }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "sparsed.metadata" . | nindent 2 }}
+spec:
+  serviceName: {{ include "sparsed.name" . }}
+  replicas: {{ $v.replicas }}
+  # The servers know nothing of each other.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "sparsed.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "sparsed.selector" . | nindent 8 }}
+      {{- with $v.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      {{- include "sparsed.pod" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add $v.drainSeconds 10 }}
+      {{- range list "runtimeClassName" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if get $v . }}
+      {{ . }}: {{ get $v . | toJson }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: sparsed
+          {{- include "sparsed.container" . | nindent 10 }}
+          args:
+            - --listen=0.0.0.0:7770
+            - --listen=unix:/run/sparsed/sparsed.sock
+            - --metrics-listen=0.0.0.0:7771
+            - --backend={{ $v.backend }}
+            - --drain-seconds={{ int $v.drainSeconds }}
+            - --log-level={{ $v.logLevel }}
+            - --log-format={{ $v.logFormat }}
+            {{- if or $v.memoryLimit (not $gpu) }}
+            - --memory-limit={{ $v.memoryLimit | default "4GiB" }}
+            {{- end }}
+            {{- if $gpu }}
+            - --host-memory-limit={{ $v.hostMemoryLimit }}
+            {{- end }}
+            {{- if $v.tls.secretName }}
+            - --tls-cert=/etc/sparsed/tls/tls.crt
+            - --tls-key=/etc/sparsed/tls/tls.key
+            {{- end }}
+            {{- if $v.tls.clientCaSecretName }}
+            - --tls-client-ca=/etc/sparsed/client-ca/ca.crt
+            {{- end }}
+            {{- if $v.tokens.secretName }}
+            - --tokens=/etc/sparsed/tokens/tokens
+            {{- end }}
+            {{- if include "sparsed.insecure" . }}
+            - --insecure
+            {{- end }}
+            {{- range $v.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: SPARSED_DATA_DIR, value: {{ $v.persistence.enabled | ternary "/var/lib/sparsed/data" "" | quote }}}
+            # Only a process in this pod could collect a region.
+            - {name: SPARSED_SHARED_SOCKET, value: ""}
+            {{- if not $gpu }}
+            # NVIDIA's images ask for every GPU of the node.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 7770}
+            - {name: metrics, containerPort: 7771}
+          # Kubernetes' own gRPC probe cannot speak TLS, and the socket has none.
+          {{- $health := dict "command" (list "sparsectl" "--server=unix:/run/sparsed/sparsed.sock" "health") | toJson }}
+          startupProbe:
+            exec: {{ $health }}
+            timeoutSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            exec: {{ $health }}
+            timeoutSeconds: 5
+            periodSeconds: 5
+            failureThreshold: 2
+          livenessProbe:
+            exec: {{ $health }}
+            timeoutSeconds: 10
+            periodSeconds: 20
+            failureThreshold: 6
+          resources: {{ toJson $resources }}
+          volumeMounts:
+            - {name: sockets, mountPath: /run/sparsed}
+            - {name: data, mountPath: /var/lib/sparsed}
+            {{- include "sparsed.secretMounts" $secrets | trim | nindent 12 }}
+      volumes:
+        - {name: sockets, emptyDir: {}}
+        {{- if not $v.persistence.enabled }}
+        - {name: data, emptyDir: {}}
+        {{- end }}
+        {{- include "sparsed.secretVolumes" $secrets | trim | nindent 8 }}
+  {{- if $v.persistence.enabled }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: {{ quote $v.persistence.size }}}
+        {{- with $v.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- end }}

@@ -1,0 +1,108 @@
+# How many servers. Each takes one GPU, and has objects of its own.
+replicas: 1
+
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: sparsed
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# cuda asks for a GPU, and fails without one. cpu is for trying the chart out.
+backend: cuda
+# The resource that stands for one GPU, or one MIG slice.
+gpuResource: nvidia.com/gpu
+# --memory-limit. Empty means 90% of the GPU's free memory, or 4GiB with the backend cpu.
+memoryLimit: ""
+# --host-memory-limit, for spilled objects. The server's own default would follow the node's RAM,
+# and not the pod's.
+hostMemoryLimit: 8GiB
+# --drain-seconds. A pod gets 10 seconds more to stop.
+drainSeconds: 20
+logLevel: info
+logFormat: json
+# Further flags, such as --max-run-seconds=600.
+extraArgs: []
+
+# Of the container, beside the GPU. docs/operations.md says what the memory is for.
+resources:
+  requests: {cpu: "4", memory: 16Gi}
+  limits: {memory: 16Gi}
+
+# The volume for persistent objects. Without it the server offers none. A StatefulSet cannot change
+# these once it exists.
+persistence:
+  enabled: true
+  size: 100Gi
+  # Empty means the cluster's default.
+  storageClass: ""
+
+# These name Secrets in the release's namespace. The servers reload them when they change. Unless
+# there is TLS, and tokens or a client CA, the servers run with --insecure.
+tls:
+  # With tls.crt and tls.key, for *.SERVICE.NAMESPACE.svc.
+  secretName: ""
+  # With ca.crt. Turns mutual TLS on.
+  clientCaSecretName: ""
+tokens:
+  # With the key "tokens", which holds the token file.
+  secretName: ""
+
+networkPolicy:
+  enabled: true
+  # Who may call, beside this namespace's pods with the label sparsed-client: "true". Each entry is
+  # a NetworkPolicyPeer.
+  clients: []
+  # Who may read the metrics.
+  scrapers:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+# Must be set to run with --insecure and no network policy, open to the whole cluster.
+allowUnprotected: false
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  rules: false
+  # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar looks for.
+  dashboard: false
+  # For all three, if your Prometheus selects by label.
+  labels: {}
+  interval: 15s
+
+runtimeClassName: ""
+priorityClassName: ""
+nodeSelector: {}
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+affinity: {}
+podAnnotations: {}
+
+# A Job that runs `sparsectl run`. It is rendered only if `file` is set.
+job:
+  name: job
+  # The PersistentVolumeClaim with the job file and its inputs. It gets the outputs and the journal.
+  claimName: ""
+  # The job file's path in that volume.
+  file: ""
+  # The ordinal of the server to use.
+  server: 0
+  # Further flags of `sparsectl run`.
+  extraArgs: []
+  # With the key "token".
+  tokenSecretName: ""
+  # With ca.crt, to check the server by. Empty means that of tls.secretName.
+  caSecretName: ""
+  # With tls.crt and tls.key, for mutual TLS.
+  certSecretName: ""
+  # How long a call waits for a server that is restarting.
+  retrySeconds: 120
+  backoffLimit: 3
+  ttlSecondsAfterFinished: 86400
+  resources:
+    requests: {cpu: "1", memory: 2Gi}

@@ -1,0 +1,136 @@
+"""Runs the containers that the chart renders, with exactly their arguments, variables and probes."""
+
+import json
+import secrets
+
+import numpy as np
+import pytest
+from conftest import NEEDS_GPU, sparsectl
+
+from .programs import make_certificate, render
+from .sandbox import ENTRYPOINT, USER, Container
+
+BACKEND = "backend=cuda" if NEEDS_GPU else "backend=cpu"
+JOB = "job.file=solve.yaml,job.claimName=work,job.retrySeconds=0"
+SECURED = (
+    "tls.secretName=tls,tls.clientCaSecretName=clients,tokens.secretName=tokens,"
+    "job.tokenSecretName=token,job.certSecretName=cert"
+)
+SOLVE = """
+inputs: {A: a.mtx, x: ones.npy}
+steps:
+  - {id: b, spmv: {a: {variable: A}, x: {variable: x}}}
+  - {id: x, solve: {a: {variable: A}, b: {step: b}, relative_tolerance: 1e-10}}
+outputs: {x.npy: {step: x}}
+"""
+
+
+class Pod(Container):
+    """What a kubelet would start for a workload."""
+
+    def __init__(self, host, workload, claims, secret_data):
+        spec = workload["spec"]["template"]["spec"]
+        (self.spec,) = spec["containers"]
+        context = spec["securityContext"]
+        assert context["runAsUser"] == context["runAsGroup"] == context["fsGroup"] == USER
+        assert not spec["enableServiceLinks"]
+        templates = workload["spec"].get("volumeClaimTemplates", [])
+        names = [claim["metadata"]["name"] for claim in templates]
+        volumes = {name: claims[name] for name in names}
+        for volume in spec["volumes"]:
+            if secret := volume.get("secret"):
+                data = secret_data[secret["secretName"]]
+                files = {item["path"]: data[item["key"]] for item in secret["items"]}
+                volumes[volume["name"]] = host.volume(files, secret["defaultMode"])
+            elif claim := volume.get("persistentVolumeClaim"):
+                volumes[volume["name"]] = claims[claim["claimName"]]
+            else:
+                volumes[volume["name"]] = host.volume(volume["emptyDir"])
+        mounts = self.spec["volumeMounts"]
+        super().__init__(
+            host,
+            {variable["name"]: variable["value"] for variable in self.spec["env"]},
+            {mount["mountPath"]: volumes[mount["name"]] for mount in mounts},
+            [mount["mountPath"] for mount in mounts if mount.get("readOnly")],
+        )
+        self.command = self.spec.get("command", ENTRYPOINT) + self.spec["args"]
+
+    def probe(self, kind):
+        return self.spec[f"{kind}Probe"]["exec"]["command"]
+
+    def started(self):
+        return self.serving(self.command, self.probe("startup"))
+
+
+@pytest.fixture
+def deploy(host, tmp_path):
+    """Gives the server's pod and the Job's, for some values."""
+    host.add_name("sparsed-0.sparsed.lab.svc")
+    ca, _ = make_certificate(tmp_path, "ca")
+    clients, _ = make_certificate(tmp_path, "clients")
+    server = make_certificate(tmp_path, "server", "DNS:*.sparsed.lab.svc", issuer="ca")
+    client = make_certificate(tmp_path, "client", issuer="clients")
+    token = secrets.token_hex()
+    secret_data = {
+        "tls": {"tls.crt": server[0], "tls.key": server[1], "ca.crt": ca},
+        "cert": {"tls.crt": client[0], "tls.key": client[1]},
+        "clients": {"ca.crt": clients},
+        "tokens": {"tokens": f"{token} physics write\n"},
+        "token": {"token": f"{token}\n"},
+        "stranger": {"token": secrets.token_hex()},
+    }
+    claims = {"data": host.volume(), "work": host.volume({"solve.yaml": SOLVE})}
+    sparsectl("gen", "poisson2d", "--size=20", "-o", claims["work"] / "a.mtx")
+    sparsectl("gen", "ones", "--size=400", "-o", claims["work"] / "ones.npy")
+
+    def pods(*values):
+        objects = render(JOB, *values)
+        return [Pod(host, objects[kind], claims, secret_data) for kind in ("StatefulSet", "Job")]
+
+    pods.work = claims["work"]
+    return pods
+
+
+@pytest.mark.parametrize("values", [[], [SECURED]], ids=["default", "secured"])
+def test_a_server_passes_its_probes_runs_the_job_and_keeps_its_objects(deploy, values):
+    server, job = deploy(BACKEND, *values)
+    assert ("--insecure" in server.command) == (not values)
+    with server.started():
+        for kind in ("readiness", "liveness"):
+            server.run(*server.probe(kind))
+        job.run(*job.command)
+        np.testing.assert_allclose(np.load(deploy.work / "x.npy"), np.ones(400), rtol=1e-6)
+        assert 'sparsed_batches_total{operation="solve"} 1' in job.metrics()
+        job.run("sparsectl", "put", "/work/a.mtx", "--persist")
+    assert all(json.loads(line)["message"] for line in server.log.read_text().splitlines())
+
+    server, job = deploy(BACKEND, *values)
+    with server.started():
+        assert [o["name"] for o in json.loads(job.run("sparsectl", "--json", "ls").stdout)] == ["a"]
+        assert "1 skipped" in job.run(*job.command).stdout
+
+
+def test_a_secured_server_refuses_a_job_that_lacks_something(deploy):
+    server, _ = deploy(BACKEND, SECURED)
+    with server.started():
+        for values in (
+            [],
+            [SECURED, "job.tokenSecretName=stranger"],
+            [SECURED, "tls.clientCaSecretName=,job.certSecretName="],
+        ):
+            _, job = deploy(*values)
+            job.run(*job.command, status=1)
+    assert not (deploy.work / "x.npy").exists()
+
+
+def test_without_a_volume_nothing_is_taken_for_persistent(deploy):
+    server, job = deploy(BACKEND, "persistence.enabled=false")
+    with server.started():
+        refusal = job.run("sparsectl", "put", "/work/a.mtx", "--persist", status=1)
+        assert "--data-dir" in refusal.stderr
+
+
+@pytest.mark.skipif(NEEDS_GPU, reason="needs to find no GPU")
+def test_the_default_server_takes_its_flags_and_fails_for_want_of_a_gpu(deploy):
+    server, _ = deploy()
+    assert "cannot use the GPU" in server.run(*server.command, status=1).stderr
