@@ -7,6 +7,7 @@ import socket
 
 import pytest
 from conftest import run
+
 from sparsed.v1 import service_pb2 as service
 
 from .watched import Watched, batch

@@ -5,6 +5,7 @@ import socket
 import numpy as np
 import pytest
 from conftest import run, wait_until
+
 from sparsed.v1 import service_pb2 as service
 
 from .watched import Watched, batch

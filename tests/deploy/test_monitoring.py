@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 from conftest import ROOT, wait_until
+
 from sparsed.v1 import service_pb2 as service
 
 from .programs import CHART, GUIDE, call, free_ports, serving

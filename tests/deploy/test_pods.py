@@ -1,4 +1,4 @@
-"""Runs the containers that the chart renders, with exactly their arguments, variables and probes."""
+"""Runs the chart's containers with exactly the arguments, variables and probes that it renders."""
 
 import json
 import secrets

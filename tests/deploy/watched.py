@@ -9,6 +9,7 @@ import urllib.request
 import grpc
 from conftest import BIN, ENVIRONMENT, NEEDS_GPU, sparsectl, wait_until
 from google.protobuf import text_format
+
 from sparsed.v1 import service_pb2 as service
 
 # Ignores any proxy of the environment.
