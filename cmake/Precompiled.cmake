@@ -31,7 +31,7 @@ sparsed_precompile(base
   FOR sparsed_core sparsed_cpu sparsed_host_kernels sparsed_kernels sparsed_cuda sparsed_formats
       sparsed_generate)
 sparsed_precompile(message HEADERS <sparsed/v1/service.pb.h> LIBRARIES sparsed::messages
-  FOR sparsed_store sparsed_exec sparsed_operations)
+  FOR sparsed_observe sparsed_store sparsed_exec sparsed_operations)
 sparsed_precompile(grpc HEADERS <grpcpp/grpcpp.h> <sparsed/v1/service.grpc.pb.h>
   LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_client)
 sparsed_precompile(cli HEADERS <CLI/CLI.hpp> <nlohmann/json.hpp> <sparsed/v1/service.pb.h>

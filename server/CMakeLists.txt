@@ -1,7 +1,19 @@
+file(GLOB observe_sources CONFIGURE_DEPENDS observe/*.cc)
+sparsed_library(observe
+  SOURCES ${observe_sources}
+  PUBLIC sparsed::messages
+  PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull spdlog::spdlog)
+if(SPARSED_WITH_CUDA)
+  # NVTX is only headers, which load a profiler's library if there is one.
+  target_compile_definitions(sparsed_observe PUBLIC SPARSED_WITH_NVTX)
+  target_include_directories(sparsed_observe SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(sparsed_observe PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 file(GLOB store_sources CONFIGURE_DEPENDS store/*.cc)
 sparsed_library(store
   SOURCES ${store_sources}
-  PUBLIC sparsed::kernels sparsed::messages
+  PUBLIC sparsed::kernels sparsed::messages sparsed::observe
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog)
 
 file(GLOB exec_sources CONFIGURE_DEPENDS exec/*.cc)

@@ -86,7 +86,11 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
   AddChoice(app, "--coalescing", arguments.coalescing, {"on", "off"},
             "Whether products that wait on the same matrix share a pass over it");
   AddChoice(app, "--log-level", arguments.log_level, {"debug", "info", "warn", "error", "off"},
-            "debug also logs each refused call");
+            "debug also logs each call");
+  AddChoice(app, "--log-format", arguments.log_format, {"text", "json"}, "Of the log on stderr");
+  app.add_option("--metrics-listen", arguments.server.metrics_listen,
+                 "host:port at which Prometheus finds /metrics, over plain HTTP")
+      ->type_name("ADDR");
   AddNumber(app, "--ready-fd", arguments.ready_fd, 3, INT32_MAX,
             "Once listening, write the addresses to this descriptor, a line each, and close it");
   for (const LimitField& limit : kLimitFields) {

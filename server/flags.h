@@ -19,6 +19,7 @@ struct Arguments {
   int64_t watchdog_seconds = kByBackend;
   std::string coalescing = "on";
   std::string log_level = "info";
+  std::string log_format = "text";
   int64_t ready_fd = -1;
 };
 

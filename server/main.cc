@@ -1,6 +1,5 @@
 // sparsed: the server.
 #include <fcntl.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -10,6 +9,8 @@
 #include "kernels/core/text.h"
 #include "kernels/ops/open_device.h"
 #include "server/flags.h"
+#include "server/observe/log.h"
+#include "server/rpc/grpc_log.h"
 #include "server/store/watch.h"
 
 namespace sparsed {
@@ -120,7 +121,9 @@ int main(int argc, char** argv) {
   const auto parsed = sparsed::ParseFlags(argc, argv);
   const auto* arguments = std::get_if<sparsed::Arguments>(&parsed);
   if (arguments == nullptr) return *std::get_if<int>(&parsed);
-  spdlog::set_default_logger(spdlog::stderr_color_mt("sparsed"));
+  using sparsed::observe::LogFormat;
+  sparsed::observe::StartLog(arguments->log_format == "json" ? LogFormat::kJson : LogFormat::kText);
+  sparsed::AdoptGrpcLog();
   spdlog::set_level(spdlog::level::from_str(arguments->log_level));
   const absl::Status status = sparsed::Serve(*arguments);
   if (!status.ok()) spdlog::critical("{}", std::string(status.message()));

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "server/observe/meters.h"
 #include "server/store/outgoing.h"
 
 namespace sparsed {
@@ -202,6 +203,7 @@ absl::Status Batch::Deliver(int index, const Value& value, Stream& stream) {
   if (IsKept(output) || IsReturned(output)) held_[index] = value;
   if (!output.has_region()) return absl::OkStatus();
   *results_[index].mutable_contents() = OutlineOf(BlueprintOf(value));
+  observe::CountBytesOut(value.values().bytes());
   return stream.Copy(bindings_.destinations[index].data.get(), value.values().data(),
                      value.values().bytes());
 }

@@ -18,6 +18,8 @@ class Batch final : private Boundary {
       const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
       Reclaimer& reclaimer);
 
+  v1::Step::OperationCase main_operation() const { return checked_->main_operation; }
+
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
 

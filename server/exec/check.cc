@@ -44,6 +44,10 @@ class Checker {
     });
     checked_.recordable &= known && kernel.recordable;
     checked_.cost = AddCapped(checked_.cost, kernel.cost);
+    if (const std::pair weight(kernel.iterates || depth_ > 0, kernel.cost); weight > heaviest_) {
+      heaviest_ = weight;
+      checked_.main_operation = instruction.place.step->operation_case();
+    }
     if (known) checked_.kernels[instruction.number] = std::move(kernel);
     return absl::OkStatus();
   }
@@ -55,7 +59,9 @@ class Checker {
       ValueType& variable = types_[carried.variable] = type(carried.initial);
       if (variable.kind != Kind::kDense) variable.entries = kUnknown;
     }
+    ++depth_;
     SPARSED_RETURN_IF_ERROR(CheckBlock(loop.body));
+    --depth_;
     Slot output = instruction.first_output;
     for (int i = 0; const Loop::Carried& carried : loop.carried) {
       SPARSED_RETURN_IF_ERROR(CheckCarried(instruction.place.step->repeat().carried(i++).name(),
@@ -68,6 +74,8 @@ class Checker {
 
   Checked& checked_;
   std::vector<ValueType> types_;
+  int depth_ = 0;  // Of loops.
+  std::pair<bool, int64_t> heaviest_ = {false, -1};
 };
 
 }  // namespace

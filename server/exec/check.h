@@ -16,6 +16,9 @@ struct Checked {
   bool recordable = true;
   int64_t cost = 0;            // Of all the kernels, once each.
   int64_t boundary_bytes = 0;  // Of the dense externals and the deliveries.
+  // What the metrics count the batch under: the operation of its costliest step, or of the
+  // costliest that repeats if any does.
+  v1::Step::OperationCase main_operation = v1::Step::OPERATION_NOT_SET;
 };
 
 absl::StatusOr<Checked> Check(const Program& program, std::vector<ValueType> external_types,

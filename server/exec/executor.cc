@@ -1,6 +1,8 @@
 #include "server/exec/executor.h"
 
 #include "server/exec/batch.h"
+#include "server/observe/meters.h"
+#include "server/observe/range.h"
 #include "server/store/watch.h"
 
 namespace sparsed {
@@ -29,6 +31,13 @@ std::string InNamespace(const std::string& request_id, const Caller& caller) {
 }  // namespace
 
 struct Executor::Job {
+  // At the start of each of its turns, of which only the first ends a wait in the queue.
+  void BeginTurn(Clock::time_point now) {
+    if (queued_at) meter->CountWait(now - *std::exchange(queued_at, std::nullopt));
+  }
+
+  const observe::OperationMeter* meter = nullptr;
+  std::optional<Clock::time_point> queued_at;
   std::shared_ptr<void> place;
   std::shared_ptr<void> room_to_share;
   std::unique_ptr<Batch> batch;
@@ -62,6 +71,8 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
     absl::StatusOr<Cancel> cancel;
     const auto work = [&] {
       cancel = Admit(request, caller, reply_to);
+      if (!cancel.ok())
+        observe::OperationMeter::Of(v1::Step::OPERATION_NOT_SET).CountBatch(/*failed=*/true);
       return queued_requests_ == 0;
     };
     if (queued_requests_ == 0) {
@@ -110,6 +121,7 @@ absl::Status Executor::Transfer(const std::string& peer, std::optional<int64_t> 
       peer, /*brief=*/false,
       [this, place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
         place.reset();  // The work may reply, and its client may then queue more at once.
+        const observe::Range range("transfer");
         work(*lanes[0]);
         --transferring_;
         return true;
@@ -172,7 +184,9 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   const std::string client = request->session().empty() ? caller.peer : request->session();
   SPARSED_ASSIGN_OR_RETURN(job->place, Enter(static_cast<int64_t>(request->ByteSizeLong())));
   SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
-  job->deadline = Clock::now() + std::chrono::seconds(limits_.run_seconds);
+  job->meter = &observe::OperationMeter::Of(job->batch->main_operation());
+  job->queued_at = Clock::now();
+  job->deadline = *job->queued_at + std::chrono::seconds(limits_.run_seconds);
   // A retry may join with a later deadline. Each caller then leaves at its own, by cancelling.
   job->has_own_deadline =
       caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
@@ -217,14 +231,20 @@ std::optional<Sharing> Executor::SharingOf(Job& job) {
   if (!job.batch->Share(*sharing)) return std::nullopt;
   job.room_to_share = std::move(room);
   sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
+    job.BeginTurn(Clock::now());
     if (CheckMayGoOn(job).ok()) take_part(pass);
   };
   return sharing;
 }
 
 bool Executor::Advance(Job& job, Lanes lanes) {
+  const observe::Range range("turn");
+  const Clock::time_point start = Clock::now();
+  job.BeginTurn(start);
   std::optional<Reply> reply = RunSlice(job, lanes);
+  job.meter->CountWork(Clock::now() - start);
   if (!reply) return false;
+  job.meter->CountBatch(/*failed=*/!reply->ok());
   if (absl::IsUnavailable(reply->status()) &&
       ReasonOf(reply->status()) == v1::ERROR_REASON_UNSPECIFIED) {
     LoseDevice(std::string(reply->status().message()));

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "kernels/ops/dense.h"
+#include "server/observe/meters.h"
+#include "server/observe/range.h"
 
 namespace sparsed {
 namespace {
@@ -62,6 +64,8 @@ absl::Status Interpreter::Step() {
   if (frame.next == frame.block->size()) return EndTurn();
   const Instruction& instruction = frame.current();
   const FreeOn free_on(Lane(instruction.lane));
+  const observe::Range range(
+      observe::OperationMeter::Of(instruction.place.step->operation_case()).name.c_str());
   if (resume_) return Resume(instruction);
   SPARSED_RETURN_IF_ERROR(Begin(instruction));
   if (instruction.loop == nullptr) return RunKernel(instruction);

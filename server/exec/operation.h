@@ -125,6 +125,8 @@ struct Kernel {
     bool transpose;
   };
   std::optional<Shares> shares;
+  // Set if it repeats that cost until its data tell it to stop.
+  bool iterates = false;
 };
 
 struct Operation {

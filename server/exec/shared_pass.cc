@@ -1,5 +1,8 @@
 #include "server/exec/shared_pass.h"
 
+#include "server/observe/meters.h"
+#include "server/observe/range.h"
+
 namespace sparsed {
 
 void SharedPass::Add(std::shared_ptr<const SpmvPlan> plan, const SpmvOperands& operands) {
@@ -9,6 +12,8 @@ void SharedPass::Add(std::shared_ptr<const SpmvPlan> plan, const SpmvOperands& o
 }
 
 void SharedPass::Run() {
+  const observe::Range range("shared pass");
+  const auto start = std::chrono::steady_clock::now();
   const std::vector<Product> products = std::move(products_);
   const std::shared_ptr<const SpmvPlan> plan = std::move(plan_);
   std::vector<SpmvOperands> operands;
@@ -19,6 +24,7 @@ void SharedPass::Run() {
   absl::Status status =
       products.empty() ? absl::OkStatus() : plan->MultiplyTogether(operands, stream_);
   status.Update(stream_.Synchronize());
+  observe::OperationMeter::Of(v1::Step::kSpmv).CountWork(std::chrono::steady_clock::now() - start);
   if (!status.ok()) return;
   for (const auto& then : on_success_) then(static_cast<int>(products.size()) - 1);
 }

@@ -47,9 +47,8 @@ class State final : public prometheus::Collectable {
 
   std::vector<MetricFamily> Collect() const override {
     const Snapshot now = read_();
-    // The parts are read one after another, while work goes on.
-    const int64_t working =
-        std::max<int64_t>(now.memory_used - now.object_bytes - now.cache_bytes, 0);
+    const int64_t products = std::min(now.product_bytes, now.memory_used);
+    const int64_t objects = std::min(now.object_bytes, now.memory_used - products);
     return {
         Family("sparsed_build_info", "Always 1.",
                {{1, {{"version", now.version}, {"backend", now.backend}, {"device", now.device}}}}),
@@ -58,13 +57,12 @@ class State final : public prometheus::Collectable {
                {{now.serving}}),
         Family("sparsed_memory_limit_bytes", "Of the device: --memory-limit.",
                {{now.memory_limit}}),
-        Family(
-            "sparsed_memory_bytes",
-            "Device memory by use: the arrays of objects; caches that can be made again; and the "
-            "rest, which is batches' temporaries, uploads, prepared batches and GPU regions.",
-            {{now.object_bytes, {{"use", "objects"}}},
-             {now.cache_bytes, {{"use", "caches"}}},
-             {working, {{"use", "work"}}}}),
+        Family("sparsed_memory_bytes",
+               "Device memory by use: the arrays of objects; the patterns of past products; and "
+               "other, such as analyses, transposes, temporaries, uploads and GPU regions.",
+               {{objects, {{"use", "objects"}}},
+                {products, {{"use", "products"}}},
+                {now.memory_used - objects - products, {{"use", "other"}}}}),
         Family("sparsed_host_memory_limit_bytes", "For spilled objects: --host-memory-limit.",
                {{now.host_memory_limit}}),
         Family("sparsed_host_memory_bytes", "Host memory by use: spilled objects and host regions.",

@@ -32,9 +32,9 @@ struct Snapshot {
 
   int64_t memory_limit = 0;
   int64_t memory_used = 0;
-  // Parts of `memory_used`.
+  // Parts of `memory_used`. Arrays that objects share count for each.
   int64_t object_bytes = 0;
-  int64_t cache_bytes = 0;
+  int64_t product_bytes = 0;
 
   int64_t host_memory_limit = 0;
   int64_t spilled_bytes = 0;

@@ -60,7 +60,9 @@ class Tables {
     for (int i = 0; i < service.method_count(); ++i) {
       const std::string name(service.method(i)->name());
       const prometheus::Labels labels = {{"rpc", name}};
-      rpcs[name] = {name, &seconds.Add(labels, buckets_), &failures.Add(labels)};
+      const bool streams =
+          service.method(i)->client_streaming() || service.method(i)->server_streaming();
+      rpcs[name] = {name, streams, &seconds.Add(labels, buckets_), &failures.Add(labels)};
     }
   }
 

@@ -30,6 +30,7 @@ struct RpcMeter {
   void CountCall(Duration taken, bool failed) const;
 
   std::string name;
+  bool streams;
   prometheus::Histogram* seconds;
   prometheus::Counter* failures;
 };

@@ -10,14 +10,14 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
  public:
   // gRPC calls a reactor of ours on yet another thread. Its own needs none, so that one answers a
   // batch which has ended by the time Execute returns.
-  grpc::ServerUnaryReactor* Start(grpc::CallbackServerContext* context, const Responder& responder,
+  grpc::ServerUnaryReactor* Start(const Call& call, const Responder& responder,
                                   const Caller& caller, v1::ExecuteRequest request,
                                   v1::ExecuteResponse* response) {
     const auto on_reply = [=, this, &responder](Reply reply) {
-      status_ = ToGrpc(reply.status(), context);
+      status_ = call.End(reply.status());
       if (reply.ok()) *response = *std::move(reply);
       if (const int64_t bytes = response->ByteSizeLong(); bytes >= kLargeReply)
-        unsent_ = responder.HoldReply(context, bytes);
+        unsent_ = responder.HoldReply(call.context(), bytes);
       if (other_came_first_.exchange(true)) Finish(status_);
     };
     cancel_ = responder.executor().Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
@@ -27,7 +27,7 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
       Finish(status_);
       return this;
     }
-    grpc::ServerUnaryReactor* plain = context->DefaultReactor();
+    grpc::ServerUnaryReactor* plain = call.context()->DefaultReactor();
     plain->Finish(status_);
     delete this;
     return plain;
@@ -50,8 +50,8 @@ class ExecuteStreamCall final
     : public grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>,
       public std::enable_shared_from_this<ExecuteStreamCall> {
  public:
-  ExecuteStreamCall(grpc::CallbackServerContext* context, const Responder& responder)
-      : context_(context), responder_(responder) {}
+  ExecuteStreamCall(const Call& call, const Responder& responder)
+      : call_(call), responder_(responder) {}
 
   void Start() {
     self_ = shared_from_this();
@@ -96,7 +96,10 @@ class ExecuteStreamCall final
     if (broken_ && running_) return std::exchange(cancel_, nullptr);
     if (!running_ && !writing_ && (broken_ || (read_all_ && !reply_))) {
       finished_ = true;
-      return [this, ok = !broken_] { Finish(ok ? grpc::Status::OK : grpc::Status::CANCELLED); };
+      return [this, ok = !broken_] {
+        Finish(call_.End(ok ? absl::OkStatus()
+                            : Error(v1::ERROR_REASON_CANCELLED, "the stream was cancelled")));
+      };
     }
     if (broken_) return nullptr;
     if (reply_ && !writing_) {
@@ -113,14 +116,21 @@ class ExecuteStreamCall final
 
   void Run() {
     auto request = std::make_shared<v1::ExecuteRequest>(std::move(*incoming_.mutable_request()));
-    const auto on_reply = [this](Reply reply) {
+    const auto on_reply = [this, batch = call_.ForBatch(request->request_id())](Reply reply) {
+      v1::ExecuteStreamResponse message;
+      v1::Error error = batch.EndBatch(reply.status());
+      if (reply.ok()) {
+        *message.mutable_response() = *std::move(reply);
+      } else {
+        *message.mutable_error() = std::move(error);
+      }
       Change([&] {
         running_ = false;
-        reply_ = std::move(reply);
+        reply_ = std::move(message);
       });
     };
     // A stream may outlive its token.
-    const absl::StatusOr<Caller> caller = responder_.Admit(context_, v1::ROLE_READ);
+    const absl::StatusOr<Caller> caller = responder_.Admit(call_.context(), v1::ROLE_READ);
     if (caller.ok()) {
       cancel_ = responder_.executor().Execute(request, *caller, on_reply);
     } else {
@@ -129,17 +139,13 @@ class ExecuteStreamCall final
     StartRead(&incoming_);
   }
 
-  void Write(Reply& reply) {
-    if (reply.ok()) {
-      *outgoing_.mutable_response() = *std::move(reply);
-    } else {
-      *outgoing_.mutable_error() = Report(reply.status());
-    }
-    unsent_ = responder_.HoldReply(context_, outgoing_.ByteSizeLong());
+  void Write(v1::ExecuteStreamResponse& reply) {
+    outgoing_ = std::move(reply);
+    unsent_ = responder_.HoldReply(call_.context(), outgoing_.ByteSizeLong());
     StartWrite(&outgoing_);
   }
 
-  grpc::CallbackServerContext* const context_;
+  const Call call_;
   const Responder& responder_;
   std::shared_ptr<ExecuteStreamCall> self_;
 
@@ -150,7 +156,7 @@ class ExecuteStreamCall final
   Cancel cancel_;
 
   std::mutex mutex_;
-  std::optional<Reply> reply_;
+  std::optional<v1::ExecuteStreamResponse> reply_;
   bool has_request_ = false;
   bool running_ = false;
   bool writing_ = false;
@@ -162,22 +168,22 @@ class ExecuteStreamCall final
 
 }  // namespace
 
-grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context,
-                                       const Responder& responder, v1::ExecuteRequest request,
-                                       v1::ExecuteResponse* response) {
-  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_READ);
-  if (!caller.ok()) return new Refusal<grpc::ServerUnaryReactor>(caller.status(), context);
-  return (new ExecuteCall)->Start(context, responder, *caller, std::move(request), response);
+grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
+                                       v1::ExecuteRequest request, v1::ExecuteResponse* response) {
+  const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_READ);
+  if (!caller.ok()) return new Refusal<grpc::ServerUnaryReactor>(caller.status(), call);
+  const Call batch = call.ForBatch(request.request_id());
+  return (new ExecuteCall)->Start(batch, responder, *caller, std::move(request), response);
 }
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
-    grpc::CallbackServerContext* context, const Responder& responder) {
+    const Call& call, const Responder& responder) {
   using Reactor = grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>;
-  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_READ);
-  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), context);
-  const auto call = std::make_shared<ExecuteStreamCall>(context, responder);
-  call->Start();
-  return call.get();
+  const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_READ);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
+  const auto reactor = std::make_shared<ExecuteStreamCall>(call, responder);
+  reactor->Start();
+  return reactor.get();
 }
 
 }  // namespace sparsed

@@ -5,11 +5,10 @@
 
 namespace sparsed {
 
-grpc::ServerUnaryReactor* StartExecute(grpc::CallbackServerContext* context,
-                                       const Responder& responder, v1::ExecuteRequest request,
-                                       v1::ExecuteResponse* response);
+grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
+                                       v1::ExecuteRequest request, v1::ExecuteResponse* response);
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
-    grpc::CallbackServerContext* context, const Responder& responder);
+    const Call& call, const Responder& responder);
 
 }  // namespace sparsed

@@ -54,7 +54,6 @@ absl::Status Gate::Load() {
   loaded_text_ = std::move(text);
   std::map<std::string, Caller> callers;
   for (const auto& [digest, grant] : grants) callers[digest] = CallerWith(grant);
-  callers[Sha256().Add(own_token_).Finish()] = CallerWith({kDefaultNamespace, v1::ROLE_READ});
   spdlog::log(grants.empty() ? spdlog::level::warn : spdlog::level::info, "{} tokens in {}",
               grants.size(), Escaped(path_));
   const std::lock_guard lock(mutex_);

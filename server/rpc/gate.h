@@ -28,7 +28,7 @@ class Gate {
   // `authorization` is the call's metadata of that name. The result has no peer or deadline yet.
   absl::StatusOr<Caller> Check(std::string_view authorization) const;
 
-  // What the server shows when it calls itself. It reads the default namespace.
+  // What the server shows when it calls itself. It grants nothing.
   std::string own_authorization() const { return "Bearer " + own_token_; }
 
  private:

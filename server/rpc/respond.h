@@ -7,16 +7,11 @@
 #include <functional>
 
 #include "server/exec/executor.h"
+#include "server/rpc/call.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/unread_replies.h"
 
 namespace sparsed {
-
-// What a client is told of a failure. One that is the server's own fault is logged too.
-v1::Error Report(const absl::Status& status);
-
-// Also puts a failure's reason in the call's trailing metadata.
-grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext* context);
 
 // A handler reaches a store only through a Caller, and only this gives one out. Thread-safe.
 class Responder {
@@ -32,13 +27,16 @@ class Responder {
   // Refuses a call whose token lacks the role, and any call once the device is lost.
   absl::StatusOr<Caller> Admit(const Context* context, v1::Role role) const;
 
+  // Whether the server is calling itself.
+  bool IsOwn(const Context* context) const;
+
   // Answers at once with what `handle` returns, which must not block.
-  grpc::ServerUnaryReactor* Now(Context* context, v1::Role role,
+  grpc::ServerUnaryReactor* Now(const Call& call, v1::Role role,
                                 absl::FunctionRef<absl::Status(const Caller&)> handle) const;
 
   // Answers with what `handle` returns on a transfer thread. Executor::Transfer says what `bytes`
   // is.
-  grpc::ServerUnaryReactor* Later(Context* context, v1::Role role, std::optional<int64_t> bytes,
+  grpc::ServerUnaryReactor* Later(const Call& call, v1::Role role, std::optional<int64_t> bytes,
                                   std::function<absl::Status(const Caller&, Stream&)> handle) const;
 
   // As Executor::HoldReply. A large reply that is held for too long ends its call.
@@ -54,9 +52,7 @@ class Responder {
 template <typename Reactor>
 class Refusal final : public Reactor {
  public:
-  Refusal(const absl::Status& status, grpc::CallbackServerContext* context) {
-    this->Finish(ToGrpc(status, context));
-  }
+  Refusal(const absl::Status& status, const Call& call) { this->Finish(call.End(status)); }
   void OnDone() override { delete this; }
 };
 

@@ -80,6 +80,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   server->service_ = MakeService({*device, *server->reclaimer_, *server->namespaces_,
                                   Responder(*server->gate_, *server->executor_, server->unread_),
                                   server->regions_.get()});
+  SPARSED_RETURN_IF_ERROR(server->ServeMetrics(options, device));
   SPARSED_RETURN_IF_ERROR(server->Listen(options));
   server->StartChores(options, device);
   server->KeepAwake();
@@ -117,6 +118,37 @@ absl::Status Server::Listen(const ServerOptions& options) {
             ? address
             : fmt::format("{}:{}", address.substr(0, address.rfind(':')), ports[i]));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Server::ServeMetrics(const ServerOptions& options,
+                                  const std::shared_ptr<Device>& device) {
+  if (options.metrics_listen.empty()) return absl::OkStatus();
+  const auto read = [this, device, queue_limit = options.limits.queued_requests] {
+    observe::Snapshot now{.version = SPARSED_VERSION,
+                          .backend = device->backend() == Backend::kCuda ? "cuda" : "cpu",
+                          .device = device->name(),
+                          .serving = executor_->CheckOpen().ok(),
+                          .memory_limit = device->budget().limit(),
+                          .memory_used = device->budget().used(),
+                          .object_bytes = reclaimer_->resident_bytes(),
+                          .product_bytes = executor_->reclaimable_bytes(),
+                          .host_memory_limit = reclaimer_->host().limit(),
+                          .spilled_bytes = reclaimer_->host().used(),
+                          .host_region_bytes = host_regions_.used(),
+                          .spills = reclaimer_->spills(),
+                          .returns = reclaimer_->returns(),
+                          .queued_requests = executor_->queued(),
+                          .queue_limit = queue_limit,
+                          .damaged_files = namespaces_->damaged_files()};
+    for (const Store* store : namespaces_->all()) {
+      const Store::Counts counts = store->counts();
+      now.namespaces.push_back({store->space(), counts.objects, counts.sessions, *store->usage()});
+    }
+    return now;
+  };
+  SPARSED_ASSIGN_OR_RETURN(exporter_, observe::Exporter::Start(options.metrics_listen, read));
+  spdlog::info("metrics on {}", Escaped(exporter_->address()));
   return absl::OkStatus();
 }
 

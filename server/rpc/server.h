@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/exec/executor.h"
+#include "server/observe/exporter.h"
 #include "server/rpc/gate.h"
 #include "server/rpc/region_desk.h"
 #include "server/rpc/tls.h"
@@ -24,6 +25,7 @@ struct ServerOptions {
   std::string shared_socket;        // Empty turns regions off.
   std::string data_dir;             // Empty turns persistence off.
   std::string token_file;           // Empty lets everyone in.
+  std::string metrics_listen;       // host:port. Empty serves no metrics.
   TlsOptions tls;
   bool insecure = false;  // Allows other hosts in without TLS and authentication.
   int64_t host_memory_limit = 0;
@@ -58,6 +60,7 @@ class Server {
   absl::Status Listen(const ServerOptions& options);
   void StartChores(const ServerOptions& options, const std::shared_ptr<Device>& device);
   void KeepAwake();
+  absl::Status ServeMetrics(const ServerOptions& options, const std::shared_ptr<Device>& device);
 
   MemoryBudget host_regions_;
   std::shared_ptr<Reclaimer> reclaimer_;
@@ -66,6 +69,7 @@ class Server {
   UnreadReplies unread_;
   std::unique_ptr<RegionDesk> regions_;
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<observe::Exporter> exporter_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::string> addresses_;

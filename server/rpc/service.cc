@@ -87,27 +87,28 @@ class Service final : public WithRawChunks {
 
   grpc::ServerReadReactor<grpc::ByteBuffer>* Upload(Context* context,
                                                     grpc::ByteBuffer* response) override {
-    return StartUpload(context, respond_, response);
+    return StartUpload(Call::Of<"Upload">(context), respond_, response);
   }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Download(Context* context,
                                                        const grpc::ByteBuffer* request) override {
-    return StartDownload(context, respond_, *request);
+    return StartDownload(Call::Of<"Download">(context), respond_, *request);
   }
 
   Unary* BeginUpload(Context* context, const v1::BeginUploadRequest* request,
                      v1::BeginUploadResponse* response) override {
-    return respond_.Later(
-        context, kWrite, request->ByteSizeLong(), [=, this](const Caller& caller, Stream& stream) {
-          return Set(response->mutable_upload(),
-                     sparsed::BeginUpload(request->header(), caller, executor_, stream));
-        });
+    return respond_.Later(Call::Of<"BeginUpload">(context), kWrite, request->ByteSizeLong(),
+                          [=, this](const Caller& caller, Stream& stream) {
+                            return Set(
+                                response->mutable_upload(),
+                                sparsed::BeginUpload(request->header(), caller, executor_, stream));
+                          });
   }
 
   Unary* WriteChunk(Context* context, const grpc::ByteBuffer* request,
                     grpc::ByteBuffer* response) override {
     *response = FrameChunk(v1::WriteChunkResponse());
-    return respond_.Later(context, kWrite, request->Length(),
+    return respond_.Later(Call::Of<"WriteChunk">(context), kWrite, request->Length(),
                           [=](const Caller& caller, Stream& stream) {
                             return sparsed::WriteChunk(*request, *caller.store, stream);
                           });
@@ -115,53 +116,57 @@ class Service final : public WithRawChunks {
 
   Unary* FinishUpload(Context* context, const v1::FinishUploadRequest* request,
                       v1::FinishUploadResponse* response) override {
-    return respond_.Later(
-        context, kWrite, request->ByteSizeLong(), [=](const Caller& caller, Stream& stream) {
-          return Set(response->mutable_object(),
-                     sparsed::FinishUpload(request->upload(), *caller.store, stream));
-        });
+    return respond_.Later(Call::Of<"FinishUpload">(context), kWrite, request->ByteSizeLong(),
+                          [=](const Caller& caller, Stream& stream) {
+                            return Set(
+                                response->mutable_object(),
+                                sparsed::FinishUpload(request->upload(), *caller.store, stream));
+                          });
   }
 
   Unary* ReadChunk(Context* context, const grpc::ByteBuffer* request,
                    grpc::ByteBuffer* response) override {
-    return respond_.Later(
-        context, kRead, request->Length(), [=, this](const Caller& caller, Stream& stream) {
-          return Set(response,
-                     sparsed::ReadChunk(*request, *caller.store, context, respond_, stream));
-        });
+    return respond_.Later(Call::Of<"ReadChunk">(context), kRead, request->Length(),
+                          [=, this](const Caller& caller, Stream& stream) {
+                            return Set(response, sparsed::ReadChunk(*request, *caller.store,
+                                                                    context, respond_, stream));
+                          });
   }
 
   Unary* GetObject(Context* context, const v1::GetObjectRequest* request,
                    v1::GetObjectResponse* response) override {
-    return respond_.Now(context, kRead, [&](const Caller& caller) -> absl::Status {
-      SPARSED_ASSIGN_OR_RETURN(const Object object, caller.store->Find(request->object()));
-      *response->mutable_object() = InfoOf(object);
-      *response->mutable_contents() = OutlineOf(object.home->blueprint());
-      return absl::OkStatus();
-    });
+    return respond_.Now(
+        Call::Of<"GetObject">(context), kRead, [&](const Caller& caller) -> absl::Status {
+          SPARSED_ASSIGN_OR_RETURN(const Object object, caller.store->Find(request->object()));
+          *response->mutable_object() = InfoOf(object);
+          *response->mutable_contents() = OutlineOf(object.home->blueprint());
+          return absl::OkStatus();
+        });
   }
 
   Unary* ListObjects(Context* context, const v1::ListObjectsRequest* request,
                      v1::ListObjectsResponse* response) override {
-    return respond_.Now(context, kRead, [&](const Caller& caller) -> absl::Status {
-      const int size = request->page_size();
-      if (size < 0) return Invalid("page_size cannot be {}", size);
-      SPARSED_ASSIGN_OR_RETURN(
-          const Store::Page page,
-          caller.store->List(request->page_token(),
-                             size == 0 ? kLargestPage : std::min(size, kLargestPage)));
-      for (const Object& object : page.objects) *response->add_objects() = InfoOf(object);
-      response->set_next_page_token(page.next_token);
-      return absl::OkStatus();
-    });
+    return respond_.Now(
+        Call::Of<"ListObjects">(context), kRead, [&](const Caller& caller) -> absl::Status {
+          const int size = request->page_size();
+          if (size < 0) return Invalid("page_size cannot be {}", size);
+          SPARSED_ASSIGN_OR_RETURN(
+              const Store::Page page,
+              caller.store->List(request->page_token(),
+                                 size == 0 ? kLargestPage : std::min(size, kLargestPage)));
+          for (const Object& object : page.objects) *response->add_objects() = InfoOf(object);
+          response->set_next_page_token(page.next_token);
+          return absl::OkStatus();
+        });
   }
 
   Unary* UpdateObject(Context* context, const v1::UpdateObjectRequest* request,
                       v1::UpdateObjectResponse* response) override {
-    return respond_.Later(
-        context, kWrite, request->ByteSizeLong(), [=](const Caller& caller, Stream& stream) {
-          return Set(response->mutable_object(), Update(*request, caller, stream));
-        });
+    return respond_.Later(Call::Of<"UpdateObject">(context), kWrite, request->ByteSizeLong(),
+                          [=](const Caller& caller, Stream& stream) {
+                            return Set(response->mutable_object(),
+                                       Update(*request, caller, stream));
+                          });
   }
 
   Unary* DeleteObject(Context* context, const v1::DeleteObjectRequest* request,
@@ -169,8 +174,9 @@ class Service final : public WithRawChunks {
     const auto remove = [=](const Caller& caller) {
       return caller.store->Delete(request->object(), request->unless_named());
     };
-    if (!parts_.namespaces.has_data_dir()) return respond_.Now(context, kWrite, remove);
-    return respond_.Later(context, kWrite, std::nullopt,
+    if (!parts_.namespaces.has_data_dir())
+      return respond_.Now(Call::Of<"DeleteObject">(context), kWrite, remove);
+    return respond_.Later(Call::Of<"DeleteObject">(context), kWrite, std::nullopt,
                           [=](const Caller& caller, Stream&) { return remove(caller); });
   }
 
@@ -178,42 +184,46 @@ class Service final : public WithRawChunks {
                  v1::ExecuteResponse* response) override {
     // A batch that another caller has joined outlives this call, so it takes the request over. gRPC
     // made the message for this call alone, and does not read it again.
-    return StartExecute(context, respond_, std::move(*const_cast<v1::ExecuteRequest*>(request)),
-                        response);
+    return StartExecute(Call::Of<"Execute">(context), respond_,
+                        std::move(*const_cast<v1::ExecuteRequest*>(request)), response);
   }
 
   grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* ExecuteStream(
       Context* context) override {
-    return StartExecuteStream(context, respond_);
+    return StartExecuteStream(Call::Of<"ExecuteStream">(context), respond_);
   }
 
   Unary* GetProgress(Context* context, const v1::GetProgressRequest* request,
                      v1::GetProgressResponse* response) override {
-    return respond_.Now(context, kRead, [&](const Caller& caller) -> absl::Status {
-      if (request->request_id().empty()) return Invalid("request_id is not set");
-      *response = executor_.Progress(request->request_id(), caller);
-      return absl::OkStatus();
-    });
+    return respond_.Now(Call::Of<"GetProgress">(context), kRead,
+                        [&](const Caller& caller) -> absl::Status {
+                          if (request->request_id().empty())
+                            return Invalid("request_id is not set");
+                          *response = executor_.Progress(request->request_id(), caller);
+                          return absl::OkStatus();
+                        });
   }
 
   Unary* Prepare(Context* context, const v1::PrepareRequest* request,
                  v1::PrepareResponse* response) override {
-    return respond_.Later(
-        context, kRead, request->ByteSizeLong(), [=, this](const Caller& caller, Stream&) {
-          return Set(response->mutable_prepared(), executor_.Prepare(*request, caller));
-        });
+    return respond_.Later(Call::Of<"Prepare">(context), kRead, request->ByteSizeLong(),
+                          [=, this](const Caller& caller, Stream&) {
+                            return Set(response->mutable_prepared(),
+                                       executor_.Prepare(*request, caller));
+                          });
   }
 
   Unary* ReleasePrepared(Context* context, const v1::ReleasePreparedRequest* request,
                          v1::ReleasePreparedResponse*) override {
-    return respond_.Later(context, kRead, std::nullopt, [=](const Caller& caller, Stream&) {
-      return caller.store->Release<Prepared>(request->prepared()).status();
-    });
+    return respond_.Later(Call::Of<"ReleasePrepared">(context), kRead, std::nullopt,
+                          [=](const Caller& caller, Stream&) {
+                            return caller.store->Release<Prepared>(request->prepared()).status();
+                          });
   }
 
   Unary* OpenSession(Context* context, const v1::OpenSessionRequest* request,
                      v1::OpenSessionResponse* response) override {
-    return respond_.Now(context, kRead, [&](const Caller& caller) {
+    return respond_.Now(Call::Of<"OpenSession">(context), kRead, [&](const Caller& caller) {
       const int seconds = request->lease_seconds();
       if (seconds < 0 || seconds > kLongestLeaseSeconds) {
         return Invalid("lease_seconds is from 1 to {}, not {}", kLongestLeaseSeconds, seconds);
@@ -226,7 +236,7 @@ class Service final : public WithRawChunks {
 
   Unary* KeepAlive(Context* context, const v1::KeepAliveRequest* request,
                    v1::KeepAliveResponse*) override {
-    return respond_.Now(context, kRead, [&](const Caller& caller) {
+    return respond_.Now(Call::Of<"KeepAlive">(context), kRead, [&](const Caller& caller) {
       return caller.store->KeepAlive(request->session());
     });
   }
@@ -234,15 +244,17 @@ class Service final : public WithRawChunks {
   // Freeing a region waits for the GPU, so this and ReleaseRegion run on a transfer thread.
   Unary* CloseSession(Context* context, const v1::CloseSessionRequest* request,
                       v1::CloseSessionResponse*) override {
-    return respond_.Later(context, kRead, std::nullopt, [=](const Caller& caller, Stream&) {
-      return caller.store->CloseSession(request->session());
-    });
+    return respond_.Later(Call::Of<"CloseSession">(context), kRead, std::nullopt,
+                          [=](const Caller& caller, Stream&) {
+                            return caller.store->CloseSession(request->session());
+                          });
   }
 
   Unary* CreateRegion(Context* context, const v1::CreateRegionRequest* request,
                       v1::CreateRegionResponse* response) override {
     return respond_.Later(
-        context, kRead, request->ByteSizeLong(), [=, this](const Caller& caller, Stream& stream) {
+        Call::Of<"CreateRegion">(context), kRead, request->ByteSizeLong(),
+        [=, this](const Caller& caller, Stream& stream) {
           if (parts_.regions != nullptr)
             return Set(response, parts_.regions->Create(*request, caller, stream));
           return Error(v1::ERROR_REASON_NOT_OFFERED,
@@ -252,14 +264,21 @@ class Service final : public WithRawChunks {
 
   Unary* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                        v1::ReleaseRegionResponse*) override {
-    return respond_.Later(context, kRead, std::nullopt, [=](const Caller& caller, Stream&) {
-      return caller.store->Release<Region>(request->region()).status();
-    });
+    return respond_.Later(Call::Of<"ReleaseRegion">(context), kRead, std::nullopt,
+                          [=](const Caller& caller, Stream&) {
+                            return caller.store->Release<Region>(request->region()).status();
+                          });
   }
 
   Unary* GetServerInfo(Context* context, const v1::GetServerInfoRequest*,
                        v1::GetServerInfoResponse* response) override {
-    return respond_.Now(context, kRead, [&](const Caller& caller) {
+    // The call that keeps gRPC awake is no client's, and is not counted.
+    if (respond_.IsOwn(context)) {
+      Unary* reactor = context->DefaultReactor();
+      reactor->Finish(grpc::Status::OK);
+      return reactor;
+    }
+    return respond_.Now(Call::Of<"GetServerInfo">(context), kRead, [&](const Caller& caller) {
       *response = Describe(parts_, caller);
       return absl::OkStatus();
     });

@@ -34,6 +34,7 @@ absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes,
   grpc::Slice slice(
       held->data.get(), bytes, [](void* owner) { delete static_cast<Held*>(owner); }, held);
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(held->data.get(), from, bytes));
+  observe::CountBytesOut(bytes);
   return slice;
 }
 
@@ -41,9 +42,8 @@ absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes,
 class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
                          public std::enable_shared_from_this<UploadCall> {
  public:
-  UploadCall(grpc::CallbackServerContext* context, Caller caller, Executor& executor,
-             grpc::ByteBuffer* response)
-      : context_(context),
+  UploadCall(const Call& call, Caller caller, Executor& executor, grpc::ByteBuffer* response)
+      : call_(call),
         caller_(std::move(caller)),
         store_(*caller_.store),
         executor_(executor),
@@ -89,7 +89,7 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
   }
 
   absl::Status Publish(Stream& stream) {
-    if (context_->IsCancelled())
+    if (call_.context()->IsCancelled())
       return Error(v1::ERROR_REASON_CANCELLED, "the upload was cancelled");
     if (id_.empty()) return Invalid("the upload ended before its header");
     v1::UploadResponse response;
@@ -101,10 +101,10 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
   void End(const absl::Status& status) {
     ended_ = true;
     store_.Release<Upload>(id_).IgnoreError();
-    Finish(ToGrpc(status, context_));
+    Finish(call_.End(status));
   }
 
-  grpc::CallbackServerContext* const context_;
+  const Call call_;
   const Caller caller_;
   Store& store_;
   Executor& executor_;
@@ -128,9 +128,9 @@ struct Download {
 
 class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
  public:
-  DownloadCall(grpc::CallbackServerContext* context, Store& store, const Responder& responder,
+  DownloadCall(const Call& call, Store& store, const Responder& responder,
                const grpc::ByteBuffer& request)
-      : context_(context), store_(store), responder_(responder) {
+      : call_(call), store_(store), responder_(responder) {
     Send(Header(request));
   }
 
@@ -142,7 +142,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     }
     if (field_ == kOrder.end()) return End(absl::OkStatus());
     const absl::Status queued = responder_.executor().Transfer(
-        context_->peer(), 0, [this](Stream& stream) { Send(NextChunk(stream)); });
+        call_.context()->peer(), 0, [this](Stream& stream) { Send(NextChunk(stream)); });
     if (!queued.ok()) End(queued);
   }
 
@@ -181,7 +181,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     const int64_t bytes = std::min(chunk_bytes_, bytes_[*field_] - offset_);
     SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
                              CopyOut(ArraysOf(download->use.value())[*field_].data() + offset_,
-                                     bytes, context_, responder_, stream));
+                                     bytes, call_.context(), responder_, stream));
     offset_ += bytes;
     return FrameChunk(response, data);
   }
@@ -194,10 +194,10 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 
   void End(const absl::Status& status) {
     store_.Release<Download>(id_).IgnoreError();
-    Finish(ToGrpc(status, context_));
+    Finish(call_.End(status));
   }
 
-  grpc::CallbackServerContext* const context_;
+  const Call call_;
   Store& store_;
   const Responder& responder_;
   std::string id_;
@@ -210,24 +210,23 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 
 }  // namespace
 
-grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(grpc::CallbackServerContext* context,
-                                                       const Responder& responder,
+grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(const Call& call, const Responder& responder,
                                                        grpc::ByteBuffer* response) {
   using Reactor = grpc::ServerReadReactor<grpc::ByteBuffer>;
-  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_WRITE);
-  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), context);
-  const auto call = std::make_shared<UploadCall>(context, *caller, responder.executor(), response);
-  call->Start();
-  return call.get();
+  const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_WRITE);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
+  const auto reactor = std::make_shared<UploadCall>(call, *caller, responder.executor(), response);
+  reactor->Start();
+  return reactor.get();
 }
 
-grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerContext* context,
+grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(const Call& call,
                                                           const Responder& responder,
                                                           const grpc::ByteBuffer& request) {
   using Reactor = grpc::ServerWriteReactor<grpc::ByteBuffer>;
-  const absl::StatusOr<Caller> caller = responder.Admit(context, v1::ROLE_READ);
-  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), context);
-  return new DownloadCall(context, *caller->store, responder, request);
+  const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_READ);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
+  return new DownloadCall(call, *caller->store, responder, request);
 }
 
 absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, const Caller& caller,
@@ -276,6 +275,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, Store&
   }
   SPARSED_RETURN_IF_ERROR(stream.Copy(slice.data.get(), from, bytes));
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  observe::CountBytesOut(bytes);
   return FrameChunk(v1::ReadChunkResponse());
 }
 

@@ -8,10 +8,9 @@
 namespace sparsed {
 
 // Each reactor deletes itself when its call is done.
-grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(grpc::CallbackServerContext* context,
-                                                       const Responder& responder,
+grpc::ServerReadReactor<grpc::ByteBuffer>* StartUpload(const Call& call, const Responder& responder,
                                                        grpc::ByteBuffer* response);
-grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(grpc::CallbackServerContext* context,
+grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(const Call& call,
                                                           const Responder& responder,
                                                           const grpc::ByteBuffer& request);
 

@@ -3,6 +3,7 @@
 #include "kernels/core/text.h"
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/bsr.h"
+#include "server/observe/meters.h"
 
 namespace sparsed {
 
@@ -121,6 +122,7 @@ absl::StatusOr<PerArray<DeviceArray>> Incoming::Begin(Stream& stream) const {
 
 absl::Status Incoming::Copy(v1::ArrayField field, const DeviceArray& to, Stream& stream) const {
   if (to.empty() || !given_[field]) return absl::OkStatus();
+  observe::CountBytesIn(to.bytes());
   const v1::Array& array = *arrays_[field];
   if (array.has_region()) return stream.Copy(to.data(), regions_[field].data.get(), to.bytes());
   if (array.numbers().empty()) {

@@ -1,6 +1,7 @@
 #include "server/store/outgoing.h"
 
 #include "kernels/core/text.h"
+#include "server/observe/meters.h"
 
 namespace sparsed {
 
@@ -70,6 +71,7 @@ absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Str
   for (const v1::ArrayField field : kArrayFields) {
     const DeviceArray& from = arrays[field];
     if (from.empty()) continue;
+    observe::CountBytesOut(from.bytes());
     v1::Array& to = MutableArray(contents, field);
     if (as_numbers) {
       SPARSED_ASSIGN_OR_RETURN(const HostArray elements, stream.ToHost(from));

@@ -27,6 +27,8 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
   // Held while a batch fetches its operands, so that two do not count on the same room.
   std::mutex& fetching() { return fetching_; }
 
+  // Of the objects on the device. Arrays that several share count for each.
+  int64_t resident_bytes() const { return resident_bytes_; }
   // How often an object has left the device, and how often one has come to it from elsewhere.
   int64_t spills() const { return spills_; }
   int64_t returns() const { return returns_; }
@@ -54,6 +56,7 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
   const std::shared_ptr<Stream> stream_;
   MemoryBudget host_;
   std::atomic<int64_t> uses_ = 0;
+  std::atomic<int64_t> resident_bytes_ = 0;
   std::atomic<int64_t> spills_ = 0;
   std::atomic<int64_t> returns_ = 0;
   std::mutex fetching_;

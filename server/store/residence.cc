@@ -42,6 +42,7 @@ std::shared_ptr<Residence> Residence::Create(const Value& value,
   std::shared_ptr<Residence> home(
       new Residence(BlueprintOf(value), std::move(reclaimer), std::move(on_lost)));
   home->value_ = value;
+  home->CountResident(1);
   return home;
 }
 
@@ -54,7 +55,12 @@ std::shared_ptr<Residence> Residence::Create(std::shared_ptr<ObjectFile> file,
   return home;
 }
 
+void Residence::CountResident(int sign) const {
+  if (reclaimer_ != nullptr) reclaimer_->resident_bytes_ += sign * blueprint_.counted_bytes();
+}
+
 Residence::~Residence() {
+  if (value_) CountResident(-1);
   if (reclaimer_ != nullptr) reclaimer_->Forget(*this);
 }
 
@@ -91,6 +97,7 @@ absl::StatusOr<Residence::Use> Residence::Fetch(Stream& stream) {
     const std::lock_guard lock(mutex_);
     value_ = *std::move(value);
     dropped = std::move(host_);
+    CountResident(1);
   }
   if (reclaimer_ != nullptr) ++reclaimer_->returns_;
   return TryUse();
@@ -176,6 +183,7 @@ bool Residence::Spill(MemoryBudget& host, Stream& stream) {
   if (value.matrix() != nullptr) pattern_ = value.matrix()->pattern();
   host_ = copy;
   value_.reset();
+  CountResident(-1);
   lock.unlock();
   reclaimer_->Forget(*this);
   return true;

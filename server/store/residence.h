@@ -76,6 +76,8 @@ class Residence : public std::enable_shared_from_this<Residence> {
   Residence(Blueprint blueprint, std::shared_ptr<Reclaimer> reclaimer,
             std::function<void()> on_lost);
 
+  // Tells the reclaimer that it has come to the device, with 1, or left it, with -1.
+  void CountResident(int sign) const;
   Yield yield() const;
   void DropCaches();
   // False if it has to stay, as when the host has no room.

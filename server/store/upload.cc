@@ -1,6 +1,7 @@
 #include "server/store/upload.h"
 
 #include "proto/cpp/errors.h"
+#include "server/observe/meters.h"
 #include "server/store/outgoing.h"
 
 namespace sparsed {
@@ -71,6 +72,7 @@ absl::Status Upload::Write(const v1::ChunkPlace& place, int64_t bytes, Stream& s
   if (finished_) return Ended();
   SPARSED_ASSIGN_OR_RETURN(std::byte* const to, Locate(arrays_, place, bytes));
   if (bytes == 0) return absl::OkStatus();
+  observe::CountBytesIn(bytes);
   absl::Status status = copy(to);
   status.Update(stream.Synchronize());
   SPARSED_RETURN_IF_ERROR(status);

@@ -234,11 +234,13 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
 
   const Shape each = request.ForEachColumn();
   // It waits for its stream, so the clock measures it and no graph can hold it.
-  return Kernel{{ValueType::Dense(a.dtype, b.shape), ValueType::Dense(DType::kI32, each),
+  Kernel kernel{{ValueType::Dense(a.dtype, b.shape), ValueType::Dense(DType::kI32, each),
                  ValueType::Dense(DType::kI32, each), ValueType::Dense(DType::kF64, each),
                  ValueType::Dense(DType::kF64, request.ForEachColumn({kUnknown}))},
                 std::bind_front(Run, request, kSymmetry, CgSystem()),
                 /*recordable=*/false};
+  kernel.iterates = true;
+  return kernel;
 }
 
 const Registration<v1::Solve> kSolve({"x", "status", "iterations", "residual", "history"}, Check);
