@@ -17,6 +17,7 @@ if(CCACHE_PROGRAM)
   set(CMAKE_CXX_COMPILER_LAUNCHER
       ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE_PROGRAM})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+  add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endif()
 
 set(SPARSED_WITH_CUDA OFF)
@@ -45,6 +46,8 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
   # GCC 12 reports overlaps that cannot happen inside std::string (GCC bug 105329).
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>"
+  # Some libraries add this, and Clang refuses precompiled headers that differ in it.
+  "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-pthread>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--extended-lambda>")
 if(SPARSED_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>"

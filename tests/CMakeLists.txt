@@ -11,6 +11,7 @@ file(GLOB_RECURSE kernel_tests CONFIGURE_DEPENDS kernels/*_test.cc)
 sparsed_test(kernels SOURCES ${kernel_tests} LIBRARIES sparsed::test_device)
 
 add_subdirectory(client/formats)
+add_subdirectory(fuzz)
 
 file(GLOB_RECURSE server_tests CONFIGURE_DEPENDS server/*.cc)
 sparsed_test(server SOURCES ${server_tests} LIBRARIES sparsed::test_device sparsed::operations)
