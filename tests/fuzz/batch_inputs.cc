@@ -175,6 +175,8 @@ std::string MutateBatch(const std::string& input, uint32_t seed) {
       mutator.OneOf(operands)->set_step(mutator.OneOf(request.steps()).id());
     }
     *request.add_steps() = step;
+  } else if (choice == 1) {
+    mutator.ChangeToExtremes(request);
   } else if (choice < 4) {
     mutator.ChangeEverywhere(request);
   } else {

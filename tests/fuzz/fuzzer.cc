@@ -4,6 +4,8 @@
 //   sparsed_fuzz --target=NAME [libFuzzer's flags] FOLDER... or FILE...
 #include "tests/fuzz/fuzzer.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -12,6 +14,7 @@
 #include <sstream>
 
 #include "absl/synchronization/mutex.h"
+#include "kernels/core/parallel.h"
 #include "kernels/core/text.h"
 #include "tests/support/files.h"
 
@@ -37,6 +40,17 @@ std::string FlagOf(std::span<char*> words, std::string_view start) {
     if (word.starts_with(start)) return std::string(word.substr(start.size()));
   }
   return "";
+}
+
+// TBB counts the cores once. With one, the readers' buffers are as small on any machine.
+void CountOneCore() {
+  cpu_set_t all;
+  cpu_set_t one = {};
+  CPU_SET(sched_getcpu(), &one);
+  Require(sched_getaffinity(0, sizeof all, &all) == 0 &&
+              sched_setaffinity(0, sizeof one, &one) == 0 && CoreCount() == 1 &&
+              sched_setaffinity(0, sizeof all, &all) == 0 && CoreCount() == 1,
+          "one core is counted");
 }
 
 void Choose(std::span<char*> words) {
@@ -110,6 +124,7 @@ using sparsed::fuzz::chosen;
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  sparsed::fuzz::CountOneCore();
   sparsed::fuzz::Choose({*words, static_cast<size_t>(*count)});
   return 0;
 }

@@ -13,6 +13,7 @@ using google::protobuf::Reflection;
 
 constexpr int64_t kSmall[] = {-1, 0, 0,  1,  1,  2,  3,  4,  5,   7,
                               8,  9, 16, 17, 32, 33, 64, 65, 128, 129};
+constexpr int64_t kExtremes[] = {0, 0, 0, 1, INT32_MAX, INT32_MAX, 1 << 24, int64_t{1} << 40};
 constexpr double kNumbers[] = {0,     -0.0,   1,       -1,      2,        3,         0.5,
                                1e-30, 65520,  0x1p31,  -0x1p31, 0x1p63,   1e39,      DBL_MAX,
                                1e-40, 5e-324, 1 << 30, NAN,     INFINITY, -INFINITY, INT32_MAX};
@@ -43,6 +44,19 @@ struct Whole {
     reflection.SetRepeatedInt64(message, field, index, value);
   }
 };
+
+std::vector<Whole> WholesIn(Message& root) {
+  std::vector<Whole> all;
+  for (Message* message : MessagesIn(root)) {
+    for (const Field* field : FieldsSetIn(*message)) {
+      if (field->cpp_type() != Field::CPPTYPE_INT64 && field->enum_type() == nullptr) continue;
+      const int size =
+          field->is_repeated() ? message->GetReflection()->FieldSize(*message, field) : 1;
+      for (int i = 0; i < size; ++i) all.push_back({message, field, i});
+    }
+  }
+  return all;
+}
 
 }  // namespace
 
@@ -86,15 +100,7 @@ void Mutator::ChangeOne(Message& root) {
 }
 
 void Mutator::ChangeEverywhere(Message& root) {
-  std::vector<Whole> all;
-  for (Message* message : MessagesIn(root)) {
-    for (const Field* field : FieldsSetIn(*message)) {
-      if (field->cpp_type() != Field::CPPTYPE_INT64 && field->enum_type() == nullptr) continue;
-      const int size =
-          field->is_repeated() ? message->GetReflection()->FieldSize(*message, field) : 1;
-      for (int i = 0; i < size; ++i) all.push_back({message, field, i});
-    }
-  }
+  const std::vector<Whole> all = WholesIn(root);
   if (all.empty()) return;
   const Whole& chosen = OneOf(all);
   const int64_t old = chosen.Get();
@@ -102,6 +108,15 @@ void Mutator::ChangeEverywhere(Message& root) {
   const int64_t value = type != nullptr ? EnumOf(chosen.field) : IntegerNear(old);
   for (const Whole& whole : all) {
     if (whole.field->enum_type() == type && whole.Get() == old) whole.Set(value);
+  }
+}
+
+void Mutator::ChangeToExtremes(Message& root) {
+  std::map<int64_t, int64_t> changes;
+  for (const Whole& whole : WholesIn(root)) {
+    if (whole.field->enum_type() != nullptr) continue;
+    const int64_t value = Below(3) == 0 ? whole.Get() : OneOf(kExtremes);
+    whole.Set(changes.emplace(whole.Get(), value).first->second);
   }
 }
 

@@ -33,6 +33,9 @@ class Mutator {
   // Changes an integer or an enum's value wherever it occurs, so that sizes and types still agree.
   void ChangeEverywhere(Message& root);
 
+  // Likewise changes most integers at once: an array with no elements may have any other extents.
+  void ChangeToExtremes(Message& root);
+
  private:
   using Field = google::protobuf::FieldDescriptor;
 
