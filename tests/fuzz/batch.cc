@@ -153,6 +153,7 @@ Seeds WorkingSeeds() {
     const absl::Status status = server.Run(request, /*prepared=*/false).status();
     if (!IsDeadlineExceeded(status)) RequireOk(status);
   }
+  std::ranges::move(EdgeCases(), std::back_inserter(seeds));
   return seeds;
 }
 

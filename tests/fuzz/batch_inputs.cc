@@ -13,6 +13,7 @@ namespace sparsed::fuzz {
 namespace {
 
 constexpr int64_t kMostElements = 1 << 14;
+constexpr int64_t kExtremes[] = {0, 0, 0, 1, INT32_MAX, INT32_MAX, 1 << 24, int64_t{1} << 40};
 
 // Sizes that must agree are equal and no others are, as ChangeEverywhere needs.
 constexpr const char* kSteps[] = {
@@ -155,6 +156,27 @@ Seeds BatchSeeds() {
   return seeds;
 }
 
+Seeds EdgeCases() {
+  Seeds seeds;
+  for (const char* step : kSteps) {
+    v1::ExecuteRequest usual = RequestOf(step);
+    const auto add = [&](const std::map<int64_t, int64_t>& changes) {
+      v1::ExecuteRequest request = usual;
+      ReplaceIntegers(request, changes);
+      seeds.push_back(request.SerializeAsString());
+    };
+    const std::set<int64_t> sizes = IntegersIn(usual);
+    for (const int64_t size : sizes) {
+      for (const int64_t edge : {0, 1, INT32_MAX}) add({{size, edge}});
+      for (const int64_t other : sizes) {
+        if (other < size) add({{size, 0}, {other, 0}});
+        if (other != size) add({{size, 0}, {other, INT32_MAX}});
+      }
+    }
+  }
+  return seeds;
+}
+
 std::string MutateBatch(const std::string& input, uint32_t seed) {
   static v1::ExecuteRequest donors = [] {
     v1::ExecuteRequest all;
@@ -176,7 +198,11 @@ std::string MutateBatch(const std::string& input, uint32_t seed) {
     }
     *request.add_steps() = step;
   } else if (choice == 1) {
-    mutator.ChangeToExtremes(request);
+    std::map<int64_t, int64_t> changes;
+    for (const int64_t size : IntegersIn(request)) {
+      if (mutator.Below(3) > 0) changes[size] = mutator.OneOf(kExtremes);
+    }
+    ReplaceIntegers(request, changes);
   } else if (choice < 4) {
     mutator.ChangeEverywhere(request);
   } else {

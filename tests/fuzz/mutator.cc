@@ -13,7 +13,6 @@ using google::protobuf::Reflection;
 
 constexpr int64_t kSmall[] = {-1, 0, 0,  1,  1,  2,  3,  4,  5,   7,
                               8,  9, 16, 17, 32, 33, 64, 65, 128, 129};
-constexpr int64_t kExtremes[] = {0, 0, 0, 1, INT32_MAX, INT32_MAX, 1 << 24, int64_t{1} << 40};
 constexpr double kNumbers[] = {0,     -0.0,   1,       -1,      2,        3,         0.5,
                                1e-30, 65520,  0x1p31,  -0x1p31, 0x1p63,   1e39,      DBL_MAX,
                                1e-40, 5e-324, 1 << 30, NAN,     INFINITY, -INFINITY, INT32_MAX};
@@ -79,6 +78,21 @@ std::vector<Message*> MessagesIn(Message& root) {
   return all;
 }
 
+std::set<int64_t> IntegersIn(Message& root) {
+  std::set<int64_t> integers;
+  for (const Whole& whole : WholesIn(root)) {
+    if (whole.field->enum_type() == nullptr) integers.insert(whole.Get());
+  }
+  return integers;
+}
+
+void ReplaceIntegers(Message& root, const std::map<int64_t, int64_t>& changes) {
+  for (const Whole& whole : WholesIn(root)) {
+    const auto change = changes.find(whole.Get());
+    if (whole.field->enum_type() == nullptr && change != changes.end()) whole.Set(change->second);
+  }
+}
+
 Mutator::Mutator(Message& donors) {
   for (const Message* part : MessagesIn(donors)) donors_[part->GetDescriptor()].push_back(part);
 }
@@ -108,15 +122,6 @@ void Mutator::ChangeEverywhere(Message& root) {
   const int64_t value = type != nullptr ? EnumOf(chosen.field) : IntegerNear(old);
   for (const Whole& whole : all) {
     if (whole.field->enum_type() == type && whole.Get() == old) whole.Set(value);
-  }
-}
-
-void Mutator::ChangeToExtremes(Message& root) {
-  std::map<int64_t, int64_t> changes;
-  for (const Whole& whole : WholesIn(root)) {
-    if (whole.field->enum_type() != nullptr) continue;
-    const int64_t value = Below(3) == 0 ? whole.Get() : OneOf(kExtremes);
-    whole.Set(changes.emplace(whole.Get(), value).first->second);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <random>
+#include <set>
 #include <vector>
 
 namespace sparsed::fuzz {
@@ -14,6 +15,10 @@ using Message = google::protobuf::Message;
 
 // `root` and every message inside it.
 std::vector<Message*> MessagesIn(Message& root);
+
+// Of 64 bits: the sizes and counts.
+std::set<int64_t> IntegersIn(Message& root);
+void ReplaceIntegers(Message& root, const std::map<int64_t, int64_t>& changes);
 
 class Mutator {
  public:
@@ -32,9 +37,6 @@ class Mutator {
 
   // Changes an integer or an enum's value wherever it occurs, so that sizes and types still agree.
   void ChangeEverywhere(Message& root);
-
-  // Likewise changes most integers at once: an array with no elements may have any other extents.
-  void ChangeToExtremes(Message& root);
 
  private:
   using Field = google::protobuf::FieldDescriptor;
