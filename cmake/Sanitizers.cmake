@@ -26,11 +26,12 @@ sparsed_options_for(OPTIONS ${comparisons}
   TARGETS sparsed_formats sparsed_store sparsed_exec sparsed_operations sparsed_host_kernels)
 # A call for each comparison would make the kernels several times slower.
 sparsed_options_for(OPTIONS ${edges} TARGETS sparsed_core sparsed_cpu)
-file(GLOB parsers CONFIGURE_DEPENDS client/cli/job/*.cc proto/cpp/*.cc server/rpc/tokens.cc)
+file(GLOB parsers CONFIGURE_DEPENDS client/cli/job/*.cc proto/cpp/*.cc server/rpc/sizes.cc
+     server/rpc/tokens.cc)
 set_property(SOURCE ${parsers} DIRECTORY client proto server APPEND
              PROPERTY COMPILE_OPTIONS ${comparisons})
 
 # These are mostly expansions of GoogleTest and CLI11, where checking each use of a pointer takes a
 # third of the compiler's time.
 sparsed_options_for(OPTIONS -fno-sanitize=alignment,function,null,pointer-overflow,vptr
-  TARGETS client_test formats_test fuzz_targets kernels_test server_test sparsectl sparsed)
+  TARGETS client_test formats_test fuzz_targets kernels_test server_test sparsectl sparsed_main)

@@ -84,8 +84,10 @@ absl::StatusOr<DeviceArray> Reduce(Reduction reduction, const DeviceArray& x, co
 absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& axis,
                                      Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(x.dtype(), axis.outer * axis.inner));
+  // An empty array has no address for the kernel to count from.
   SPARSED_RETURN_IF_ERROR(
-      SPARSED_DISPATCH(stream, Reduce(Reduction::kSum, x, {}, axis, result, stream)));
+      x.empty() ? stream.Zero(result.data(), result.bytes())
+                : SPARSED_DISPATCH(stream, Reduce(Reduction::kSum, x, {}, axis, result, stream)));
   return result;
 }
 

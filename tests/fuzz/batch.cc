@@ -6,6 +6,7 @@
 #include "kernels/cpu/device.h"
 #include "proto/cpp/errors.h"
 #include "server/exec/executor.h"
+#include "server/store/reclaimer.h"
 #include "server/store/upload.h"
 #include "tests/fuzz/batch_inputs.h"
 
@@ -35,7 +36,9 @@ class Server {
       ref.set_handle(handle);
       RequireOk(store_.Delete(ref));
     }
-    Require(device_->budget().used() == 0 && executor_->queued() == 0, "all is given back");
+    Require(
+        device_->budget().used() == 0 && reclaimer_->host().used() == 0 && executor_->queued() == 0,
+        "all is given back");
     return reply;
   }
 
@@ -60,7 +63,7 @@ class Server {
     const std::vector<std::string> before = Handles();
     const auto promise = std::make_shared<std::promise<Reply>>();
     executor_->Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
-                       {.deadline = Clock::now() + kDeadline},
+                       {.store = &store_, .deadline = Clock::now() + kDeadline},
                        [promise](Reply reply) { promise->set_value(std::move(reply)); });
     Reply reply = promise->get_future().get();
     Require(reply.ok() || Handles() == before, "a batch that fails publishes nothing");
@@ -72,14 +75,15 @@ class Server {
     prepare.mutable_steps()->Swap(request.mutable_steps());
     *prepare.mutable_inputs() = request.inputs();
     prepare.set_session(request.session());
-    SPARSED_ASSIGN_OR_RETURN(*request.mutable_prepared(), executor_->Prepare(prepare));
+    SPARSED_ASSIGN_OR_RETURN(*request.mutable_prepared(), executor_->Prepare(prepare, {&store_}));
     return Execute(std::move(request));
   }
 
   const std::shared_ptr<Device> device_ = cpu::OpenDevice(kMemoryLimit);
   const std::shared_ptr<Stream> stream_ = device_->CreateStream().value();
-  Store store_{Limits{}};
-  const std::unique_ptr<Executor> executor_ = Executor::Start(device_, store_).value();
+  const std::shared_ptr<Reclaimer> reclaimer_ = Reclaimer::Create(*device_, kMemoryLimit).value();
+  Store store_{Limits{}, {.reclaimer = reclaimer_}};
+  const std::unique_ptr<Executor> executor_ = Executor::Start(device_, reclaimer_, {}).value();
 };
 
 std::vector<double> NumbersOf(const v1::Array& array) {

@@ -149,6 +149,8 @@ TEST_P(DenseTest, SumsAlongEachAxis) {
                       "steps { id: 'v' fill { shape: [5000, 2] value: 1 } }"),
               ElementsAre(5000, 5000));
   EXPECT_THAT(Compute(On("sum", Dense({0, 2}, {}), "axis: 0")), ElementsAre(0, 0));
+  EXPECT_EQ(Compute(On("sum", Dense({2, 0, 4}, {}), "axis: 1")), Numbers(8));
+  EXPECT_EQ(Compute(On("sum", Dense({2, 0, 4}, {}), "axis: 2")), Numbers());
   EXPECT_THAT(Evaluate("sum { x { name: 'x' } axis: 1 }"), IsMismatch("has no axis 1"));
 }
 
