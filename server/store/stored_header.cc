@@ -137,8 +137,8 @@ std::vector<Part> StoredParts(const Blueprint& blueprint) {
   std::erase_if(parts,
                 [&](Part part) { return part >= kMapOrder && blueprint.arrays[part].length == 0; });
   // Widest first, so that every tensor is aligned in the file.
-  std::ranges::stable_sort(parts, std::greater<>(),
-                           [&](Part part) { return SizeOf(blueprint.arrays[part].dtype); });
+  std::ranges::sort(
+      parts, {}, [&](Part part) { return std::pair{-SizeOf(blueprint.arrays[part].dtype), part}; });
   return parts;
 }
 
