@@ -97,22 +97,18 @@ std::optional<Sharing> Batch::HowToShare() {
   // Kernels take products by fours, each at about a third of its cost, and a pass should be a
   // slice.
   const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
-  return Sharing{.key = {matrix.get(), first.shares->transpose},
-                 .most = most,
-                 .slices_before = has_data ? 1 : 0,
-                 .bytes = bytes,
-                 .take_part = [this](SharedPass& pass) { TakePartIn(pass); }};
+  return Sharing{
+      .key = {matrix.get(), first.shares->transpose},
+      .most = most,
+      .slices_before = has_data ? 1 : 0,
+      .bytes = bytes,
+      .take_part = [this, key = matrix.get()](SharedPass& pass) { TakePartIn(pass, key); }};
 }
 
-bool Batch::Share(const Sharing& sharing) {
-  const Slot matrix = checked_->kernels[program().block.front().number].shares.value().matrix;
-  const Binding& binding = bindings_.externals[program().ExternalAt(matrix)];
-  if (!bindings_.TryUse() || binding.object().matrix().get() != sharing.key.first) return false;
-  loads_first_ = sharing.slices_before > 0;
-  return true;
-}
-
-void Batch::TakePartIn(SharedPass& pass) {
+void Batch::TakePartIn(SharedPass& pass, const void* matrix) {
+  if ((loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
+  const Slot slot = checked_->kernels[program().block.front().number].shares.value().matrix;
+  if (bindings_.externals[program().ExternalAt(slot)].object().matrix().get() != matrix) return;
   const ChargeTo charge_to(tab_.allowance());
   // With no data to copy, starting cannot fail.
   if (interpreter_ || Start(pass.stream(), /*early=*/true).ok()) interpreter_->TakePartIn(pass);
@@ -140,13 +136,15 @@ absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {
     return reclaimer_.has_users() && Clock::now() < since + longest;
   };
   MemoryBudget& budget = stream.device().budget();
-  const int64_t absent = bindings_.AbsentBytes();
+  const auto [all, absent] = bindings_.CountBytes();
+  const bool can_fit = all <= budget.limit();
   const int64_t wanted = absent + std::min(absent, budget.limit() / kHeadroom);
-  if (may_wait(kWaitForHeadroom) && budget.Room(wanted) < wanted) return false;
+  if (can_fit && may_wait(kWaitForHeadroom) && budget.Room(wanted) < wanted) return false;
   const absl::Status fetched = bindings_.Fetch(program(), stream);
   if (fetched.ok()) return true;
-  const std::chrono::seconds longest(store_.limits().stall_seconds);
-  if (absl::IsResourceExhausted(fetched) && may_wait(longest)) return false;
+  if (!can_fit || !absl::IsResourceExhausted(fetched)) return fetched;
+  if (may_wait(std::chrono::seconds(store_.limits().stall_seconds)) || tries_left_-- > 0)
+    return false;
   return fetched;
 }
 
@@ -208,7 +206,7 @@ absl::Status Batch::Deliver(int index, const Value& value, Stream& stream) {
                      value.values().bytes());
 }
 
-absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream) {
+absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream, const StillWanted& wanted) {
   const std::vector<Delivery>& deliveries = program().deliveries;
   std::vector<Object> kept;
   for (size_t i = 0; i < deliveries.size(); ++i) {
@@ -220,7 +218,8 @@ absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream) {
         ContentsOf(held_[i], output.encoding() == v1::ENCODING_NUMBERS, stream));
   }
   tab_.Close();
-  if (!kept.empty()) SPARSED_RETURN_IF_ERROR(store_.Publish(kept, request_->session(), quota_));
+  if (!kept.empty())
+    SPARSED_RETURN_IF_ERROR(store_.Publish(kept, request_->session(), quota_, wanted));
   claims_.Confirm();
   if (prepared_ != nullptr && interpreter_) prepared_->NoteRun(checked_, bindings_);
 

@@ -28,8 +28,8 @@ class Batch final : private Boundary {
 
   // Set if most of its work is a first step that can share a pass over a resident matrix.
   std::optional<Sharing> HowToShare();
-  // Before the first slice, if it is to share in that way. False if it no longer can.
-  bool Share(const Sharing& sharing);
+  // Before the first slice, if it is to share in that way.
+  void Share(const Sharing& sharing) { loads_first_ = sharing.slices_before > 0; }
 
   // Runs for a slice, and waits for the device. True once every step has run.
   absl::StatusOr<bool> RunSlice(Lanes lanes);
@@ -43,7 +43,7 @@ class Batch final : private Boundary {
   int64_t reply_bytes() const { return reply_bytes_; }
 
   // Reads back what is returned, and then publishes what is kept.
-  absl::StatusOr<v1::ExecuteResponse> Finish(Stream& stream);
+  absl::StatusOr<v1::ExecuteResponse> Finish(Stream& stream, const StillWanted& wanted = nullptr);
 
  private:
   Batch(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
@@ -60,7 +60,8 @@ class Batch final : private Boundary {
   absl::StatusOr<bool> Advance(Lanes lanes);
   // With `early`, or if an output will overwrite one, the literals are loaded now as well.
   absl::Status Start(Stream& stream, bool early);
-  void TakePartIn(SharedPass& pass);
+  // Does nothing if the matrix has left the device since HowToShare.
+  void TakePartIn(SharedPass& pass, const void* matrix);
 
   absl::StatusOr<Value> Load(Slot external, Stream& stream) override;
   absl::Status Deliver(int delivery, const Value& value, Stream& stream) override;
@@ -76,6 +77,7 @@ class Batch final : private Boundary {
   std::shared_ptr<const Checked> checked_;
 
   std::optional<Clock::time_point> waits_since_;  // For room for its objects.
+  int tries_left_ = 2;        // Those who had the room may have come and gone during a try.
   bool loads_first_ = false;  // Its first slice only copies its operands to the device.
   CacheClaims claims_;
   std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.

@@ -122,13 +122,15 @@ void Bindings::Release() {
   for (Binding& binding : externals) binding.use = {};
 }
 
-int64_t Bindings::AbsentBytes() const {
-  std::set<const Residence*> absent;
-  int64_t bytes = 0;
+Bindings::ObjectBytes Bindings::CountBytes() const {
+  std::set<const Residence*> seen;
+  ObjectBytes bytes;
   for (const Binding& binding : externals) {
     const Residence* home = binding.home.get();
-    if (home == nullptr || home->Peek().location == v1::LOCATION_DEVICE) continue;
-    if (absent.insert(home).second) bytes += home->blueprint().counted_bytes();
+    if (home == nullptr || !seen.insert(home).second) continue;
+    const int64_t own = home->blueprint().counted_bytes();
+    bytes.all += own;
+    if (home->Peek().location != v1::LOCATION_DEVICE) bytes.absent += own;
   }
   return bytes;
 }

@@ -36,8 +36,12 @@ struct Bindings {
   // Brings them there if need be. After a failure, none is in use.
   absl::Status Fetch(const Program& program, Stream& stream);
   void Release();
-  // Of the objects that are not on the device.
-  int64_t AbsentBytes() const;
+
+  struct ObjectBytes {
+    int64_t all = 0;
+    int64_t absent = 0;  // From the device.
+  };
+  ObjectBytes CountBytes() const;
 };
 
 // Resolves all names at one instant. With `examples`, inputs may come without their elements.

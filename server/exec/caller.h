@@ -15,6 +15,7 @@ struct Caller {
   v1::Role role = v1::ROLE_ADMIN;
   std::shared_ptr<Allowance> quota;  // Null means no bound.
   int64_t quota_bytes = 0;           // To tell them. Zero means none.
+  bool has_rivals = false;           // Whether any token is of another namespace.
   // Tells clients apart, for fairness, where a request has no session.
   std::string peer;
   std::optional<Clock::time_point> deadline;

@@ -23,6 +23,10 @@ absl::Status ShuttingDown() {
   return Error(v1::ERROR_REASON_SHUTTING_DOWN, "the server is stopping");
 }
 
+const char* ShareOf(const Caller& caller) {
+  return caller.has_rivals ? ", and one namespace gets half of what the others leave" : "";
+}
+
 // A namespace's name has no slash.
 std::string InNamespace(const std::string& request_id, const Caller& caller) {
   return caller.store->space() + "/" + request_id;
@@ -38,7 +42,8 @@ struct Executor::Job {
 
   const observe::OperationMeter* meter = nullptr;
   std::optional<Clock::time_point> queued_at;
-  std::shared_ptr<void> place;
+  Caller caller;
+  Place place;
   std::shared_ptr<void> room_to_share;
   std::unique_ptr<Batch> batch;
   std::optional<ProgressBoard::Line> progress;
@@ -73,9 +78,9 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
       cancel = Admit(request, caller, reply_to);
       if (!cancel.ok())
         observe::OperationMeter::Of(v1::Step::OPERATION_NOT_SET).CountBatch(/*failed=*/true);
-      return queued_requests_ == 0;
+      return queued() == 0;
     };
-    if (queued_requests_ == 0) {
+    if (queued() == 0) {
       warm_thread_.Run(work);
     } else {
       work();
@@ -84,11 +89,11 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
   };
   if (!request->request_id().empty()) {
     // Each caller gets a copy of the reply, and one that is refused can ask for it again.
-    const auto if_room = [this, on_reply = std::move(on_reply)](Reply reply) {
-      const absl::Status room = CheckRoomForReply(reply.ok() ? reply->ByteSizeLong() : 0);
+    const auto if_room = [this, caller, on_reply = std::move(on_reply)](Reply reply) {
+      const absl::Status room = CheckRoomForReply(caller, reply.ok() ? reply->ByteSizeLong() : 0);
       on_reply(room.ok() ? std::move(reply) : room);
     };
-    return replays_.Run(InNamespace(request->request_id(), caller), *request, if_room, admit);
+    return ReplaysOf(caller).Run(request->request_id(), *request, if_room, admit);
   }
   absl::StatusOr<Cancel> cancel = admit(on_reply);
   if (cancel.ok()) return *std::move(cancel);
@@ -108,19 +113,19 @@ absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request,
   return caller.store->Hold(std::move(prepared), request.session());
 }
 
-absl::Status Executor::Transfer(const std::string& peer, std::optional<int64_t> bytes,
+absl::Status Executor::Transfer(const Caller& caller, std::optional<int64_t> bytes,
                                 std::function<void(Stream&)> work) {
-  std::shared_ptr<void> place;
+  Place place;
   if (bytes) {
     SPARSED_RETURN_IF_ERROR(CheckDevice());
     if (Clock::now() >= stop_at_.load()) return ShuttingDown();
-    SPARSED_ASSIGN_OR_RETURN(place, Enter(*bytes));
+    SPARSED_ASSIGN_OR_RETURN(place, Enter(caller, *bytes));
   }
   ++transferring_;
   transfers_->Submit(
-      peer, /*brief=*/false,
+      caller.peer, /*brief=*/false,
       [this, place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
-        place.reset();  // The work may reply, and its client may then queue more at once.
+        place = {};  // The work may reply, and its client may then queue more at once.
         const observe::Range range("transfer");
         work(*lanes[0]);
         --transferring_;
@@ -144,37 +149,37 @@ void Executor::LoseDevice(std::string_view cause) {
 
 absl::Status Executor::CheckDevice() const { return lost_ ? loss_ : absl::OkStatus(); }
 
-absl::Status Executor::CheckRoomForReply(int64_t bytes) const {
-  const int64_t limit = limits_.queued_bytes;
-  if (bytes < kLargeReply || *unsent_bytes_ == 0 || *unsent_bytes_ + bytes <= limit)
+absl::Status Executor::CheckRoomForReply(const Caller& caller, int64_t bytes) const {
+  if (bytes < kLargeReply || unsent_bytes_.used() == 0 || unsent_bytes_.HasRoom(caller, bytes))
     return absl::OkStatus();
   return Error(v1::ERROR_REASON_QUEUE_FULL,
-               "replies that clients have yet to read may hold {} in all (--max-queued-bytes)",
-               FormatBytes(limit));
+               "replies that clients have yet to read may hold {} in all{} (--max-queued-bytes)",
+               FormatBytes(limits_.queued_bytes), ShareOf(caller));
 }
 
-std::shared_ptr<void> Executor::HoldReply(int64_t bytes) {
-  *unsent_bytes_ += bytes;
-  return {nullptr, [unsent = unsent_bytes_, bytes](void*) { *unsent -= bytes; }};
+void Executor::Expire() {
+  const std::lock_guard lock(replays_mutex_);
+  for (auto& [store, replays] : replays_) replays.Expire();
 }
 
-absl::StatusOr<std::shared_ptr<void>> Executor::Enter(int64_t bytes) {
-  const int64_t requests = ++queued_requests_;
-  const int64_t all_bytes = queued_bytes_ += bytes;
-  std::shared_ptr<void> place(nullptr, [this, bytes](void*) {
-    queued_bytes_ -= bytes;
-    --queued_requests_;
-  });
-  if (requests > limits_.queued_requests) {
-    return Error(v1::ERROR_REASON_QUEUE_FULL, "{} requests are queued (--max-queued-requests)",
-                 limits_.queued_requests);
+Replays& Executor::ReplaysOf(const Caller& caller) {
+  const std::lock_guard lock(replays_mutex_);
+  return replays_.try_emplace(caller.store, limits_).first->second;
+}
+
+absl::StatusOr<Executor::Place> Executor::Enter(const Caller& caller, int64_t bytes) {
+  std::optional<FairLimit::Hold> request = queued_requests_.TryTake(caller, 1);
+  if (!request) {
+    return Error(v1::ERROR_REASON_QUEUE_FULL, "{} requests may be queued{} (--max-queued-requests)",
+                 limits_.queued_requests, ShareOf(caller));
   }
-  if (all_bytes > limits_.queued_bytes) {
+  std::optional<FairLimit::Hold> room = queued_bytes_.TryTake(caller, bytes);
+  if (!room) {
     return Error(v1::ERROR_REASON_QUEUE_FULL,
-                 "queued requests may hold {} in all (--max-queued-bytes)",
-                 FormatBytes(limits_.queued_bytes));
+                 "queued requests may hold {} in all{} (--max-queued-bytes)",
+                 FormatBytes(limits_.queued_bytes), ShareOf(caller));
   }
-  return place;
+  return Place{*std::move(request), *std::move(room)};
 }
 
 absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
@@ -182,8 +187,10 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   SPARSED_RETURN_IF_ERROR(CheckOpen());
   const auto job = std::make_shared<Job>();
   const std::string client = request->session().empty() ? caller.peer : request->session();
-  SPARSED_ASSIGN_OR_RETURN(job->place, Enter(static_cast<int64_t>(request->ByteSizeLong())));
+  SPARSED_ASSIGN_OR_RETURN(job->place,
+                           Enter(caller, static_cast<int64_t>(request->ByteSizeLong())));
   SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
+  job->caller = caller;
   job->meter = &observe::OperationMeter::Of(job->batch->main_operation());
   job->queued_at = Clock::now();
   job->deadline = *job->queued_at + std::chrono::seconds(limits_.run_seconds);
@@ -215,7 +222,7 @@ bool Executor::MayRunAtOnce(Job& job) const {
   const MemoryBudget& budget = device_->budget();
   const bool may_spill =
       reclaimer_->host().limit() > 0 && budget.limit() - budget.used() < kRoomToBeBrief;
-  return queued_requests_ == 1 && !may_spill && job.batch->TryGetReady();
+  return queued() == 1 && !may_spill && job.batch->TryGetReady();
 }
 
 std::optional<Sharing> Executor::SharingOf(Job& job) {
@@ -228,7 +235,7 @@ std::optional<Sharing> Executor::SharingOf(Job& job) {
   const int64_t all_bytes = sharing_bytes_ += bytes;
   std::shared_ptr<void> room(nullptr, [this, bytes](void*) { sharing_bytes_ -= bytes; });
   if (all_bytes > (budget.limit() - budget.used()) / kRoomToShare) return std::nullopt;
-  if (!job.batch->Share(*sharing)) return std::nullopt;
+  job.batch->Share(*sharing);
   job.room_to_share = std::move(room);
   sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
     job.BeginTurn(Clock::now());
@@ -253,7 +260,7 @@ bool Executor::Advance(Job& job, Lanes lanes) {
   job.progress.reset();
   job.batch.reset();
   job.room_to_share.reset();
-  job.place.reset();
+  job.place = {};
   std::exchange(job.on_reply, nullptr)(*std::move(reply));
   return true;
 }
@@ -281,8 +288,8 @@ std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
-  SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.batch->reply_bytes()));
-  return job.batch->Finish(*lanes[0]);
+  SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
+  return job.batch->Finish(*lanes[0], [&] { return CheckMayGoOn(job); });
 }
 
 }  // namespace sparsed

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "server/exec/caller.h"
+#include "server/exec/fair_limit.h"
 #include "server/exec/progress_board.h"
 #include "server/exec/replays.h"
 #include "server/exec/scheduler.h"
@@ -48,20 +49,22 @@ class Executor {
   // overlap kernels. It waits for the stream before it returns. `bytes` is what the request holds
   // until then. Work without it only frees things, and is never refused. If this fails, `work` is
   // never called.
-  absl::Status Transfer(const std::string& peer, std::optional<int64_t> bytes,
+  absl::Status Transfer(const Caller& caller, std::optional<int64_t> bytes,
                         std::function<void(Stream&)> work);
 
   // A client need not read its replies, so large ones that are still on their way have a bound of
   // their own. Execute checks it; whoever sends a reply holds its bytes until they are gone.
-  absl::Status CheckRoomForReply(int64_t bytes) const;
-  std::shared_ptr<void> HoldReply(int64_t bytes);
+  absl::Status CheckRoomForReply(const Caller& caller, int64_t bytes) const;
+  FairLimit::Hold HoldReply(const Caller& caller, int64_t bytes) {
+    return unsent_bytes_.Take(caller, bytes);
+  }
 
   // Refuses new batches. At `deadline` it ends those that still run, and refuses transfers too.
   void Stop(Clock::time_point deadline) { stop_at_ = deadline; }
   // Fails once it refuses new batches.
   absl::Status CheckOpen() const;
   // Whether no batch or transfer is waiting or running, and no large reply is on its way.
-  bool idle() const { return queued_requests_ == 0 && transferring_ == 0 && *unsent_bytes_ == 0; }
+  bool idle() const { return queued() == 0 && transferring_ == 0 && unsent_bytes_.used() == 0; }
 
   // Ends all work with ERROR_REASON_DEVICE_LOST, and refuses more. A batch that meets a fatal error
   // of the device does this itself.
@@ -70,24 +73,25 @@ class Executor {
   absl::Status CheckDevice() const;
 
   // Call it now and then.
-  void Expire() { replays_.Expire(); }
+  void Expire();
 
-  int64_t queued() const { return queued_requests_; }
+  int64_t queued() const { return queued_requests_.used(); }
   int64_t reclaimable_bytes() const { return reclaimer_->products().CountReclaimable(INT64_MAX); }
 
  private:
   struct Job;
+  using Place = std::pair<FairLimit::Hold, FairLimit::Hold>;
 
   Executor(std::shared_ptr<Device> device, std::shared_ptr<Reclaimer> reclaimer,
            const Limits& limits, const ExecutorOptions& options)
       : options_(options),
         limits_(limits),
         device_(std::move(device)),
-        reclaimer_(std::move(reclaimer)),
-        replays_(limits) {}
+        reclaimer_(std::move(reclaimer)) {}
 
+  Replays& ReplaysOf(const Caller& caller);
   // A place in the queue, for as long as the result is held.
-  absl::StatusOr<std::shared_ptr<void>> Enter(int64_t bytes);
+  absl::StatusOr<Place> Enter(const Caller& caller, int64_t bytes);
   absl::StatusOr<Cancel> Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                const Caller& caller, OnReply on_reply);
   // Whether the thread that brought the job may run it.
@@ -102,15 +106,14 @@ class Executor {
   const Limits limits_;
   const std::shared_ptr<Device> device_;
   const std::shared_ptr<Reclaimer> reclaimer_;
-  Replays replays_;
+  std::mutex replays_mutex_;
+  std::map<const Store*, Replays> replays_;
   ProgressBoard progress_;
-  std::atomic<int64_t> queued_requests_ = 0;
-  std::atomic<int64_t> queued_bytes_ = 0;
+  FairLimit queued_requests_{limits_.queued_requests};
+  FairLimit queued_bytes_{limits_.queued_bytes};
+  FairLimit unsent_bytes_{limits_.queued_bytes};
   std::atomic<int64_t> sharing_bytes_ = 0;
   std::atomic<int64_t> transferring_ = 0;
-  // gRPC may let go of a reply after the executor is gone.
-  const std::shared_ptr<std::atomic<int64_t>> unsent_bytes_ =
-      std::make_shared<std::atomic<int64_t>>();
   std::atomic<Clock::time_point> stop_at_ = Clock::time_point::max();
   std::once_flag losing_;
   absl::Status loss_;  // Written before `lost_`.

@@ -28,7 +28,7 @@ class Replays {
   explicit Replays(const Limits& limits, std::function<Clock::time_point()> now = Clock::now)
       : limits_(limits), now_(std::move(now)) {}
 
-  // Calls `start` unless `id`, the request's own within its namespace, is known. A request that
+  // Calls `start` unless `id` is known. A request that
   // `start` refuses has not run, and its id is forgotten. The run is cancelled when its last caller
   // cancels.
   Cancel Run(const std::string& id, const v1::ExecuteRequest& request, OnReply on_reply,

@@ -44,7 +44,7 @@ class SharedPass {
 
 // How a request takes part in a pass.
 struct Sharing {
-  // A matrix that the request pins, and whether it is transposed.
+  // The address of a matrix, and whether it is transposed.
   using Key = std::pair<const void*, bool>;
 
   Key key;

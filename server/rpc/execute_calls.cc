@@ -17,7 +17,7 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
       status_ = call.End(reply.status());
       if (reply.ok()) *response = *std::move(reply);
       if (const int64_t bytes = response->ByteSizeLong(); bytes >= kLargeReply)
-        unsent_ = responder.HoldReply(call.context(), bytes);
+        unsent_ = responder.HoldReply(call.context(), caller, bytes);
       if (other_came_first_.exchange(true)) Finish(status_);
     };
     cancel_ = responder.executor().Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
@@ -104,6 +104,7 @@ class ExecuteStreamCall final
     if (broken_) return nullptr;
     if (reply_ && !writing_) {
       writing_ = true;
+      unsent_ = std::move(waiting_);
       return [this, reply = *std::exchange(reply_, std::nullopt)]() mutable { Write(reply); };
     }
     if (has_request_ && !running_ && !reply_) {
@@ -116,7 +117,10 @@ class ExecuteStreamCall final
 
   void Run() {
     auto request = std::make_shared<v1::ExecuteRequest>(std::move(*incoming_.mutable_request()));
-    const auto on_reply = [this, batch = call_.ForBatch(request->request_id())](Reply reply) {
+    // A stream may outlive its token.
+    const absl::StatusOr<Caller> caller = responder_.Admit(call_.context(), v1::ROLE_READ);
+    const auto on_reply = [this, owner = caller.value_or(Caller()),
+                           batch = call_.ForBatch(request->request_id())](Reply reply) {
       v1::ExecuteStreamResponse message;
       v1::Error error = batch.EndBatch(reply.status());
       if (reply.ok()) {
@@ -124,13 +128,13 @@ class ExecuteStreamCall final
       } else {
         *message.mutable_error() = std::move(error);
       }
+      auto held = responder_.HoldReply(call_.context(), owner, message.ByteSizeLong());
       Change([&] {
         running_ = false;
+        waiting_ = std::move(held);
         reply_ = std::move(message);
       });
     };
-    // A stream may outlive its token.
-    const absl::StatusOr<Caller> caller = responder_.Admit(call_.context(), v1::ROLE_READ);
     if (caller.ok()) {
       cancel_ = responder_.executor().Execute(request, *caller, on_reply);
     } else {
@@ -141,7 +145,6 @@ class ExecuteStreamCall final
 
   void Write(v1::ExecuteStreamResponse& reply) {
     outgoing_ = std::move(reply);
-    unsent_ = responder_.HoldReply(call_.context(), outgoing_.ByteSizeLong());
     StartWrite(&outgoing_);
   }
 
@@ -152,11 +155,12 @@ class ExecuteStreamCall final
   // Touched only by the thread that is moving, or by gRPC.
   v1::ExecuteStreamRequest incoming_;
   v1::ExecuteStreamResponse outgoing_;
-  std::shared_ptr<void> unsent_;
   Cancel cancel_;
 
   std::mutex mutex_;
   std::optional<v1::ExecuteStreamResponse> reply_;
+  std::shared_ptr<void> waiting_;  // Counts `reply_` as unsent.
+  std::shared_ptr<void> unsent_;   // Likewise for `outgoing_`.
   bool has_request_ = false;
   bool running_ = false;
   bool writing_ = false;

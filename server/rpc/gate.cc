@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <fstream>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -53,7 +54,12 @@ absl::Status Gate::Load() {
   SPARSED_ASSIGN_OR_RETURN(const Grants grants, ParseTokens(text));
   loaded_text_ = std::move(text);
   std::map<std::string, Caller> callers;
-  for (const auto& [digest, grant] : grants) callers[digest] = CallerWith(grant);
+  std::set<std::string> spaces;
+  for (const auto& [digest, grant] : grants) spaces.insert(grant.space);
+  for (const auto& [digest, grant] : grants) {
+    callers[digest] = CallerWith(grant);
+    callers[digest].has_rivals = spaces.size() > 1;
+  }
   spdlog::log(grants.empty() ? spdlog::level::warn : spdlog::level::info, "{} tokens in {}",
               grants.size(), Escaped(path_));
   const std::lock_guard lock(mutex_);

@@ -16,7 +16,7 @@ namespace sparsed {
 namespace {
 
 // Each open ticket and each visitor holds a file descriptor, of which gRPC needs its share.
-constexpr size_t kMostTickets = 256;
+constexpr int64_t kMostTickets = 256;
 constexpr size_t kMostVisitors = 64;
 constexpr auto kVisitTime = std::chrono::seconds(2);
 constexpr int kPollMs = 100;
@@ -35,6 +35,7 @@ RegionDesk::RegionDesk(std::string path, Descriptor listener, MemoryBudget& host
     : path_(std::move(path)),
       listener_(std::move(listener)),
       host_budget_(host_budget),
+      open_tickets_(kMostTickets),
       thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
 
 RegionDesk::~RegionDesk() {
@@ -60,7 +61,7 @@ absl::StatusOr<v1::CreateRegionResponse> RegionDesk::Create(const v1::CreateRegi
   } else {
     SPARSED_ASSIGN_OR_RETURN(region,
                              CreateHostRegion(request.bytes(), host_budget_, stream.device()));
-    SPARSED_ASSIGN_OR_RETURN(*response.mutable_ticket(), IssueTicket(region));
+    SPARSED_ASSIGN_OR_RETURN(*response.mutable_ticket(), IssueTicket(region, caller));
     response.set_socket_path(path_);
   }
   region->charge = std::move(charge);
@@ -68,14 +69,16 @@ absl::StatusOr<v1::CreateRegionResponse> RegionDesk::Create(const v1::CreateRegi
   return response;
 }
 
-absl::StatusOr<std::string> RegionDesk::IssueTicket(const std::shared_ptr<Region>& region) {
+absl::StatusOr<std::string> RegionDesk::IssueTicket(const std::shared_ptr<Region>& region,
+                                                    const Caller& caller) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(tickets_, [](const auto& ticket) { return ticket.second.expired(); });
-  if (tickets_.size() >= kMostTickets) {
+  std::erase_if(tickets_, [](const auto& ticket) { return ticket.second.region.expired(); });
+  const std::optional<FairLimit::Hold> place = open_tickets_.TryTake(caller, 1);
+  if (!place) {
     return Error(v1::ERROR_REASON_LIMIT_REACHED,
-                 "{} regions are waiting for their tickets to be used", kMostTickets);
+                 "{} regions are waiting for their tickets to be used", tickets_.size());
   }
-  return tickets_.emplace(RandomToken(kTicketBytes / 16), region).first->first;
+  return tickets_.emplace(RandomToken(kTicketBytes / 16), Ticket{region, *place}).first->first;
 }
 
 void RegionDesk::Serve(const std::stop_token& stop) {
@@ -105,7 +108,7 @@ bool RegionDesk::Attend(Visitor& visitor) {
   std::unique_lock lock(mutex_);
   const auto ticket = tickets_.extract(visitor.ticket);
   lock.unlock();
-  if (const std::shared_ptr<Region> region = ticket ? ticket.mapped().lock() : nullptr) {
+  if (const std::shared_ptr<Region> region = ticket ? ticket.mapped().region.lock() : nullptr) {
     SendDescriptor(visitor.connection, std::exchange(region->memfd, {}));
   }
   return true;

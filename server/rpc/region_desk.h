@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "server/exec/caller.h"
+#include "server/exec/fair_limit.h"
 #include "server/store/region.h"
 #include "sparsed/v1/service.pb.h"
 
@@ -28,6 +28,10 @@ class RegionDesk {
                                                   const Caller& caller, Stream& stream);
 
  private:
+  struct Ticket {
+    std::weak_ptr<Region> region;
+    FairLimit::Hold place;
+  };
   struct Visitor {
     Descriptor connection;
     Clock::time_point leaves;
@@ -36,7 +40,8 @@ class RegionDesk {
 
   RegionDesk(std::string path, Descriptor listener, MemoryBudget& host_budget);
 
-  absl::StatusOr<std::string> IssueTicket(const std::shared_ptr<Region>& region);
+  absl::StatusOr<std::string> IssueTicket(const std::shared_ptr<Region>& region,
+                                          const Caller& caller);
   void Serve(const std::stop_token& stop);
   // True once the visitor has had its answer.
   bool Attend(Visitor& visitor);
@@ -45,7 +50,8 @@ class RegionDesk {
   const Descriptor listener_;
   MemoryBudget& host_budget_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<Region>> tickets_;
+  FairLimit open_tickets_;
+  std::map<std::string, Ticket> tickets_;
   std::jthread thread_;
 };
 

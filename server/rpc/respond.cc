@@ -37,7 +37,7 @@ grpc::ServerUnaryReactor* Responder::Later(
   grpc::ServerUnaryReactor* reactor = call.context()->DefaultReactor();
   const auto queue = [&]() -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const Caller caller, Admit(call.context(), role));
-    return executor_.Transfer(caller.peer, bytes, [=, handle = std::move(handle)](Stream& stream) {
+    return executor_.Transfer(caller, bytes, [=, handle = std::move(handle)](Stream& stream) {
       reactor->Finish(call.End(handle(caller, stream)));
     });
   };
@@ -45,10 +45,19 @@ grpc::ServerUnaryReactor* Responder::Later(
   return reactor;
 }
 
-std::shared_ptr<void> Responder::HoldReply(Context* context, int64_t bytes) const {
-  std::shared_ptr<void> held = executor_.HoldReply(bytes);
-  if (bytes >= kLargeReply) unread_.Add(context->c_call(), held);
+std::shared_ptr<void> Responder::HoldReply(Context* context, const Caller& caller,
+                                           int64_t bytes) const {
+  std::shared_ptr<void> held = executor_.HoldReply(caller, bytes);
+  unread_.Add(context->c_call(), held);
   return held;
+}
+
+StillWanted WantedBy(const grpc::CallbackServerContext* context) {
+  return [context] {
+    return context->IsCancelled()
+               ? Error(v1::ERROR_REASON_CANCELLED, "cancelled; nothing was changed")
+               : absl::OkStatus();
+  };
 }
 
 }  // namespace sparsed

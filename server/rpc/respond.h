@@ -39,14 +39,17 @@ class Responder {
   grpc::ServerUnaryReactor* Later(const Call& call, v1::Role role, std::optional<int64_t> bytes,
                                   std::function<absl::Status(const Caller&, Stream&)> handle) const;
 
-  // As Executor::HoldReply. A large reply that is held for too long ends its call.
-  std::shared_ptr<void> HoldReply(Context* context, int64_t bytes) const;
+  // As Executor::HoldReply. A reply that is held for too long ends its call.
+  std::shared_ptr<void> HoldReply(Context* context, const Caller& caller, int64_t bytes) const;
 
  private:
   const Gate& gate_;
   Executor& executor_;
   UnreadReplies& unread_;
 };
+
+// Of use until the call is finished.
+StillWanted WantedBy(const grpc::CallbackServerContext* context);
 
 // A reactor of any kind that only ends its call.
 template <typename Reactor>

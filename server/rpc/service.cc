@@ -70,7 +70,7 @@ v1::GetServerInfoResponse Describe(const ServiceParts& parts, const Caller& call
 }
 
 absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, const Caller& caller,
-                                      Stream& stream) {
+                                      const Context* context, Stream& stream) {
   Store::Change change{.session = request.session()};
   if (request.has_name()) change.name = request.name();
   if (request.has_persist()) change.persist = request.persist();
@@ -78,8 +78,8 @@ absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, co
   if (request.has_pin()) change.pin = request.pin();
   if (change.pin)
     SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_ADMIN, "pin or unpin an object"));
-  SPARSED_ASSIGN_OR_RETURN(const Object object,
-                           caller.store->Update(request.object(), change, stream));
+  SPARSED_ASSIGN_OR_RETURN(const Object object, caller.store->Update(request.object(), change,
+                                                                     stream, WantedBy(context)));
   return InfoOf(object);
 }
 
@@ -118,21 +118,21 @@ class Service final : public WithRawChunks {
 
   Unary* FinishUpload(Context* context, const v1::FinishUploadRequest* request,
                       v1::FinishUploadResponse* response) override {
-    return respond_.Later(Call::Of<"FinishUpload">(context), kWrite, request->ByteSizeLong(),
-                          [=](const Caller& caller, Stream& stream) {
-                            return Set(
-                                response->mutable_object(),
-                                sparsed::FinishUpload(request->upload(), *caller.store, stream));
-                          });
+    return respond_.Later(
+        Call::Of<"FinishUpload">(context), kWrite, request->ByteSizeLong(),
+        [=](const Caller& caller, Stream& stream) {
+          return Set(response->mutable_object(),
+                     sparsed::FinishUpload(request->upload(), *caller.store, context, stream));
+        });
   }
 
   Unary* ReadChunk(Context* context, const grpc::ByteBuffer* request,
                    grpc::ByteBuffer* response) override {
-    return respond_.Later(Call::Of<"ReadChunk">(context), kRead, request->Length(),
-                          [=, this](const Caller& caller, Stream& stream) {
-                            return Set(response, sparsed::ReadChunk(*request, *caller.store,
-                                                                    context, respond_, stream));
-                          });
+    return respond_.Later(
+        Call::Of<"ReadChunk">(context), kRead, request->Length(),
+        [=, this](const Caller& caller, Stream& stream) {
+          return Set(response, sparsed::ReadChunk(*request, caller, context, respond_, stream));
+        });
   }
 
   Unary* GetObject(Context* context, const v1::GetObjectRequest* request,
@@ -167,14 +167,14 @@ class Service final : public WithRawChunks {
     return respond_.Later(Call::Of<"UpdateObject">(context), kWrite, request->ByteSizeLong(),
                           [=](const Caller& caller, Stream& stream) {
                             return Set(response->mutable_object(),
-                                       Update(*request, caller, stream));
+                                       Update(*request, caller, context, stream));
                           });
   }
 
   Unary* DeleteObject(Context* context, const v1::DeleteObjectRequest* request,
                       v1::DeleteObjectResponse*) override {
     const auto remove = [=](const Caller& caller) {
-      return caller.store->Delete(request->object(), request->unless_named());
+      return caller.store->Delete(request->object(), request->unless_named(), WantedBy(context));
     };
     if (!parts_.namespaces.has_data_dir())
       return respond_.Now(Call::Of<"DeleteObject">(context), kWrite, remove);

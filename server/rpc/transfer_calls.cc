@@ -1,5 +1,6 @@
 #include "server/rpc/transfer_calls.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "proto/cpp/chunk_frame.h"
@@ -21,19 +22,26 @@ absl::Status CheckChunkSize(int64_t bytes, const Limits& limits) {
 }
 
 // The slice counts as an unsent reply for as long as gRPC holds it.
-absl::StatusOr<grpc::Slice> CopyOut(const std::byte* from, int64_t bytes,
+absl::StatusOr<grpc::Slice> CopyOut(const Residence::View& view, const v1::ChunkPlace& place,
+                                    int64_t bytes, const Caller& caller,
                                     grpc::CallbackServerContext* context,
                                     const Responder& responder, Stream& stream) {
   struct Held {
     std::shared_ptr<void> unsent;
     std::unique_ptr<std::byte[]> data;
   };
-  SPARSED_RETURN_IF_ERROR(responder.executor().CheckRoomForReply(bytes));
-  auto* held = new Held{responder.HoldReply(context, bytes),
-                        std::make_unique_for_overwrite<std::byte[]>(bytes)};
+  SPARSED_RETURN_IF_ERROR(responder.executor().CheckRoomForReply(caller, bytes));
+  auto* held =
+      new Held{bytes >= kLargeReply ? responder.HoldReply(context, caller, bytes) : nullptr,
+               std::make_unique_for_overwrite<std::byte[]>(bytes)};
   grpc::Slice slice(
       held->data.get(), bytes, [](void* owner) { delete static_cast<Held*>(owner); }, held);
-  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(held->data.get(), from, bytes));
+  const HostBytes from = view.arrays[place.array()].subspan(place.offset(), bytes);
+  if (view.host != nullptr) {
+    std::ranges::copy(from, held->data.get());
+  } else {
+    SPARSED_RETURN_IF_ERROR(stream.CopyToHost(held->data.get(), from.data(), bytes));
+  }
   observe::CountBytesOut(bytes);
   return slice;
 }
@@ -56,7 +64,7 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
 
   void OnReadDone(bool ok) override {
     const absl::Status queued = executor_.Transfer(
-        caller_.peer, static_cast<int64_t>(incoming_.Length()),
+        caller_, static_cast<int64_t>(incoming_.Length()),
         [self = shared_from_this(), ok](Stream& stream) { self->Continue(ok, stream); });
     if (queued.ok()) return;
     const std::lock_guard lock(mutex_);
@@ -93,7 +101,8 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
       return Error(v1::ERROR_REASON_CANCELLED, "the upload was cancelled");
     if (id_.empty()) return Invalid("the upload ended before its header");
     v1::UploadResponse response;
-    SPARSED_ASSIGN_OR_RETURN(*response.mutable_object(), FinishUpload(id_, store_, stream));
+    SPARSED_ASSIGN_OR_RETURN(*response.mutable_object(),
+                             FinishUpload(id_, store_, call_.context(), stream));
     *response_ = FrameChunk(response);
     return absl::OkStatus();
   }
@@ -123,14 +132,14 @@ struct Download {
                                          /*is_transfer=*/true};
 
   std::shared_ptr<Residence> home;
-  Residence::Use use;  // From the first chunk on.
+  std::optional<Residence::View> view;  // From the first chunk on.
 };
 
 class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
  public:
-  DownloadCall(const Call& call, Store& store, const Responder& responder,
+  DownloadCall(const Call& call, Caller caller, const Responder& responder,
                const grpc::ByteBuffer& request)
-      : call_(call), store_(store), responder_(responder) {
+      : call_(call), caller_(std::move(caller)), store_(*caller_.store), responder_(responder) {
     Send(Header(request));
   }
 
@@ -142,7 +151,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     }
     if (field_ == kOrder.end()) return End(absl::OkStatus());
     const absl::Status queued = responder_.executor().Transfer(
-        call_.context()->peer(), 0, [this](Stream& stream) { Send(NextChunk(stream)); });
+        caller_, 0, [this](Stream& stream) { Send(NextChunk(stream)); });
     if (!queued.ok()) End(queued);
   }
 
@@ -172,16 +181,16 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 
   absl::StatusOr<grpc::ByteBuffer> NextChunk(Stream& stream) {
     SPARSED_ASSIGN_OR_RETURN(const auto download, store_.Lookup<Download>(id_));
-    if (!download->use) {
-      SPARSED_ASSIGN_OR_RETURN(download->use, download->home->Fetch(stream));
+    if (!download->view) {
+      SPARSED_ASSIGN_OR_RETURN(download->view, download->home->Look(stream));
     }
     v1::DownloadResponse response;
     response.mutable_place()->set_array(*field_);
     response.mutable_place()->set_offset(offset_);
     const int64_t bytes = std::min(chunk_bytes_, bytes_[*field_] - offset_);
     SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
-                             CopyOut(ArraysOf(download->use.value())[*field_].data() + offset_,
-                                     bytes, call_.context(), responder_, stream));
+                             CopyOut(*download->view, response.place(), bytes, caller_,
+                                     call_.context(), responder_, stream));
     offset_ += bytes;
     return FrameChunk(response, data);
   }
@@ -198,6 +207,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
   }
 
   const Call call_;
+  const Caller caller_;
   Store& store_;
   const Responder& responder_;
   std::string id_;
@@ -226,7 +236,7 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(const Call& call,
   using Reactor = grpc::ServerWriteReactor<grpc::ByteBuffer>;
   const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_READ);
   if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
-  return new DownloadCall(call, *caller->store, responder, request);
+  return new DownloadCall(call, *caller, responder, request);
 }
 
 absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, const Caller& caller,
@@ -247,33 +257,37 @@ absl::Status WriteChunk(const grpc::ByteBuffer& frame, Store& store, Stream& str
   return upload->Write(request.place(), slice, stream);
 }
 
-absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store, Stream& stream) {
+absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store,
+                                            const grpc::CallbackServerContext* context,
+                                            Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const auto upload, store.Release<Upload>(id));
-  SPARSED_ASSIGN_OR_RETURN(const Object object, upload->Finish(store, stream));
+  SPARSED_ASSIGN_OR_RETURN(const Object object, upload->Finish(store, stream, WantedBy(context)));
   return InfoOf(object);
 }
 
-absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, Store& store,
+absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, const Caller& caller,
                                            grpc::CallbackServerContext* context,
                                            const Responder& responder, Stream& stream) {
+  Store& store = *caller.store;
   v1::ReadChunkRequest request;
   SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
   SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
-  SPARSED_ASSIGN_OR_RETURN(const Residence::Use use, object.home->Fetch(stream));
+  SPARSED_ASSIGN_OR_RETURN(const Residence::View view, object.home->Look(stream));
   const int64_t bytes = request.length();
-  SPARSED_ASSIGN_OR_RETURN(const std::byte* from,
-                           Locate(ArraysOf(use.value()), request.place(), bytes));
+  const HostBytes array = view.arrays[request.place().array()];
+  SPARSED_RETURN_IF_ERROR(CheckPlace(request.place(), bytes, std::ssize(array)));
   if (!request.has_region()) {
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(bytes, store.limits()));
-    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
-                             CopyOut(from, bytes, context, responder, stream));
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data, CopyOut(view, request.place(), bytes, caller,
+                                                             context, responder, stream));
     return FrameChunk(v1::ReadChunkResponse(), data);
   }
   SPARSED_ASSIGN_OR_RETURN(const RegionBytes slice, FindSlice(request.region(), store));
   if (slice.size < bytes) {
     return Invalid("the chunk has {} bytes but its slice of the region has {}", bytes, slice.size);
   }
-  SPARSED_RETURN_IF_ERROR(stream.Copy(slice.data.get(), from, bytes));
+  SPARSED_RETURN_IF_ERROR(
+      stream.Copy(slice.data.get(), array.data() + request.place().offset(), bytes));
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   observe::CountBytesOut(bytes);
   return FrameChunk(v1::ReadChunkResponse());

@@ -18,8 +18,10 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* StartDownload(const Call& call,
 absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, const Caller& caller,
                                         const Executor& executor, Stream& stream);
 absl::Status WriteChunk(const grpc::ByteBuffer& request, Store& store, Stream& stream);
-absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store, Stream& stream);
-absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& request, Store& store,
+absl::StatusOr<v1::ObjectInfo> FinishUpload(const std::string& id, Store& store,
+                                            const grpc::CallbackServerContext* context,
+                                            Stream& stream);
+absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& request, const Caller& caller,
                                            grpc::CallbackServerContext* context,
                                            const Responder& responder, Stream& stream);
 

@@ -52,6 +52,13 @@ bool IsDamage(const absl::Status& status) {
 
 }  // namespace
 
+void ExitToRecover(const absl::Status& cause) {
+  spdlog::critical("exiting, since the disk has failed in the middle of a change: {}",
+                   std::string(cause.message()));
+  spdlog::default_logger()->flush();
+  std::_Exit(1);
+}
+
 ObjectFile::~ObjectFile() {
   if (!staged_.empty()) unlink(staged_.c_str());
 }
@@ -74,7 +81,8 @@ absl::Status ObjectFile::Commit(ObjectFile* displaced) {
   if (rename(staged_.c_str(), path().c_str()) != 0) return DiskError("rename a file");
   staged_.clear();
   if (displaced != nullptr) displaced->in_place_ = false;
-  return SyncFolder(folder_.objects_);
+  folder_.SyncOrExit();
+  return absl::OkStatus();
 }
 
 absl::Status ObjectFile::Remove() {
@@ -83,10 +91,12 @@ absl::Status ObjectFile::Remove() {
   SPARSED_RETURN_IF_ERROR(HoldOpen());
   if (unlink(path().c_str()) != 0 && errno != ENOENT) return DiskError("remove a file");
   in_place_ = false;
-  return SyncFolder(folder_.objects_);
+  folder_.SyncOrExit();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
+  const Watch disk(/*on=*/false);
   std::unique_lock lock(mutex_);
   errno = ENOENT;
   const Descriptor file = held_.valid() ? Descriptor(fcntl(held_.get(), F_DUPFD_CLOEXEC, 0))
@@ -148,6 +158,10 @@ absl::StatusOr<std::vector<std::shared_ptr<ObjectFile>>> DataDir::Recover() {
 }
 
 absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& path) {
+  if (std::error_code error; !fs::is_regular_file(path, error)) {
+    SetAside(path, Invalid("what should be a stored file is not a file"));
+    return nullptr;
+  }
   const Descriptor file = OpenFile(path);
   if (!file.valid()) return DiskError("open a file");
   absl::StatusOr<StoredHeader> header = ReadStoredHeader(file);
@@ -175,6 +189,10 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(StoredHeader header, 
   // Never acknowledge a file that the next start would set aside.
   SPARSED_RETURN_IF_ERROR(ReadStoredHeader(file).status());
   return staged;
+}
+
+void DataDir::SyncOrExit() const {
+  if (const absl::Status synced = SyncFolder(objects_); !synced.ok()) ExitToRecover(synced);
 }
 
 fs::path DataDir::PathOf(const StoredHeader& header) const {

@@ -12,6 +12,9 @@ namespace sparsed {
 
 class DataDir;
 
+// For a change that can be neither finished nor undone. The next start goes by what is on disk.
+[[noreturn]] void ExitToRecover(const absl::Status& cause);
+
 // One object's file, from its writing until nothing can want to read it. Thread-safe.
 class ObjectFile {
  public:
@@ -67,6 +70,7 @@ class DataDir {
   explicit DataDir(const std::filesystem::path& root)
       : objects_(root / "objects"), damaged_(root / "damaged") {}
 
+  void SyncOrExit() const;
   std::filesystem::path PathOf(const StoredHeader& header) const;
   // Null for a file that was set aside.
   absl::StatusOr<std::shared_ptr<ObjectFile>> Inspect(const std::filesystem::path& path);

@@ -44,6 +44,14 @@ absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> Pattern::BlockPlan(
   return block_plan_.Get(claims, [&] { return PlanBlockSparse(layout_, stream); });
 }
 
+absl::Status Pattern::Analyse(Stream& stream) const {
+  CacheClaims claims;
+  SPARSED_RETURN_IF_ERROR(block_size() == 0 ? Plan(/*vendor=*/false, stream, claims).status()
+                                            : BlockPlan(/*vendor=*/false, stream, claims).status());
+  claims.Confirm();
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::shared_ptr<const OnChipPlan>> Pattern::OnChip(DType dtype, int block_size,
                                                                   Stream& stream,
                                                                   CacheClaims& claims) const {

@@ -55,6 +55,10 @@ class Pattern {
   absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> BlockPlan(bool vendor, Stream& stream,
                                                                    CacheClaims& claims) const;
 
+  // Builds and keeps our own plan of whichever kind it takes.
+  absl::Status Analyse(Stream& stream) const;
+  bool is_analysed() const { return plan_.Peek() != nullptr || block_plan_.Peek() != nullptr; }
+
   // For solving with values of this type, and a preconditioner with this block size.
   absl::StatusOr<std::shared_ptr<const OnChipPlan>> OnChip(DType dtype, int block_size,
                                                            Stream& stream,

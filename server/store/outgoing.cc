@@ -87,17 +87,15 @@ absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Str
   return contents;
 }
 
-absl::StatusOr<std::byte*> Locate(const PerArray<DeviceArray>& arrays, const v1::ChunkPlace& place,
-                                  int64_t bytes) {
+absl::Status CheckPlace(const v1::ChunkPlace& place, int64_t bytes, int64_t array_bytes) {
   if (!v1::ArrayField_IsValid(place.array())) {
     return Invalid("there is no array {}", static_cast<int>(place.array()));
   }
-  const DeviceArray& array = arrays[place.array()];
-  if (place.offset() < 0 || bytes < 0 || bytes > array.bytes() - place.offset()) {
+  if (place.offset() < 0 || bytes < 0 || bytes > array_bytes - place.offset()) {
     return Invalid("{} bytes at offset {} do not lie within {}, which has {} bytes", bytes,
-                   place.offset(), FieldName(place.array()), array.bytes());
+                   place.offset(), FieldName(place.array()), array_bytes);
   }
-  return array.data() + place.offset();
+  return absl::OkStatus();
 }
 
 }  // namespace sparsed

@@ -17,8 +17,7 @@ v1::Contents OutlineOf(const Blueprint& blueprint);
 // With the elements, as bytes or as numbers. Waits for the stream.
 absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Stream& stream);
 
-// The address of `bytes` bytes at `place`. Refuses a chunk that reaches outside its array.
-absl::StatusOr<std::byte*> Locate(const PerArray<DeviceArray>& arrays, const v1::ChunkPlace& place,
-                                  int64_t bytes);
+// Refuses a chunk that reaches outside its array.
+absl::Status CheckPlace(const v1::ChunkPlace& place, int64_t bytes, int64_t array_bytes);
 
 }  // namespace sparsed

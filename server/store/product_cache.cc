@@ -55,6 +55,13 @@ std::vector<ProductCache::Entry> ProductCache::Snapshot() const {
   return {entries_.begin(), entries_.end()};
 }
 
+std::vector<const Pattern*> ProductCache::Addresses() const {
+  const std::lock_guard lock(inspecting_);
+  std::vector<const Pattern*> addresses;
+  for (const Entry& entry : Snapshot()) addresses.push_back(entry.product.Peek().get());
+  return addresses;
+}
+
 int64_t ProductCache::CountReclaimable(int64_t) const {
   const std::lock_guard lock(inspecting_);
   int64_t bytes = 0;

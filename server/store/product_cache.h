@@ -28,6 +28,9 @@ class ProductCache final : public MemoryBudget::Reclaimable,
 
   void Forget(const Pattern* factor);
 
+  // To compare, never to follow.
+  std::vector<const Pattern*> Addresses() const;
+
   // Of the patterns that nothing else holds.
   int64_t CountReclaimable(int64_t enough) const override;
   bool ReclaimSome() override;

@@ -33,6 +33,9 @@ void Reclaimer::MoveTo(Line& line, Residence& home) {
 int64_t Reclaimer::CountReclaimable(int64_t enough) const {
   const std::lock_guard reclaiming(reclaiming_);
   int64_t bytes = products_->CountReclaimable(enough);
+  // A shared pattern goes once all its holders have.
+  std::map<const Pattern*, int64_t> leaving;
+  for (const Pattern* product : products_->Addresses()) ++leaving[product];
   int64_t host_room = host_.limit() - host_.used();
   const std::lock_guard lock(mutex_);
   for (const Line* line : {&bare_, &used_}) {
@@ -43,6 +46,7 @@ int64_t Reclaimer::CountReclaimable(int64_t enough) const {
       if (yield.host_bytes > host_room) continue;
       host_room -= yield.host_bytes;
       bytes += yield.arrays;
+      if (yield.holders > 1 && ++leaving[yield.pattern] == yield.holders) bytes += yield.shared;
     }
   }
   return bytes;
@@ -87,7 +91,8 @@ std::shared_ptr<Residence> Reclaimer::NextToSpill() {
   for (const Line* line : {&bare_, &used_}) {
     for (Residence* home : *line) {
       const Residence::Yield yield = home->yield();
-      if (yield.arrays == 0 || yield.host_bytes > host_.limit() - host_.used()) continue;
+      if (yield.arrays + yield.shared == 0 || yield.host_bytes > host_.limit() - host_.used())
+        continue;
       if (std::shared_ptr<Residence> alive = home->weak_from_this().lock()) return alive;
     }
   }

@@ -1,5 +1,8 @@
 #include "server/store/residence.h"
 
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
 #include "kernels/core/allowance.h"
 #include "proto/cpp/errors.h"
 #include "server/store/data_dir.h"
@@ -59,7 +62,13 @@ void Residence::CountResident(int sign) const {
   if (reclaimer_ != nullptr) reclaimer_->resident_bytes_ += sign * blueprint_.counted_bytes();
 }
 
+void Residence::CountIn(Usage usage) {
+  usage_ = std::move(usage);
+  *usage_ += blueprint_.counted_bytes();
+}
+
 Residence::~Residence() {
+  if (usage_ != nullptr) *usage_ -= blueprint_.counted_bytes();
   if (value_) CountResident(-1);
   if (reclaimer_ != nullptr) reclaimer_->Forget(*this);
 }
@@ -85,8 +94,10 @@ Residence::Use Residence::TryUse() {
 
 absl::StatusOr<Residence::Use> Residence::Fetch(Stream& stream) {
   if (Use use = TryUse()) return use;
-  const Watch disk(/*on=*/false);
-  const std::lock_guard moving(moving_);
+  const std::unique_lock moving = [&] {
+    const Watch disk(/*on=*/false);
+    return std::unique_lock(moving_);
+  }();
   if (Use use = TryUse()) return use;
   absl::StatusOr<Value> value = Restore(stream);
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
@@ -103,19 +114,46 @@ absl::StatusOr<Residence::Use> Residence::Fetch(Stream& stream) {
   return TryUse();
 }
 
+absl::StatusOr<Residence::Use> Residence::FetchSoon(Stream& stream) {
+  const Clock::time_point end = Clock::now() + std::chrono::seconds(2);
+  while (true) {
+    const bool had_users = reclaimer_ != nullptr && reclaimer_->has_users();
+    absl::StatusOr<Use> use = Fetch(stream);
+    if (!absl::IsResourceExhausted(use.status()) || !had_users || Clock::now() > end) return use;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+absl::StatusOr<Residence::View> Residence::Look(Stream& stream) {
+  const auto arrays_of = [](const auto& parts) {
+    const auto of = [&](Part part) { return HostBytes(parts[part].data(), parts[part].bytes()); };
+    return PerArray<HostBytes>{
+        .values = of(kValues), .offsets = of(kOffsets), .column_indices = of(kIndices)};
+  };
+  if (const std::lock_guard lock(mutex_); host_ != nullptr) {
+    return View{.arrays = arrays_of(host_->parts), .host = host_};
+  }
+  SPARSED_ASSIGN_OR_RETURN(Use use, FetchSoon(stream));
+  return View{.arrays = arrays_of(PartsOf(use.value())), .use = std::move(use)};
+}
+
 absl::StatusOr<Value> Residence::Restore(Stream& stream) {
-  // The object counts against its quota wherever it is.
+  // The object counts against its quota wherever it is, and its analysis never does.
   const ChargeTo nobody(nullptr);
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const HostCopy> host = host_;
   const std::shared_ptr<ObjectFile> file = file_;
   const std::shared_ptr<const Pattern> pattern = pattern_.lock();
+  const bool analyse = was_analysed_;
   lock.unlock();
 
   Value value;
   if (host == nullptr) {
     SPARSED_ASSIGN_OR_RETURN(value, file->Read(stream));
   } else {
+    // Lends its room on the host to whatever leaves for it. Else two full memories would trap both.
+    host->budget.Release(host->bytes);
+    const absl::Cleanup take_back = [&] { host->budget.Release(-host->bytes); };
     PerPart<DeviceArray> parts;
     for (const Part part : kParts) {
       if (part != kValues && pattern != nullptr) break;
@@ -123,7 +161,11 @@ absl::StatusOr<Value> Residence::Restore(Stream& stream) {
     }
     value = Rebuild(blueprint_, parts);
   }
-  return pattern != nullptr ? Value(std::make_shared<Matrix>(pattern, value.values())) : value;
+  if (pattern != nullptr) return Value(std::make_shared<Matrix>(pattern, value.values()));
+  // Whoever needs the analysis meets a failure again.
+  if (analyse && value.matrix() != nullptr)
+    value.matrix()->pattern()->Analyse(stream).IgnoreError();
+  return value;
 }
 
 void Residence::SetPinned(bool pinned) {
@@ -143,9 +185,12 @@ Residence::Yield Residence::yield() const {
   Yield yield{.caches = matrix != nullptr ? matrix->cache_bytes() : 0};
   if (pinned_) return yield;
   yield.arrays = CountedBytes(value_->values().bytes());
-  if (matrix != nullptr && matrix->owns_pattern()) {
+  if (matrix != nullptr) {
     const int64_t analysis = matrix->bytes() - yield.caches - blueprint_.bytes();
-    yield.arrays = blueprint_.counted_bytes() + analysis;
+    const int64_t pattern_bytes = blueprint_.counted_bytes() - yield.arrays + analysis;
+    yield.pattern = matrix->pattern().get();
+    yield.holders = matrix->pattern().use_count();
+    (yield.holders == 1 ? yield.arrays : yield.shared) += pattern_bytes;
   }
   if (file_ == nullptr) yield.host_bytes = blueprint_.counted_bytes();
   return yield;
@@ -180,7 +225,10 @@ bool Residence::Spill(MemoryBudget& host, Stream& stream) {
     lock.lock();
     if (!may_go()) return false;
   }
-  if (value.matrix() != nullptr) pattern_ = value.matrix()->pattern();
+  if (value.matrix() != nullptr) {
+    pattern_ = value.matrix()->pattern();
+    was_analysed_ = value.matrix()->pattern()->is_analysed();
+  }
   host_ = copy;
   value_.reset();
   CountResident(-1);

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "server/store/blueprint.h"
+#include "server/store/quota.h"
 
 namespace sparsed {
 
@@ -35,6 +36,13 @@ class Residence : public std::enable_shared_from_this<Residence> {
     Value value_;
   };
 
+  // Keeps the arrays where they are, for copying out.
+  struct View {
+    PerArray<HostBytes> arrays;  // Device addresses, unless `host` is set.
+    Use use;
+    std::shared_ptr<const void> host;
+  };
+
   // Without a `reclaimer`, it never leaves the device. `on_lost` is called once its file has turned
   // out to be damaged.
   static std::shared_ptr<Residence> Create(const Value& value, std::shared_ptr<Reclaimer> reclaimer,
@@ -45,6 +53,9 @@ class Residence : public std::enable_shared_from_this<Residence> {
   ~Residence();
 
   const Blueprint& blueprint() const { return blueprint_; }
+
+  // Once. It counts from then on, also while a request keeps it after its deletion.
+  void CountIn(Usage usage);
 
   struct State {
     v1::Location location;
@@ -57,6 +68,10 @@ class Residence : public std::enable_shared_from_this<Residence> {
   Use TryUse();
   // Brings it to the device if need be, and then waits for the stream.
   absl::StatusOr<Use> Fetch(Stream& stream);
+  // Likewise, but waits a moment for other requests to leave room.
+  absl::StatusOr<Use> FetchSoon(Stream& stream);
+  // Fetches it only if it is on disk alone.
+  absl::StatusOr<View> Look(Stream& stream);
 
   // These need it on the device, as a Use keeps it, unless they only unpin it.
   void SetPinned(bool pinned);
@@ -71,6 +86,10 @@ class Residence : public std::enable_shared_from_this<Residence> {
     int64_t caches = 0;
     int64_t arrays = 0;
     int64_t host_bytes = 0;  // That freeing the arrays would take.
+    // Of a matrix. The bytes of a pattern with several holders are not among `arrays`.
+    const Pattern* pattern = nullptr;
+    int64_t holders = 0;
+    int64_t shared = 0;
   };
 
   Residence(Blueprint blueprint, std::shared_ptr<Reclaimer> reclaimer,
@@ -87,6 +106,7 @@ class Residence : public std::enable_shared_from_this<Residence> {
   const Blueprint blueprint_;
   const std::shared_ptr<Reclaimer> reclaimer_;
   const std::function<void()> on_lost_;
+  Usage usage_;
 
   std::mutex moving_;         // Held while it leaves or returns.
   mutable std::mutex mutex_;  // Guards the following, and is never held for long.
@@ -94,6 +114,7 @@ class Residence : public std::enable_shared_from_this<Residence> {
   std::shared_ptr<const HostCopy> host_;
   std::shared_ptr<ObjectFile> file_;
   std::weak_ptr<const Pattern> pattern_;  // Other matrices may keep it on the device.
+  bool was_analysed_ = true;              // When it left.
   int users_ = 0;
   bool pinned_ = false;
 

@@ -14,6 +14,8 @@ constexpr char kObject[] = "obj";
 constexpr char kPage[] = "page";
 constexpr size_t kLongestVersion = 255;
 
+absl::Status Check(const StillWanted& wanted) { return wanted ? wanted() : absl::OkStatus(); }
+
 }  // namespace
 
 Store::Store(const Limits& limits, StoreOptions options)
@@ -63,23 +65,23 @@ std::shared_ptr<Store::Entry> Store::NewEntry(const Source& source) {
 }
 
 absl::Status Store::Publish(std::span<Object> objects, const std::string& session,
-                            const std::shared_ptr<Allowance>& quota) {
+                            const std::shared_ptr<Allowance>& quota, const StillWanted& wanted) {
   for (const Object& object : objects) SPARSED_RETURN_IF_ERROR(CheckName(object.name));
-  return Add(objects, session, quota, nullptr);
+  return Add(objects, session, quota, nullptr, wanted);
 }
 
 absl::Status Store::PublishPersistent(Object& object, const std::shared_ptr<Allowance>& quota,
-                                      Stream& stream) {
+                                      Stream& stream, const StillWanted& wanted) {
   SPARSED_RETURN_IF_ERROR(CheckName(object.name));
   SPARSED_RETURN_IF_ERROR(CheckMayPersist(object.name));
   SPARSED_ASSIGN_OR_RETURN(const auto staged,
                            options_.data_dir->Stage({space(), object.name}, object.value, stream));
-  return Add({&object, 1}, "", quota, staged);
+  return Add({&object, 1}, "", quota, staged, wanted);
 }
 
 absl::Status Store::Add(std::span<Object> objects, const std::string& session,
                         const std::shared_ptr<Allowance>& quota,
-                        const std::shared_ptr<ObjectFile>& staged) {
+                        const std::shared_ptr<ObjectFile>& staged, const StillWanted& wanted) {
   Entries entries;
   std::vector<Residence::Use> uses;
   int64_t more_bytes = 0;
@@ -96,6 +98,7 @@ absl::Status Store::Add(std::span<Object> objects, const std::string& session,
   Entries displaced;
   std::unique_lock naming(naming_, std::defer_lock);
   if (!std::ranges::all_of(objects, &std::string::empty, &Object::name)) naming.lock();
+  SPARSED_RETURN_IF_ERROR(Check(wanted));
   std::unique_lock lock(mutex_);
   SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
   for (const Object& object : objects) {
@@ -141,8 +144,9 @@ absl::Status Store::ChangeFiles(ObjectFile* staged, const Entries& leaving,
   for (const std::shared_ptr<Entry>& entry : leaving) {
     if (entry->file == nullptr || entry == replaced) continue;
     const absl::Status removed = unlocked([&] { return entry->file->Remove(); });
-    // The old file of a renamed object no longer counts, and the next start removes it.
-    if (staged == nullptr) SPARSED_RETURN_IF_ERROR(removed);
+    // A renamed object's old file is void only for as long as the new one is there to say so.
+    if (staged != nullptr && !removed.ok()) ExitToRecover(removed);
+    SPARSED_RETURN_IF_ERROR(removed);
     entry->file = nullptr;
   }
   return absl::OkStatus();
@@ -181,18 +185,29 @@ absl::StatusOr<Store::Page> Store::List(const std::string& token, size_t size) {
   return page;
 }
 
-absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& change,
-                                     Stream& stream) {
+absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& change, Stream& stream,
+                                     const StillWanted& wanted) {
   SPARSED_RETURN_IF_ERROR(CheckName(change.name.value_or("")));
   if (change.version.value_or("").size() > kLongestVersion) {
     return Invalid("a version has at most {} bytes", kLongestVersion);
   }
+  // Each turn that is lost is one that another call has won.
+  while (true) {
+    SPARSED_ASSIGN_OR_RETURN(std::optional<Object> object, TryUpdate(ref, change, stream, wanted));
+    if (object) return *std::move(object);
+  }
+}
+
+absl::StatusOr<std::optional<Object>> Store::TryUpdate(const v1::ObjectRef& ref,
+                                                       const Change& change, Stream& stream,
+                                                       const StillWanted& wanted) {
   Garbage garbage;
   Entries leaving;
   Residence::Use use;
   Entry before;
   std::shared_ptr<ObjectFile> staged;
   std::unique_lock naming(naming_);
+  SPARSED_RETURN_IF_ERROR(Check(wanted));
   std::unique_lock lock(mutex_);
   SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(change.session));
   SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
@@ -208,18 +223,18 @@ absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& cha
   if (changes_file || change.pin.value_or(false)) {
     lock.unlock();
     naming.unlock();
-    SPARSED_ASSIGN_OR_RETURN(use, before.home->Fetch(stream));
+    SPARSED_ASSIGN_OR_RETURN(use, before.home->FetchSoon(stream));
     if (changes_file && persist) {
       StoredHeader header{.space = space(), .name = name, .version = version};
       if (before.file != nullptr) header.replaces = before.file->header().id;
       SPARSED_ASSIGN_OR_RETURN(staged, options_.data_dir->Stage(header, use.value(), stream));
     }
     naming.lock();
+    SPARSED_RETURN_IF_ERROR(Check(wanted));
     lock.lock();
     if (!objects_.contains(before.id) || entry->name != before.name || entry->file != before.file ||
         entry->version != before.version) {
-      return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND,
-                   "another call has deleted or changed the object meanwhile");
+      return std::nullopt;
     }
   }
   if (const std::shared_ptr<Entry> old = Named(name); old && renames) leaving.push_back(old);
@@ -232,12 +247,13 @@ absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& cha
   return entry->Snapshot();
 }
 
-absl::Status Store::Delete(const v1::ObjectRef& ref, bool unless_named) {
+absl::Status Store::Delete(const v1::ObjectRef& ref, bool unless_named, const StillWanted& wanted) {
   Garbage garbage;
   const std::lock_guard naming(naming_);
   std::unique_lock lock(mutex_);
   SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
   if (unless_named && !entry->name.empty()) return absl::OkStatus();
+  if (!entry->name.empty()) SPARSED_RETURN_IF_ERROR(Check(wanted));
   garbage = {entry, entry->file};
   SPARSED_RETURN_IF_ERROR(ChangeFiles(nullptr, {entry}, lock));
   Remove(entry->id, garbage);
@@ -286,7 +302,7 @@ absl::Status Store::CheckRoom(int64_t more) const {
 void Store::Place(const std::shared_ptr<Entry>& entry, const std::string& name, Id owner,
                   Garbage& garbage) {
   if (objects_.emplace(entry->id, entry).second) {
-    *usage_ += entry->home->blueprint().counted_bytes();
+    entry->home->CountIn(usage_);
   } else {
     names_.erase(entry->name);
     leases_.Remove(entry->id);
@@ -302,7 +318,6 @@ void Store::Remove(Id id, Garbage& garbage) {
   sessions_.erase(id);
   if (auto object = objects_.extract(id)) {
     names_.erase(object.mapped()->name);
-    *usage_ -= object.mapped()->home->blueprint().counted_bytes();
     garbage.push_back(std::move(object.mapped()));
   } else if (auto resource = resources_.extract(id)) {
     transfers_ -= resource.mapped().kind->is_transfer;

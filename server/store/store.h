@@ -45,6 +45,10 @@ struct ResourceKind {
   bool is_transfer = false;
 };
 
+// Fails once the caller has given up. A change must not take effect after that, or it could undo
+// the caller's next one. Null never fails.
+using StillWanted = std::function<absl::Status()>;
+
 struct StoreOptions {
   std::string space = kDefaultNamespace;
   std::shared_ptr<Reclaimer> reclaimer;  // Without one, nothing spills.
@@ -71,10 +75,11 @@ class Store {
 
   // Takes each one's `name`, `value` and `pinned`, and fills in the rest.
   absl::Status Publish(std::span<Object> objects, const std::string& session,
-                       const std::shared_ptr<Allowance>& quota = nullptr);
+                       const std::shared_ptr<Allowance>& quota = nullptr,
+                       const StillWanted& wanted = nullptr);
   // Likewise, once the object is on disk.
   absl::Status PublishPersistent(Object& object, const std::shared_ptr<Allowance>& quota,
-                                 Stream& stream);
+                                 Stream& stream, const StillWanted& wanted = nullptr);
   // Takes back the object of an earlier start, whatever the limits are now.
   void Restore(const std::shared_ptr<ObjectFile>& file);
 
@@ -97,8 +102,10 @@ class Store {
     std::optional<bool> pin;
     std::optional<std::string> version;
   };
-  absl::StatusOr<Object> Update(const v1::ObjectRef& ref, const Change& change, Stream& stream);
-  absl::Status Delete(const v1::ObjectRef& ref, bool unless_named = false);
+  absl::StatusOr<Object> Update(const v1::ObjectRef& ref, const Change& change, Stream& stream,
+                                const StillWanted& wanted = nullptr);
+  absl::Status Delete(const v1::ObjectRef& ref, bool unless_named = false,
+                      const StillWanted& wanted = nullptr);
 
   // The id of a session or a resource cannot be guessed: it is all that proves whose it is.
   absl::StatusOr<std::string> OpenSession(Clock::duration term);
@@ -164,7 +171,10 @@ class Store {
   // `staged` is the file of the only object, if that is to be persistent.
   absl::Status Add(std::span<Object> objects, const std::string& session,
                    const std::shared_ptr<Allowance>& quota,
-                   const std::shared_ptr<ObjectFile>& staged);
+                   const std::shared_ptr<ObjectFile>& staged, const StillWanted& wanted);
+  // Empty if another call has changed the object while this one waited for the device or the disk.
+  absl::StatusOr<std::optional<Object>> TryUpdate(const v1::ObjectRef& ref, const Change& change,
+                                                  Stream& stream, const StillWanted& wanted);
   // Commits `staged`, if there is one, and removes the files of the entries that are `leaving`.
   // Needs `naming_`, and lets go of `lock` meanwhile.
   absl::Status ChangeFiles(ObjectFile* staged, const Entries& leaving,

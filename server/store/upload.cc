@@ -70,10 +70,10 @@ absl::Status Upload::Write(const v1::ChunkPlace& place, int64_t bytes, Stream& s
                            absl::FunctionRef<absl::Status(void*)> copy) {
   const std::shared_lock phase(phase_);
   if (finished_) return Ended();
-  SPARSED_ASSIGN_OR_RETURN(std::byte* const to, Locate(arrays_, place, bytes));
+  SPARSED_RETURN_IF_ERROR(CheckPlace(place, bytes, arrays_[place.array()].bytes()));
   if (bytes == 0) return absl::OkStatus();
   observe::CountBytesIn(bytes);
-  absl::Status status = copy(to);
+  absl::Status status = copy(arrays_[place.array()].data() + place.offset());
   status.Update(stream.Synchronize());
   SPARSED_RETURN_IF_ERROR(status);
 
@@ -100,7 +100,7 @@ absl::Status Upload::CheckComplete(const PerArray<DeviceArray>& arrays) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream) {
+absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream, const StillWanted& wanted) {
   const std::lock_guard phase(phase_);
   if (std::exchange(finished_, true)) return Ended();
   const FreeOn free_on(stream);
@@ -111,18 +111,13 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(object.value, incoming_.Finish(arrays, stream));
   arrays = {};
 
-  CacheClaims claims;
   if (const auto& matrix = object.value.matrix()) {
-    const Pattern& pattern = *matrix->pattern();
-    SPARSED_RETURN_IF_ERROR(pattern.block_size() == 0
-                                ? pattern.Plan(/*vendor=*/false, stream, claims).status()
-                                : pattern.BlockPlan(/*vendor=*/false, stream, claims).status());
+    SPARSED_RETURN_IF_ERROR(matrix->pattern()->Analyse(stream));
   }
-  claims.Confirm();
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   tab_.Close();
-  SPARSED_RETURN_IF_ERROR(persist_ ? store.PublishPersistent(object, quota_, stream)
-                                   : store.Publish({&object, 1}, session_, quota_));
+  SPARSED_RETURN_IF_ERROR(persist_ ? store.PublishPersistent(object, quota_, stream, wanted)
+                                   : store.Publish({&object, 1}, session_, quota_, wanted));
   return object;
 }
 

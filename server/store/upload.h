@@ -27,7 +27,7 @@ class Upload {
 
   // Checks, analyses and publishes the object. Whatever the outcome, the upload is over. It is
   // refused if a byte was never written, since that byte would be someone else's.
-  absl::StatusOr<Object> Finish(Store& store, Stream& stream);
+  absl::StatusOr<Object> Finish(Store& store, Stream& stream, const StillWanted& wanted = nullptr);
 
  private:
   // The byte ranges that have been written: their ends by their starts, none touching another.

@@ -139,6 +139,18 @@ def refuses_large_replies(wire):
     return False
 
 
+def test_a_spilled_object_is_read_where_it_is():
+    with Server("--memory-limit=1MiB", "--host-memory-limit=1MiB") as server:
+        wire = Wire(server.address)
+        values = np.arange(100_000.0)
+        wire.put("spilled", values)
+        wire.put("pinned", values, pin=True)
+        assert np.array_equal(wire.get("spilled"), values)
+        place = {"array": 1, "offset": 80}
+        chunk = wire("ReadChunk", object={"name": "spilled"}, place=place, length=16)
+        assert list(np.frombuffer(chunk.data)) == [10, 11]
+
+
 @pytest.mark.parametrize("method", ["Execute", "ExecuteStream", "Download", "ReadChunk"])
 def test_a_client_that_never_reads_gives_its_memory_back(method):
     count = 2 << 20

@@ -139,7 +139,7 @@ def resident_mib(server):
 
 
 def test_no_result_is_wrong_and_memory_ends_where_it_began():
-    Path("tokens").write_text("".join(f"{token_of(n)} team{n} admin\n" for n in range(SPACES)))
+    Path("tokens").write_text("".join(f"{token_of(n)} team{n} admin 1GiB\n" for n in range(SPACES)))
     # The matrices alone take more than the limit.
     flags = ["--memory-limit=40MiB", "--host-memory-limit=128MiB", "--max-replay-bytes=8MiB"]
     with Server(*flags, "--tokens=tokens", "--data-dir=data", "--log-level=warn") as server:

@@ -131,7 +131,10 @@ absl::StatusOr<void*> CudaDevice::Allocate(int64_t bytes, cudaStream_t stream) {
   void* data = nullptr;
   cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
   // The pool fragments, so an allocation within the budget can fail while memory lies unused.
-  for (bool first = true; error == cudaErrorMemoryAllocation && (first || budget().ReclaimSome());
+  // If freeing twice its size has not helped, another process has the memory.
+  const int64_t keep = budget().used() - std::max<int64_t>(2 * bytes, 64 << 20);
+  const auto free_some = [&] { return budget().used() > keep && budget().ReclaimSome(); };
+  for (bool first = true; error == cudaErrorMemoryAllocation && (first || free_some());
        first = false) {
     cudaGetLastError();
     SPARSED_RETURN_IF_ERROR(Reclaim());

@@ -67,7 +67,7 @@ class CoalescingTest : public test::ServerTest {
     for (const std::string& request : requests) {
       Batch& batch = *batches.emplace_back(Admit(request));
       const Sharing sharing = batch.HowToShare().value();
-      EXPECT_TRUE(batch.Share(sharing));
+      batch.Share(sharing);
       if (sharing.slices_before > 0) {
         EXPECT_FALSE(batch.RunSlice({&stream_, 1}).value());
       }
@@ -105,6 +105,12 @@ TEST_P(CoalescingTest, EachRequestOfAPassGetsTheBitsThatItGetsAlone) {
       EXPECT_EQ(alone->coalesced_with(), 0);
     }
   }
+}
+
+TEST_P(CoalescingTest, ARequestThatWaitsForAPassKeepsNothingOnTheDevice) {
+  const std::unique_ptr<Batch> batch = Admit(Product());
+  batch->Share(batch->HowToShare().value());
+  EXPECT_FALSE(reclaimer_->has_users());
 }
 
 TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAPassRunsAloneAfterwards) {

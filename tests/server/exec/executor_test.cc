@@ -73,7 +73,7 @@ TEST_P(ExecutorTest, AFullQueueRefusesUntilThereIsRoom) {
   Running running = Start(kEndless);
   EXPECT_THAT(Execute(kDoubleX), FailsFor(v1::ERROR_REASON_QUEUE_FULL, "--max-queued-requests"));
   std::promise<void> freed;
-  ASSERT_OK(executor_->Transfer("", std::nullopt, [&](Stream&) { freed.set_value(); }));
+  ASSERT_OK(executor_->Transfer({}, std::nullopt, [&](Stream&) { freed.set_value(); }));
   freed.get_future().wait();
   running.cancel();
   running.reply.wait();
@@ -82,8 +82,28 @@ TEST_P(ExecutorTest, AFullQueueRefusesUntilThereIsRoom) {
   EXPECT_OK(Execute(kDoubleX));
 }
 
+TEST_P(ExecutorTest, OneNamespaceCannotFillTheQueueOrPushOutTheIdsOfAnother) {
+  Restart({.queued_requests = 4, .replay_bytes = 4000});
+  const Caller greedy{.store = store_, .has_rivals = true};
+  const Caller modest{.store = &(*namespaces_)["other"], .has_rivals = true};
+  const std::string keep = "steps { fill {} outputs { keep: true } } request_id: ";
+  ASSERT_OK(Start(keep + "'once'", modest).reply.get());
+  for (int i = 0; i < 20; ++i) ASSERT_OK(Start(fmt::format("{}'{}'", keep, i), greedy).reply.get());
+
+  std::array running = {Start(kEndless, greedy), Start(kEndless, greedy)};
+  EXPECT_THAT(Start(kDoubleX, greedy).reply.get(),
+              FailsFor(v1::ERROR_REASON_QUEUE_FULL, "half of what the others leave"));
+  EXPECT_OK(Start(keep + "'once'", modest).reply.get());
+  EXPECT_OK(Start(keep + "'new'", modest).reply.get());
+  EXPECT_EQ(modest.store->counts().objects, 2);
+  for (Running& each : running) {
+    each.cancel();
+    each.reply.wait();
+  }
+}
+
 TEST_P(ExecutorTest, UnreadRepliesHoldUpOnlyOtherLargeOnes) {
-  std::shared_ptr<void> unread = executor_->HoldReply(Limits().queued_bytes);
+  std::shared_ptr<void> unread = executor_->HoldReply({}, Limits().queued_bytes);
   EXPECT_THAT(Evaluate("fill { shape: 10000 }"),
               FailsFor(v1::ERROR_REASON_QUEUE_FULL, "yet to read"));
   EXPECT_OK(Evaluate("fill { shape: 100 }"));

@@ -100,6 +100,45 @@ TEST_P(PressureTest, TheHostLimitHolds) {
   EXPECT_OK(Fill("g", 1024));
 }
 
+TEST_P(PressureTest, AnObjectReturnsThoughBothMemoriesAreFull) {
+  Boot({}, 4 * kMiB, 2 * kMiB);
+  ASSERT_OK(Fill("a", 2048, 1));
+  ASSERT_OK(Fill("b", 2048, 2));
+  ASSERT_OK(Fill("c", 2048, 3));
+  const Residence::View view = Find("a")->home->Look(stream()).value();
+  EXPECT_EQ(Where("a"), v1::LOCATION_HOST);
+  EXPECT_EQ(reinterpret_cast<const double*>(view.arrays.values.data())[262143], 1);
+  EXPECT_OK(Pin("a", true));
+  EXPECT_EQ(Where("b"), v1::LOCATION_HOST);
+}
+
+TEST_P(PressureTest, APatternThatIdleMatricesShareMakesRoomToo) {
+  PutMatrix("M", 8000, 1);
+  ASSERT_OK(Execute(R"(steps { id: "v" fill { shape: 64000 } }
+    steps { with_values { a { name: "M" } values { step: "v" } } outputs { name: "N" } })"));
+  PutMatrix("P", 800, 2);
+  ASSERT_OK(Execute("steps { spgemm { a { name: 'P' } b { name: 'P' } } outputs { name: 'Q' } }"));
+  EXPECT_OK(Fill("all", 4090));
+}
+
+TEST_P(PressureTest, AReturnThatFindsNoRoomLeaksNothingAndLosesNothing) {
+  PutMatrix("M", 2000, 1);
+  const test::Numbers norm = test::LastNumbers(Execute(NormOfProduct("M", 2000, false)));
+  ASSERT_OK(Fill("all", 4096));
+  ASSERT_OK(store_->Delete(Named("all")));
+  MemoryBudget& budget = device_->budget();
+  const std::string before = Snapshot();
+  for (int64_t room = 0; Where("M") == v1::LOCATION_HOST; room += 4096) {
+    ASSERT_EQ(Snapshot(), before);
+    ASSERT_OK(budget.Reserve(4 * kMiB - room));
+    const absl::Status fetched = Find("M")->home->Fetch(stream()).status();
+    budget.Release(4 * kMiB - room);
+    EXPECT_EQ(absl::IsResourceExhausted(fetched), Where("M") == v1::LOCATION_HOST);
+  }
+  EXPECT_EQ(reclaimer_->host().used(), 0);
+  EXPECT_EQ(test::LastNumbers(Execute(NormOfProduct("M", 2000, false))), norm);
+}
+
 TEST_P(PressureTest, AnObjectInUseStaysAndOthersWaitForItsRoom) {
   ASSERT_OK(Fill("waits", 3000, 2));
   ASSERT_OK(Fill("used", 3000));
@@ -109,6 +148,8 @@ TEST_P(PressureTest, AnObjectInUseStaysAndOthersWaitForItsRoom) {
   EXPECT_EQ(sum.reply.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
   use.reset();
   EXPECT_THAT(test::LastNumbers(sum.reply.get()), ElementsAre(2 * 3000 * 128));
+  // What can never fit does not wait for anyone.
+  use = Find("waits")->home->TryUse();
   EXPECT_THAT(Execute("steps { dot { x { name: 'waits' } y { name: 'used' } } }"),
               FailsFor(v1::ERROR_REASON_OUT_OF_MEMORY, "step 0 (dot)"));
 }
@@ -169,6 +210,24 @@ TEST_P(PressureTest, AQuotaCountsObjectsWhereverTheyAreAndTemporariesToo) {
   EXPECT_EQ(*store_->usage(), 5 * kMiB);
   ASSERT_OK(store_->Delete(Named("a")));
   EXPECT_EQ(*store_->usage(), 4 * kMiB);
+}
+
+TEST_P(PressureTest, AQuotaCountsADeletedObjectUntilItIsGone) {
+  const Caller caller = WithQuota(kMiB);
+  ASSERT_OK(Fill("a", 600, 1, caller));
+  std::shared_ptr<Residence> kept = Find("a")->home;
+  ASSERT_OK(store_->Delete(Named("a")));
+  EXPECT_THAT(Fill("b", 600, 1, caller), FailsFor(v1::ERROR_REASON_QUOTA_EXCEEDED, ""));
+  kept.reset();
+  EXPECT_OK(Fill("b", 600, 1, caller));
+}
+
+TEST_P(PressureTest, AMatrixReturnsWithItsAnalysis) {
+  PutMatrix("M", 2000, 1);
+  ASSERT_OK(Execute(NormOfProduct("M", 2000, false)));
+  ASSERT_OK(Fill("all", 4096));
+  ASSERT_OK(Pin("M", true));
+  EXPECT_TRUE(Find("M")->value.matrix()->pattern()->is_analysed());
 }
 
 TEST_P(PressureTest, AQuotaCountsAnObjectThatOnlySharesAnothersMemory) {

@@ -130,6 +130,46 @@ TEST_P(PersistenceTest, AVersionIsKeptWithTheObject) {
   EXPECT_EQ(Upload("b", Dense({}, {1}))->version, "");
 }
 
+TEST_P(PersistenceTest, ACallerThatHasGivenUpChangesNothing) {
+  Persist("a", Dense({}, {1}));
+  ASSERT_OK(Upload("b", Dense({}, {2})));
+  const std::string before = Snapshot();
+  const auto gone = [] { return absl::CancelledError(); };
+  bool asked = false;
+  const auto goes = [&] { return std::exchange(asked, true) ? gone() : absl::OkStatus(); };
+  Object object{.name = "a", .value = Find("b")->value};
+  EXPECT_EQ(store_->PublishPersistent(object, nullptr, stream(), gone), gone());
+  EXPECT_EQ(store_->Publish({&object, 1}, "", nullptr, gone), gone());
+  EXPECT_EQ(store_->Update(Named("b"), {.name = "a", .persist = true}, stream(), goes).status(),
+            gone());
+  EXPECT_EQ(store_->Delete(Named("a"), false, gone), gone());
+  EXPECT_EQ(Snapshot(), before);
+  EXPECT_THAT(Files(), SizeIs(1));
+}
+
+TEST_P(PersistenceTest, TwoCallsThatPersistOneObjectBothSucceed) {
+  ASSERT_OK(Upload("a", Dense({}, {1})));
+  for (int round = 0; round < 10; ++round) {
+    const auto persist = [&] {
+      EXPECT_OK(store_->Update(Named("a"), {.persist = true}, *device_->CreateStream().value()));
+    };
+    std::jthread other(persist);
+    persist();
+    other.join();
+    EXPECT_THAT(Files(), SizeIs(1));
+    ASSERT_OK(Update("a", {.persist = false}));
+  }
+}
+
+TEST_P(PersistenceTest, WhatIsNoFileIsSetAside) {
+  Persist("a", Dense({}, {1}));
+  fs::create_symlink("nowhere", folder_.path() / "objects/link.safetensors");
+  fs::create_directory(folder_.path() / "objects/folder.safetensors");
+  Reboot();
+  EXPECT_THAT(Names(), ElementsAre("a"));
+  EXPECT_THAT(Files("damaged"), SizeIs(2));
+}
+
 TEST_P(PersistenceTest, ACrashInARenameLeavesOnlyTheNewName) {
   Persist("old", Dense({}, {1}));
   const fs::path path = Files().at(0);
