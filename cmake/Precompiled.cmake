@@ -1,5 +1,5 @@
 # Most of the time that a C++ file takes to compile goes into other libraries' headers, so sets of
-# them are compiled once. No file may rely on that: clang-tidy reads each one without them.
+# them are compiled once. scripts/tidy has Clang do the same.
 
 set(SPARSED_BASE_HEADERS
   <algorithm> <chrono> <filesystem> <functional> <map> <memory> <mutex> <optional> <span> <string>
@@ -33,7 +33,7 @@ sparsed_precompile(base
 sparsed_precompile(message HEADERS <sparsed/v1/service.pb.h> LIBRARIES sparsed::messages
   FOR sparsed_observe sparsed_store sparsed_exec sparsed_operations)
 sparsed_precompile(grpc HEADERS <grpcpp/grpcpp.h> <sparsed/v1/service.grpc.pb.h>
-  LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_client fuzz_targets)
+  LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_client sparsed_bench fuzz_targets)
 sparsed_precompile(cli HEADERS <CLI/CLI.hpp> <nlohmann/json.hpp> <sparsed/v1/service.pb.h>
   LIBRARIES sparsed::stubs OPTIONS -O0
   FOR sparsectl bicgstab galerkin heat kalman pagerank prune solve triangles)
@@ -41,5 +41,5 @@ if(SPARSED_TESTS)
   sparsed_precompile(test HEADERS <random> <gmock/gmock.h> LIBRARIES GTest::gmock OPTIONS -O0
     FOR kernels_test formats_test)
   sparsed_precompile(server_test HEADERS <future> <random> <gmock/gmock.h> <sparsed/v1/service.pb.h>
-    LIBRARIES GTest::gmock sparsed::messages OPTIONS -O0 FOR server_test)
+    LIBRARIES GTest::gmock sparsed::messages OPTIONS -O0 FOR server_test client_test)
 endif()

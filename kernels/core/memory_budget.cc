@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/core/allowance.h"
+#include "kernels/core/shortage.h"
 #include "kernels/core/text.h"
 
 namespace sparsed {
@@ -42,9 +43,11 @@ absl::Status MemoryBudget::Reserve(int64_t bytes) {
       const bool reclaimed = Obtainable(bytes) == bytes && ReclaimSome();
       used = used_;
       if (reclaimed || bytes <= limit_ - used) continue;
-      return absl::ResourceExhaustedError(
+      absl::Status refusal = absl::ResourceExhaustedError(
           fmt::format("needs {} but only {} of the {} memory limit is free", FormatBytes(bytes),
                       FormatBytes(Obtainable(bytes)), FormatBytes(limit_)));
+      if (bytes <= limit_) refusal.SetPayload(kPassingShortage, {});
+      return refusal;
     }
   } while (!used_.compare_exchange_weak(used, used + bytes));
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "kernels/core/shortage.h"
 #include "server/observe/meters.h"
 #include "server/store/outgoing.h"
 
@@ -15,6 +16,11 @@ constexpr int64_t kBriefBytes = 4 << 20;
 constexpr int kHeadroom = 4;
 constexpr auto kWaitForHeadroom = std::chrono::seconds(1);
 constexpr auto kPause = std::chrono::microseconds(200);
+
+// A batch that runs short of memory beside others begins again, after a pause that doubles.
+constexpr Clock::duration kFirstStepBack = std::chrono::milliseconds(2);
+constexpr Clock::duration kLastStepBack = std::chrono::seconds(1);
+constexpr auto kMostWorkToRedo = std::chrono::seconds(5);
 
 bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
 bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
@@ -106,7 +112,7 @@ std::optional<Sharing> Batch::HowToShare() {
 }
 
 void Batch::TakePartIn(SharedPass& pass, const void* matrix) {
-  if ((loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
+  if (pause_ > Clock::duration() || (loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
   const Slot slot = checked_->kernels[program().block.front().number].shares.value().matrix;
   if (bindings_.externals[program().ExternalAt(slot)].object().matrix().get() != matrix) return;
   const ChargeTo charge_to(tab_.allowance());
@@ -115,16 +121,36 @@ void Batch::TakePartIn(SharedPass& pass, const void* matrix) {
 }
 
 absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
-  SPARSED_ASSIGN_OR_RETURN(const bool ready, FetchObjects(*lanes[0]));
+  const bool pauses = reclaimer_.has_users() && Clock::now() < resumes_at_;
+  SPARSED_ASSIGN_OR_RETURN(const bool ready, pauses ? false : FetchObjects(*lanes[0]));
   if (!ready) {
     std::this_thread::sleep_for(kPause);
     return false;
   }
   const ChargeTo charge_to(tab_.allowance());
+  if (!interpreter_) began_at_ = Clock::now();
+  const auto is_used = [](const Binding& binding) { return binding.home != nullptr; };
+  const bool had_company = reclaimer_.uses() > std::ranges::count_if(bindings_.externals, is_used);
   const absl::StatusOr<bool> done = Advance(lanes);
   const absl::Status waited = lanes[0]->Synchronize();
+  if (waited.ok() && IsPassingShortage(done.status()) && StepBack(had_company)) return false;
   // A library reports a lost device as a fault of its own.
   return absl::IsUnavailable(waited) || (done.ok() && !waited.ok()) ? waited : done;
+}
+
+bool Batch::StepBack(bool had_company) {
+  if (bindings_.overwrites_operand || pause_ >= kLastStepBack) return false;
+  if (Clock::now() - began_at_ > kMostWorkToRedo) return false;
+  interpreter_.reset();
+  loaded_early_.clear();
+  held_.assign(held_.size(), {});
+  results_.assign(results_.size(), {});
+  reply_bytes_ = 0;
+  bindings_.Release();
+  waits_since_.reset();
+  pause_ = std::max(2 * pause_, kFirstStepBack);
+  resumes_at_ = Clock::now() + pause_;
+  return had_company || reclaimer_.has_users();
 }
 
 absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {

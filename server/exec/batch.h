@@ -58,6 +58,8 @@ class Batch final : private Boundary {
   // False if it had better wait for other requests to leave room.
   absl::StatusOr<bool> FetchObjects(Stream& stream);
   absl::StatusOr<bool> Advance(Lanes lanes);
+  // Lets go of all memory, to begin again after a pause. False if that is of no use, or not safe.
+  bool StepBack(bool had_company);
   // With `early`, or if an output will overwrite one, the literals are loaded now as well.
   absl::Status Start(Stream& stream, bool early);
   // Does nothing if the matrix has left the device since HowToShare.
@@ -77,8 +79,11 @@ class Batch final : private Boundary {
   std::shared_ptr<const Checked> checked_;
 
   std::optional<Clock::time_point> waits_since_;  // For room for its objects.
-  int tries_left_ = 2;        // Those who had the room may have come and gone during a try.
-  bool loads_first_ = false;  // Its first slice only copies its operands to the device.
+  int tries_left_ = 2;       // Those who had the room may have come and gone during a try.
+  Clock::duration pause_{};  // After the last step back.
+  Clock::time_point resumes_at_;
+  Clock::time_point began_at_;  // This try.
+  bool loads_first_ = false;    // Its first slice only copies its operands to the device.
   CacheClaims claims_;
   std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.
   std::vector<Value> loaded_early_;         // By external.

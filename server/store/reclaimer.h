@@ -24,6 +24,7 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
 
   // Whether any request keeps an object on the device, and so will leave room when it ends.
   bool has_users() const { return uses_ > 0; }
+  int64_t uses() const { return uses_; }
   // Held while a batch fetches its operands, so that two do not count on the same room.
   std::mutex& fetching() { return fetching_; }
 

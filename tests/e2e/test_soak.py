@@ -157,6 +157,6 @@ def test_no_result_is_wrong_and_memory_ends_where_it_began():
         wait_until(lambda: wire.info() == before)
         print(dict(counts), "resident MiB:", resident, resident_mib(server))
         assert spilled > 0
-        assert counts["refused"] < counts.total() / 10
+        assert counts["refused"] < counts.total() / 30
         assert os.listdir("data/objects") == []
     assert "error" not in server.log

@@ -154,6 +154,19 @@ TEST_P(PressureTest, AnObjectInUseStaysAndOthersWaitForItsRoom) {
               FailsFor(v1::ERROR_REASON_OUT_OF_MEMORY, "step 0 (dot)"));
 }
 
+TEST_P(PressureTest, ABatchThatRunsShortBesideAnotherBeginsAgain) {
+  ASSERT_OK(Fill("used", 3000));
+  std::optional<Residence::Use> use = Find("used")->home->TryUse();
+  device_->budget().ResetPeak();
+  Running sum = Start(R"(steps { fill { shape: 1024 } outputs { encoding: ENCODING_NUMBERS } }
+    steps { id: "f" fill { shape: 300000 value: 2 } }
+    steps { sum { x { step: "f" } } outputs { encoding: ENCODING_NUMBERS } })");
+  while (device_->budget().peak() == 3000 << 10) std::this_thread::yield();
+  EXPECT_EQ(sum.reply.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  use.reset();
+  EXPECT_THAT(test::LastNumbers(sum.reply.get()), ElementsAre(600000));
+}
+
 TEST_P(PressureTest, AMatrixFindsItsSharedPatternAgain) {
   PutMatrix("M", 8000, 1);
   ASSERT_OK(Execute(R"(steps { id: "v" fill { shape: 64000 } }
