@@ -106,7 +106,7 @@ def test_an_idle_object_and_a_request_id_expire():
 
 @contextlib.contextmanager
 def deaf(address):
-    """The address of a relay that drops all but the server's greeting, so that none is acknowledged."""
+    """A relay's address. It drops all but the server's greeting, so nothing is acknowledged."""
 
     def relay(source, target, left):
         with contextlib.suppress(OSError):
@@ -134,7 +134,8 @@ def refuses_large_replies(wire):
     try:
         wire("Execute", returned(100_000))
     except grpc.RpcError as error:
-        assert "yet to read" in error.details()
+        if "yet to read" not in error.details():
+            raise
         return True
     return False
 

@@ -52,7 +52,7 @@ def ours(guarded):
 
 
 def walk(ours):
-    """For each RPC: a request that reaches for `ours`, and how it ends for a stranger and a reader."""
+    """For each RPC: a request for `ours`, and how it ends for a stranger and a reader."""
     by_name, by_handle = {"object": {"name": "secret"}}, {"object": {"handle": ours.handle}}
     header = {"header": {"contents": contents_of([1.0]), "session": ours.session}}
     total = {"steps": [{"sum": {"x": {"handle": ours.handle}}, "outputs": [{"encoding": 1}]}]}
