@@ -7,6 +7,7 @@ with sparsed.connect() as gpu:
 """
 
 from sparsed import aio, errors
+from sparsed._cluster import Cluster, Member, cluster
 from sparsed._dtypes import bfloat16
 from sparsed.batch import Batch, Loop
 from sparsed.client import Client, connect, local
@@ -23,8 +24,10 @@ __all__ = [
     "Batch",
     "CholeskyResult",
     "Client",
+    "Cluster",
     "Loop",
     "Matrix",
+    "Member",
     "NumericalWarning",
     "Prepared",
     "SolveResult",
@@ -32,6 +35,7 @@ __all__ = [
     "Value",
     "aio",
     "bfloat16",
+    "cluster",
     "connect",
     "errors",
     "local",

@@ -25,6 +25,8 @@ DEFAULT_ADDRESS = "127.0.0.1:7770"
 CHANNELS = 4
 # For calls that the server answers without computing.
 _PATIENCE = 30.0
+# The same, for a server that others can stand in for.
+SIGN_OF_LIFE_SECONDS = 5.0
 # Callers wait once this many objects are still to be freed.
 _MOST_GARBAGE = 1024
 _SECONDS_BETWEEN_SWEEPS = 1.0
@@ -79,8 +81,15 @@ class Connection:
     """Thread-safe. A thread of its own renews the lease and frees what was dropped."""
 
     def __init__(
-        self, endpoint: Endpoint, lease: int, timeout: float | None, retry_seconds: float | None
+        self,
+        endpoint: Endpoint,
+        lease: int,
+        timeout: float | None,
+        retry_seconds: float | None,
+        alone: bool = True,
     ) -> None:
+        """Unless the server is `alone`, no call waits for it to come back."""
+        self._alone = alone
         self.address = endpoint.address
         self._endpoint = endpoint
         self.retry_seconds = _retry.DEFAULT_SECONDS if retry_seconds is None else retry_seconds
@@ -101,7 +110,7 @@ class Connection:
         self.repeatable: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         # A wrong address is likelier than a server that is about to start.
         rule = _retry.IF_SERVER_IS_UP if retry_seconds is None else _retry.REPEAT
-        patience = _PATIENCE + self.retry_seconds
+        patience = _PATIENCE + self.retry_seconds if alone else SIGN_OF_LIFE_SECONDS
         try:
             self.server = self.call(
                 GET_SERVER_INFO, service.GetServerInfoRequest(), patience, rule=rule
@@ -249,6 +258,8 @@ class Connection:
         patience = self.retry_seconds
         if rule.needs_id:  # An id protects only for as long as the server remembers it.
             patience = min(patience, self.server.limits.replay_seconds)
+        if not self._alone:
+            rule = rule._replace(awaits_server=False)
         timeout = self.timeout if timeout is None else timeout
         return Sending(self._endpoint, request, rule, patience, timeout)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparsed import _connection as rpc
-from sparsed import _dtypes, _host
+from sparsed import _dtypes, _host, errors
 from sparsed._dtypes import F64, I32, DType
 from sparsed._graph import Slot, Step, open_scopes, slots_in, with_dependencies
 from sparsed._host import Type
@@ -37,6 +37,11 @@ class Recorder:
     def address(self) -> str:
         return self._connection.address
 
+    @property
+    def server_id(self) -> str:
+        """The server's --server-id when this client connected."""
+        return self._connection.server.server_id
+
     def __repr__(self) -> str:
         connection = self._connection
         state = "closed" if connection.closed else connection.server.device
@@ -63,6 +68,7 @@ class Recorder:
         views = {}
         for given in operands:
             if isinstance(given, Value):
+                self._check_here(given)
                 slots.append(slot := given._slot)
                 dtype = slot.type.dtype if dtype is None else dtype
                 continue
@@ -82,6 +88,20 @@ class Recorder:
             slots[index] = slot = Slot.holding(host.copy() if snapshot else host)
             slot.boolean = view.arrays["values"].dtype == bool
         return slots
+
+    def _check_here(self, value: Value) -> None:
+        """Another client's value will do if that has the same server, by whatever address."""
+        other = value._client
+        if other is self or other.address == self.address or other.server_id == self.server_id:
+            return
+        if value._slot.info is None and value._slot.host is not None:  # It travels with the step.
+            return
+        what = f"the operand {value.name!r}" if value.name else "an operand"
+        raise errors.OperandsApartError(
+            f"{what} is on {other.address}, but the operation runs on {self.address}: put the "
+            "operands with the same affinity= key or more replicas=, and take them from one call "
+            "of the cluster's find or run; or pass a downloaded copy"
+        )
 
     def _alike_or_numbers(self, *operands: Any) -> list[Any]:
         """For Map and Axpby, which take plain numbers too."""

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
 # Anything larger is quicker in chunks than inside a request or a reply.
 _MOST_INLINE = 2 << 20
 _FOLDER = os.path.dirname(__file__)
+
+# Set by a caller that reports numerical failures itself.
+quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 def warn_of_failures(response: service_pb2.ExecuteResponse) -> None:
@@ -129,7 +133,7 @@ class Request:
                 outcome.result = result
             for slot, output in zip(self._delivered[result.index], result.outputs, strict=True):
                 self._fill(slot, output)
-        if failed:
+        if failed and not quiet.get():
             warn_of_failures(response)
 
     def share_results(self) -> None:

@@ -65,7 +65,7 @@ class Sending(_retry.Retries):
         if self.any_lost and isinstance(failure, errors.UnavailableError):
             if self.rule.needs_id:
                 failure.args = (f"the batch may or may not have run: {failure}",)
-            elif self.rule == _retry.ONCE:
+            elif not self.rule.repeatable:
                 failure.args = (f"the call may or may not have taken effect: {failure}",)
         try:
             raise failure from None

@@ -61,6 +61,8 @@ def connect(
     """
     if address is None:
         address = os.environ.get("SPARSED_SERVER") or rpc.DEFAULT_ADDRESS
+    if isinstance(address, list | tuple) or "," in address:
+        raise ValueError(f"connect takes one server, not the list {address!r}: use sparsed.cluster")
     credentials = Credentials(
         token, token_file, tls, ca_cert, client_cert, client_key, tls_server_name, insecure
     )
@@ -251,8 +253,10 @@ class Client(Operations):
         With `persist` a named object is on the server's disk, and comes back after a restart. With
         `pin` it never spills from the device, which needs the role admin.
         """
+        return self._update(target, name=name, persist=persist, pin=pin)
+
+    def _update(self, target: Value | str, **changes: Any) -> data.ObjectInfo:
         connection = self._connection
-        changes: dict[str, Any] = {"name": name, "persist": persist, "pin": pin}
         request = service.UpdateObjectRequest(
             object=_ref(target), session=connection.session(), **changes
         )
@@ -261,7 +265,7 @@ class Client(Operations):
         info = call(rpc.UPDATE_OBJECT, request).object
         if isinstance(target, Value):
             # One that had no name stays in the session that it was in.
-            if target.name and name is not None:
+            if target.name and request.HasField("name"):
                 target._slot.owner = connection
             target._slot.info = info
         return info
@@ -271,7 +275,7 @@ class Client(Operations):
         self._connection.call_once(rpc.DELETE_OBJECT, request)
 
     def info(self) -> service.GetServerInfoResponse:
-        """The server's version, backend, memory and limits."""
+        """The server's id, version, backend, memory and limits."""
         self._connection.settle()
         return self._connection.call(rpc.GET_SERVER_INFO, service.GetServerInfoRequest())
 

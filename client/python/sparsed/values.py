@@ -70,6 +70,12 @@ class Value:
         info = self._slot.info
         return (self._slot.name if info is None else info.name) or None
 
+    @property
+    def version(self) -> str | None:
+        """What the copies of one put through a cluster share, as this client last knew it."""
+        info = self._slot.info
+        return None if info is None else info.version or None
+
     def info(self) -> data_pb2.ObjectInfo:
         """Asks the server for its memory, layout, bytes_per_entry and so on."""
         found: Value = self._blocking("find").find(self.handle)
@@ -164,6 +170,7 @@ class Value:
     def _operand(self, given: Operand) -> Value:
         """Data from this process as a value, so that its kind and shape can be seen."""
         if isinstance(given, Value):
+            self._client._check_here(given)
             return given
         value: Value = self._client._wrap(self._client._alike(given, dtype=self.dtype)[0])
         return value
