@@ -165,10 +165,15 @@ class Cluster:
         members.require_all()
         chosen = members.ranked(affinity or name)[:replicas]
         copies, refused = members.each(chosen, lambda _, client: client.put(given, **options))
-        if refused:
-            raise summary(f"nothing was changed, since these did not take {name!r}", refused)
         changes = {"persist": persist or None, "pin": pin or None}
-        self._names.bind(copies, name=name, version=new_version(), **changes)
+        try:
+            if refused:
+                raise summary(f"nothing was changed, since these did not take {name!r}", refused)
+            self._names.bind(copies, name=name, version=new_version(), **changes)
+        finally:
+            # A traceback would keep those that got no name.
+            for copy in copies.values():
+                copy._client._connection.drop(copy._info())
         return copies[chosen[0]]
 
     def find(self, name: str, *more: str) -> Any:

@@ -51,7 +51,7 @@ def join(pieces: list[Inverted], require_success: bool) -> CholeskyResult:
     outcome = Outcome()
     outcome.result = _step_result(arrays[1].reshape(-1))
     if require_success and outcome.result.failure:
-        raise errors.NumericalFailureError(outcome.result.failure)
+        raise errors.NumericalFailureError(f"step 0 (cholesky_inverse): {outcome.result.failure}")
     _request.warn_of_failures(service_pb2.ExecuteResponse(steps=[outcome.result]))
     value, info, *more = (pieces[0].client._wrap(Slot.holding(_host.view_of(a))) for a in arrays)
     return CholeskyResult(value, info, more[0] if more else None, outcome)
@@ -64,7 +64,6 @@ def _step_result(info: NDArray[Any]) -> batch_pb2.StepResult:
     first, minor = int(failed[0]), int(info[failed[0]])
     return batch_pb2.StepResult(
         cholesky={"failures": failed.size, "first_failure": first, "first_info": minor},
-        failure=f"step 0 (cholesky_inverse): {failed.size} of {info.size} matrices failed; the "
-        f"first is matrix {first}, whose leading minor of order {minor} is not positive definite "
-        "or not finite",
+        failure=f"{failed.size} of {info.size} matrices failed; the first is matrix {first}, whose "
+        f"leading minor of order {minor} is not positive definite or not finite",
     )

@@ -12,12 +12,23 @@ FLAGS = "--memory-limit=256MiB", "--log-level=error"
 class Fleet(contextlib.ExitStack):
     """Each server is known by its id, and keeps its address and its disk."""
 
-    def __init__(self, folder, ids):
+    def __init__(self, folder):
         super().__init__()
         self._folder = folder
         self._servers = {}
+
+    def reset(self, ids):
+        """Afterwards just these run, and hold nothing."""
+        for id in list(self._servers):
+            if id not in ids:
+                self.kill(id)
+                del self._servers[id]
         for id in ids:
-            self.start(id)
+            if id not in self._servers or self._servers[id].process.poll() is not None:
+                self.start(id)
+            with sparsed.connect(self.address(id)) as gpu:
+                for value in gpu.objects():
+                    value.delete()
 
     def address(self, id):
         return f"unix:{self._folder}/{id}"

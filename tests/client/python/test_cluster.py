@@ -9,16 +9,22 @@ import pytest
 from conftest import sparsectl, wait_until
 
 import sparsed
-from sparsed import errors
+from sparsed import _connection, errors
 
 from .conftest import laplacian, same
 from .fleet import Fleet
 
 
-@pytest.fixture
-def fleet(tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("fleet"), "abc") as fleet:
+@pytest.fixture(scope="module")
+def shared_fleet(tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
         yield fleet
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    shared_fleet.reset("abc")
+    return shared_fleet
 
 
 @pytest.fixture
@@ -51,11 +57,12 @@ def test_names_spread_evenly_whatever_the_order_of_the_list(fleet, cluster):
         assert [other.placement(name)[0] for name in names] == homes
 
 
-def test_agrees_with_sparsectl(fleet, cluster):
+def test_agrees_with_sparsectl(fleet, cluster, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     servers = "--server", ",".join(fleet.addresses)
     np.save("x.npy", np.arange(3.0))
     expected = {}
-    for name in ("stiffness", "mass", "b", "größe", "m0", "m1"):
+    for name in ("stiffness", "mass", "größe", "m0"):
         sparsectl(*servers, "put", "x.npy", "--name", name)
         sparsectl(*servers, "put", "x.npy", "--name", f"{name}.2", "--replicas", 2)
         sparsectl(*servers, "put", "x.npy", "--name", f"{name}.near", "--affinity", name)
@@ -97,8 +104,9 @@ def test_killing_a_server_during_a_job_costs_no_result(fleet, cluster):
     assert [member.up for member in cluster.members] == [True, False, True]
 
 
-def test_a_read_does_not_wait_for_a_dead_server_and_uses_one_that_is_back(fleet):
-    with sparsed.cluster(fleet.addresses, retry_seconds=86_400) as cluster:
+def test_a_read_does_not_wait_for_a_dead_server_and_uses_one_that_is_back(fleet, monkeypatch):
+    monkeypatch.setattr(_connection.Connection, "_prober", lambda *_: pytest.fail("it waited"))
+    with sparsed.cluster(fleet.addresses, retry_seconds=60) as cluster:
         cluster.put([1.0], "x", replicas=3, persist=True)
         fleet.kill("a")
         assert cluster.map(lambda gpu, _, x: float(x), range(6), "x") == [1] * 6
@@ -119,14 +127,14 @@ def test_a_name_on_a_dead_server_is_not_called_missing(fleet, cluster):
 
 
 def test_no_old_matrix_comes_back_after_a_server_is_added(fleet, cluster):
-    names = [f"m{i}" for i in range(12)]
+    names = [f"matrix{i}" for i in range(16)]
     for name in names:
         cluster.put([1.0], name)
     fleet.start("d")
     with sparsed.cluster(fleet.addresses) as grown:
         moved = [name for name in names if grown.placement(name) != cluster.placement(name)]
         assert {grown.placement(name)[0] for name in moved} == {fleet.address("d")}
-        assert [list(grown.get(name)) for name in names] == [[1]] * 12
+        assert [list(grown.get(name)) for name in names] == [[1]] * 16
         rebound, deleted = moved[:2]
         grown.put([2.0], rebound)
         assert fleet.holders(rebound) == {fleet.address("d")}

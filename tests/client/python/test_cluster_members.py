@@ -23,7 +23,7 @@ def test_the_score_is_sha256_of_the_key_a_zero_and_the_id():
 
 
 def test_a_name_stands_for_its_addresses_and_stays_the_tls_name(monkeypatch, tmp_path):
-    make_certificates(tmp_path)
+    monkeypatch.chdir(make_certificates(tmp_path))
     flags = *FLAGS, "--tls-cert", "server.pem", "--tls-key", "server.key"
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(Server(*flags, listen="127.0.0.2:0"))
