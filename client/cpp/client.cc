@@ -110,10 +110,12 @@ absl::Status Client::DownloadInto(const v1::ObjectRef& ref, HostObject& object) 
   return DownloadObject(connection_, ref, &object, {}).status();
 }
 
-absl::StatusOr<v1::ObjectInfo> Client::Stat(const v1::ObjectRef& ref) const {
+absl::StatusOr<v1::ObjectInfo> Client::Stat(const v1::ObjectRef& ref,
+                                            const CallOptions& options) const {
   v1::GetObjectRequest request;
   *request.mutable_object() = ref;
-  SPARSED_ASSIGN_OR_RETURN(const auto response, connection_->Call(&Stub::GetObject, request));
+  SPARSED_ASSIGN_OR_RETURN(const auto response,
+                           connection_->Call(&Stub::GetObject, request, options));
   return response.object();
 }
 
@@ -135,6 +137,7 @@ absl::StatusOr<v1::ObjectInfo> Client::Update(const v1::ObjectRef& ref,
   if (update.name) request.set_name(*update.name);
   if (update.persist) request.set_persist(*update.persist);
   if (update.pin) request.set_pin(*update.pin);
+  if (update.version) request.set_version(*update.version);
   Retries retries(connection_->patience(), {});
   const auto send = [&] {
     // By a second arrival, the name might be another object's.

@@ -75,7 +75,8 @@ class Client {
   // The same into arrays of the right types and lengths, which spares the cost of new memory.
   absl::Status DownloadInto(const v1::ObjectRef& ref, HostObject& object) const;
 
-  absl::StatusOr<v1::ObjectInfo> Stat(const v1::ObjectRef& ref) const;
+  absl::StatusOr<v1::ObjectInfo> Stat(const v1::ObjectRef& ref,
+                                      const CallOptions& options = {}) const;
   absl::StatusOr<std::vector<v1::ObjectInfo>> List() const;
   // Makes all the changes, or none.
   absl::StatusOr<v1::ObjectInfo> Update(const v1::ObjectRef& ref, const ObjectUpdate& update) const;

@@ -36,7 +36,8 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
                            std::min<Retries::Seconds>(connection->patience(), kLongestRetry));
   // A wrong address is likelier than a server that is about to start.
   SPARSED_ASSIGN_OR_RETURN(connection->server_,
-                           connection->Call(&Stub::GetServerInfo, {}, {.timeout = timeout},
+                           connection->Call(&Stub::GetServerInfo, {},
+                                            {.timeout = complete.fail_fast ? kAnswerTime : timeout},
                                             {.awaits_server = complete.retry.has_value()}));
   return connection;
 }
@@ -120,6 +121,7 @@ std::string Connection::Authorize(grpc::ClientContext& context) const {
 
 absl::Status Connection::Run(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt,
                              Retries& retries, RetryRule rule, int channel) {
+  if (options_.fail_fast) rule.awaits_server = false;
   for (bool token_replaced = false;;) {
     grpc::ClientContext context;
     if (retries.deadline()) context.set_deadline(*retries.deadline());

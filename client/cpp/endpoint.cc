@@ -24,11 +24,6 @@ bool StaysOnThisHost(const std::string& address) {
          ntohl(number.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-bool AsksForTls(const Credentials& given) {
-  return given.tls == true || !given.ca_cert.empty() || !given.client_cert.empty() ||
-         !given.client_key.empty() || !given.tls_server_name.empty();
-}
-
 // gRPC tells why a connection failed in words alone, and they differ between its versions.
 const char* LikelyCause(const std::string& details, bool tls, bool has_certificate) {
   const auto says = [&](const auto&... words) {
@@ -51,6 +46,11 @@ const char* LikelyCause(const std::string& details, bool tls, bool has_certifica
 }
 
 }  // namespace
+
+bool AsksForTls(const Credentials& given) {
+  return given.tls == true || !given.ca_cert.empty() || !given.client_cert.empty() ||
+         !given.client_key.empty() || !given.tls_server_name.empty();
+}
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Create(const std::string& address,
                                                            const Credentials& credentials) {

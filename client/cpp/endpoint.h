@@ -13,6 +13,8 @@
 
 namespace sparsed {
 
+bool AsksForTls(const Credentials& given);
+
 // Thread-safe.
 class Endpoint {
  public:

@@ -13,6 +13,8 @@ inline constexpr char kDefaultAddress[] = "127.0.0.1:7770";
 
 inline constexpr std::chrono::seconds kDefaultRetry{3};
 inline constexpr std::chrono::seconds kLongestRetry{86'400};
+// One of several servers counts as down if a small call takes longer.
+inline constexpr std::chrono::seconds kAnswerTime{5};
 
 // What is left unset comes from the variable beside it.
 struct Credentials {
@@ -45,6 +47,9 @@ struct ClientOptions {
   // For how long after its first failure a call is retried, where that is safe. Zero means never.
   // Unset, it is SPARSED_RETRY_SECONDS, or else kDefaultRetry but for the first connection.
   std::optional<std::chrono::duration<double>> retry;
+  // For a caller that has other servers to turn to: never waits for one that cannot be reached or
+  // is stopping, and gives a silent one kAnswerTime to connect.
+  bool fail_fast = false;
 };
 
 struct CallOptions {
@@ -75,6 +80,7 @@ struct ObjectUpdate {
   std::optional<std::string> name;
   std::optional<bool> persist;
   std::optional<bool> pin;
+  std::optional<std::string> version;
 };
 
 }  // namespace sparsed

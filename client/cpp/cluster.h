@@ -1,0 +1,105 @@
+// The client of several servers. docs/cluster.md has the rules and their reasons.
+//
+//   SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, Cluster::Connect("gpu1:7770,gpu2:7770"));
+//   SPARSED_RETURN_IF_ERROR(cluster.Put(matrix, {.name = "A"}, {.replicas = 2}).status());
+//   SPARSED_RETURN_IF_ERROR(cluster.Run({ByName("A")}, {}, [&](const Member& member) {
+//     return member.client.Execute(batch).status();
+//   }));
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "client/cpp/roster.h"
+#include "kernels/core/status.h"
+
+namespace sparsed {
+
+struct Placement {
+  // How many servers get a copy.
+  int replicas = 1;
+  // Names with the same key go to the same servers. Empty means the name itself.
+  std::string affinity;
+};
+
+// An object on one of the servers.
+struct ObjectCopy {
+  std::string server;
+  v1::ObjectInfo info;
+};
+// Never empty.
+using Copies = std::vector<ObjectCopy>;
+
+template <typename T>
+struct Answer {
+  std::string server;
+  absl::StatusOr<T> value;
+};
+
+// Thread-safe, and copies share their connections. Reads need one server that holds the object.
+// Writes need every server: they change nothing if one is down, and otherwise name those that
+// failed on the way. With one server, each call is the Client's own and nothing more.
+class Cluster {
+ public:
+  // `servers` is as for ListServers. One that is up is enough.
+  static absl::StatusOr<Cluster> Connect(const std::string& servers = kDefaultAddress,
+                                         const ClientOptions& options = {});
+  // Of one server.
+  Cluster(std::string address, Client client);
+
+  // With those that are down.
+  int size() const { return roster_->size(); }
+
+  // Binds `options.name` on the servers that `placement` chooses, and deletes it on the others.
+  absl::StatusOr<Copies> Put(const HostObject& object, const UploadOptions& options,
+                             const Placement& placement = {}) const;
+  // The same for an unnamed object that `make` makes on each of those servers in turn. `update` has
+  // its name.
+  using Maker = absl::FunctionRef<absl::StatusOr<RemoteObject>(const Member&)>;
+  absl::StatusOr<Copies> Put(Maker make, const ObjectUpdate& update,
+                             const Placement& placement = {}) const;
+
+  // The copies on the servers that are up, which are all of one put.
+  absl::StatusOr<Copies> Find(const v1::ObjectRef& ref) const;
+  // Changes every copy where it is. A handle stands for one copy, here and in Delete.
+  absl::StatusOr<Copies> Update(const v1::ObjectRef& ref, const ObjectUpdate& update) const;
+  absl::Status Delete(const v1::ObjectRef& ref) const;
+
+  // Calls `work` with the least busy server that holds all of `reads`. If that server fails or
+  // loses an object, `work` is called again with another, so it must be fit to start over. `writes`
+  // are the names that it binds: they are deleted on the other servers, and work that may have
+  // bound one is never repeated.
+  absl::Status Run(const std::vector<v1::ObjectRef>& reads, const std::vector<std::string>& writes,
+                   absl::FunctionRef<absl::Status(const Member&)> work) const;
+
+  // Puts a question to all servers at the same time. One that is down answers with its failure.
+  template <typename T>
+  std::vector<Answer<T>> Ask(absl::FunctionRef<absl::StatusOr<T>(const Client&)> question) const {
+    std::vector<Answer<T>> answers(size());
+    roster_->ForEach([&](int i) {
+      const absl::StatusOr<MemberPtr> member = roster_->Reach(i, /*insist=*/true);
+      answers[i] = {roster_->address(i),
+                    member.ok() ? question((*member)->client) : member.status()};
+      const absl::Status& status = answers[i].value.status();
+      if (member.ok() && IsDown(status)) roster_->MarkDown(*member, status);
+      return status;
+    });
+    return answers;
+  }
+  std::vector<Answer<std::vector<v1::ObjectInfo>>> List() const;
+
+  // As Client::CloseSession, on every server.
+  void CloseSessions() const { roster_->CloseSessions(); }
+
+ private:
+  explicit Cluster(std::shared_ptr<Roster> roster) : roster_(std::move(roster)) {}
+
+  // Null if there are several.
+  MemberPtr Only() const;
+
+  std::shared_ptr<Roster> roster_;
+};
+
+}  // namespace sparsed
