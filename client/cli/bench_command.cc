@@ -30,11 +30,21 @@ absl::StatusOr<RemoteObject> UploadMatrix(const Client& client, const std::strin
   return Upload(client, matrix, file.empty() ? "poisson2d" : file);
 }
 
+// On a connection of its own.
+absl::StatusOr<Client> ConnectToOne(Invocation& invocation) {
+  SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+  if (cluster.size() > 1) {
+    return Invalid("bench measures one server, and {} stands for {}", Quoted(invocation.address()),
+                   cluster.size());
+  }
+  return cluster.Ask<Client>([](const Client& client) { return client; }).front().value;
+}
+
 // One client's requests.
 class Sender {
  public:
   absl::Status Start(Invocation& invocation, const Arguments& given, const v1::ObjectInfo& a) {
-    SPARSED_ASSIGN_OR_RETURN(client_, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(client_, ConnectToOne(invocation));
     SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(a.dtype()));
     SPARSED_ASSIGN_OR_RETURN(const HostArray random, generate::RandomValues(a.shape(1), 1));
     HostDense x{{a.shape(1)}};
@@ -112,7 +122,7 @@ void Print(const Arguments& given, std::vector<double> latencies, double seconds
 }
 
 absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
+  SPARSED_ASSIGN_OR_RETURN(const Client client, ConnectToOne(invocation));
   RemoteObject uploaded;
   v1::ObjectInfo a;
   if (IsObject(given.matrix)) {

@@ -16,12 +16,8 @@ struct Arguments {
   std::optional<DType> dtype;
 };
 
-absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_RETURN_IF_ERROR(CheckOutput(given.output));
-  SPARSED_ASSIGN_OR_RETURN(
-      Client client,
-      invocation.ConnectFor({given.w, given.x, given.bias.value_or(""), given.output}));
-  Staged staged(std::move(client), given.dtype);
+absl::Status Multiply(const Client& client, const Arguments& given, bool json) {
+  Staged staged(client, given.dtype);
   BatchBuilder batch;
   SPARSED_ASSIGN_OR_RETURN(const Operand w,
                            given.block_size ? staged.AddBlocks(given.w, *given.block_size, batch)
@@ -34,7 +30,14 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
   if (given.activation == "relu") options.activation = v1::ACTIVATION_RELU;
   if (given.activation == "gelu") options.activation = v1::ACTIVATION_GELU;
   if (given.features == "columns") options.features = v1::FEATURE_AXIS_COLUMNS;
-  return staged.Run(batch, batch.Bsmm(w, x, options), given.output, invocation.json);
+  return staged.Run(batch, batch.Bsmm(w, x, options), given.output, json);
+}
+
+absl::Status Run(const Arguments& given, Invocation& invocation) {
+  SPARSED_RETURN_IF_ERROR(CheckOutput(given.output));
+  return invocation.Compute(
+      {given.w, given.x, given.bias.value_or("")}, {given.output},
+      [&](const Client& client) { return Multiply(client, given, invocation.json); });
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // cholinv: inverts a batch of symmetric positive definite matrices.
+#include <condition_variable>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/cli/command.h"
 #include "client/cli/operands.h"
 #include "client/cli/progress_bar.h"
@@ -12,6 +14,8 @@ namespace {
 // One piece goes up while a second is inverted and a third comes down.
 constexpr int64_t kPiecesAtOnce = 3;
 constexpr int64_t kLargestPiece = 128 << 20;
+// Less than this is not worth sending to another server.
+constexpr int64_t kSmallestShare = 1 << 20;
 
 struct Arguments {
   std::string batch;
@@ -72,11 +76,15 @@ HostObject RowsOf(const HostDense& array, int64_t first, int64_t count) {
   return HostDense{shape, {owner->dtype(), count * width, {owner, start}}};
 }
 
-// Streams a batch from a file to files, in pieces that fit the server's free memory.
+// Streams a batch from a file to files, in pieces that fit each server's free memory.
 class Pipeline {
  public:
-  Pipeline(const Client& client, const HostDense& batch, const Arguments& given)
-      : client_(client), batch_(batch), given_(given), count_(batch.shape[0]) {}
+  Pipeline(const Cluster& cluster, const HostDense& batch, const Arguments& given)
+      : cluster_(cluster),
+        batch_(batch),
+        given_(given),
+        count_(batch.shape[0]),
+        under_way_(cluster.size()) {}
 
   absl::StatusOr<Inverted> Run() {
     for (const auto& [output, file] : given_.Outputs()) {
@@ -86,22 +94,8 @@ class Pipeline {
           array.values, HostArray::Allocate(output == "info" ? DType::kI32 : batch_.values.dtype(),
                                             ElementCount(array.shape)));
     }
-    SPARSED_ASSIGN_OR_RETURN(const auto server, client_.Info());
-    // A matrix takes its own size twice, and a status and a determinant. Half stays for scratch.
-    const int64_t matrix_bytes = batch_.values.bytes() / count_;
-    const int64_t room = (server.memory_limit() - server.memory_used()) / 2;
-    const int64_t fit = room / (2 * matrix_bytes + 12);
-    // Above order 128, each piece under way takes about this much scratch on a GPU.
-    constexpr int64_t kScratch = 72 << 20;
-    const bool large = batch_.shape[1] > (given_.options.packed ? 128 * 129 / 2 : 128);
-    const int64_t at_once =
-        std::clamp<int64_t>(large ? std::min(fit, room / kScratch) : fit, 1, kPiecesAtOnce);
-    // Without objects, a piece must fit in a request, and its outputs in a reply.
-    const int64_t most = IsReadOnly(client_)
-                             ? server.limits().message_bytes() / 2 / (matrix_bytes + 12)
-                             : kLargestPiece / matrix_bytes;
-    piece_ = std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, most));
-    std::vector<std::jthread> threads(at_once);
+    SPARSED_ASSIGN_OR_RETURN(const int64_t servers, ChoosePace());
+    std::vector<std::jthread> threads(servers * pace_.at_once);
     for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
     threads.clear();
     SPARSED_RETURN_IF_ERROR(status_);
@@ -113,9 +107,52 @@ class Pipeline {
   }
 
  private:
+  struct Pace {
+    int64_t piece = INT64_MAX;        // In matrices.
+    int64_t at_once = kPiecesAtOnce;  // On one server.
+  };
+
+  absl::StatusOr<Pace> PaceFor(const Client& client) const {
+    SPARSED_ASSIGN_OR_RETURN(const auto server, client.Info());
+    // A matrix takes its own size twice, and a status and a determinant. Half stays for scratch.
+    const int64_t matrix_bytes = batch_.values.bytes() / count_;
+    const int64_t room = (server.memory_limit() - server.memory_used()) / 2;
+    const int64_t fit = room / (2 * matrix_bytes + 12);
+    // Above order 128, each piece under way takes about this much scratch on a GPU.
+    constexpr int64_t kScratch = 72 << 20;
+    const bool large = batch_.shape[1] > (given_.options.packed ? 128 * 129 / 2 : 128);
+    const int64_t at_once =
+        std::clamp<int64_t>(large ? std::min(fit, room / kScratch) : fit, 1, kPiecesAtOnce);
+    // Without objects, a piece must fit in a request, and its outputs in a reply.
+    const int64_t most = IsReadOnly(client)
+                             ? server.limits().message_bytes() / 2 / (matrix_bytes + 12)
+                             : kLargestPiece / matrix_bytes;
+    return Pace{std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, most)), at_once};
+  }
+
+  // Any piece may end up on any server, so the one with the least room sets the pace. Returns how
+  // many are up.
+  absl::StatusOr<int64_t> ChoosePace() {
+    const auto answers =
+        cluster_.Ask<Pace>([this](const Client& client) { return PaceFor(client); });
+    int64_t servers = 0;
+    for (const auto& [server, pace] : answers) {
+      if (!pace.ok()) continue;
+      pace_ = {std::min(pace_.piece, pace->piece), std::min(pace_.at_once, pace->at_once)};
+      ++servers;
+    }
+    if (servers == 0) return FailuresOf(answers);
+    if (servers > 1) {
+      const int64_t share = (count_ - 1) / (servers * pace_.at_once) + 1;
+      const int64_t smallest = kSmallestShare / (batch_.values.bytes() / count_);
+      pace_.piece = std::min(pace_.piece, std::max(share, smallest));
+    }
+    return servers;
+  }
+
   void Work() {
     for (std::unique_lock lock(mutex_); status_.ok() && next_ < count_;) {
-      const int64_t first = std::exchange(next_, std::min(next_ + piece_, count_));
+      const int64_t first = std::exchange(next_, std::min(next_ + pace_.piece, count_));
       const int64_t count = next_ - first;
       lock.unlock();
       const absl::StatusOr<v1::CholeskyOutcome> piece = InvertPiece(first, count);
@@ -131,19 +168,41 @@ class Pipeline {
     }
   }
 
-  absl::StatusOr<v1::CholeskyOutcome> InvertPiece(int64_t first, int64_t count) const {
+  absl::StatusOr<v1::CholeskyOutcome> InvertPiece(int64_t first, int64_t count) {
+    v1::CholeskyOutcome outcome;
+    const auto invert = [&](const Member& member) -> absl::Status {
+      // The threads of a server that has died must not crowd the others' memory.
+      int64_t& pieces = under_way_[member.index];
+      std::unique_lock lock(mutex_);
+      piece_done_.wait(lock, [&] { return pieces < pace_.at_once; });
+      ++pieces;
+      lock.unlock();
+      const absl::Cleanup make_room = [&] {
+        lock.lock();
+        --pieces;
+        piece_done_.notify_all();
+      };
+      SPARSED_ASSIGN_OR_RETURN(outcome, InvertOn(member.client, first, count));
+      return absl::OkStatus();
+    };
+    SPARSED_RETURN_IF_ERROR(cluster_.Run({}, {}, invert));
+    return outcome;
+  }
+
+  absl::StatusOr<v1::CholeskyOutcome> InvertOn(const Client& client, int64_t first,
+                                               int64_t count) const {
     const HostObject piece = RowsOf(batch_, first, count);
-    const bool in_messages = IsReadOnly(client_);
+    const bool in_messages = IsReadOnly(client);
     SPARSED_ASSIGN_OR_RETURN(const RemoteObject a,
-                             in_messages ? RemoteObject() : client_.Upload(piece));
-    Carrier carrier(client_);
+                             in_messages ? RemoteObject() : client.Upload(piece));
+    Carrier carrier(client);
     SPARSED_ASSIGN_OR_RETURN(
         const Results results,
-        Invert(client_, carrier, in_messages ? Inline(piece) : Resident(a), given_));
+        Invert(client, carrier, in_messages ? Inline(piece) : Resident(a), given_));
     for (int i = 0; i < std::ssize(outputs_); ++i) {
       HostObject rows = RowsOf(outputs_[i], first, count);
       if (!in_messages) {
-        SPARSED_RETURN_IF_ERROR(client_.DownloadInto(results.Kept({0, i}).ref(), rows));
+        SPARSED_RETURN_IF_ERROR(client.DownloadInto(results.Kept({0, i}).ref(), rows));
         continue;
       }
       SPARSED_ASSIGN_OR_RETURN(const HostObject fetched, results.Fetched({0, i}));
@@ -155,14 +214,16 @@ class Pipeline {
     return results.StepOf({}).cholesky();
   }
 
-  const Client& client_;
+  const Cluster& cluster_;
   const HostDense& batch_;
   const Arguments& given_;
   const int64_t count_;
-  int64_t piece_ = 1;
+  Pace pace_;
   std::vector<HostDense> outputs_;
 
   std::mutex mutex_;
+  std::condition_variable piece_done_;
+  std::vector<int64_t> under_way_;  // By member.
   ProgressBar bar_{"inverting"};
   int64_t next_ = 0;
   int64_t done_ = 0;
@@ -171,27 +232,33 @@ class Pipeline {
 };
 
 absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
-  std::vector<std::string> words;
-  for (const auto& [output, word] : given.Outputs()) words.push_back(word);
-  SPARSED_RETURN_IF_ERROR(CheckOutputs(words));
+  std::vector<std::string> outputs;
+  for (const auto& [output, word] : given.Outputs()) outputs.push_back(word);
+  SPARSED_RETURN_IF_ERROR(CheckOutputs(outputs));
+  std::vector<std::string> words = outputs;
   words.push_back(given.batch);
-  SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.ConnectFor(words));
+  SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.ConnectFor(words));
   if (given.dtype && IsObject(given.batch))
     return Invalid("--dtype casts files, and BATCH is none");
-  if (std::ranges::any_of(words, IsObject)) {
-    Staged staged(client, given.dtype);
-    SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given.batch, As::kDense));
-    return InvertWhole(client, a, given);
+  std::optional<HostObject> read;
+  if (std::ranges::none_of(words, IsObject)) {
+    SPARSED_ASSIGN_OR_RETURN(read, ReadOperand(given.batch, given.dtype, As::kDense));
+    const auto& batch = std::get<HostDense>(*read);
+    if (batch.shape.size() == (given.options.packed ? 2U : 3U) && batch.values.size() > 0) {
+      return Pipeline(cluster, batch, given).Run();
+    }
   }
-  SPARSED_ASSIGN_OR_RETURN(const HostObject read,
-                           ReadOperand(given.batch, given.dtype, As::kDense));
-  const auto& batch = std::get<HostDense>(read);
-  if (batch.shape.size() == (given.options.packed ? 2U : 3U) && batch.values.size() > 0) {
-    return Pipeline(client, batch, given).Run();
-  }
-  Carrier carrier(client);
-  SPARSED_ASSIGN_OR_RETURN(const Operand a, carrier.Send(read, given.batch));
-  return InvertWhole(client, a, given);
+  Inverted inverted;
+  const auto invert = [&](const Member& member) -> absl::Status {
+    Staged staged(member.client, given.dtype);
+    Carrier carrier(member.client);
+    SPARSED_ASSIGN_OR_RETURN(const Operand a, read ? carrier.Send(*read, given.batch)
+                                                   : staged.Add(given.batch, As::kDense));
+    SPARSED_ASSIGN_OR_RETURN(inverted, InvertWhole(member.client, a, given));
+    return absl::OkStatus();
+  };
+  SPARSED_RETURN_IF_ERROR(RunOn(cluster, {given.batch}, outputs, invert));
+  return inverted;
 }
 
 }  // namespace

@@ -7,14 +7,18 @@
 
 namespace sparsed::cli {
 
-absl::StatusOr<Client> Invocation::Connect() {
-  SPARSED_ASSIGN_OR_RETURN(Client client, private_server_ ? private_server_->Connect(options)
-                                                          : Client::Connect(address(), options));
+absl::StatusOr<Cluster> Invocation::Connect() {
+  const auto connect = [&]() -> absl::StatusOr<Cluster> {
+    if (!private_server_) return Cluster::Connect(address(), options);
+    SPARSED_ASSIGN_OR_RETURN(Client client, private_server_->Connect(options));
+    return Cluster(address(), std::move(client));
+  };
+  SPARSED_ASSIGN_OR_RETURN(Cluster cluster, connect());
   const std::lock_guard lock(mutex_);
-  return clients_.emplace_back(std::move(client));
+  return clusters_.emplace_back(std::move(cluster));
 }
 
-absl::StatusOr<Client> Invocation::ConnectFor(const std::vector<std::string>& words) {
+absl::StatusOr<Cluster> Invocation::ConnectFor(const std::vector<std::string>& words) {
   if (server.empty() && std::ranges::none_of(words, IsObject)) {
     const std::lock_guard lock(mutex_);
     SPARSED_ASSIGN_OR_RETURN(private_server_, PrivateServer::Start());
@@ -23,10 +27,20 @@ absl::StatusOr<Client> Invocation::ConnectFor(const std::vector<std::string>& wo
   return Connect();
 }
 
+absl::Status Invocation::Compute(const std::vector<std::string>& operands,
+                                 const std::vector<std::string>& outputs,
+                                 absl::FunctionRef<absl::Status(const Client&)> work) {
+  std::vector<std::string> words = operands;
+  words.insert(words.end(), outputs.begin(), outputs.end());
+  SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, ConnectFor(words));
+  return RunOn(cluster, operands, outputs,
+               [&](const Member& member) { return work(member.client); });
+}
+
 void Invocation::Leave() {
   const std::lock_guard lock(mutex_);
-  for (const Client& client : clients_) client.CloseSession();
-  clients_.clear();
+  for (const Cluster& cluster : clusters_) cluster.CloseSessions();
+  clusters_.clear();
   private_server_.reset();
 }
 

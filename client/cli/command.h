@@ -9,14 +9,14 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/client.h"
+#include "client/cpp/cluster.h"
 #include "client/cpp/private_server.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 
 namespace sparsed::cli {
 
-// The global flags, and the server that they lead to.
+// The global flags, and the servers that they lead to.
 class Invocation {
  public:
   std::string server;  // Empty if neither --server nor SPARSED_SERVER gives one.
@@ -29,8 +29,13 @@ class Invocation {
 
   // `words` are the command's operands and output. If all are files and no server is given, a
   // private one is started.
-  absl::StatusOr<Client> ConnectFor(const std::vector<std::string>& words);
-  absl::StatusOr<Client> Connect();
+  absl::StatusOr<Cluster> ConnectFor(const std::vector<std::string>& words);
+  absl::StatusOr<Cluster> Connect();
+
+  // Connects as ConnectFor does, and then goes on as RunOn.
+  absl::Status Compute(const std::vector<std::string>& operands,
+                       const std::vector<std::string>& outputs,
+                       absl::FunctionRef<absl::Status(const Client&)> work);
 
   // Frees what the command left on the server, and stops a private one. Thread-safe.
   void Leave();
@@ -38,7 +43,7 @@ class Invocation {
  private:
   std::mutex mutex_;
   std::unique_ptr<PrivateServer> private_server_;
-  std::vector<Client> clients_;
+  std::vector<Cluster> clusters_;
 };
 
 using Action = std::function<absl::Status(Invocation&)>;

@@ -1,6 +1,8 @@
 // completion: prints a shell's script, which then asks this program what can come next.
 #include <unistd.h>
 
+#include <set>
+
 #include "absl/strings/str_split.h"
 #include "client/cli/command.h"
 #include "completion_scripts.h"
@@ -37,14 +39,16 @@ void Adopt(const std::string& flag, const std::string& value, Invocation& invoca
 Words ObjectNames(Invocation& invocation) {
   invocation.options.retry = std::chrono::seconds(0);
   alarm(kSecondsForNames);
-  const absl::StatusOr<Client> client = invocation.Connect();
-  const auto objects = client.ok() ? client->List() : client.status();
-  Words names;
-  for (const v1::ObjectInfo& object : objects.value_or(std::vector<v1::ObjectInfo>())) {
-    const std::string& name = object.name();
-    if (!name.empty() && Escaped(name) == name) names.push_back("@" + name);
+  const absl::StatusOr<Cluster> cluster = invocation.Connect();
+  if (!cluster.ok()) return {};
+  std::set<std::string> names;
+  for (const auto& [server, objects] : cluster->List()) {
+    for (const v1::ObjectInfo& object : objects.value_or(std::vector<v1::ObjectInfo>())) {
+      const std::string& name = object.name();
+      if (!name.empty() && Escaped(name) == name) names.insert("@" + name);
+    }
   }
-  return names;
+  return {names.begin(), names.end()};
 }
 
 // What may follow `before`, for a word that begins with `typed`. Nothing leaves it to file names.

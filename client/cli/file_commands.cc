@@ -31,10 +31,10 @@ absl::StatusOr<HostObject> Assembled(const HostObject& object) {
 
 absl::Status Emit(const HostObject& object, const std::string& output, Invocation& invocation) {
   if (IsObject(output)) {
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const RemoteObject remote,
-                             Upload(client, object, output, {output.substr(1)}));
-    PrintSummary(Summary(remote.info()), invocation.json);
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const Json summary,
+                             Store(cluster, object, output, {output.substr(1)}));
+    PrintSummary(summary, invocation.json);
     return absl::OkStatus();
   }
   SPARSED_ASSIGN_OR_RETURN(const HostObject tidy, Assembled(object));

@@ -40,7 +40,9 @@ void AddGlobalFlags(CLI::App& app, Invocation& invocation) {
   app.add_flag("--json", invocation.json, "Print the result as JSON");
   app.add_option(
          "--server", invocation.server,
-         fmt::format("host:port or unix:PATH; by default SPARSED_SERVER, or {}", kDefaultAddress))
+         fmt::format(
+             "host:port or unix:PATH, or several with commas; by default SPARSED_SERVER, or {}",
+             kDefaultAddress))
       ->type_name("ADDR")
       ->group(kGroup);
   AddConnectionFlags(app, invocation.options);

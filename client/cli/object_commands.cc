@@ -26,15 +26,21 @@ constexpr char kPersistHelp[] = "Keep it on the server's disk, so that a restart
 constexpr char kPinHelp[] = "Never spill it from the device; needs the role admin";
 
 // The name comes last, with the rest of `update`, so that a failure leaves its old object alone.
-absl::Status PutBlocks(const Client& client, Staged& staged, const std::string& file,
-                       int64_t block_size, const ObjectUpdate& update, bool json) {
-  BatchBuilder batch;
-  SPARSED_ASSIGN_OR_RETURN(const Operand blocks, staged.AddBlocks(file, block_size, batch));
-  const OutputKey key = batch.Keep(blocks);
-  SPARSED_ASSIGN_OR_RETURN(const Results results, staged.Execute(batch));
-  SPARSED_ASSIGN_OR_RETURN(const auto info, client.Update(results.Kept(key).ref(), update));
-  PrintSummary(WithTiming(Summary(info), results.StepOf(key).timing()), json);
-  return absl::OkStatus();
+absl::StatusOr<Json> PutBlocks(const Cluster& cluster, const std::string& file,
+                               std::optional<DType> dtype, int64_t block_size,
+                               const ObjectUpdate& update, const Placement& placement) {
+  v1::Timing timing;
+  const auto cut = [&](const Member& member) -> absl::StatusOr<RemoteObject> {
+    Staged staged(member.client, dtype);
+    BatchBuilder batch;
+    SPARSED_ASSIGN_OR_RETURN(const Operand blocks, staged.AddBlocks(file, block_size, batch));
+    const OutputKey key = batch.Keep(blocks);
+    SPARSED_ASSIGN_OR_RETURN(const Results results, staged.Execute(batch));
+    timing = results.StepOf(key).timing();
+    return results.Kept(key);
+  };
+  SPARSED_ASSIGN_OR_RETURN(const Copies copies, cluster.Put(cut, update, placement));
+  return WithTiming(Summary(cluster, copies), timing);
 }
 
 }  // namespace
@@ -51,6 +57,7 @@ Action Put(CLI::App& command) {
     bool persist = false;
     bool pin = false;
     std::optional<int64_t> block_size;
+    Placement placement;
   };
   const auto given = std::make_shared<Arguments>();
   command.add_option("FILE", given->file)->required();
@@ -59,6 +66,13 @@ Action Put(CLI::App& command) {
       "By default, the file's stem");
   command.add_flag("--persist", given->persist, kPersistHelp);
   command.add_flag("--pin", given->pin, kPinHelp);
+  command.add_option("--replicas", given->placement.replicas, "How many of the servers get a copy")
+      ->type_name("N")
+      ->transform(WholeNumber(1, INT32_MAX));
+  command
+      .add_option("--affinity", given->placement.affinity,
+                  "Names with the same key go to the same servers")
+      ->type_name("KEY");
   AddDTypeFlag(command, given->dtype);
   command.add_flag("--dense", given->dense, "Make a sparse file dense")
       ->excludes(command.add_flag("--sparse", given->sparse, "Make a dense file sparse"));
@@ -71,26 +85,29 @@ Action Put(CLI::App& command) {
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const std::string name,
                              ParseName(given->name.value_or("@" + formats::Stem(given->file))));
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
     if (given->block_size) {
       if (IsObject(given->file))
         return Invalid("put reads a file, and {} is an object", Quoted(given->file));
-      Staged staged(client, given->dtype);
       ObjectUpdate update{.name = name};
       if (given->persist) update.persist = true;
       if (given->pin) update.pin = true;
-      return PutBlocks(client, staged, given->file, *given->block_size, update, invocation.json);
+      SPARSED_ASSIGN_OR_RETURN(const Json summary,
+                               PutBlocks(cluster, given->file, given->dtype, *given->block_size,
+                                         update, given->placement));
+      PrintSummary(summary, invocation.json);
+      return absl::OkStatus();
     }
     const As as = given->sparse ? As::kSparse : given->dense ? As::kDense : As::kItself;
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype, as));
-    SPARSED_ASSIGN_OR_RETURN(const RemoteObject remote,
-                             Upload(client, object, given->file,
-                                    {.name = name,
-                                     .keep_mapping = given->keep_mapping,
-                                     .skip_analysis = given->skip_analysis,
-                                     .persist = given->persist,
-                                     .pin = given->pin}));
-    PrintSummary(Summary(remote.info()), invocation.json);
+    SPARSED_ASSIGN_OR_RETURN(const Json summary, Store(cluster, object, given->file,
+                                                       {.name = name,
+                                                        .keep_mapping = given->keep_mapping,
+                                                        .skip_analysis = given->skip_analysis,
+                                                        .persist = given->persist,
+                                                        .pin = given->pin},
+                                                       given->placement));
+    PrintSummary(summary, invocation.json);
     return absl::OkStatus();
   };
 }
@@ -104,30 +121,42 @@ Action Get(CLI::App& command) {
     if (IsObject(*file)) return Invalid("get writes a file, and {} is an object", Quoted(*file));
     SPARSED_RETURN_IF_ERROR(formats::CheckWritable(*file));
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(*object));
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const Json summary, Save(client, ref, *file));
-    PrintSummary(summary, invocation.json);
-    return absl::OkStatus();
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+    return cluster.Run({ref}, {}, [&](const Member& member) -> absl::Status {
+      SPARSED_ASSIGN_OR_RETURN(const Json summary, Save(member.client, ref, *file));
+      PrintSummary(summary, invocation.json);
+      return absl::OkStatus();
+    });
   };
 }
 
 Action List(CLI::App&) {
   return [](Invocation& invocation) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const auto objects, client.List());
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+    const auto answers = cluster.List();
+    const bool several = cluster.size() > 1;
+    if (!several) SPARSED_RETURN_IF_ERROR(FailuresOf(answers));
     Json all = Json::array();
     std::vector<std::vector<std::string>> table = {
         {"NAME", "KIND", "DTYPE", "SHAPE", "ENTRIES", "MEMORY", "LOCATION", "FLAGS", "HANDLE"}};
-    for (const v1::ObjectInfo& object : objects) {
-      const Json& summary = all.emplace_back(Summary(object));
-      const std::string flags = FlagsText(summary, ",");
-      table.push_back({object.name().empty() ? "-" : Escaped(object.name()), summary["kind"],
-                       summary["dtype"], ShapeText(summary), std::to_string(object.entries()),
-                       FormatBytes(object.bytes()), summary["location"],
-                       flags.empty() ? "-" : flags, object.handle()});
+    if (several) table.back().emplace_back("SERVER");
+    for (const auto& [server, objects] : answers) {
+      if (!objects.ok()) continue;
+      for (const v1::ObjectInfo& object : *objects) {
+        Json& summary = all.emplace_back(Summary(object));
+        const std::string flags = FlagsText(summary, ",");
+        table.push_back({object.name().empty() ? "-" : Escaped(object.name()), summary["kind"],
+                         summary["dtype"], ShapeText(summary), std::to_string(object.entries()),
+                         FormatBytes(object.bytes()), summary["location"],
+                         flags.empty() ? "-" : flags, object.handle()});
+        if (!several) continue;
+        summary["server"] = server;
+        summary["version"] = object.version();
+        table.back().push_back(Escaped(server));
+      }
     }
     invocation.json ? PrintJson(all) : PrintTable(table);
-    return absl::OkStatus();
+    return FailuresOf(answers);
   };
 }
 
@@ -136,9 +165,10 @@ Action Stat(CLI::App& command) {
   command.add_option("OBJECT", *object, "@name or a handle")->required();
   return [=](Invocation& invocation) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(*object));
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ref));
-    const Json summary = Summary(info);
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const Copies copies, cluster.Find(ref));
+    const v1::ObjectInfo& info = copies.front().info;
+    const Json summary = Summary(cluster, copies);
     std::vector<std::vector<std::string>> table = {{"name", Escaped(info.name())},
                                                    {"handle", info.handle()},
                                                    {"kind", summary["kind"]},
@@ -159,6 +189,7 @@ Action Stat(CLI::App& command) {
       table.push_back({"bytes per entry", fmt::format("{:.2f}", info.bytes_per_entry())});
     }
     if (summary.contains("blocks")) table.push_back({"layout", BlocksText(summary)});
+    if (summary.contains("servers")) table.push_back({"servers", ServersText(summary)});
     invocation.json ? PrintJson(summary) : PrintTable(table);
     return absl::OkStatus();
   };
@@ -182,9 +213,9 @@ Action Set(CLI::App& command) {
     if (given->name) {
       SPARSED_ASSIGN_OR_RETURN(given->name, ParseName(*given->name));
     }
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Update(ref, *given));
-    PrintSummary(Summary(info), invocation.json);
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const Copies copies, cluster.Update(ref, *given));
+    PrintSummary(Summary(cluster, copies), invocation.json);
     return absl::OkStatus();
   };
 }
@@ -202,12 +233,12 @@ Action Remove(CLI::App& command) {
     if (flag != objects->end()) throw CLI::ExtrasError(std::vector{*flag});
   });
   return [=](Invocation& invocation) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
     Json removed = Json::array();
     std::vector<std::string> failures;
     for (const std::string& word : *objects) {
       const absl::StatusOr<v1::ObjectRef> ref = ParseObject(word);
-      const absl::Status status = ref.ok() ? client.Delete(*ref) : ref.status();
+      const absl::Status status = ref.ok() ? cluster.Delete(*ref) : ref.status();
       status.ok() ? removed.push_back(word) : failures.push_back(std::string(status.message()));
     }
     if (invocation.json) PrintJson({{"removed", removed}});

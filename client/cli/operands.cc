@@ -102,6 +102,20 @@ absl::Status CheckOutputs(const std::vector<std::string>& words) {
   return absl::OkStatus();
 }
 
+absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& operands,
+                   const std::vector<std::string>& outputs,
+                   absl::FunctionRef<absl::Status(const Member&)> work) {
+  std::vector<v1::ObjectRef> reads;
+  for (const std::string& word : std::set(operands.begin(), operands.end())) {
+    if (const auto ref = ParseObject(word); ref.ok() && IsObject(word)) reads.push_back(*ref);
+  }
+  std::vector<std::string> writes;
+  for (const std::string& word : outputs) {
+    if (word.starts_with('@') && ParseObject(word).ok()) writes.push_back(word.substr(1));
+  }
+  return cluster.Run(reads, writes, work);
+}
+
 absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype, As as) {
   ProgressBar bar(Label("reading", file));
   const bool late = dtype && !IsReal(*dtype) && as != As::kSparse && as != As::kPattern;
@@ -118,6 +132,16 @@ absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& obje
   options.progress = bar.callback();
   absl::StatusOr<RemoteObject> remote = client.Upload(object, options);
   return remote.ok() ? remote : WithContext(remote.status(), Escaped(label));
+}
+
+absl::StatusOr<Json> Store(const Cluster& cluster, const HostObject& object,
+                           const std::string& label, UploadOptions options,
+                           const Placement& placement) {
+  ProgressBar bar(Label("uploading", label));
+  options.progress = bar.callback();
+  const absl::StatusOr<Copies> copies = cluster.Put(object, options, placement);
+  if (!copies.ok()) return WithContext(copies.status(), Escaped(label));
+  return Summary(cluster, *copies);
 }
 
 absl::StatusOr<Json> Write(const std::string& file, const HostObject& object) {

@@ -8,7 +8,7 @@
 
 #include "client/cli/carrier.h"
 #include "client/cli/report.h"
-#include "client/cpp/client.h"
+#include "client/cpp/cluster.h"
 
 namespace sparsed::cli {
 
@@ -29,6 +29,12 @@ absl::Status CheckOutput(const std::string& word);
 // The same for several, of which no two may go to one place. Empty words are left out.
 absl::Status CheckOutputs(const std::vector<std::string>& words);
 
+// Cluster::Run for the objects among these words. Those that are no proper names are left to
+// `work`.
+absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& operands,
+                   const std::vector<std::string>& outputs,
+                   absl::FunctionRef<absl::Status(const Member&)> work);
+
 // What a file's contents are converted to.
 // kVector is dense, and takes a matrix of one row or column for a vector.
 // kPattern is sparse, and its values do not matter.
@@ -41,6 +47,11 @@ absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DT
 // `label` is for the progress bar and for errors.
 absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& object,
                                     const std::string& label, UploadOptions options = {});
+
+// The same under a name, on the servers where that belongs. Returns the summary.
+absl::StatusOr<Json> Store(const Cluster& cluster, const HostObject& object,
+                           const std::string& label, UploadOptions options,
+                           const Placement& placement = {});
 
 // Returns the summary of what the file holds.
 absl::StatusOr<Json> Write(const std::string& file, const HostObject& object);

@@ -53,6 +53,14 @@ Json Summary(const std::string& file, const HostObject& object) {
   };
 }
 
+Json Summary(const Cluster& cluster, const Copies& copies) {
+  Json summary = Summary(copies.front().info);
+  if (cluster.size() == 1) return summary;
+  for (const ObjectCopy& copy : copies) summary["servers"].push_back(copy.server);
+  summary["version"] = copies.front().info.version();
+  return summary;
+}
+
 Json WithTiming(Json summary, const v1::Timing& timing) {
   summary["algorithm"] = timing.algorithm();
   summary["gpu_us"] = timing.gpu_us();
@@ -64,6 +72,11 @@ std::string ShapeText(const Json& summary) { return FormatShape(summary["shape"]
 std::string BlocksText(const Json& summary) {
   return fmt::format("{} blocks of {}", summary["blocks"].get<int64_t>(),
                      summary["block_size"].get<int64_t>());
+}
+
+std::string ServersText(const Json& summary) {
+  return Escaped(
+      fmt::format("{}", fmt::join(summary["servers"].get<std::vector<std::string>>(), ", ")));
 }
 
 std::string FlagsText(const Json& summary, const char* separator) {
@@ -86,6 +99,7 @@ std::string SummaryLine(const Json& summary) {
     line += fmt::format(", {} entries", summary["entries"].get<int64_t>());
   if (summary.contains("blocks")) line += ", " + BlocksText(summary);
   if (const std::string flags = FlagsText(summary, ", "); !flags.empty()) line += ", " + flags;
+  if (summary.contains("servers")) line += ", on " + ServersText(summary);
   if (summary.contains("gpu_us")) {
     line += fmt::format(" ({}, {:.1f} us)", text("algorithm"), summary["gpu_us"].get<double>());
   }

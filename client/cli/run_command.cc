@@ -11,11 +11,13 @@
 namespace sparsed::cli {
 namespace {
 
+// On each server, one run is read and uploaded while a second computes and a third is written.
+constexpr int64_t kRunsAtOnce = 3;
+
 struct Arguments {
   std::string job;
   std::string journal;
-  // One run is read and uploaded while a second computes and a third is written.
-  int64_t at_once = 3;
+  std::optional<int64_t> at_once;
   bool dry_run = false;
   bool force = false;
 };
@@ -85,9 +87,9 @@ class Report {
   const bool dry_;
 };
 
-absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Client& client,
+absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Cluster& cluster,
                       const Runner& runner, Report& report) {
-  DryRun dry_run(job, client, runner);
+  DryRun dry_run(job, cluster, runner);
   for (size_t i = 0; i < runs.size(); ++i) {
     const JobRun& run = runs[i];
     if (!run.fault.ok() || runner.IsUpToDate(run)) {
@@ -97,11 +99,15 @@ absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Cli
     const absl::StatusOr<int64_t> bytes = dry_run.Check(run);
     report.Add(i, run, {bytes.status()}, bytes.value_or(0));
   }
-  SPARSED_ASSIGN_OR_RETURN(const auto server, client.Info());
-  const int64_t room = server.memory_limit() - server.memory_used() + server.memory_reclaimable();
-  if (report.most_bytes() > room) {
-    fmt::print(stderr, "sparsectl: a run may need {}, but the server has {} free\n",
-               FormatBytes(report.most_bytes()), FormatBytes(room));
+  const auto answers = cluster.Ask<v1::GetServerInfoResponse>(&Client::Info);
+  if (cluster.size() == 1) SPARSED_RETURN_IF_ERROR(FailuresOf(answers));
+  for (const auto& [server, info] : answers) {
+    if (!info.ok()) continue;
+    const int64_t room = info->memory_limit() - info->memory_used() + info->memory_reclaimable();
+    if (report.most_bytes() <= room) continue;
+    fmt::print(stderr, "sparsectl: a run may need {}, but {} has {} free\n",
+               FormatBytes(report.most_bytes()),
+               cluster.size() == 1 ? "the server" : Escaped(server), FormatBytes(room));
   }
   return absl::OkStatus();
 }
@@ -131,16 +137,16 @@ absl::Status RunJob(const Arguments& given, Invocation& invocation) {
       job.objects.empty() &&
       std::ranges::none_of(job.inputs, [](const auto& input) { return input.from.is_object; }) &&
       std::ranges::none_of(job.outputs, [](const auto& output) { return output.to.is_object; });
-  SPARSED_ASSIGN_OR_RETURN(const Client client,
+  SPARSED_ASSIGN_OR_RETURN(const Cluster cluster,
                            files_alone ? invocation.ConnectFor({}) : invocation.Connect());
 
   Journal journal(journal_path);
-  Runner runner(job, client, journal, given.force);
+  Runner runner(job, cluster, journal, given.force);
   Report report(runs.size(), invocation.json, given.dry_run);
   if (given.dry_run) {
-    SPARSED_RETURN_IF_ERROR(CheckAll(job, runs, client, runner, report));
+    SPARSED_RETURN_IF_ERROR(CheckAll(job, runs, cluster, runner, report));
   } else {
-    RunAll(runs, given.at_once, runner, report);
+    RunAll(runs, given.at_once.value_or(kRunsAtOnce * cluster.size()), runner, report);
   }
   return report.Finish(invocation);
 }
@@ -152,9 +158,10 @@ Action RunJobFile(CLI::App& command) {
   command.add_option("JOB", given->job, "A YAML file of inputs, steps and outputs")->required();
   command.add_flag("--dry-run", given->dry_run, "Only check the job, and estimate its memory");
   command.add_flag("--force", given->force, "Also repeat the runs that are up to date");
-  command.add_option("-j,--jobs", given->at_once, "How many runs overlap")
-      ->transform(WholeNumber(1, 64))
-      ->capture_default_str();
+  command
+      .add_option("-j,--jobs", given->at_once,
+                  "How many runs overlap; by default 3 for each server")
+      ->transform(WholeNumber(1, 64));
   command.add_option("--journal", given->journal, "Records what succeeded; by default .JOB.done")
       ->type_name("FILE");
   return [given](Invocation& invocation) { return RunJob(*given, invocation); };

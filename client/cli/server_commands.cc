@@ -3,13 +3,15 @@
 #include <grpcpp/impl/client_unary_call.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <future>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "client/cli/command.h"
 #include "client/cli/report.h"
 #include "client/cpp/endpoint.h"
-#include "client/cpp/settings.h"
+#include "client/cpp/server_list.h"
 #include "grpc/health/v1/health.pb.h"
 
 namespace sparsed::cli {
@@ -65,11 +67,10 @@ void AddLimits(const v1::Limits& limits, Json& all, Table& table) {
   }
 }
 
-absl::StatusOr<HealthCheckResponse::ServingStatus> AskForHealth(const Invocation& invocation) {
-  SPARSED_ASSIGN_OR_RETURN(ClientOptions options, WithEnvironment(invocation.options));
-  options.credentials.token = options.credentials.token_file = "";
-  SPARSED_ASSIGN_OR_RETURN(const auto endpoint,
-                           Endpoint::Create(invocation.address(), options.credentials));
+absl::StatusOr<HealthCheckResponse::ServingStatus> AskForHealth(ListedServer server) {
+  Credentials& credentials = server.options.credentials;
+  credentials.token = credentials.token_file = "";
+  SPARSED_ASSIGN_OR_RETURN(const auto endpoint, Endpoint::Create(server.address, credentials));
   const std::shared_ptr<grpc::Channel> channel = endpoint->NewChannel();
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + kHealthTimeout);
@@ -81,35 +82,93 @@ absl::StatusOr<HealthCheckResponse::ServingStatus> AskForHealth(const Invocation
   return response.status();
 }
 
+std::pair<Json, Table> Describe(const v1::GetServerInfoResponse& info) {
+  Json all = {{"version", info.version()},
+              {"backend", info.backend() == v1::BACKEND_CUDA ? "cuda" : "cpu"},
+              {"device", info.device()},
+              {"memory_used", info.memory_used()},
+              {"memory_reclaimable", info.memory_reclaimable()},
+              {"memory_limit", info.memory_limit()},
+              {"objects", info.objects()},
+              {"sessions", info.sessions()},
+              {"queued_requests", info.queued_requests()},
+              {"shared_socket", info.shared_socket()}};
+  Table table = {
+      {"version", Escaped(info.version())},
+      {"backend", all["backend"]},
+      {"device", Escaped(info.device())},
+      {"memory", FormatBytes(info.memory_used()) + " of " + FormatBytes(info.memory_limit())},
+      {"reclaimable", FormatBytes(info.memory_reclaimable())},
+      {"objects", std::to_string(info.objects())},
+      {"sessions", std::to_string(info.sessions())},
+      {"queued requests", std::to_string(info.queued_requests())},
+      {"regions", info.shared_socket().empty() ? "off" : Escaped(info.shared_socket())}};
+  AddStorage(info, all, table);
+  AddAccess(info, all, table);
+  AddLimits(info.limits(), all, table);
+  return {all, table};
+}
+
+void PrintEach(const std::vector<Answer<v1::GetServerInfoResponse>>& answers, bool json) {
+  Json each = Json::array();
+  for (const auto& [server, info] : answers) {
+    Json& all = each.emplace_back(Json{{"server", server}});
+    Table table = {{"server", Escaped(server)}};
+    if (info.ok()) {
+      const auto [described, rows] = Describe(*info);
+      all["id"] = info->server_id();
+      all.update(described);
+      table.push_back({"id", Escaped(info->server_id())});
+      table.insert(table.end(), rows.begin(), rows.end());
+    } else {
+      all["error"] = std::string(info.status().message());
+      table.push_back({"error", all["error"]});
+    }
+    if (json) continue;
+    if (each.size() > 1) fmt::print("\n");
+    PrintTable(table);
+  }
+  if (json) PrintJson(each);
+}
+
+absl::Status CheckServing(HealthCheckResponse::ServingStatus status) {
+  if (status == HealthCheckResponse::SERVING) return absl::OkStatus();
+  return absl::UnavailableError("the server is stopping, or its GPU has failed");
+}
+
+absl::Status CheckEach(const std::vector<ListedServer>& servers, bool json) {
+  using Health = absl::StatusOr<HealthCheckResponse::ServingStatus>;
+  std::vector<std::future<Health>> asked;
+  for (const ListedServer& server : servers) {
+    asked.push_back(std::async(std::launch::async, AskForHealth, server));
+  }
+  Json all = Json::array();
+  Table table;
+  std::vector<Answer<HealthCheckResponse::ServingStatus>> answers;
+  for (size_t i = 0; i < servers.size(); ++i) {
+    const Health health = asked[i].get();
+    const std::string name =
+        health.ok() ? HealthCheckResponse::ServingStatus_Name(*health) : "UNREACHABLE";
+    all.push_back({{"server", servers[i].address}, {"status", name}});
+    table.push_back({Escaped(servers[i].address), name});
+    const absl::Status serving = health.ok() ? CheckServing(*health) : health.status();
+    answers.push_back({servers[i].address, serving.ok() ? health : serving});
+  }
+  json ? PrintJson(all) : PrintTable(table);
+  return FailuresOf(answers);
+}
+
 }  // namespace
 
 Action Info(CLI::App&) {
   return [](Invocation& invocation) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(const Client client, invocation.Connect());
-    const v1::GetServerInfoResponse& info = client.InfoAtConnect();
-    Json all = {{"version", info.version()},
-                {"backend", info.backend() == v1::BACKEND_CUDA ? "cuda" : "cpu"},
-                {"device", info.device()},
-                {"memory_used", info.memory_used()},
-                {"memory_reclaimable", info.memory_reclaimable()},
-                {"memory_limit", info.memory_limit()},
-                {"objects", info.objects()},
-                {"sessions", info.sessions()},
-                {"queued_requests", info.queued_requests()},
-                {"shared_socket", info.shared_socket()}};
-    Table table = {
-        {"version", Escaped(info.version())},
-        {"backend", all["backend"]},
-        {"device", Escaped(info.device())},
-        {"memory", FormatBytes(info.memory_used()) + " of " + FormatBytes(info.memory_limit())},
-        {"reclaimable", FormatBytes(info.memory_reclaimable())},
-        {"objects", std::to_string(info.objects())},
-        {"sessions", std::to_string(info.sessions())},
-        {"queued requests", std::to_string(info.queued_requests())},
-        {"regions", info.shared_socket().empty() ? "off" : Escaped(info.shared_socket())}};
-    AddStorage(info, all, table);
-    AddAccess(info, all, table);
-    AddLimits(info.limits(), all, table);
+    SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
+    const auto answers = cluster.Ask<v1::GetServerInfoResponse>(&Client::InfoAtConnect);
+    if (cluster.size() > 1) {
+      PrintEach(answers, invocation.json);
+      return FailuresOf(answers);
+    }
+    const auto [all, table] = Describe(*answers.front().value);
     invocation.json ? PrintJson(all) : PrintTable(table);
     return absl::OkStatus();
   };
@@ -117,11 +176,13 @@ Action Info(CLI::App&) {
 
 Action Health(CLI::App&) {
   return [](Invocation& invocation) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(const auto status, AskForHealth(invocation));
+    SPARSED_ASSIGN_OR_RETURN(const auto servers,
+                             ListServers(invocation.address(), invocation.options));
+    if (servers.size() > 1) return CheckEach(servers, invocation.json);
+    SPARSED_ASSIGN_OR_RETURN(const auto status, AskForHealth(servers.front()));
     const std::string name = HealthCheckResponse::ServingStatus_Name(status);
     invocation.json ? PrintJson({{"status", name}}) : fmt::print("{}\n", name);
-    if (status == HealthCheckResponse::SERVING) return absl::OkStatus();
-    return absl::UnavailableError("the server is stopping, or its GPU has failed");
+    return CheckServing(status);
   };
 }
 

@@ -89,11 +89,7 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
              outcome.relative_residual());
 }
 
-absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output, given.history}));
-  SPARSED_ASSIGN_OR_RETURN(
-      const Client client,
-      invocation.ConnectFor({given.a, given.b, given.guess, given.history, given.output}));
+absl::Status SolveOn(const Client& client, const Arguments& given, Invocation& invocation) {
   Staged staged(client, given.dtype);
   SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given.a, As::kSparse));
   SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given.b, As::kDense));
@@ -127,6 +123,13 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
   invocation.numerical_failure = !step.failure().empty();
   if (invocation.numerical_failure) fmt::print(stderr, "sparsectl: {}\n", step.failure());
   return absl::OkStatus();
+}
+
+absl::Status Run(const Arguments& given, Invocation& invocation) {
+  SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output, given.history}));
+  return invocation.Compute(
+      {given.a, given.b, given.guess}, {given.output, given.history},
+      [&](const Client& client) { return SolveOn(client, given, invocation); });
 }
 
 }  // namespace

@@ -27,18 +27,19 @@ Action Spgemm(CLI::App& command) {
   AddOutputFlag(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
-    SPARSED_ASSIGN_OR_RETURN(
-        Client client,
-        invocation.ConnectFor({given->a, given->b, given->mask.value_or(""), given->output}));
-    Staged staged(std::move(client), given->dtype);
-    SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
-    SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given->b, As::kSparse));
-    SpgemmOptions options = given->options;
-    if (given->mask) {
-      SPARSED_ASSIGN_OR_RETURN(options.mask, staged.Add(*given->mask, As::kPattern));
-    }
-    BatchBuilder batch;
-    return staged.Run(batch, batch.Spgemm(a, b, options), given->output, invocation.json);
+    const auto multiply = [&](const Client& client) -> absl::Status {
+      Staged staged(client, given->dtype);
+      SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
+      SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given->b, As::kSparse));
+      SpgemmOptions options = given->options;
+      if (given->mask) {
+        SPARSED_ASSIGN_OR_RETURN(options.mask, staged.Add(*given->mask, As::kPattern));
+      }
+      BatchBuilder batch;
+      return staged.Run(batch, batch.Spgemm(a, b, options), given->output, invocation.json);
+    };
+    return invocation.Compute({given->a, given->b, given->mask.value_or("")}, {given->output},
+                              multiply);
   };
 }
 

@@ -40,21 +40,22 @@ Action Spmv(CLI::App& command) {
   AddOutputFlag(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
-    SPARSED_ASSIGN_OR_RETURN(Client client,
-                             invocation.ConnectFor({given->a, given->x, given->y, given->output}));
-    Staged staged(std::move(client), given->dtype);
-    SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
-    SPARSED_ASSIGN_OR_RETURN(const Operand x, staged.Add(given->x, As::kDense));
-    SpmvOptions options = given->options;
-    if (given->y.empty()) {
-      options.beta = 0;
-    } else {
-      SPARSED_ASSIGN_OR_RETURN(options.y, staged.Add(given->y, As::kDense));
-    }
-    const int64_t bytes = ProductBytes(staged.OutlineOf(given->a, As::kSparse),
-                                       staged.OutlineOf(given->x, As::kDense), options.transpose);
-    BatchBuilder batch;
-    return staged.Run(batch, batch.Spmv(a, x, options), given->output, invocation.json, bytes);
+    const auto multiply = [&](const Client& client) -> absl::Status {
+      Staged staged(client, given->dtype);
+      SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
+      SPARSED_ASSIGN_OR_RETURN(const Operand x, staged.Add(given->x, As::kDense));
+      SpmvOptions options = given->options;
+      if (given->y.empty()) {
+        options.beta = 0;
+      } else {
+        SPARSED_ASSIGN_OR_RETURN(options.y, staged.Add(given->y, As::kDense));
+      }
+      const int64_t bytes = ProductBytes(staged.OutlineOf(given->a, As::kSparse),
+                                         staged.OutlineOf(given->x, As::kDense), options.transpose);
+      BatchBuilder batch;
+      return staged.Run(batch, batch.Spmv(a, x, options), given->output, invocation.json, bytes);
+    };
+    return invocation.Compute({given->a, given->x, given->y}, {given->output}, multiply);
   };
 }
 

@@ -14,6 +14,12 @@ namespace {
 constexpr int64_t kPngSize = 1024;
 constexpr int64_t kLargestSize = 4096;
 
+struct Arguments {
+  std::string matrix;
+  std::string output;
+  int64_t size = 0;
+};
+
 // The dots along each side of the largest square that fits the terminal, with its frame, a title
 // and the prompt.
 int64_t TerminalSize() {
@@ -40,14 +46,59 @@ absl::Status WritePng(const std::string& path, const Picture& picture) {
   return file->Commit();
 }
 
+absl::Status Draw(const Client& client, const Arguments& given, bool is_file, bool json) {
+  const std::string& output = given.output;
+  Carrier carrier(client);
+  Operand matrix;
+  Json summary;
+  if (is_file) {
+    SPARSED_ASSIGN_OR_RETURN(const HostObject read,
+                             ReadOperand(given.matrix, std::nullopt, As::kPattern));
+    SPARSED_ASSIGN_OR_RETURN(matrix, carrier.Send(read, given.matrix, {.skip_analysis = true}));
+    summary = Summary(given.matrix, read);
+  } else {
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(given.matrix));
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ref));
+    matrix.set_handle(info.handle());
+    summary = Summary(info);
+  }
+  if (is_file && matrix.has_handle()) {  // The upload has merged any duplicates.
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ByHandle(matrix.handle())));
+    summary.update(Summary(info));
+  }
+  const auto shape = summary["shape"].get<Shape>();
+  if (summary["kind"] == "dense") {
+    return Invalid("spy draws a sparse matrix, and {} is dense", Quoted(given.matrix));
+  }
+  if (shape[0] == 0 || shape[1] == 0) {
+    return Invalid("{} has no rows or no columns to draw", Quoted(given.matrix));
+  }
+
+  const int64_t size = given.size > 0 ? given.size : output.empty() ? TerminalSize() : kPngSize;
+  Picture picture = Frame(shape[0], shape[1], size);
+  BatchBuilder batch;
+  const OutputKey key =
+      carrier.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), "",
+                     8 * picture.rows * picture.columns);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
+  SPARSED_ASSIGN_OR_RETURN(const HostObject counts, carrier.Receive(results, key, "counts"));
+  picture.counts = ValuesOf(counts).As<double>();
+
+  summary["grid"] = {picture.rows, picture.columns};
+  if (!output.empty()) {
+    SPARSED_RETURN_IF_ERROR(WithContext(WritePng(output, picture), Escaped(output)));
+    summary["picture"] = output;
+  } else if (json) {
+    summary["counts"] = std::vector<int64_t>(picture.counts.begin(), picture.counts.end());
+  }
+  PrintSummary(summary, json);
+  if (output.empty() && !json) fmt::print("{}", AsText(picture));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Action Spy(CLI::App& command) {
-  struct Arguments {
-    std::string matrix;
-    std::string output;
-    int64_t size = 0;
-  };
   const auto given = std::make_shared<Arguments>();
   command.add_option("OBJECT", given->matrix, "@name, a handle or a file")->required();
   command
@@ -59,57 +110,13 @@ Action Spy(CLI::App& command) {
   command.add_option("--size", given->size, "Dots along the longer side; by default 1024 in a PNG")
       ->transform(WholeNumber(1, kLargestSize));
   return [given](Invocation& invocation) -> absl::Status {
-    const std::string& output = given->output;
     // As with stat, an object's @ may be left out, unless its name looks like a file's.
     const bool is_file = !IsObject(given->matrix) && given->matrix.find('.') != std::string::npos;
-    SPARSED_ASSIGN_OR_RETURN(const Client client, is_file ? invocation.ConnectFor({given->matrix})
-                                                          : invocation.Connect());
-    Carrier carrier(client);
-    Operand matrix;
-    Json summary;
-    if (is_file) {
-      SPARSED_ASSIGN_OR_RETURN(const HostObject read,
-                               ReadOperand(given->matrix, std::nullopt, As::kPattern));
-      SPARSED_ASSIGN_OR_RETURN(matrix, carrier.Send(read, given->matrix, {.skip_analysis = true}));
-      summary = Summary(given->matrix, read);
-    } else {
-      SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(given->matrix));
-      SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ref));
-      matrix.set_handle(info.handle());
-      summary = Summary(info);
-    }
-    if (is_file && matrix.has_handle()) {  // The upload has merged any duplicates.
-      SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ByHandle(matrix.handle())));
-      summary.update(Summary(info));
-    }
-    const auto shape = summary["shape"].get<Shape>();
-    if (summary["kind"] == "dense") {
-      return Invalid("spy draws a sparse matrix, and {} is dense", Quoted(given->matrix));
-    }
-    if (shape[0] == 0 || shape[1] == 0) {
-      return Invalid("{} has no rows or no columns to draw", Quoted(given->matrix));
-    }
-
-    const int64_t size = given->size > 0 ? given->size : output.empty() ? TerminalSize() : kPngSize;
-    Picture picture = Frame(shape[0], shape[1], size);
-    BatchBuilder batch;
-    const OutputKey key =
-        carrier.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), "",
-                       8 * picture.rows * picture.columns);
-    SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
-    SPARSED_ASSIGN_OR_RETURN(const HostObject counts, carrier.Receive(results, key, "counts"));
-    picture.counts = ValuesOf(counts).As<double>();
-
-    summary["grid"] = {picture.rows, picture.columns};
-    if (!output.empty()) {
-      SPARSED_RETURN_IF_ERROR(WithContext(WritePng(output, picture), Escaped(output)));
-      summary["picture"] = output;
-    } else if (invocation.json) {
-      summary["counts"] = std::vector<int64_t>(picture.counts.begin(), picture.counts.end());
-    }
-    PrintSummary(summary, invocation.json);
-    if (output.empty() && !invocation.json) fmt::print("{}", AsText(picture));
-    return absl::OkStatus();
+    const std::string word =
+        is_file || IsObject(given->matrix) ? given->matrix : "@" + given->matrix;
+    return invocation.Compute({word}, {}, [&](const Client& client) {
+      return Draw(client, *given, is_file, invocation.json);
+    });
   };
 }
 

@@ -40,9 +40,18 @@ absl::StatusOr<Operand> DryRun::Outline(size_t input, const std::string& file) {
 }
 
 absl::StatusOr<int64_t> DryRun::Check(const JobRun& run) {
+  absl::StatusOr<int64_t> bytes;
+  SPARSED_RETURN_IF_ERROR(RunOn(cluster_, runner_.ObjectsOf(run), {}, [&](const Member& member) {
+    bytes = CheckOn(member.client, run);
+    return bytes.status();
+  }));
+  return bytes;
+}
+
+absl::StatusOr<int64_t> DryRun::CheckOn(const Client& client, const JobRun& run) {
   const auto size_of = [&](const Place& place, const std::string& word) -> absl::StatusOr<Size> {
     const absl::StatusOr<v1::ObjectRef> ref = ParseObject(word);
-    const auto info = ref.ok() ? client_.Stat(*ref) : ref.status();
+    const auto info = ref.ok() ? client.Stat(*ref) : ref.status();
     SPARSED_RETURN_IF_ERROR(job_.At(place.line, info.status()));
     return Size::Of(*info);
   };
@@ -54,7 +63,7 @@ absl::StatusOr<int64_t> DryRun::Check(const JobRun& run) {
     const JobInput& input = job_.inputs[i];
     const std::string& word = run.inputs[i]->word;
     const absl::StatusOr<Operand> operand =
-        input.from.is_object ? Staged(client_, {}).Add(word, As::kItself) : Outline(i, word);
+        input.from.is_object ? Staged(client, {}).Add(word, As::kItself) : Outline(i, word);
     SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
     examples[input.variable] = *operand;
     Size& size = inputs[input.variable];
@@ -78,8 +87,8 @@ absl::StatusOr<int64_t> DryRun::Check(const JobRun& run) {
   }
 
   BatchBuilder batch;
-  batch.request() = runner_.RequestFor(run);
-  if (const auto checked = client_.Prepare(batch, examples); !checked.ok()) {
+  batch.request() = runner_.RequestFor(run, client);
+  if (const auto checked = client.Prepare(batch, examples); !checked.ok()) {
     return job_.AtStep(checked.status());
   }
   const double working = EstimateWorkingBytes(batch.request(), inputs, objects);

@@ -10,19 +10,20 @@ namespace sparsed::cli {
 
 class DryRun {
  public:
-  DryRun(const Job& job, Client client, const Runner& runner)
-      : job_(job), client_(std::move(client)), runner_(runner), last_read_(job.inputs.size()) {}
+  DryRun(const Job& job, Cluster cluster, const Runner& runner)
+      : job_(job), cluster_(std::move(cluster)), runner_(runner), last_read_(job.inputs.size()) {}
 
   // Reads the run's files and has the server check its steps on their types and shapes. Returns
   // about how many bytes of the server's memory it will take.
   absl::StatusOr<int64_t> Check(const JobRun& run);
 
  private:
+  absl::StatusOr<int64_t> CheckOn(const Client& client, const JobRun& run);
   // Without its elements. A file that the last run read too is not read again.
   absl::StatusOr<Operand> Outline(size_t input, const std::string& file);
 
   const Job& job_;
-  const Client client_;
+  const Cluster cluster_;
   const Runner& runner_;
   std::vector<std::pair<std::string, absl::StatusOr<Operand>>> last_read_;
 };

@@ -41,13 +41,19 @@ RunOutcome Runner::Run(JobRun& run) {
   if (!work.ok()) return {work.status()};
 
   RunOutcome outcome;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < job_.outputs.size(); ++i) {
+    if (job_.outputs[i].to.is_object) names.push_back(run.outputs[i]);
+  }
   const auto attempt = [&] {
-    outcome = {};
-    outcome.status = Attempt(run, outcome);
+    outcome.status = RunOn(cluster_, ObjectsOf(run), names, [&](const Member& member) {
+      outcome = {};
+      return Attempt(member, run, outcome);
+    });
     // What no other run needs is freed before the lock is, so that a run which waits has the room.
     for (const std::shared_ptr<Source>& source : run.inputs) {
       const std::lock_guard lock(source->mutex);
-      if (source.use_count() == 1) source->uploaded.reset();
+      if (source.use_count() == 1) source->uploads.clear();
     }
   };
   {
@@ -71,13 +77,13 @@ bool Runner::IsUpToDate(const JobRun& run) const {
   return digest.ok() && journal_.Has(*digest);
 }
 
-v1::ExecuteRequest Runner::RequestFor(const JobRun& run) const {
+v1::ExecuteRequest Runner::RequestFor(const JobRun& run, const Client& client) const {
   v1::ExecuteRequest request = *job_.request;
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
     const JobOutput& output = job_.outputs[i];
     v1::Output& listed = *request.mutable_steps(output.step)->add_outputs();
     listed.set_output(output.output);
-    if (!output.to.is_object && IsReadOnly(client_)) {
+    if (!output.to.is_object && IsReadOnly(client)) {
       listed.set_encoding(v1::ENCODING_BYTES);
       continue;
     }
@@ -85,6 +91,15 @@ v1::ExecuteRequest Runner::RequestFor(const JobRun& run) const {
     if (output.to.is_object) listed.set_name(run.outputs[i].substr(1));
   }
   return request;
+}
+
+std::vector<std::string> Runner::ObjectsOf(const JobRun& run) const {
+  std::vector<std::string> words;
+  for (size_t i = 0; i < job_.inputs.size(); ++i) {
+    if (job_.inputs[i].from.is_object) words.push_back(run.inputs[i]->word);
+  }
+  for (const Place& object : job_.objects) words.push_back(Expand(object.pattern, {}));
+  return words;
 }
 
 absl::StatusOr<std::string> Runner::DigestOfWork(const JobRun& run) const {
@@ -103,9 +118,9 @@ absl::StatusOr<std::string> Runner::DigestOfWork(const JobRun& run) const {
                          static_cast<int>(input.as), input.keep_mapping);
   }
   for (const Place& object : job_.objects) {
-    SPARSED_ASSIGN_OR_RETURN(const std::string handle,
+    SPARSED_ASSIGN_OR_RETURN(const std::string fingerprint,
                              Fingerprint(object, Expand(object.pattern, {})));
-    parts += " " + handle;
+    parts += " " + fingerprint;
   }
   return DigestOf(parts);
 }
@@ -131,48 +146,61 @@ absl::StatusOr<std::string> Runner::Fingerprint(const Place& place, const std::s
       return digest.ok() ? digest : WithContext(digest.status(), Escaped(word));
     }
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
-    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client_.Stat(ref));
-    return info.handle();
+    SPARSED_ASSIGN_OR_RETURN(const Copies copies, cluster_.Find(ref));
+    const v1::ObjectInfo& info = copies.front().info;
+    return info.version().empty() ? info.handle() : info.version();
   };
   absl::StatusOr<std::string> found = find();
   return found.ok() ? found : job_.At(place.line, found.status());
 }
 
-absl::StatusOr<Operand> Runner::Stage(const JobInput& input, Source& source,
+absl::StatusOr<Operand> Runner::Stage(const Member& member, const JobInput& input, Source& source,
                                       Carrier& carrier) const {
-  if (input.from.is_object) return Staged(client_, {}).Add(source.word, As::kItself);
-  if (IsReadOnly(client_)) {
+  const Client& client = member.client;
+  if (input.from.is_object) return Staged(client, {}).Add(source.word, As::kItself);
+  if (IsReadOnly(client)) {
     SPARSED_ASSIGN_OR_RETURN(const HostObject object,
                              ReadOperand(source.word, input.dtype, input.as));
     return carrier.Send(object, source.word, {.keep_mapping = input.keep_mapping});
   }
-  const std::lock_guard lock(source.mutex);
-  if (!source.uploaded || IsOutOfMemory(source.uploaded->status())) {
-    const absl::StatusOr<HostObject> object = ReadOperand(source.word, input.dtype, input.as);
-    source.uploaded =
-        object.ok() ? Upload(client_, *object, source.word, {.keep_mapping = input.keep_mapping})
-                    : object.status();
+  std::unique_lock finding(source.mutex);
+  auto& [mutex, uploaded] = source.uploads[member.index];
+  finding.unlock();
+  const std::lock_guard lock(mutex);
+  if (uploaded && cluster_.size() > 1) {
+    // The member may have been down, or have restarted, since.
+    const absl::Status there =
+        uploaded->ok() ? client.Stat((*uploaded)->ref()).status() : uploaded->status();
+    if (uploaded->ok() && !absl::IsNotFound(there)) SPARSED_RETURN_IF_ERROR(there);
+    if (IsDown(there) || absl::IsNotFound(there)) uploaded.reset();
   }
-  SPARSED_RETURN_IF_ERROR(source.uploaded->status());
-  return Resident(**source.uploaded);
+  if (!uploaded || IsOutOfMemory(uploaded->status())) {
+    const absl::StatusOr<HostObject> object = ReadOperand(source.word, input.dtype, input.as);
+    uploaded = object.ok()
+                   ? Upload(client, *object, source.word, {.keep_mapping = input.keep_mapping})
+                   : object.status();
+  }
+  SPARSED_RETURN_IF_ERROR(uploaded->status());
+  return Resident(**uploaded);
 }
 
-absl::Status Runner::Attempt(const JobRun& run, RunOutcome& outcome) const {
+absl::Status Runner::Attempt(const Member& member, const JobRun& run, RunOutcome& outcome) const {
+  const Client& client = member.client;
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
     const Place& to = job_.outputs[i].to;
     const std::string& word = run.outputs[i];
     SPARSED_RETURN_IF_ERROR(
         job_.At(to.line, to.is_object ? CheckOutput(word) : PrepareToWrite(word)));
   }
-  v1::ExecuteRequest request = RequestFor(run);
-  Carrier carrier(client_);
+  v1::ExecuteRequest request = RequestFor(run, client);
+  Carrier carrier(client);
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     const JobInput& input = job_.inputs[i];
-    const absl::StatusOr<Operand> operand = Stage(input, *run.inputs[i], carrier);
+    const absl::StatusOr<Operand> operand = Stage(member, input, *run.inputs[i], carrier);
     SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
     (*request.mutable_inputs())[input.variable] = *operand;
   }
-  const absl::StatusOr<Results> results = client_.Execute(std::move(request));
+  const absl::StatusOr<Results> results = client.Execute(std::move(request));
   if (!results.ok()) return job_.AtStep(results.status());
 
   for (const v1::StepResult& step : results->response().steps()) {
@@ -190,7 +218,7 @@ absl::Status Runner::Attempt(const JobRun& run, RunOutcome& outcome) const {
     const auto deliver = [&]() -> absl::StatusOr<Json> {
       if (output.to.is_object) return Summary(results->Kept(key).info());
       SPARSED_ASSIGN_OR_RETURN(const HostObject object,
-                               Collect(client_, *results, key, run.outputs[i]));
+                               Collect(client, *results, key, run.outputs[i]));
       return Write(run.outputs[i], object);
     };
     const absl::StatusOr<Json> summary = deliver();

@@ -23,8 +23,8 @@ struct RunOutcome {
 // Thread-safe: runs on several threads overlap one another's reading, copying and computing.
 class Runner {
  public:
-  Runner(const Job& job, Client client, Journal& journal, bool force)
-      : job_(job), client_(std::move(client)), journal_(journal), force_(force) {}
+  Runner(const Job& job, Cluster cluster, Journal& journal, bool force)
+      : job_(job), cluster_(std::move(cluster)), journal_(journal), force_(force) {}
 
   // Lets go of the run's inputs.
   RunOutcome Run(JobRun& run);
@@ -33,21 +33,25 @@ class Runner {
   bool IsUpToDate(const JobRun& run) const;
 
   // The job's steps, with the run's outputs listed in the job's order.
-  v1::ExecuteRequest RequestFor(const JobRun& run) const;
+  v1::ExecuteRequest RequestFor(const JobRun& run, const Client& client) const;
+
+  // The words of the objects that it reads.
+  std::vector<std::string> ObjectsOf(const JobRun& run) const;
 
  private:
   // Of the steps and of all that they read.
   absl::StatusOr<std::string> DigestOfWork(const JobRun& run) const;
   // The same with the outputs as they are now: what the journal holds.
   absl::StatusOr<std::string> DigestWithOutputs(std::string work, const JobRun& run) const;
-  // A file's contents, or an object's handle.
+  // A file's contents, or an object's version, or else its handle.
   absl::StatusOr<std::string> Fingerprint(const Place& place, const std::string& word) const;
 
-  absl::StatusOr<Operand> Stage(const JobInput& input, Source& source, Carrier& carrier) const;
-  absl::Status Attempt(const JobRun& run, RunOutcome& outcome) const;
+  absl::StatusOr<Operand> Stage(const Member& member, const JobInput& input, Source& source,
+                                Carrier& carrier) const;
+  absl::Status Attempt(const Member& member, const JobRun& run, RunOutcome& outcome) const;
 
   const Job& job_;
-  const Client client_;
+  const Cluster cluster_;
   Journal& journal_;
   const bool force_;
   // A run that ran out of memory beside others takes this alone, and tries again.

@@ -1,6 +1,7 @@
 // The runs of a job: one for each set of files that its placeholders match.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,14 +13,19 @@
 
 namespace sparsed::cli {
 
-// An input's file or object. The runs that read it share one, so that it is read and uploaded once,
-// and freed after the last of them.
+// An input's file or object. The runs that read it share one, so that it is read and uploaded once
+// for each server, and freed after the last of them.
 struct Source {
+  struct Upload {
+    std::mutex mutex;
+    std::optional<absl::StatusOr<RemoteObject>> object;
+  };
+
   std::string word;
 
   std::mutex mutex;
   std::optional<absl::StatusOr<std::string>> digest;
-  std::optional<absl::StatusOr<RemoteObject>> uploaded;
+  std::map<int, Upload> uploads;  // By member.
 };
 
 struct JobRun {
