@@ -90,8 +90,8 @@ job:
   claimName: ""
   # The job file's path in that volume.
   file: ""
-  # The ordinal of the server to use.
-  server: 0
+  # all spreads the runs over the servers. An ordinal uses that server alone.
+  server: all
   # Further flags of `sparsectl run`.
   extraArgs: []
   # With the key "token".

@@ -202,6 +202,14 @@ def test_a_wrong_setting_is_named(values, message):
     assert message in call("helm", "template", CHART, f"--set={values}", status=1).stderr
 
 
+@pytest.mark.parametrize(("server", "ordinals"), [("all", "012"), ("1", "1")])
+def test_the_job_takes_every_server_or_one(server, ordinals):
+    job = render(*SECURED, f"job.server={server}")["Job"]
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    servers = ",".join(f"sparsed-{ordinal}.sparsed.lab.svc:7770" for ordinal in ordinals)
+    assert {"name": "SPARSED_SERVER", "value": servers} in container["env"]
+
+
 def test_selectors_take_the_servers_and_admit_the_job():
     objects = render(*SECURED)
     server, job = (

@@ -10,6 +10,11 @@
 {{ $name }}-{{ last . }}.{{ $name }}.{{ (first .).Release.Namespace }}.svc
 {{- end }}
 
+{{/* Every server, as --server takes them. The Service's name would miss a pod that has no address. */}}
+{{- define "sparsed.servers" -}}
+{{- range until (int .Values.replicas) }}{{ if . }},{{ end }}{{ include "sparsed.host" (list $ .) }}:7770{{ end }}
+{{- end }}
+
 {{- define "sparsed.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}

@@ -10,6 +10,10 @@
 {{- if ge (int $job.server) (int $v.replicas) }}
 {{- fail "job.server must be less than replicas" }}
 {{- end }}
+{{- $servers := include "sparsed.servers" . }}
+{{- if ne (toString $job.server) "all" }}
+{{- $servers = print (include "sparsed.host" (list . (int $job.server))) ":7770" }}
+{{- end }}
 {{- $ca := $job.caSecretName | default $v.tls.secretName }}
 {{- $secrets := dict
       "ca" (list $ca "ca.crt")
@@ -53,7 +57,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            - {name: SPARSED_SERVER, value: "{{ include "sparsed.host" (list . (int $job.server)) }}:7770"}
+            - {name: SPARSED_SERVER, value: {{ quote $servers }}}
             - {name: SPARSED_RETRY_SECONDS, value: "{{ int $job.retrySeconds }}"}
             # NVIDIA's images ask for every GPU of the node.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}

@@ -44,6 +44,7 @@ spec:
       containers:
         - name: sparsed
           {{- include "sparsed.container" . | nindent 10 }}
+          # The default --server-id is the pod's name and the first --listen, so it outlasts the pod.
           args:
             - --listen=0.0.0.0:7770
             - --listen=unix:/run/sparsed/sparsed.sock
