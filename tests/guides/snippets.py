@@ -14,7 +14,7 @@ INDENTED = r"(?<=\n\n)(?P<indented>(?: {4}.*\n)+)"
 
 # A fragment of C++ is the body of a function that has these around it.
 CPP_PROGRAM = """
-#include "client/cpp/client.h"
+#include "client/cpp/cluster.h"
 #include "client/formats/file.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
