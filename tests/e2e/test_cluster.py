@@ -1,7 +1,6 @@
 """sparsectl with several servers."""
 
 import contextlib
-import ctypes.util
 import json
 import os
 import socket
@@ -83,13 +82,13 @@ def job(in_scratch_folder):
 
 
 def test_names_spread_evenly_by_their_hashes_however_the_servers_are_listed(cluster):
-    names = [f"m{i}" for i in range(29)] + ["Bücher"]
+    names = [f"matrix-{i}" for i in range(29)] + ["Bücher"]
     for name in names:
         cluster.servers = dict(reversed(cluster.servers.items()))
         cluster.ctl("gen", "ones", "--size=2", "-o", f"@{name}")
     holders = cluster.holders()
     assert holders == {name: set(ranking(name)[:1]) for name in names}
-    assert all(6 <= sum(held == {i} for held in holders.values()) <= 14 for i in "abc")
+    assert [sum(held == {i} for held in holders.values()) for i in "abc"] == [11, 10, 9]
     assert cluster.ctl("ls").stdout.splitlines()[0].split()[-1] == "SERVER"
 
 
@@ -159,7 +158,7 @@ def test_a_run_that_fails_after_binding_a_name_leaves_no_old_copy(cluster):
         "inputs: {A: A.npz, x: x.npy}\n"
         "steps:\n"
         "  - {id: y, spmv: {a: {variable: A}, x: {variable: x}}}\n"
-        "  - {id: cube, fill: {shape: [2, 2, 2], dtype: f64}}\n"
+        "  - {id: cube, fill: {shape: [2, 2, 2], dtype: D_TYPE_F64}}\n"
         'outputs: {"@y": {step: y}, cube.mtx: {step: cube}}\n'
     )
     assert "cube.mtx" in cluster.ctl("run", "job.yaml", status=1).stderr
@@ -292,7 +291,9 @@ def test_work_that_may_have_bound_a_name_is_not_repeated(empty, proxies):
 
 @pytest.mark.parametrize(("reason", "asked"), [("SHUTTING_DOWN", 2), ("DEVICE_LOST", 1)])
 def test_work_goes_on_elsewhere_unless_it_may_have_killed_a_gpu(reason, asked):
-    Path("job.yaml").write_text("steps: [{fill: {shape: [2], dtype: f64}}]\n")
+    Path("job.yaml").write_text(
+        "steps: [{id: x, fill: {shape: [2], dtype: D_TYPE_F64}}]\noutputs: {x.npy: {step: x}}\n"
+    )
     with Refuser([reason] * 9) as first, Refuser([reason] * 9) as second:
         info = service_pb2.GetServerInfoResponse(server_id="second").SerializeToString()
         second.REPLIES = Refuser.REPLIES | {"GetServerInfo": info}
@@ -324,7 +325,7 @@ def test_a_list_that_makes_no_sense_is_refused(cluster):
 
 
 def test_a_name_with_many_addresses_stands_for_them_all_also_under_tls(empty, tmp_path):
-    wrapper = ctypes.util.find_library("nss_wrapper")
+    wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
     if wrapper is None:
         pytest.skip("libnss-wrapper is not installed")
     make_certificates(tmp_path)
@@ -336,7 +337,7 @@ def test_a_name_with_many_addresses_stands_for_them_all_also_under_tls(empty, tm
     hosts = ["::1", "127.0.0.2", "127.0.0.3", "127.0.0.4"]
     Path("hosts").write_text("".join(f"{host} {NAME}\n" for host in hosts))
     env = {
-        "LD_PRELOAD": wrapper,
+        "LD_PRELOAD": str(wrapper),
         "NSS_WRAPPER_HOSTS": "hosts",
         "NSS_WRAPPER_DISABLE_DEEPBIND": "1",
         "ASAN_OPTIONS": "verify_asan_link_order=0",
