@@ -3,6 +3,7 @@
 import collections
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from conftest import Server, sparsectl
@@ -28,8 +29,13 @@ class Cluster:
 
     def start(self, name, *flags, listen=None):
         flags += f"--server-id={name}", f"--data-dir=data-{name}", "--memory-limit=256MiB"
-        server = Server(*flags, listen=listen or f"unix:{name}.sock")
+        server = Server(*flags, listen=listen or f"unix:{name}.sock", backend="cpu")
         self.servers[name] = self.stack.enter_context(server)
+
+    def start_three(self, **options):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda name: self.start(name, **options), "abc"))
+        self.servers = dict(sorted(self.servers.items()))
 
     def kill(self, name):
         self[name].process.kill()

@@ -37,16 +37,14 @@ def empty(in_scratch_folder):
 
 @pytest.fixture
 def cluster(empty):
-    for name in "abc":
-        empty.start(name)
+    empty.start_three()
     return empty
 
 
 @pytest.fixture
 def proxies(empty):
     """Three servers on TCP, and a proxy for each."""
-    for name in "abc":
-        empty.start(name, listen="127.0.0.1:0")
+    empty.start_three(listen="127.0.0.1:0")
     return {name: empty.stack.enter_context(Proxy(empty[name].address)) for name in "abc"}
 
 
