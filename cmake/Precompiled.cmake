@@ -41,5 +41,5 @@ if(SPARSED_TESTS)
   sparsed_precompile(test HEADERS <random> <gmock/gmock.h> LIBRARIES GTest::gmock OPTIONS -O0
     FOR kernels_test formats_test)
   sparsed_precompile(server_test HEADERS <future> <random> <gmock/gmock.h> <sparsed/v1/service.pb.h>
-    LIBRARIES GTest::gmock sparsed::messages OPTIONS -O0 FOR server_test client_test)
+    LIBRARIES GTest::gmock sparsed::messages OPTIONS -O0 FOR server_test)
 endif()
