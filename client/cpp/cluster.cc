@@ -23,6 +23,10 @@ bool IsMissing(const absl::Status& status) {
   return ReasonOf(status) == v1::ERROR_REASON_OBJECT_NOT_FOUND;
 }
 
+bool IsDamaged(const absl::Status& status) {
+  return ReasonOf(status) == v1::ERROR_REASON_OBJECT_DAMAGED;
+}
+
 absl::Status CheckReplicas(const Placement& placement, int servers) {
   if (placement.replicas >= 1 && placement.replicas <= servers) return absl::OkStatus();
   return Invalid("cannot keep {} replicas on {} server{}", placement.replicas, servers,
@@ -265,7 +269,7 @@ absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
     }
     // The work may have caused DEVICE_LOST. A batch whose connection broke may yet bind its names.
     const bool goes_on = failed ? writes.empty() && ReasonOf(status) != v1::ERROR_REASON_DEVICE_LOST
-                                : IsMissing(status) && !*published;
+                                : (IsMissing(status) || IsDamaged(status)) && !*published;
     if (!goes_on || attempt == size() || closings != roster_->closings()) return status;
   }
 }

@@ -127,7 +127,8 @@ absl::Status Connection::Run(absl::FunctionRef<grpc::Status(grpc::ClientContext&
     if (retries.deadline()) context.set_deadline(*retries.deadline());
     const std::stop_callback cancel(retries.stop(), [&] { context.TryCancel(); });
     const std::string token = Authorize(context);
-    absl::Status status = Outcome(attempt(context), context);
+    const grpc::Status ended = attempt(context);
+    absl::Status status = Outcome(ended, context, retries.stop().stop_requested());
     if (status.ok()) return status;
     if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) {
       if (std::exchange(token_replaced, true) || !endpoint_->ReplaceToken(token)) return status;
@@ -146,7 +147,8 @@ absl::Status Connection::Run(absl::FunctionRef<grpc::Status(grpc::ClientContext&
   }
 }
 
-absl::Status Connection::Outcome(const grpc::Status& status, const grpc::ClientContext& context) {
+absl::Status Connection::Outcome(const grpc::Status& status, const grpc::ClientContext& context,
+                                 bool cancelled_here) {
   if (status.ok()) return absl::OkStatus();
   v1::ErrorReason reason = v1::ERROR_REASON_UNSPECIFIED;
   const auto& trailers = context.GetServerTrailingMetadata();
@@ -157,6 +159,12 @@ absl::Status Connection::Outcome(const grpc::Status& status, const grpc::ClientC
   error.set_code(status.error_code());
   error.set_reason(reason);
   error.set_message(status.error_message());
+  // gRPC cancels the calls that reach a server in its last moments.
+  if (reason == v1::ERROR_REASON_UNSPECIFIED && status.error_code() == grpc::CANCELLED &&
+      !cancelled_here) {
+    error.set_code(grpc::UNAVAILABLE);
+    error.set_message(endpoint_->Unreachable("the server is stopping"));
+  }
   if (reason == v1::ERROR_REASON_UNSPECIFIED && status.error_code() == grpc::UNAVAILABLE) {
     error.set_message(endpoint_->Unreachable(status.error_message()));
   }

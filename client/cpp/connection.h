@@ -66,7 +66,8 @@ class Connection {
   // Adds the token to a call that has yet to start, and returns it.
   std::string Authorize(grpc::ClientContext& context) const;
   // The status of a finished call, with the server's reason.
-  absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context);
+  absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context,
+                       bool cancelled_here = false);
 
   // Calls `attempt`, which makes one whole call on that channel, until it succeeds or must not be
   // tried again.

@@ -252,11 +252,12 @@ absl::StatusOr<HostObject> DownloadWhole(Connection& connection, const v1::Objec
     }
     gave_up = !object.ok() && message.ByteSizeLong() > 0;
     if (gave_up) context.TryCancel();
-    return reader->Finish();
+    const grpc::Status ended = reader->Finish();
+    return gave_up ? grpc::Status::OK : ended;
   };
   Retries retries(connection.patience(), {});
   const absl::Status status = connection.Run(attempt, retries);
-  return gave_up || status.ok() ? object : status;
+  return status.ok() ? object : status;
 }
 
 }  // namespace

@@ -75,6 +75,11 @@ bool Batch::IsBrief() const {
          checked_->cost + checked_->boundary_bytes <= kBriefBytes;
 }
 
+bool Batch::ReturnsAnything() const {
+  return std::ranges::any_of(program().deliveries,
+                             [](const auto& one) { return IsReturned(*one.output); });
+}
+
 bool Batch::TryGetReady() {
   const auto is_named = [](const Delivery& delivery) { return !delivery.output->name().empty(); };
   if (store_.has_data_dir() && std::ranges::any_of(program().deliveries, is_named)) return false;
@@ -116,6 +121,7 @@ void Batch::TakePartIn(SharedPass& pass, const void* matrix) {
   const Slot slot = checked_->kernels[program().block.front().number].shares.value().matrix;
   if (bindings_.externals[program().ExternalAt(slot)].object().matrix().get() != matrix) return;
   const ChargeTo charge_to(tab_.allowance());
+  began_at_ = Clock::now();
   // With no data to copy, starting cannot fail.
   if (interpreter_ || Start(pass.stream(), /*early=*/true).ok()) interpreter_->TakePartIn(pass);
 }
@@ -166,7 +172,7 @@ absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {
   const bool can_fit = all <= budget.limit();
   const int64_t wanted = absent + std::min(absent, budget.limit() / kHeadroom);
   if (can_fit && may_wait(kWaitForHeadroom) && budget.Room(wanted) < wanted) return false;
-  const absl::Status fetched = bindings_.Fetch(program(), stream);
+  absl::Status fetched = bindings_.Fetch(program(), stream);
   if (fetched.ok()) return true;
   if (!can_fit || !absl::IsResourceExhausted(fetched)) return fetched;
   if (may_wait(std::chrono::seconds(store_.limits().stall_seconds)) || tries_left_-- > 0)

@@ -39,6 +39,9 @@ class Batch final : private Boundary {
     return interpreter_ ? interpreter_->Progress() : v1::GetProgressResponse();
   }
 
+  // Whether a second run would not give what the first does.
+  bool overwrites_operand() const { return bindings_.overwrites_operand; }
+  bool ReturnsAnything() const;
   // Of what is to be returned.
   int64_t reply_bytes() const { return reply_bytes_; }
 

@@ -49,6 +49,7 @@ struct Executor::Job {
   std::optional<ProgressBoard::Line> progress;
   Clock::time_point deadline;
   bool has_own_deadline = false;
+  bool needs_room = true;  // For its reply, once it has run.
   OnReply on_reply;
   std::atomic<bool> cancelled = false;
 };
@@ -190,6 +191,12 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   SPARSED_ASSIGN_OR_RETURN(job->place,
                            Enter(caller, static_cast<int64_t>(request->ByteSizeLong())));
   SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
+  // QUEUE_FULL invites a second run, so such a batch gets it before its first or not at all.
+  if (job->batch->overwrites_operand() && job->batch->ReturnsAnything()) {
+    SPARSED_RETURN_IF_ERROR(CheckRoomForReply(caller, kLargeReply));
+  }
+  // Under an id it is each caller's copy that needs room: a refusal here would be remembered.
+  job->needs_room = request->request_id().empty() && !job->batch->overwrites_operand();
   job->caller = caller;
   job->meter = &observe::OperationMeter::Of(job->batch->main_operation());
   job->queued_at = Clock::now();
@@ -288,7 +295,8 @@ std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
-  SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
+  if (job.needs_room)
+    SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
   return job.batch->Finish(*lanes[0], [&] { return CheckMayGoOn(job); });
 }
 

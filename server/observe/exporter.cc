@@ -1,11 +1,13 @@
 #include "server/observe/exporter.h"
 
-#include <prometheus/exposer.h>
+#include <httplib.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 
 #include "kernels/core/text.h"
 #include "server/observe/meters.h"
@@ -90,44 +92,73 @@ class State final : public prometheus::Collectable {
   const int64_t started_ = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 };
 
-// CivetWeb reads more than that into an address: lists, and letters for TLS and for redirects.
-bool IsHostAndPort(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  if (colon == 0 || colon == std::string::npos || address.starts_with("unix:") ||
-      address.find(',') != std::string::npos) {
-    return false;
-  }
-  const char* const end = address.data() + address.size();
+struct HostAndPort {
+  std::string host;
   uint16_t port = 0;
-  const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, port);
-  return error == std::errc() && stop == end;
+};
+
+std::optional<HostAndPort> Split(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  if (colon == 0 || colon == std::string::npos || address.starts_with("unix:")) return std::nullopt;
+  HostAndPort parts{address.substr(0, colon)};
+  const char* const end = address.data() + address.size();
+  const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, parts.port);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  if (parts.host.starts_with('[') && parts.host.ends_with(']')) {
+    parts.host = parts.host.substr(1, parts.host.size() - 2);
+  }
+  return parts;
+}
+
+// prometheus-cpp has a server of its own, but Debian builds that with stacks of 100 KiB. Its
+// threads cannot start beside the thread-local storage of NVIDIA's libraries.
+std::unique_ptr<httplib::Server> MakeServer(std::function<Snapshot()> read) {
+  auto server = std::make_unique<httplib::Server>();
+  server->new_task_queue = [] { return new httplib::ThreadPool(4); };
+  // By default, a second server could take the same port.
+  server->set_socket_options([](int socket) {
+    const int on = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  });
+  // A peer that says nothing holds a thread, and the exit, for this long.
+  server->set_read_timeout(1).set_write_timeout(1).set_keep_alive_timeout(1);
+  server->set_keep_alive_max_count(1).set_payload_max_length(0);
+  const auto state = std::make_shared<State>(std::move(read));
+  server->Get("/metrics", [state](const httplib::Request&, httplib::Response& response) {
+    const prometheus::TextSerializer text;
+    response.set_content(text.Serialize(Meters()->Collect()) + text.Serialize(state->Collect()),
+                         "text/plain; version=0.0.4; charset=utf-8");
+  });
+  return server;
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
                                                           std::function<Snapshot()> read) {
-  if (!IsHostAndPort(address)) {
-    return Invalid("--metrics-listen takes host:port, not {}", Quoted(address));
-  }
+  const std::optional<HostAndPort> parts = Split(address);
+  if (!parts) return Invalid("--metrics-listen takes host:port, not {}", Quoted(address));
   std::unique_ptr<Exporter> exporter(new Exporter);
-  try {
-    // A peer that says nothing holds a thread until the timeout.
-    exporter->exposer_ = std::make_unique<prometheus::Exposer>(std::vector<std::string>{
-        "listening_ports", address, "num_threads", "4", "request_timeout_ms", "3000"});
-  } catch (const std::runtime_error&) {
+  exporter->server_ = MakeServer(std::move(read));
+  httplib::Server& server = *exporter->server_;
+  const int port = parts->port == 0 ? server.bind_to_any_port(parts->host) : parts->port;
+  if (port < 0 || (parts->port != 0 && !server.bind_to_port(parts->host, port))) {
     return absl::UnavailableError(
         fmt::format("cannot serve metrics on {}: the address is in use or is not this machine's",
                     Quoted(address)));
   }
-  exporter->state_ = std::make_shared<State>(std::move(read));
-  exporter->exposer_->RegisterCollectable(Meters());
-  exporter->exposer_->RegisterCollectable(exporter->state_);
-  exporter->address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')),
-                                   exporter->exposer_->GetListeningPorts().front());
+  exporter->address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);
+  exporter->serving_ = std::async(std::launch::async, [&server] { server.listen_after_bind(); });
   return exporter;
 }
 
-Exporter::~Exporter() = default;
+Exporter::~Exporter() {
+  if (!serving_.valid()) return;
+  // A stop is lost on a server that has yet to run.
+  constexpr std::chrono::milliseconds kPause(1);
+  while (!server_->is_running() && serving_.wait_for(kPause) == std::future_status::timeout) {
+  }
+  server_->stop();
+}
 
 }  // namespace sparsed::observe

@@ -3,16 +3,16 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 
-namespace prometheus {
-class Collectable;
-class Exposer;
-}  // namespace prometheus
+namespace httplib {
+class Server;
+}  // namespace httplib
 
 namespace sparsed::observe {
 
@@ -62,8 +62,8 @@ class Exporter {
  private:
   Exporter() = default;
 
-  std::shared_ptr<prometheus::Collectable> state_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::unique_ptr<httplib::Server> server_;
+  std::future<void> serving_;  // Waits for its thread when it goes.
   std::string address_;
 };
 

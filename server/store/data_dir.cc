@@ -108,7 +108,7 @@ absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
                                     ? ReadStoredValue(file, header_.id, stream)
                                     : Error(v1::ERROR_REASON_OBJECT_DAMAGED, "it is missing");
   if (!IsDamage(value.status())) return value;
-  const absl::Status fault =
+  absl::Status fault =
       WithContext(value.status(), fmt::format("the file of {} is damaged", Quoted(header_.name)));
   lock.lock();
   if (std::exchange(in_place_, false)) {
@@ -181,7 +181,7 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(StoredHeader header, 
   header.id = RandomToken(2);
   header.written = now.count();
   header.blueprint = BlueprintOf(value);
-  const auto staged = std::make_shared<ObjectFile>(*this, std::move(header));
+  auto staged = std::make_shared<ObjectFile>(*this, std::move(header));
   staged->staged_ = objects_ / (staged->header().id + kStaged);
   const Descriptor file = OpenFile(staged->staged_, O_RDWR | O_CREAT | O_EXCL);
   if (!file.valid()) return DiskError("make a file");

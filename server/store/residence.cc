@@ -63,6 +63,7 @@ void Residence::CountResident(int sign) const {
 }
 
 void Residence::CountIn(Usage usage) {
+  if (usage_ != nullptr) return;
   usage_ = std::move(usage);
   *usage_ += blueprint_.counted_bytes();
 }

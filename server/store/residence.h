@@ -54,7 +54,7 @@ class Residence : public std::enable_shared_from_this<Residence> {
 
   const Blueprint& blueprint() const { return blueprint_; }
 
-  // Once. It counts from then on, also while a request keeps it after its deletion.
+  // It counts from the first call on, also while a request keeps it after its deletion.
   void CountIn(Usage usage);
 
   struct State {

@@ -14,7 +14,7 @@ std::string SecretId(const char* prefix, Leases::Id id) {
 
 absl::StatusOr<std::string> Store::OpenSession(Clock::duration term) {
   const Id id = ++last_id_;
-  const std::string text = SecretId("session", id);
+  std::string text = SecretId("session", id);
   const std::lock_guard lock(mutex_);
   if (std::ssize(sessions_) >= limits_.sessions) {
     return Error(v1::ERROR_REASON_LIMIT_REACHED, "the namespace has {} sessions (--max-sessions)",
@@ -48,7 +48,7 @@ absl::StatusOr<std::string> Store::HoldResource(const ResourceKind& kind,
                                                 const std::string& session) {
   const bool is_transfer = kind.is_transfer;
   const Id id = ++last_id_;
-  const std::string text = SecretId(kind.prefix, id);
+  std::string text = SecretId(kind.prefix, id);
   const std::lock_guard lock(mutex_);
   SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
   if (!is_transfer) SPARSED_RETURN_IF_ERROR(CheckRoom(1));

@@ -71,6 +71,8 @@ class Host:
 class Container:
     def __init__(self, host, env, mounts, read_only=(), image_env=IMAGE_ENV):
         self.words = ["--die-with-parent", "--unshare-pid", "--as-pid-1", "--clearenv"]
+        # A folder that bwrap makes on the way to a file is closed to the user.
+        self.words += ["--dir", "/etc"]
         self.words += ["--proc", "/proc", "--dev-bind" if NEEDS_GPU else "--dev", "/dev"]
         self.words += ["/dev"] if NEEDS_GPU else []
         for path in ("/usr", "/bin", "/lib", "/lib64", "/sys", "/etc/ld.so.cache"):

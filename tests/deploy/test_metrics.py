@@ -1,6 +1,7 @@
 """The metrics count what happened, and nothing else."""
 
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def counts(server, name):
 
 
 def test_an_idle_server_counts_no_calls_of_its_own(server):
-    wait_until(lambda: server.metrics()["exposer_scrapes_total"] > 50)
+    time.sleep(1)  # It calls itself several times a second.
     assert counts(server, "call_duration_seconds_count") == {}
     assert server.metrics()["serving"] == 1
 
@@ -100,6 +101,8 @@ def test_bytes_and_memory_follow_the_objects(server):
     )
     server.ctl("get", "a", "-o", "y.npy")
     assert counts(server, "transfer_bytes_total") == {"in": 3 * size + 16, "out": size + 8}
+    assert server.metrics()["returns_total"] == 0
+    server.ctl("set", "a", "--pin")
     assert server.metrics()["returns_total"] == 1
     server.ctl("rm", "a", "b", "c")
     wait_until(lambda: counts(server, "memory_bytes") == counts(server, "host_memory_bytes") == {})
@@ -107,13 +110,13 @@ def test_bytes_and_memory_follow_the_objects(server):
 
 def test_no_text_of_a_user_makes_a_series(server):
     server.call("Execute", batch(FILL))
-    before = {name for name in server.metrics() if not name.startswith("exposer_")}
+    before = set(server.metrics())
     secret = "zebra"
     named = f'request_id: "{secret}" steps {{ id: "{secret}" outputs {{ name: "{secret}" }} '
     server.call("Execute", batch(named + "fill { shape: 1 dtype: D_TYPE_F64 } }"))
     server.call("Execute", batch(f'steps {{ sum {{ x {{ name: "{secret}2" }} }} }}'))
     server.call(secret, batch(""), [("x-request-id", secret)])
-    assert {name for name in server.metrics() if not name.startswith("exposer_")} == before
+    assert set(server.metrics()) == before
     assert secret not in server.page()
 
 

@@ -247,6 +247,16 @@ def test_a_job_uploads_a_shared_file_again_after_a_restart(empty, proxies, job):
     job()
 
 
+def test_a_read_passes_over_damaged_copies(cluster):
+    cluster.put("m", 7, "--replicas=3", "--persist")
+    for name in "ab":
+        cluster.kill(name)
+        (file,) = Path(f"data-{name}/objects").iterdir()
+        file.write_bytes(file.read_bytes()[:-1] + b"\xff")
+        cluster.start(name)
+    assert [cluster.value("m") for _ in range(5)] == [7] * 5
+
+
 def test_a_write_awaits_a_server_if_a_retry_time_is_set(cluster):
     cluster.kill("a")
     os.remove("a.sock")

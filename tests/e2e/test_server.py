@@ -123,7 +123,8 @@ def test_sigterm_ends_an_endless_batch_and_exits_with_0():
     with Server("--shared-socket=regions", "--drain-seconds=1") as server:
         server.ctl("gen", "poisson2d", "--size=3", "-o", "@A")
         client = start_doomed_client(server, "host")
-    assert "UNAVAILABLE: the server is stopping" in client.communicate()[1]
+    # It tries again, and what it meets last depends on when it does.
+    assert client.communicate()[1].startswith("UNAVAILABLE: ")
     assert not Path("regions").exists()
 
 

@@ -92,8 +92,11 @@ class Client:
     def send_nonsense(self):
         with fails("OPERAND_MISMATCH"):
             self.execute({"spmv": {"a": self.a, "x": contents_of([1.0])}})
-        with fails("OUT_OF_MEMORY"):
-            self.wire("Execute", f'steps {{ fill {{ shape: {1 << 40} }} outputs {{ name: "z" }} }}')
+        for reason, size in (("OUT_OF_MEMORY", 1 << 23), ("QUOTA_EXCEEDED", 1 << 40)):
+            with fails(reason):
+                self.wire(
+                    "Execute", steps=[{"fill": {"shape": [size]}, "outputs": [{"name": "z"}]}]
+                )
         broken = self.matrix.copy()
         broken.indices[self.choices.randrange(broken.nnz)] = self.choices.choice([-1, ROWS])
         with fails("INVALID_REQUEST"):
@@ -139,7 +142,7 @@ def resident_mib(server):
 
 
 def test_no_result_is_wrong_and_memory_ends_where_it_began():
-    Path("tokens").write_text("".join(f"{token_of(n)} team{n} admin 1GiB\n" for n in range(SPACES)))
+    Path("tokens").write_text("".join(f"{token_of(n)} team{n} admin 4GiB\n" for n in range(SPACES)))
     # The matrices alone take more than the limit.
     flags = ["--memory-limit=40MiB", "--host-memory-limit=128MiB", "--max-replay-bytes=8MiB"]
     with Server(*flags, "--tokens=tokens", "--data-dir=data", "--log-level=warn") as server:

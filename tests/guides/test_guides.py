@@ -57,8 +57,9 @@ def around(commands):
     def listed(table):
         return "".join(more for start, more in table.items() if commands.startswith(start))
 
-    # Someone who types the commands takes longer than the server does to start.
-    patient = re.sub(r"(?m)^sparsed\b.*&$", r"\g<0>\nawait_server", commands)
+    # Someone who types the commands takes longer than the server does to start. Those who name an
+    # address wait by themselves.
+    patient = re.sub(r"(?m)^sparsed\b(?! --listen unix).*&$", r"\g<0>\nawait_server", commands)
     return listed(BEFORE) + patient + listed(AFTER)
 
 

@@ -14,7 +14,7 @@ from sparsed import _retry, _split, errors
 from sparsed._credentials import Credentials, File
 from sparsed._endpoint import Endpoint
 from sparsed._members import Link, Members, MembersDownError, endpoints_of, summary
-from sparsed._names import MemberClient, Names, look_up, new_version
+from sparsed._names import MemberClient, Names, check_name, look_up, new_version
 from sparsed._operations import Algorithm, Triangle
 from sparsed.client import Client
 from sparsed.results import CholeskyResult
@@ -162,6 +162,7 @@ class Cluster:
             raise ValueError("a put to a cluster needs a name; in `run`, a client's needs none")
         if self._only is not None:
             return self._only.put(given, name, persist=persist, pin=pin, **options)
+        check_name(name)
         members.require_all()
         chosen = members.ranked(affinity or name)[:replicas]
         copies, refused = members.each(chosen, lambda _, client: client.put(given, **options))
@@ -289,23 +290,41 @@ class Cluster:
         return _split.join(inverted, require_success)
 
     def _write(self, work: Callable[..., T], names: Sequence[str], writes: Sequence[str]) -> T:
+        for name in writes:
+            check_name(name)
         self._members.require_all()
         candidates = self._names.together(names)
         with self._members.least_busy(candidates) as link:
-            before = link.call(functools.partial(_handles, writes))
+            before = link.call(functools.partial(_present, writes))
             try:
-                return link.call(functools.partial(_apply, work, candidates[link]))
-            finally:
+                result = link.call(functools.partial(_apply, work, candidates[link]))
+            except BaseException:
                 # Work that raises may have bound some of its names too.
                 if link.client is not None:
-                    self._publish(link, link.call(functools.partial(_handles, writes)), before)
+                    self._publish(link, writes, before, succeeded=False)
+                raise
+            self._publish(link, writes, before, succeeded=True)
+            return result
 
-    def _publish(self, link: Link, handles: dict[str, str], before: dict[str, str]) -> None:
+    def _publish(
+        self, link: Link, names: Sequence[str], before: dict[str, Value], succeeded: bool
+    ) -> None:
+        link.connect()
+        try:
+            after = link.call(functools.partial(_present, names))
+        except errors.UnavailableError as error:
+            raise errors.UnavailableError(
+                f"what the work wrote may have been lost with {link.address}, and the old copies "
+                f"were left alone: {error}"
+            ) from None
         failures = []
-        for name, handle in handles.items():
+        for name, now in after.items():
+            # A restart gives an old object a new handle too.
+            old = now._info().persistent and not succeeded
+            if old or (name in before and before[name].handle == now.handle):
+                continue
             try:
-                if handle != before.get(name):
-                    self._names.bind({link: handle}, name=name, version=new_version())
+                self._names.bind({link: now.handle}, name=name, version=new_version())
             except errors.SparsedError as error:
                 failures.append(error)
         if failures:
@@ -316,16 +335,16 @@ def _apply(work: Callable[..., T], values: list[Value], client: Client) -> T:
     return work(client, *values)
 
 
-def _handles(names: Sequence[str], client: Client) -> dict[str, str]:
+def _present(names: Sequence[str], client: Client) -> dict[str, Value]:
     """Of those that the server has."""
-    return {name: found.handle for name in names if (found := look_up(client, name)) is not None}
+    return {name: found for name in names if (found := look_up(client, name)) is not None}
 
 
 def _another_may_do(error: errors.SparsedError, link: Link, operands: list[Value]) -> bool:
     if isinstance(error, errors.ObjectNotFoundError | errors.ObjectDamagedError):
         handles = list({operand.handle for operand in operands})
         with contextlib.suppress(errors.UnavailableError):
-            return len(link.call(functools.partial(_handles, handles))) < len(handles)
+            return len(link.call(functools.partial(_present, handles))) < len(handles)
         return True
     # A request that broke one GPU may break them all.
     final = isinstance(error, errors.DeviceLostError | MembersDownError)

@@ -36,6 +36,10 @@ class MembersDownError(errors.UnavailableError):
     """Says nothing about the server on whose behalf a call reached for the others."""
 
 
+class ApartWhileDownError(errors.OperandsApartError):
+    """A server that is down may have all the operands."""
+
+
 def endpoints_of(address: str, credentials: Credentials) -> list[Endpoint]:
     """One for each address of the host: its IPv4 addresses if it has any."""
     found = []
@@ -214,13 +218,13 @@ class Members:
         if self.links[0].closed:
             raise errors.UnavailableError("the cluster is closed")
         end = time.monotonic() + self._retry_seconds
-        with contextlib.suppress(errors.UnavailableError):
+        with contextlib.suppress(errors.UnavailableError, ApartWhileDownError):
             return attempt()
         while True:
             self.connect()
             try:
                 return attempt()
-            except errors.UnavailableError:
+            except (errors.UnavailableError, ApartWhileDownError):
                 if time.monotonic() >= end:
                     raise
             time.sleep(_FIRST_PAUSE)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from sparsed import _connection as rpc
 from sparsed import errors
 from sparsed._graph import Slot
-from sparsed._members import Failures, Link, Members, ask, listed, summary
+from sparsed._members import ApartWhileDownError, Failures, Link, Members, ask, listed, summary
 from sparsed.client import Client, _ref
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
@@ -30,6 +30,12 @@ def look_up(client: Client, word: str) -> Value | None:
         value: Value = client._wrap(Slot.resident(found.object, None))
         return value
     return None
+
+
+def check_name(name: str) -> None:
+    """Its old copies could not be found, and so would stay."""
+    if _ref(name).handle:
+        raise ValueError(f"the name {name!r} would be taken for a handle")
 
 
 def new_version() -> str:
@@ -98,6 +104,7 @@ class Names:
     def update(
         self, target: Value | str, name: str | None, persist: bool | None, pin: bool | None
     ) -> data.ObjectInfo:
+        check_name(name or "")
         self._members.require_all()
         found = self._copies(target.handle if isinstance(target, Value) else target)
         first = next(iter(found.values()))
@@ -107,6 +114,8 @@ class Names:
         if isinstance(target, Value):
             # Should they lose their name, the user's copy stays while it is held, and the rest go.
             copies = {k: target if v.handle == target.handle else v for k, v in found.items()}
+        if name == first.name:  # That must not be dropped where the update fails.
+            name = None
         version = new_version() if name and not (first.name and first.version) else None
         return self.bind(copies, name=name, version=version, persist=persist, pin=pin)
 
@@ -139,7 +148,7 @@ class Names:
             return {link: [copies[word][link] for word in words] for link in links}
         places = [f"{word!r} is on {listed(each)}" for word, each in copies.items()]
         places += [f"{link.address} is down" for link in down]
-        raise errors.OperandsApartError(
+        raise (ApartWhileDownError if down else errors.OperandsApartError)(
             f"no one server has all the operands: {'; '.join(places)}. Put them with the same "
             "affinity= key, or with more replicas="
         )

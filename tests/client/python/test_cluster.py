@@ -1,6 +1,7 @@
 """Several servers: where names go, and what a lost or added server changes."""
 
 import collections
+import contextlib
 import itertools
 import threading
 
@@ -55,6 +56,43 @@ def test_names_spread_evenly_whatever_the_order_of_the_list(fleet, cluster):
     assert places(cluster) == {name: {home} for name, home in zip(names[:12], homes, strict=False)}
     with sparsed.cluster(", ".join(reversed(fleet.addresses))) as other:
         assert [other.placement(name)[0] for name in names] == homes
+
+
+def test_a_name_that_looks_like_a_handle_is_refused(cluster):
+    cluster.put([1.0], "x")
+    for write in (
+        lambda: cluster.put([1.0], "obj:1"),
+        lambda: cluster.update("x", name="obj:1"),
+        lambda: cluster.run(print, writes="obj:1"),
+    ):
+        with pytest.raises(ValueError, match="taken for a handle"):
+            write()
+
+
+def test_a_write_that_cannot_be_published_is_no_success(fleet, cluster):
+    def work(gpu):
+        gpu.put([2.0], "x")
+        fleet.kill(fleet.id_at(gpu.address))
+        with pytest.raises(errors.UnavailableError):
+            cluster.delete("other")
+
+    cluster.put([1.0], "x", replicas=3)
+    with pytest.raises(errors.UnavailableError, match="old copies were left alone"):
+        cluster.run(work, writes="x")
+
+
+def test_failed_work_on_a_restarted_server_costs_no_replica(fleet, cluster):
+    def work(gpu):
+        fleet.kill(fleet.id_at(gpu.address))
+        fleet.start(fleet.id_at(gpu.address))
+        with contextlib.suppress(errors.UnavailableError):
+            gpu.info()
+        raise KeyError
+
+    cluster.put([1.0], "x", replicas=3, persist=True)
+    with pytest.raises(KeyError):
+        cluster.run(work, writes="x")
+    assert len(fleet.holders("x")) == 3
 
 
 def test_agrees_with_sparsectl(fleet, cluster, monkeypatch, tmp_path):

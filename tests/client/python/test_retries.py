@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -197,3 +198,17 @@ def test_a_call_awaits_a_server_that_is_away():
             return await calls
 
     assert list(asyncio.run(across_the_gap())[0]) == [7]
+
+
+def test_a_server_that_stops_is_never_taken_for_a_cancel():
+    def call_until_it_fails(client):
+        with client, pytest.raises(errors.UnavailableError):  # noqa: PT012
+            while True:
+                client.info()
+
+    for _ in range(3):
+        with ThreadPoolExecutor() as pool, Server() as server:
+            clients = [sparsed.connect(server.address, retry_seconds=0) for _ in range(4)]
+            calls = [pool.submit(call_until_it_fails, client) for client in clients]
+        for call in calls:
+            call.result()

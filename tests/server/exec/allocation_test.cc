@@ -47,8 +47,8 @@ std::string Blocks() {
 
 const std::vector<std::string>& Steps() {
   static const std::vector<std::string> steps = {
-      "repeat { max_turns: 3 carried { name: 'v' initial { name: 'x' } next { step: 'y' } }"
-      "  steps { id: 'y' spmv { a { name: 'A' } x { variable: 'v' } } } }",
+      R"(repeat { max_turns: 3 carried { name: 'v' initial { name: 'x' } next { step: 'y' } }
+         steps { id: 'y' spmv { a { name: 'A' } x { variable: 'v' } } } })",
       "spmv { a { name: 'A' } x { name: 'x' } y { name: 'x' } beta: 2 transpose: true }",
       "spmv { a {" + std::string(kUnsorted) + "} x { name: 'D' } }",
       "spgemm { a { name: 'A' } b { name: 'S' } transpose_b: true }",

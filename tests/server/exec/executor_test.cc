@@ -107,8 +107,11 @@ TEST_P(ExecutorTest, UnreadRepliesHoldUpOnlyOtherLargeOnes) {
   EXPECT_THAT(Evaluate("fill { shape: 10000 }"),
               FailsFor(v1::ERROR_REASON_QUEUE_FULL, "yet to read"));
   EXPECT_OK(Evaluate("fill { shape: 100 }"));
+  EXPECT_THAT(Evaluate("fill { shape: 10000 }", "request_id: 'again'"),
+              FailsFor(v1::ERROR_REASON_QUEUE_FULL, "yet to read"));
   unread.reset();
   EXPECT_OK(Evaluate("fill { shape: 10000 }"));
+  EXPECT_OK(Evaluate("fill { shape: 10000 }", "request_id: 'again'"));
 }
 
 TEST_P(ExecutorTest, AProductWithALargeResultIsNotBrief) {

@@ -161,6 +161,24 @@ TEST_P(PersistenceTest, TwoCallsThatPersistOneObjectBothSucceed) {
   }
 }
 
+TEST_P(PersistenceTest, AnObjectWhoseSessionEndsAsItIsPersistedCountsOnce) {
+  for (int round = 0; round < 20; ++round) {
+    const std::string session = store_->OpenSession(std::chrono::hours(1)).value();
+    v1::ObjectRef ref;
+    ref.set_handle(Upload("", Dense({}, {1}), session).value().handle);
+    // The second question comes just before the commit.
+    std::jthread closer;
+    const auto close_soon = [&, asked = 0]() mutable {
+      if (++asked == 2) closer = std::jthread([&] { EXPECT_OK(store_->CloseSession(session)); });
+      return absl::OkStatus();
+    };
+    if (store_->Update(ref, {.name = "a", .persist = true}, stream(), close_soon).ok()) {
+      ASSERT_OK(store_->Delete(Named("a")));
+    }
+  }
+  EXPECT_EQ(*store_->usage(), 0);
+}
+
 TEST_P(PersistenceTest, WhatIsNoFileIsSetAside) {
   Persist("a", Dense({}, {1}));
   fs::create_symlink("nowhere", folder_.path() / "objects/link.safetensors");
