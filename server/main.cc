@@ -104,7 +104,11 @@ absl::Status Serve(Arguments arguments) {
   server->Drain(deadline);
   Supervise(*server, stop_signals, watchdog,
             [&] { return server->idle() || Clock::now() >= deadline; });
-  const std::jthread last_resort = Periodically(kLongestStop, [] {
+  const std::jthread last_resort = Periodically(kLongestStop, [idle = server->idle()] {
+    if (idle) {
+      spdlog::warn("all work has ended; exiting without waiting longer for connections to close");
+      std::_Exit(0);
+    }
     spdlog::critical("exiting with work that would not stop");
     Abandon();
   });
