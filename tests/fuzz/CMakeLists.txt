@@ -9,5 +9,6 @@ endif()
 
 # The reader of job files is part of sparsectl, whose main gives way to libFuzzer's.
 add_executable(sparsed_fuzz "$<FILTER:$<TARGET_OBJECTS:sparsectl>,EXCLUDE,/main\\.cc\\.o$>")
-target_link_libraries(sparsed_fuzz PRIVATE fuzz_targets sparsed::operations)
+target_link_libraries(sparsed_fuzz PRIVATE
+  fuzz_targets sparsed::operations sparsed::health_messages)
 target_link_options(sparsed_fuzz PRIVATE -fsanitize=fuzzer)
