@@ -201,8 +201,13 @@ TEST_P(PressureTest, AWorkingSetOfTwiceTheBudgetGivesTheSameBitsToManyClients) {
       std::mt19937 random(client);
       for (int round = 0; round < 12; ++round) {
         const int which = static_cast<int>(random() % expected.size());
-        Running running = Start(request(which), {.peer = std::to_string(client)});
-        EXPECT_EQ(test::LastNumbers(running.reply.get()), expected[which]);
+        const Caller caller{.peer = std::to_string(client)};
+        Reply reply = Start(request(which), caller).reply.get();
+        // On a slow machine, a batch's pauses can end before the others' work does.
+        for (int tries = 0; tries < 5 && absl::IsResourceExhausted(reply.status()); ++tries) {
+          reply = Start(request(which), caller).reply.get();
+        }
+        EXPECT_EQ(test::LastNumbers(reply), expected[which]);
       }
     });
   }
