@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import pytest
 from conftest import ROOT, Server, wait_until
-from wire import ENDLESS, Wire, contents_of, fails, request_for
+from wire import ENDLESS, Wire, contents_of, fails, reason_of, request_for
 
 from sparsed.v1 import service_pb2
 
@@ -131,13 +131,11 @@ def deaf(address):
 
 
 def refuses_large_replies(wire):
-    try:
-        wire("Execute", returned(100_000))
-    except grpc.RpcError as error:
-        if "yet to read" not in error.details():
-            raise
-        return True
-    return False
+    """Where there is room the batch fails later, so that its own reply never takes any."""
+    with pytest.raises(grpc.RpcError) as raised:
+        wire("Execute", returned(100_000) + KEEP * 2)
+    assert reason_of(raised.value) in ("QUEUE_FULL", "LIMIT_REACHED")
+    return "yet to read" in raised.value.details()
 
 
 def test_a_spilled_object_is_read_where_it_is():
@@ -161,7 +159,7 @@ def test_a_client_that_never_reads_gives_its_memory_back(method):
         "Download": f'object {{ name: "big" }} chunk_bytes: {8 * count}',
         "ReadChunk": f'object {{ name: "big" }} place {{ array: 1 }} length: {8 * count}',
     }[method]
-    with Server("--max-stall-seconds=1", "--max-queued-bytes=1MiB") as server:
+    with Server("--max-stall-seconds=2", "--max-queued-bytes=1MiB", "--max-objects=1") as server:
         wire = Wire(server.address)
         wire("Execute", f'steps {{ fill {{ shape: {count} }} outputs {{ name: "big" }} }}')
         with deaf(server.address) as address:

@@ -59,8 +59,8 @@ const std::vector<std::string>& Steps() {
       "to_blocks { a { name: 'A' } block_size: 8 dtype: D_TYPE_F16 }",
       "to_blocks { a { name: 'X' } block_size: 8 }",
       "solve { a { name: 'S' } b { name: 'x' } }",
-      "solve { a { name: 'S' } b { name: 'D' } preconditioner: PRECONDITIONER_BLOCK_JACOBI"
-      "  block_size: 2 }",
+      R"(solve { a { name: 'S' } b { name: 'D' } preconditioner: PRECONDITIONER_BLOCK_JACOBI
+         block_size: 2 })",
       "cholesky_inverse { a { name: 'P' } }",
       "cholesky { a { name: 'P' } }",
       "cholesky_solve { a { name: 'P' } b { name: 'P' } }",
