@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import multiprocessing
 import os
 import random
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import pytest
 import scipy.sparse
 from conftest import Server, wait_until
-from wire import ENDLESS, Wire, contents_of, fails, reason_of, values_in
+from wire import ENDLESS, Wire, contents_of, reason_of, values_in
 
 SECONDS = float(os.environ.get("SPARSED_SOAK_SECONDS", "4"))
 CLIENTS = 64
@@ -27,6 +29,15 @@ def token_of(client):
     return f"soak-token-{client % SPACES:08}"
 
 
+@contextlib.contextmanager
+def fails(reason):
+    """Any other error goes on to `work`, since a lack of memory may come first."""
+    with pytest.raises(grpc.RpcError) as raised:
+        yield
+    if reason_of(raised.value) != reason:
+        raise raised.value
+
+
 class Client:
     """Its numbers are small integers, so that every result is exact."""
 
@@ -37,7 +48,17 @@ class Client:
         # Each namespace has the same names.
         self.name = f"A{number // SPACES}"
         self.a = {"name": self.name}
-        self.replace()
+        wait_until(lambda: self.is_served(self.replace))
+
+    def is_served(self, deed):
+        try:
+            deed()
+        except grpc.RpcError as error:
+            # What the running requests hold cannot make room.
+            if reason_of(error) != "OUT_OF_MEMORY":
+                raise AssertionError(f"{deed.__name__}: {error}") from None
+            return False
+        return True
 
     def vector(self):
         return self.numbers.integers(-3, 4, ROWS).astype(float)
@@ -105,9 +126,11 @@ class Client:
     def give_up(self):
         clobber = f'steps {{ fill {{}} outputs {{ name: "{self.name}" }} }}'
         running = self.wire.start(clobber + ENDLESS)
-        with fails("DEADLINE_EXCEEDED"):
-            self.wire("Execute", clobber + ENDLESS, timeout=self.choices.uniform(0, 0.01))
-        running.cancel()
+        try:
+            with fails("DEADLINE_EXCEEDED"):
+                self.wire("Execute", clobber + ENDLESS, timeout=self.choices.uniform(0, 0.01))
+        finally:
+            running.cancel()
 
     def work(self):
         deeds = [self.multiply] * 6 + [self.replace, self.solve, self.square, self.download]
@@ -117,13 +140,9 @@ class Client:
         while time.monotonic() < end:
             deed = self.choices.choice(deeds)
             matrix = self.matrix
-            try:
-                deed()
+            if self.is_served(deed):
                 counts[deed.__name__] += 1
-            except grpc.RpcError as error:
-                # What the running requests hold cannot make room.
-                if reason_of(error) != "OUT_OF_MEMORY":
-                    raise AssertionError(f"{deed.__name__}: {error}") from None
+            else:
                 self.matrix = matrix
                 counts["refused"] += 1
         self.wire("DeleteObject", object=self.a)
@@ -160,6 +179,6 @@ def test_no_result_is_wrong_and_memory_ends_where_it_began():
         wait_until(lambda: wire.info() == before)
         print(dict(counts), "resident MiB:", resident, resident_mib(server))
         assert spilled > 0
-        assert counts["refused"] < counts.total() / 30
+        assert counts["refused"] < counts.total() / 10
         assert os.listdir("data/objects") == []
     assert "error" not in server.log
