@@ -1,8 +1,5 @@
 #include "client/cpp/endpoint.h"
 
-#include <arpa/inet.h>
-#include <grpcpp/create_channel.h>
-
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
@@ -14,15 +11,6 @@
 
 namespace sparsed {
 namespace {
-
-// By its spelling alone: what any other name resolves to may change.
-bool StaysOnThisHost(const std::string& address) {
-  const std::string host = absl::AsciiStrToLower(address.substr(0, address.rfind(':')));
-  if (SocketPathOf(address) || host == "localhost" || host == "[::1]") return true;
-  in_addr number{};
-  return inet_pton(AF_INET, host.c_str(), &number) == 1 &&
-         ntohl(number.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-}
 
 // gRPC tells why a connection failed in words alone, and they differ between its versions.
 const char* LikelyCause(const std::string& details, bool tls, bool has_certificate) {
@@ -73,7 +61,7 @@ absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Create(const std::string& ad
   SPARSED_ASSIGN_OR_RETURN(endpoint->token_, credentials.token.empty()
                                                  ? ReadToken(credentials.token_file)
                                                  : CleanToken(credentials.token, "the token"));
-  if (endpoint->tls_ || StaysOnThisHost(address) || credentials.insecure == true) return endpoint;
+  if (endpoint->tls_ || IsLocal(address) || credentials.insecure == true) return endpoint;
   return Invalid(
       "the token would travel unencrypted to {}: use TLS (--tls or --ca-cert), or allow that with "
       "--insecure or SPARSED_CLIENT_INSECURE=1",

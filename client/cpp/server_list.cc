@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<ListedServer>> ListServers(const std::string& list,
       // What follows a socket's path and is no address is likely the rest of that path.
       return SocketPathOf(list) && servers.size() == 1 ? GrpcTarget(list).status() : checked;
     }
-    const std::string host = address.substr(0, address.rfind(':'));
+    const std::string host = HostOf(address);
     const bool is_name = !SocketPathOf(address) && host.find(':') == std::string::npos;
     const std::set<std::string> numbers = is_name ? AddressesOf(host) : std::set<std::string>();
     if (numbers.size() <= 1) {

@@ -94,7 +94,7 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
       const absl::Status room = CheckRoomForReply(caller, reply.ok() ? reply->ByteSizeLong() : 0);
       on_reply(room.ok() ? std::move(reply) : room);
     };
-    return ReplaysOf(caller).Run(request->request_id(), *request, if_room, admit);
+    return ReplaysOf(caller).Run(*request, if_room, admit);
   }
   absl::StatusOr<Cancel> cancel = admit(on_reply);
   if (cancel.ok()) return *std::move(cancel);

@@ -31,9 +31,10 @@ Cancel Answer(const OnReply& on_reply, Reply reply) {
 
 }  // namespace
 
-Cancel Replays::Run(const std::string& id, const v1::ExecuteRequest& request, OnReply on_reply,
+Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
                     absl::FunctionRef<absl::StatusOr<Cancel>(OnReply)> start) {
-  if (request.request_id().size() > kLongestId) {
+  const std::string& id = request.request_id();
+  if (id.size() > kLongestId) {
     return Answer(on_reply, Invalid("a request_id has at most {} bytes", kLongestId));
   }
   const size_t hash = HashOf(request);
@@ -41,9 +42,9 @@ Cancel Replays::Run(const std::string& id, const v1::ExecuteRequest& request, On
   const auto [found, is_new] = entries_.try_emplace(id, Entry{hash});
   if (found->second.body_hash != hash) {
     lock.unlock();
-    return Answer(on_reply, Error(v1::ERROR_REASON_REQUEST_ID_REUSED,
-                                  "the request_id {} was used for a different request",
-                                  Quoted(request.request_id())));
+    return Answer(on_reply,
+                  Error(v1::ERROR_REASON_REQUEST_ID_REUSED,
+                        "the request_id {} was used for a different request", Quoted(id)));
   }
   if (!is_new && found->second.callers.empty()) {
     const std::shared_ptr<const Reply> reply = found->second.reply;
@@ -53,7 +54,7 @@ Cancel Replays::Run(const std::string& id, const v1::ExecuteRequest& request, On
                   Error(v1::ERROR_REASON_REPLY_EXPIRED,
                         "the request {} has run, but its reply had to make room for later "
                         "ones (--max-replay-bytes)",
-                        Quoted(request.request_id())));
+                        Quoted(id)));
   }
   const uint64_t caller = ++last_caller_;
   found->second.callers.emplace(caller, std::move(on_reply));

@@ -28,10 +28,9 @@ class Replays {
   explicit Replays(const Limits& limits, std::function<Clock::time_point()> now = Clock::now)
       : limits_(limits), now_(std::move(now)) {}
 
-  // Calls `start` unless `id` is known. A request that
-  // `start` refuses has not run, and its id is forgotten. The run is cancelled when its last caller
-  // cancels.
-  Cancel Run(const std::string& id, const v1::ExecuteRequest& request, OnReply on_reply,
+  // Calls `start` unless the request's id is known. A request that `start` refuses has not run, and
+  // its id is forgotten. The run is cancelled when its last caller cancels.
+  Cancel Run(const v1::ExecuteRequest& request, OnReply on_reply,
              absl::FunctionRef<absl::StatusOr<Cancel>(OnReply)> start);
 
   // Forgets the ids that are past Limits::replay_seconds.

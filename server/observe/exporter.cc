@@ -6,10 +6,10 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "kernels/core/text.h"
+#include "proto/cpp/address.h"
 #include "server/observe/meters.h"
 
 namespace sparsed::observe {
@@ -92,24 +92,6 @@ class State final : public prometheus::Collectable {
   const int64_t started_ = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 };
 
-struct HostAndPort {
-  std::string host;
-  uint16_t port = 0;
-};
-
-std::optional<HostAndPort> Split(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  if (colon == 0 || colon == std::string::npos || address.starts_with("unix:")) return std::nullopt;
-  HostAndPort parts{address.substr(0, colon)};
-  const char* const end = address.data() + address.size();
-  const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, parts.port);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  if (parts.host.starts_with('[') && parts.host.ends_with(']')) {
-    parts.host = parts.host.substr(1, parts.host.size() - 2);
-  }
-  return parts;
-}
-
 // prometheus-cpp has a server of its own, but Debian builds that with stacks of 100 KiB. Its
 // threads cannot start beside the thread-local storage of NVIDIA's libraries.
 std::unique_ptr<httplib::Server> MakeServer(std::function<Snapshot()> read) {
@@ -136,18 +118,22 @@ std::unique_ptr<httplib::Server> MakeServer(std::function<Snapshot()> read) {
 
 absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
                                                           std::function<Snapshot()> read) {
-  const std::optional<HostAndPort> parts = Split(address);
-  if (!parts) return Invalid("--metrics-listen takes host:port, not {}", Quoted(address));
+  std::string host = HostOf(address);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const std::optional<uint16_t> wanted = PortOf(address);
+  if (!wanted || host.empty()) {
+    return Invalid("--metrics-listen takes host:port, not {}", Quoted(address));
+  }
   std::unique_ptr<Exporter> exporter(new Exporter);
   exporter->server_ = MakeServer(std::move(read));
   httplib::Server& server = *exporter->server_;
-  const int port = parts->port == 0 ? server.bind_to_any_port(parts->host) : parts->port;
-  if (port < 0 || (parts->port != 0 && !server.bind_to_port(parts->host, port))) {
+  const int port = *wanted == 0 ? server.bind_to_any_port(host) : *wanted;
+  if (port < 0 || (*wanted != 0 && !server.bind_to_port(host, port))) {
     return absl::UnavailableError(
         fmt::format("cannot serve metrics on {}: the address is in use or is not this machine's",
                     Quoted(address)));
   }
-  exporter->address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);
+  exporter->address_ = fmt::format("{}:{}", HostOf(address), port);
   exporter->serving_ = std::async(std::launch::async, [&server] { server.listen_after_bind(); });
   return exporter;
 }

@@ -126,10 +126,8 @@ absl::Status Server::Listen(const ServerOptions& options) {
   server_->GetHealthCheckService()->SetServingStatus(v1::SparseService::service_full_name(), true);
   for (size_t i = 0; i < ports.size(); ++i) {
     const std::string& address = options.listen[i];
-    addresses_.push_back(
-        SocketPathOf(address)
-            ? address
-            : fmt::format("{}:{}", address.substr(0, address.rfind(':')), ports[i]));
+    addresses_.push_back(SocketPathOf(address) ? address
+                                               : fmt::format("{}:{}", HostOf(address), ports[i]));
   }
   return absl::OkStatus();
 }

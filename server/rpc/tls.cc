@@ -1,13 +1,10 @@
 #include "server/rpc/tls.h"
 
-#include <arpa/inet.h>
 #include <grpcpp/security/server_credentials.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include "absl/strings/match.h"
 #include "kernels/core/text.h"
-#include "proto/cpp/address.h"
 
 namespace sparsed {
 namespace {
@@ -63,14 +60,6 @@ std::shared_ptr<grpc::ServerCredentials> TlsCredentials(const TlsOptions& option
     tls.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   }
   return grpc::experimental::TlsServerCredentials(tls);
-}
-
-bool IsLocal(const std::string& address) {
-  if (SocketPathOf(address)) return true;
-  const std::string host = address.substr(0, address.rfind(':'));
-  in_addr v4{};
-  if (inet_pton(AF_INET, host.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == 127;
-  return host == "[::1]" || absl::EqualsIgnoreCase(host, "localhost");
 }
 
 }  // namespace sparsed

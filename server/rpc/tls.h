@@ -25,7 +25,4 @@ absl::Status CheckTlsFiles(const TlsOptions& options);
 // They follow the files within a second or two. Open connections keep what they began with.
 std::shared_ptr<grpc::ServerCredentials> TlsCredentials(const TlsOptions& options);
 
-// Whether only this host can reach `address`, which is host:port or unix:PATH.
-bool IsLocal(const std::string& address);
-
 }  // namespace sparsed

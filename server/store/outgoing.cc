@@ -4,6 +4,15 @@
 #include "server/observe/meters.h"
 
 namespace sparsed {
+namespace {
+
+PerArray<DeviceArray> ArraysOf(const Value& value) {
+  if (value.matrix() == nullptr) return {value.values()};
+  const CsrPattern& pattern = value.matrix()->pattern()->csr();
+  return {.values = value.values(), .offsets = pattern.offsets, .column_indices = pattern.indices};
+}
+
+}  // namespace
 
 v1::ObjectInfo InfoOf(const Object& object) {
   constexpr std::array kKinds = {v1::OBJECT_KIND_DENSE, v1::OBJECT_KIND_SPARSE,
@@ -35,12 +44,6 @@ v1::ObjectInfo InfoOf(const Object& object) {
     info.set_bytes_per_entry(info.entries() == 0 ? 0 : bytes / info.entries());
   }
   return info;
-}
-
-PerArray<DeviceArray> ArraysOf(const Value& value) {
-  if (value.matrix() == nullptr) return {value.values()};
-  const CsrPattern& pattern = value.matrix()->pattern()->csr();
-  return {.values = value.values(), .offsets = pattern.offsets, .column_indices = pattern.indices};
 }
 
 v1::Contents OutlineOf(const Blueprint& blueprint) {

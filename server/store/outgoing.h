@@ -9,8 +9,6 @@ namespace sparsed {
 
 v1::ObjectInfo InfoOf(const Object& object);
 
-PerArray<DeviceArray> ArraysOf(const Value& value);
-
 // The types and lengths of the arrays, without their elements.
 v1::Contents OutlineOf(const Blueprint& blueprint);
 

@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "server/exec/batch.h"
+#include "server/store/region.h"
 #include "tests/server/fixture.h"
 
 namespace sparsed {
@@ -114,6 +115,24 @@ TEST_P(ExecutorTest, UnreadRepliesHoldUpOnlyOtherLargeOnes) {
   EXPECT_OK(Evaluate("fill { shape: 10000 }", "request_id: 'again'"));
 }
 
+TEST_P(ExecutorTest, ABatchThatOverwritesItsOperandIsRefusedBeforeItRunsOrNotAtAll) {
+  MemoryBudget budget(1 << 20);
+  auto region = CreateHostRegion(80'000, budget, *device_).value();
+  const std::span numbers(reinterpret_cast<double*>(region->data.get()), 10'000);
+  const std::string slice = fmt::format("region {{ region: '{}' length: 80000 }}",
+                                        store_->Hold(std::move(region), "").value());
+  const std::string x = "{ dense { shape: 10000 values { " + slice + " } } }";
+  const std::string increment =
+      "steps { id: 'y' map { function: FUNCTION_ADD operands " + x + " operands { number: 1 } }" +
+      " outputs { " + slice + " } }" +
+      "steps { reshape { x { step: 'y' } shape: 10000 } outputs { encoding: ENCODING_BYTES } }";
+  std::shared_ptr<void> unread = executor_->HoldReply({}, Limits().queued_bytes);
+  EXPECT_THAT(Execute(increment), FailsFor(v1::ERROR_REASON_QUEUE_FULL, "yet to read"));
+  unread.reset();
+  EXPECT_OK(Execute(increment));
+  EXPECT_THAT(numbers, testing::Each(1));
+}
+
 TEST_P(ExecutorTest, AProductWithALargeResultIsNotBrief) {
   ASSERT_OK(Upload("wide", "sparse { rows: 1 columns: 200000000 offsets { numbers: [0, 0] } }"));
   const auto request = std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(
@@ -174,7 +193,7 @@ TEST(ReplaysTest, ForgetsAnIdAfterItsTime) {
     now += std::chrono::seconds(seconds);
     replays.Expire();
     replays.Run(
-        "id", test::Parse<v1::ExecuteRequest>("request_id: 'r'"), [](const Reply&) {},
+        test::Parse<v1::ExecuteRequest>("request_id: 'r'"), [](const Reply&) {},
         [&](const OnReply& on_reply) -> absl::StatusOr<Cancel> {
           ++runs;
           on_reply(v1::ExecuteResponse());
