@@ -150,6 +150,20 @@ def test_a_spilled_object_is_read_where_it_is():
         assert list(np.frombuffer(chunk.data)) == [10, 11]
 
 
+def test_a_reply_that_waits_behind_another_of_its_stream_counts_as_unread():
+    # Either of them alone leaves room for the probe.
+    requests = [
+        request_for("ExecuteStream", f"request {{ {returned(n)} }}") for n in (2**21, 2**16)
+    ]
+    with Server("--max-queued-bytes=17MiB", "--max-objects=1") as server:
+        wire = Wire(server.address)
+        with deaf(server.address) as address:
+            client = Wire(address)
+            pending = client.rpc("ExecuteStream")(iter(requests))
+            wait_until(lambda: refuses_large_replies(wire))
+            pending.cancel()
+
+
 @pytest.mark.parametrize("method", ["Execute", "ExecuteStream", "Download", "ReadChunk"])
 def test_a_client_that_never_reads_gives_its_memory_back(method):
     count = 2 << 20

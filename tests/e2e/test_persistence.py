@@ -119,6 +119,20 @@ def test_a_full_disk_fails_the_put_and_keeps_the_old_object():
         assert list(Wire(server.address).get("a")) == [1, 2]
 
 
+def test_a_change_that_cannot_be_synced_ends_the_server_unacknowledged():
+    with Server("--data-dir=data") as server:
+        wire = Wire(server.address)
+        wire.put("a", [1.0], persist=True)
+        os.rename("data/objects", "away")
+        with fails("UNAVAILABLE"):
+            wire("DeleteObject", object={"name": "a"})
+        assert server.wait() == 1
+    assert "the disk has failed" in server.log
+    os.rename("away", "data/objects")
+    with Server("--data-dir=data") as server:
+        assert list(Wire(server.address).get("a")) == [1]
+
+
 def test_a_directory_of_version_1_opens_whole():
     shutil.copytree(FIXTURES / "version-1", "data")
     Path("tokens").write_text(f"{'t' * 16} default read\n{'u' * 16} robots read\n")

@@ -37,11 +37,14 @@ class Fleet(contextlib.ExitStack):
     def addresses(self):
         return [self.address(id) for id in self._servers]
 
+    def data_dir(self, id):
+        return self._folder / f"{id}.data"
+
     def id_at(self, address):
         return address.rpartition("/")[2]
 
     def start(self, id):
-        flags = *FLAGS, "--server-id", id, "--data-dir", self._folder / f"{id}.data"
+        flags = *FLAGS, "--server-id", id, "--data-dir", self.data_dir(id)
         self._servers[id] = self.enter_context(Server(*flags, listen=self.address(id)))
 
     def kill(self, id):

@@ -318,6 +318,29 @@ def test_work_starts_over_only_if_its_own_operand_went(cluster):
     assert len(runs) == 3
 
 
+def test_an_update_to_the_same_name_drops_no_copy_where_it_fails(fleet, cluster):
+    cluster.put([1.0], "x", replicas=3)
+    disk = fleet.data_dir("b")
+    disk.rename(disk.with_name("away"))
+    with pytest.raises(errors.SparsedError, match="did not take it"):
+        cluster.update("x", name="x", persist=True)
+    disk.with_name("away").rename(disk)
+    assert fleet.holders("x") == set(fleet.addresses)
+
+
+def test_work_waits_for_the_one_server_that_has_all_its_operands(fleet, cluster):
+    for name, without in (("x", "a"), ("y", "c")):
+        cluster.put([1.0], name, replicas=3, persist=True)
+        with sparsed.connect(fleet.address(without)) as gpu:
+            gpu[name].delete()
+    with sparsed.cluster(fleet.addresses, retry_seconds=60) as patient:
+        fleet.kill("b")
+        restart = threading.Timer(0.2, fleet.start, "b")
+        restart.start()
+        assert patient.run(lambda gpu, x, y: float(x + y), "x", "y") == 2
+        restart.join()
+
+
 def batch_of(count, order=8):
     roots = np.random.default_rng(0).standard_normal((count, order, order))
     return roots @ roots.transpose(0, 2, 1) + np.eye(order)
