@@ -4,7 +4,7 @@ replicas: 1
 image:
   # Where you pushed the image that the Dockerfile builds.
   repository: sparsed
-  # Empty means the chart's appVersion.
+  # Empty means the chart's appVersion. Quote a tag of digits, or give it with --set-string.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -15,13 +15,14 @@ backend: cuda
 gpuResource: nvidia.com/gpu
 # --memory-limit. Empty means 90% of the GPU's free memory, or 4GiB with the backend cpu.
 memoryLimit: ""
-# --host-memory-limit, for spilled objects. The server's own default would follow the node's RAM,
-# and not the pod's.
+# --host-memory-limit, for spilled objects. It is part of resources.limits.memory.
 hostMemoryLimit: 8GiB
 # --drain-seconds. A pod gets 10 seconds more to stop.
 drainSeconds: 20
 logLevel: info
 logFormat: json
+# Where the metrics are served. A cluster without IPv4 needs "[::]".
+metricsHost: 0.0.0.0
 # Further flags, such as --max-run-seconds=600.
 extraArgs: []
 
@@ -78,6 +79,7 @@ monitoring:
 runtimeClassName: ""
 priorityClassName: ""
 nodeSelector: {}
+# Also those of the Job.
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 affinity: {}

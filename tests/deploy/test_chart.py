@@ -193,6 +193,7 @@ def test_the_commands_of_the_guide_work(cluster, tmp_path):
         ("networkPolicy.enabled=false,tokens.secretName=a", "nothing would protect"),
         ("tls.clientCaSecretName=a", "needs tls.secretName"),
         ("tls.secretname=a", "secretname"),
+        ("image.tag=20261229", "tag"),
         ("job.file=a", "job.claimName"),
         ("job.file=a,job.claimName=a,job.server=1", "less than replicas"),
         ("job.file=a,job.claimName=a,tokens.secretName=a", "job.tokenSecretName"),
@@ -244,9 +245,28 @@ def test_a_server_asks_for_one_gpu(backend, gpus):
 def test_the_rules_and_the_dashboard_arrive_unchanged():
     objects = render(*SECURED)
     rules = yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
-    assert objects["PrometheusRule"]["spec"] == rules
+    assert objects["PrometheusRule"]["spec"]["groups"][:1] == rules["groups"]
     dashboard = (CHART / "monitoring/dashboard.json").read_text()
     assert objects["ConfigMap"]["data"]["sparsed.json"] == dashboard
+
+
+@pytest.mark.parametrize("targets", range(4))
+def test_an_alert_fires_for_a_server_that_is_no_target(tmp_path, targets):
+    (tmp_path / "rules").write_text(yaml.safe_dump(render(*SECURED)["PrometheusRule"]["spec"]))
+    pods = [f'namespace="lab", instance="{n}"' for n in range(targets)] + ['namespace="other"']
+    alert = {
+        "exp_labels": {"severity": "critical", "namespace": "lab"},
+        "exp_annotations": {"summary": f"sparsed has only {targets} of its 3 servers."},
+    }
+    check = {
+        "alertname": "SparsedMissing",
+        "eval_time": "11m",
+        "exp_alerts": [alert][: 3 - targets],
+    }
+    series = [{"series": f'up{{{pod}, service="sparsed"}}', "values": "1x20"} for pod in pods]
+    test = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
+    (tmp_path / "tests").write_text(yaml.safe_dump({"rule_files": ["rules"], "tests": [test]}))
+    call("promtool", "test", "rules", tmp_path / "tests")
 
 
 def test_the_chart_has_the_version_of_the_server():

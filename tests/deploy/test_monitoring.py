@@ -127,6 +127,6 @@ def test_promtool_passes_the_rules_and_their_tests():
 
 def test_the_guide_explains_every_alert_and_metric(server):
     guide = GUIDE.read_text()
-    assert set(re.findall(r"`(Sparsed\w+)`", guide)) == set(ALERTS)
+    assert set(re.findall(r"`(Sparsed\w+)`", guide)) == {*ALERTS, "SparsedMissing"}
     served = re.findall(r"(?m)^# TYPE (sparsed_\w+)", server.page())
     assert set(re.findall(r"`(sparsed_\w+)`", guide)) == set(served)

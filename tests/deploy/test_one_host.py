@@ -5,7 +5,7 @@ import re
 import shlex
 
 import yaml
-from conftest import BIN, ROOT
+from conftest import BIN, NEEDS_GPU, ROOT
 from guides.snippets import snippets_of
 
 from .programs import CHART, GUIDE, call
@@ -102,8 +102,8 @@ def with_programs_installed(*command):
 
 
 def test_systemd_accepts_the_unit():
-    done = with_programs_installed("systemd-analyze", "verify", UNIT)
-    assert "sparsed.service" not in done.stderr
+    done = with_programs_installed("systemd-analyze", "verify", *UNIT.parent.glob("*.service"))
+    assert "sparsed" not in done.stderr
 
 
 def test_systemd_finds_the_unit_hardened():
@@ -122,6 +122,7 @@ def test_the_server_of_the_unit_runs(host):
         return re.findall(rf"(?m)^{key}=(.*)", UNIT.read_text())
 
     env = dict(value.split("=", 1) for value in values("Environment"))
+    env |= {} if NEEDS_GPU else {"SPARSED_BACKEND": "cpu"}
     paths = [f"/run/{values('RuntimeDirectory')[0]}", f"/var/lib/{values('StateDirectory')[0]}"]
     container = Container(host, env, {path: host.volume() for path in paths}, image_env={})
     with container.serving(values("ExecStart")[0].split(), ["sparsectl", "health"]):

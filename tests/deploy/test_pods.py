@@ -91,10 +91,14 @@ def deploy(host, tmp_path):
     return pods
 
 
-@pytest.mark.parametrize("values", [[], [SECURED]], ids=["default", "secured"])
+@pytest.mark.parametrize(
+    "values",
+    [[], [SECURED], ["tokens.secretName=tokens,job.tokenSecretName=token,metricsHost=[::]"]],
+    ids=["default", "secured", "tokens and IPv6"],
+)
 def test_a_server_passes_its_probes_runs_the_job_and_keeps_its_objects(deploy, values):
     server, job = deploy(BACKEND, *values)
-    assert ("--insecure" in server.command) == (not values)
+    assert ("--insecure" in server.command) == (SECURED not in values)
     with server.started():
         for kind in ("readiness", "liveness"):
             server.run(*server.probe(kind))

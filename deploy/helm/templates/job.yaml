@@ -45,6 +45,9 @@ spec:
       labels: *labels
     spec:
       {{- include "sparsed.pod" . | nindent 6 }}
+      {{- with $v.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
       restartPolicy: Never
       containers:
         - name: sparsectl
@@ -70,6 +73,9 @@ spec:
             {{- end }}
             {{- if $job.tokenSecretName }}
             - {name: SPARSED_TOKEN_FILE, value: /etc/sparsed/token/token}
+            {{- if not $ca }}
+            - {name: SPARSED_CLIENT_INSECURE, value: "1"}
+            {{- end }}
             {{- end }}
           resources: {{ toJson $job.resources }}
           volumeMounts:

@@ -28,6 +28,17 @@ metadata:
   {{- include "sparsed.monitoringMetadata" . | nindent 2 }}
 spec:
   {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+    # A pod without an address is no target, so only the chart knows that it is missing.
+    - name: sparsed-replicas
+      rules:
+        - alert: SparsedMissing
+          expr: >-
+            (count(up{namespace={{ quote .Release.Namespace }}, service={{ include "sparsed.name" . | quote }}})
+            or vector(0)) < {{ int .Values.replicas }}
+          for: 10m
+          labels: {severity: critical, namespace: {{ quote .Release.Namespace }}}
+          annotations:
+            summary: {{ include "sparsed.name" . }} has only {{ "{{ $value }}" }} of its {{ int .Values.replicas }} servers.
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

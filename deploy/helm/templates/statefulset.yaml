@@ -48,7 +48,7 @@ spec:
           args:
             - --listen=0.0.0.0:7770
             - --listen=unix:/run/sparsed/sparsed.sock
-            - --metrics-listen=0.0.0.0:7771
+            - {{ print "--metrics-listen=" $v.metricsHost ":7771" | quote }}
             - --backend={{ $v.backend }}
             - --drain-seconds={{ int $v.drainSeconds }}
             - --log-level={{ $v.logLevel }}
