@@ -12,10 +12,11 @@ FROM toolchain AS build
 COPY . .
 # How many files compile at once; by default, one for each core.
 ARG JOBS
-RUN --mount=type=cache,target=/ccache \
-    export CCACHE_DIR=/ccache && \
+RUN --mount=type=cache,target=/root/.cache/ccache \
     cmake --preset release -DSPARSED_TESTS=OFF && \
     cmake --build build --parallel "${JOBS:-$(nproc)}" --target sparsed sparsectl
+# CMake would pass over an nvcc that does not work.
+RUN if command -v nvcc; then ldd build/bin/sparsed | grep libcusparse; fi
 RUN scripts/stage-image /staged build/bin/sparsed build/bin/sparsectl
 
 FROM ${RUN_IMAGE}

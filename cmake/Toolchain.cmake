@@ -35,6 +35,8 @@ if(SPARSED_CUDA)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA_STANDARD 20)
     set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+    # It also looks for nvToolsExt, which newer toolkits lack, if the project asks for 3.25.
+    set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
     find_package(CUDAToolkit 12 REQUIRED)
     set(SPARSED_WITH_CUDA ON)
   endif()
