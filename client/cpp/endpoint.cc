@@ -8,6 +8,7 @@
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
+#include "proto/cpp/grpc_lifetime.h"
 
 namespace sparsed {
 namespace {
@@ -42,6 +43,7 @@ bool AsksForTls(const Credentials& given) {
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Create(const std::string& address,
                                                            const Credentials& credentials) {
+  NeverShutGrpcDown();
   std::unique_ptr<Endpoint> endpoint(new Endpoint);
   endpoint->address_ = address;
   endpoint->given_ = credentials;

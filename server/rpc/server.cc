@@ -10,6 +10,7 @@
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
+#include "proto/cpp/grpc_lifetime.h"
 #include "proto/cpp/side_socket.h"
 #include "server/rpc/service.h"
 #include "server/store/random_token.h"
@@ -101,6 +102,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
 }
 
 absl::Status Server::Listen(const ServerOptions& options) {
+  NeverShutGrpcDown();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;

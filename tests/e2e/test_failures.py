@@ -79,6 +79,15 @@ def test_sigterm_lets_work_under_way_finish_and_refuses_more():
         assert server.wait() == 0
 
 
+def test_an_idle_server_stops_at_once_after_a_large_reply():
+    # gRPC's own shutdown would be held up most times, but not each.
+    for _ in range(3):
+        with Server(listen="unix:socket", backend="cpu") as server:
+            server.ctl("gen", "ones", "--size=100000", "-o", "@x")
+            server.ctl("get", "@x", "-o", "x.npy")
+        assert "without waiting" not in server.log
+
+
 def test_a_second_signal_ends_the_drain():
     with Server("--drain-seconds=600") as server:
         wire = Wire(server.address)
