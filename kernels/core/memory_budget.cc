@@ -44,8 +44,8 @@ absl::Status MemoryBudget::Reserve(int64_t bytes) {
       used = used_;
       if (reclaimed || bytes <= limit_ - used) continue;
       absl::Status refusal = absl::ResourceExhaustedError(
-          fmt::format("needs {} but only {} of the {} memory limit is free", FormatBytes(bytes),
-                      FormatBytes(Obtainable(bytes)), FormatBytes(limit_)));
+          fmt::format("{} of the {} memory limit is free", FormatShortage(bytes, Obtainable(bytes)),
+                      FormatBytes(limit_)));
       if (bytes <= limit_) refusal.SetPayload(kPassingShortage, {});
       return refusal;
     }

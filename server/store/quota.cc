@@ -1,5 +1,6 @@
 #include "server/store/quota.h"
 
+#include "kernels/core/shortage.h"
 #include "kernels/core/status.h"
 #include "proto/cpp/errors.h"
 
@@ -9,9 +10,8 @@ absl::Status Quota::Take(int64_t bytes) {
   int64_t used = *usage_;
   do {
     if (bytes > 0 && bytes > limit_ - used) {
-      return Error(v1::ERROR_REASON_QUOTA_EXCEEDED,
-                   "needs {} but only {} of the token's {} quota is free (--tokens)",
-                   FormatBytes(bytes), FormatBytes(room()), FormatBytes(limit_));
+      return Error(v1::ERROR_REASON_QUOTA_EXCEEDED, "{} of the token's {} quota is free (--tokens)",
+                   FormatShortage(bytes, room()), FormatBytes(limit_));
     }
   } while (!usage_->compare_exchange_weak(used, used + bytes));
   return absl::OkStatus();

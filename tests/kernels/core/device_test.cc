@@ -26,6 +26,8 @@ TEST_P(DeviceTest, RefusesAnArrayPastTheLimitAndSaysWhatIsFree) {
   const DeviceArray half = stream().AllocateScratch(kLimit / 2).value();
   EXPECT_THAT(stream().AllocateScratch(kLimit), test::Fails(absl::StatusCode::kResourceExhausted,
                                                             "needs 64.0 MiB but only 32.0 MiB"));
+  EXPECT_THAT(stream().AllocateScratch(kLimit / 2 + 512),
+              test::Fails(absl::StatusCode::kResourceExhausted, "33554944 B but only 33554432 B"));
   EXPECT_OK(stream().AllocateScratch(kLimit / 2));
 }
 

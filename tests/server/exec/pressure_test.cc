@@ -124,8 +124,9 @@ TEST_P(PressureTest, APatternThatIdleMatricesShareMakesRoomToo) {
 TEST_P(PressureTest, AReturnThatFindsNoRoomLeaksNothingAndLosesNothing) {
   PutMatrix("M", 2000, 1);
   const test::Numbers norm = test::LastNumbers(Execute(NormOfProduct("M", 2000, false)));
-  ASSERT_OK(Fill("all", 4096));
+  ASSERT_OK(Fill("all", 4000));
   ASSERT_OK(store_->Delete(Named("all")));
+  ASSERT_EQ(Where("M"), v1::LOCATION_HOST);
   MemoryBudget& budget = device_->budget();
   const std::string before = Snapshot();
   for (int64_t room = 0; Where("M") == v1::LOCATION_HOST; room += 4096) {
@@ -243,7 +244,8 @@ TEST_P(PressureTest, AQuotaCountsADeletedObjectUntilItIsGone) {
 TEST_P(PressureTest, AMatrixReturnsWithItsAnalysis) {
   PutMatrix("M", 2000, 1);
   ASSERT_OK(Execute(NormOfProduct("M", 2000, false)));
-  ASSERT_OK(Fill("all", 4096));
+  ASSERT_OK(Fill("all", 4000));
+  ASSERT_EQ(Where("M"), v1::LOCATION_HOST);
   ASSERT_OK(Pin("M", true));
   EXPECT_TRUE(Find("M")->value.matrix()->pattern()->is_analysed());
 }
