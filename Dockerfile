@@ -1,5 +1,5 @@
 # The server and sparsectl. docs/operations.md says how to run it.
-# Both images may be plain Ubuntu 24.04, which gives a CPU-only build.
+# A build image without nvcc gives a CPU-only server.
 ARG BUILD_IMAGE=docker.io/nvidia/cuda:13.0.1-devel-ubuntu24.04
 ARG RUN_IMAGE=docker.io/nvidia/cuda:13.0.1-base-ubuntu24.04
 
