@@ -39,13 +39,22 @@ Json TensorsOf(const Blueprint& blueprint) {
   return tensors;
 }
 
+// The library's own conversion would take any number, and cut it to fit.
+absl::StatusOr<Shape> ParseShape(const Json& extents) {
+  const auto is_count = [](const Json& extent) {
+    return extent.is_number_unsigned() && extent.get<uint64_t>() <= INT64_MAX;
+  };
+  if (extents.is_array() && std::ranges::all_of(extents, is_count)) return extents.get<Shape>();
+  return Invalid("a shape is not a list of counts");
+}
+
 // The rest throw Json::exception for a field that is missing or of another type.
 
 absl::StatusOr<ArrayType> ParseArray(const Json& tensor) {
   const auto dtype = ParseDType(absl::AsciiStrToLower(tensor.at("dtype").get<std::string>()));
   if (!dtype) return Invalid("a tensor has an unknown type");
-  SPARSED_ASSIGN_OR_RETURN(const int64_t length,
-                           CheckedElementCount(tensor.at("shape").get<Shape>()));
+  SPARSED_ASSIGN_OR_RETURN(const Shape shape, ParseShape(tensor.at("shape")));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t length, CheckedElementCount(shape));
   return ArrayType{*dtype, length};
 }
 
@@ -94,12 +103,13 @@ absl::StatusOr<Blueprint> ParseBlueprint(const Json& metadata, const Json& tenso
   type.dtype = blueprint.arrays[kValues].dtype;
   if (!type.CanHold(type.dtype)) return Invalid("its values cannot be {}", DTypeName(type.dtype));
   if (type.kind == Kind::kDense) {
-    type.shape = tensors.at("values").at("shape").get<Shape>();
+    SPARSED_ASSIGN_OR_RETURN(type.shape, ParseShape(tensors.at("values").at("shape")));
     return tensors.size() == 1 ? absl::StatusOr<Blueprint>(blueprint)
                                : Invalid("a dense array has one tensor");
   }
 
-  type.shape = Json::parse(metadata.at("shape").get<std::string>()).get<Shape>();
+  const std::string shape = metadata.at("shape");
+  SPARSED_ASSIGN_OR_RETURN(type.shape, ParseShape(Json::parse(shape)));
   type.entries = blueprint.arrays[kValues].length;
   if (type.kind == Kind::kBlockSparse) {
     SPARSED_ASSIGN_OR_RETURN(type.block_size, ParseCount(metadata, "block_size"));

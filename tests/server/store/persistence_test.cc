@@ -4,6 +4,7 @@
 
 #include "server/store/outgoing.h"
 #include "server/store/sha256.h"
+#include "server/store/stored_header.h"
 #include "tests/server/fixture.h"
 #include "tests/support/files.h"
 
@@ -253,6 +254,21 @@ TEST_P(PersistenceTest, ABadIndexUnderARightChecksumNeverReachesAKernel) {
     EXPECT_THAT(Execute("steps { values { a { name: 'A' } } }"),
                 FailsFor(v1::ERROR_REASON_OBJECT_DAMAGED, "is damaged"));
     EXPECT_THAT(Names(), IsEmpty());
+  }
+}
+
+TEST_P(PersistenceTest, AnExtentThatIsNoCountIsNotCutToFit) {
+  Persist("A", kMapped);
+  const std::string sound = BytesOf(Files().at(0)).substr(sizeof(uint64_t));
+  const std::string header = sound.substr(0, sound.find("]}}") + 3);
+  ASSERT_OK(ParseHeader(header));
+  // The matrix's columns, and the length of its offsets.
+  for (const std::string_view end : {R"(3]")", "3]}"}) {
+    for (const char* more : {".5", "e19", "0000000000000000000"}) {
+      std::string changed = header;
+      changed.insert(changed.find(end) + 1, more);
+      EXPECT_THAT(ParseHeader(changed), test::IsInvalid("not a list of counts")) << changed;
+    }
   }
 }
 
