@@ -82,6 +82,7 @@ class ServerTest : public DeviceFixture, public testing::WithParamInterface<Back
   // The objects, their names and the memory in use, as text.
   std::string Snapshot();
 
+  MemoryBudget host_regions_{1 << 20};  // Must outlive the stores that hold the regions.
   std::shared_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<Namespaces> namespaces_;
   Store* store_ = nullptr;  // Of the default namespace.

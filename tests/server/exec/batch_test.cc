@@ -141,8 +141,7 @@ TEST_P(BatchTest, TheVendorRouteNeedsAGpu) {
 }
 
 TEST_P(BatchTest, ReadsRegionsAsTheyWereBeforeTheBatchAndChecksEverySlice) {
-  MemoryBudget budget(1 << 20);
-  auto region = CreateHostRegion(48, budget, *device_).value();
+  auto region = CreateHostRegion(48, host_regions_, *device_).value();
   const std::span numbers(reinterpret_cast<double*>(region->data.get()), 6);
   EXPECT_THAT(numbers, testing::Each(0));
   std::ranges::fill(numbers, 1);
@@ -167,11 +166,11 @@ TEST_P(BatchTest, ReadsRegionsAsTheyWereBeforeTheBatchAndChecksEverySlice) {
   }
   EXPECT_THAT(Execute(fill(slice(0, 16))), IsMismatch("has 24 bytes but its slice"));
   EXPECT_THAT(Execute(fill(slice(0, 24)) + fill(slice(16, 24))), IsInvalid("the same bytes"));
-  EXPECT_THAT(CreateHostRegion(1, budget, *device_),
+  EXPECT_THAT(CreateHostRegion(1, host_regions_, *device_),
               FailsFor(v1::ERROR_REASON_LIMIT_REACHED, "--max-region-bytes"));
   ASSERT_OK(store_->Release<Region>(id));
   EXPECT_THAT(Execute(fill(slice(0, 24))), FailsFor(v1::ERROR_REASON_REGION_NOT_FOUND, id));
-  EXPECT_EQ(budget.used(), 0);
+  EXPECT_EQ(host_regions_.used(), 0);
 }
 
 SPARSED_ON_EACH_BACKEND(BatchTest);

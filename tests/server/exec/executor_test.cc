@@ -116,8 +116,7 @@ TEST_P(ExecutorTest, UnreadRepliesHoldUpOnlyOtherLargeOnes) {
 }
 
 TEST_P(ExecutorTest, ABatchThatOverwritesItsOperandIsRefusedBeforeItRunsOrNotAtAll) {
-  MemoryBudget budget(1 << 20);
-  auto region = CreateHostRegion(80'000, budget, *device_).value();
+  auto region = CreateHostRegion(80'000, host_regions_, *device_).value();
   const std::span numbers(reinterpret_cast<double*>(region->data.get()), 10'000);
   const std::string slice = fmt::format("region {{ region: '{}' length: 80000 }}",
                                         store_->Hold(std::move(region), "").value());
