@@ -36,7 +36,7 @@ class ClientTest : public test::ClientFixture {
 TEST_F(ClientTest, MovesALargeMatrixThroughARegion) { ExpectALargeMatrixComesBack(); }
 
 TEST_F(ClientTest, MovesALargeMatrixOverGrpcWhenNoRegionCanBeHad) {
-  Restart({"--max-region-bytes=1", "--max-message-bytes=1MB"});
+  ASSERT_NO_FATAL_FAILURE(Restart({"--max-region-bytes=1", "--max-message-bytes=1MB"}));
   ExpectALargeMatrixComesBack();
 }
 

@@ -98,7 +98,7 @@ TEST_F(ProtocolTest, AnUploadThatIsCutOffFreesItsMemory) {
 }
 
 TEST_F(ProtocolTest, AnUploadThatStallsFreesItsMemory) {
-  Restart({"--max-stall-seconds=1"});
+  ASSERT_NO_FATAL_FAILURE(Restart({"--max-stall-seconds=1"}));
   StartUpload(2, 1);
   AwaitBusy();
   AwaitIdle();

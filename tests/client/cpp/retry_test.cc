@@ -64,7 +64,7 @@ TEST(RetriesTest, ABatchThatOnlyFetchesHasNoEffects) {
 class RestartTest : public testing::Test {
  protected:
   void SetUp() override {
-    Restart("the-first-token-of-two");
+    ASSERT_NO_FATAL_FAILURE(Restart("the-first-token-of-two"));
     ASSERT_OK_AND_ASSIGN(
         client_, Client::Connect(server_->address(),
                                  {.credentials = {.token_file = Path("token")}, .retry = 60s}));
@@ -105,7 +105,7 @@ class RestartTest : public testing::Test {
 TEST_F(RestartTest, AClientGoesOnWithANewSessionAndANewToken) {
   ASSERT_OK_AND_ASSIGN(const RemoteObject old,
                        client_->Upload(Vector({3, 4}), {.name = "x", .persist = true}));
-  Restart("the-second-token-of-two");
+  ASSERT_NO_FATAL_FAILURE(Restart("the-second-token-of-two"));
   BatchBuilder batch;
   const OutputKey norm = batch.Keep(batch.Norm(Named("x")));
   ASSERT_OK_AND_ASSIGN(const Results results, client_->Execute(batch));
@@ -133,7 +133,7 @@ TEST_F(RestartTest, AnyCallMayBeTheFirstAfterwards) {
       [&] { return client_->Rename(ByName("x"), "").status(); },
   };
   for (int i = 0; const auto& call : calls) {
-    Restart("the-token-of-start-" + std::to_string(i++));
+    ASSERT_NO_FATAL_FAILURE(Restart("the-token-of-start-" + std::to_string(i++)));
     EXPECT_OK(call()) << i;
   }
 }
