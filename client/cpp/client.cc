@@ -58,7 +58,7 @@ BatchStream::BatchStream(std::shared_ptr<Connection> connection) : call_(std::ma
   call_->connection = std::move(connection);
   // This finds a broken connection, a lost session or a replaced token. Receive tells of a failure.
   call_->connection->CallInSession(&Stub::KeepAlive, {}).IgnoreError();
-  call_->connection->Authorize(call_->context);
+  call_->connection->AddMetadata(call_->context);
   call_->stream = call_->connection->stub().ExecuteStream(&call_->context);
 }
 

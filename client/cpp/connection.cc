@@ -113,7 +113,8 @@ void Connection::ForgetPrepared(const std::string& id) {
 }
 
 // gRPC's own call credentials refuse a channel without TLS, such as a Unix socket.
-std::string Connection::Authorize(grpc::ClientContext& context) const {
+std::string Connection::AddMetadata(grpc::ClientContext& context) const {
+  if (!trace_parent_.empty()) context.AddMetadata("traceparent", trace_parent_);
   std::string token = endpoint_->token();
   if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
   return token;
@@ -126,7 +127,7 @@ absl::Status Connection::Run(absl::FunctionRef<grpc::Status(grpc::ClientContext&
     grpc::ClientContext context;
     if (retries.deadline()) context.set_deadline(*retries.deadline());
     const std::stop_callback cancel(retries.stop(), [&] { context.TryCancel(); });
-    const std::string token = Authorize(context);
+    const std::string token = AddMetadata(context);
     const grpc::Status ended = attempt(context);
     absl::Status status = Outcome(ended, context, retries.stop().stop_requested());
     if (status.ok()) return status;

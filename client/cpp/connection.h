@@ -16,6 +16,7 @@
 #include "client/cpp/endpoint.h"
 #include "client/cpp/options.h"
 #include "client/cpp/retry.h"
+#include "client/cpp/settings.h"
 #include "kernels/core/status.h"
 #include "proto/cpp/errors.h"
 #include "sparsed/v1/service.grpc.pb.h"
@@ -63,8 +64,8 @@ class Connection {
   void RememberPrepared(const std::string& id, BatchEffects effects);
   void ForgetPrepared(const std::string& id);
 
-  // Adds the token to a call that has yet to start, and returns it.
-  std::string Authorize(grpc::ClientContext& context) const;
+  // Adds the token and any trace context to a call that has yet to start. Returns the token.
+  std::string AddMetadata(grpc::ClientContext& context) const;
   // The status of a finished call, with the server's reason.
   absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context,
                        bool cancelled_here = false);
@@ -143,6 +144,7 @@ class Connection {
 
   const std::unique_ptr<Endpoint> endpoint_;
   const ClientOptions options_;
+  const std::string trace_parent_ = TraceParent();
   std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::unique_ptr<Stub> stub_;
   v1::GetServerInfoResponse server_;

@@ -1,5 +1,6 @@
 #include "client/cpp/settings.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
@@ -54,6 +55,12 @@ absl::StatusOr<ClientOptions> WithEnvironment(ClientOptions options) {
   }
   options.retry = std::chrono::duration<double>(seconds);
   return options;
+}
+
+std::string TraceParent() {
+  constexpr size_t kLongest = 255;
+  const std::string text = Variable("TRACEPARENT");
+  return text.size() <= kLongest && std::ranges::all_of(text, absl::ascii_isgraph) ? text : "";
 }
 
 }  // namespace sparsed

@@ -6,8 +6,9 @@ import secrets
 import socket
 
 import pytest
-from conftest import run
+from conftest import run, sparsectl
 
+import sparsed
 from sparsed.v1 import service_pb2 as service
 
 from .watched import Watched, batch
@@ -39,6 +40,20 @@ def test_a_failed_call_has_one_line_with_its_ids(server):
         "request_id": "first",
         "trace_id": TRACE,
     }
+
+
+@pytest.mark.parametrize("client", ["sparsectl", "python"])
+@pytest.mark.parametrize(("end", "sent"), [("", True), ("\nother: é", False)])
+def test_a_client_passes_on_the_trace_of_its_environment(server, monkeypatch, client, end, sent):
+    name, parent = secrets.token_hex(), f"00-{TRACE}-{PARENT}-01{end}"
+    if client == "python":
+        monkeypatch.setenv("TRACEPARENT", parent)
+        with sparsed.connect(server.address) as gpu:
+            assert name not in gpu
+    else:
+        sparsectl("--server", server.address, "stat", name, env={"TRACEPARENT": parent}, status=1)
+    (line,) = [line for line in server.lines() if name in line["message"]]
+    assert line.get("trace_id") == (TRACE if sent else None)
 
 
 def test_each_batch_of_a_stream_has_its_own_id(server):

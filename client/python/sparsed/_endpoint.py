@@ -58,9 +58,14 @@ class Endpoint:
         encrypted = credentials.asks_for_tls and not self._unix
         self._tls = credentials.read_tls_files() if encrypted else None
         # gRPC's own call credentials refuse a channel without TLS, such as a Unix socket.
-        self.metadata = self._read_metadata()
+        self.authorization = self._read_authorization()
+        # One that could be no W3C trace context is to be ignored.
+        parent = os.environ.get("TRACEPARENT", "")
+        self.trace: Metadata = (
+            (("traceparent", parent),) if re.fullmatch("[!-~]{1,255}", parent) else ()
+        )
         private = encrypted or self._unix or _is_loopback(address)
-        if self.metadata and not private and not credentials.insecure:
+        if self.authorization and not private and not credentials.insecure:
             raise ValueError(
                 f"the token would travel unencrypted to {address}: use TLS (tls= or ca_cert=), or "
                 "allow that with insecure=True or SPARSED_CLIENT_INSECURE=1"
@@ -78,8 +83,8 @@ class Endpoint:
         # A pipe cannot be read twice.
         if self._given.token_file and os.path.isfile(self._given.token_file):
             with contextlib.suppress(OSError, ValueError):
-                self.metadata = self._read_metadata()
-        return self.metadata != refused
+                self.authorization = self._read_authorization()
+        return self.authorization != refused
 
     def explain(self, error: grpc.RpcError) -> errors.SparsedError:
         """The exception for a failed call, with what is likely wrong."""
@@ -87,13 +92,13 @@ class Endpoint:
         advice = None
         if type(failure) is errors.UnavailableError and not self._unix:
             advice = self._likely_cause((error.details() or "").lower())
-        elif isinstance(failure, errors.UnauthenticatedError) and not self.metadata:
+        elif isinstance(failure, errors.UnauthenticatedError) and not self.authorization:
             advice = "set SPARSED_TOKEN_FILE or SPARSED_TOKEN"
         if advice:
             failure.args = (f"{failure}; {advice}",)
         return failure
 
-    def _read_metadata(self) -> Metadata:
+    def _read_authorization(self) -> Metadata:
         token = self._given.read_token()
         return (("authorization", f"Bearer {token}"),) if token else ()
 

@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from sparsed import _retry, errors
-from sparsed._endpoint import Endpoint
+from sparsed._endpoint import Endpoint, Metadata
 from sparsed.v1 import service_pb2 as service
 
 # A restart loses both the short-lived session that a batch may name, and the client's own.
@@ -44,16 +44,24 @@ class Sending(_retry.Retries):
         self._request = request
         # An id costs the server a hash of the request and a copy of the reply.
         self._own_id = rule.needs_id and patience > 0 and not request.request_id
-        self.metadata = endpoint.metadata
+        self._authorization = endpoint.authorization
         self._encode()
+
+    @property
+    def metadata(self) -> Metadata:
+        return self._authorization + self._endpoint.trace
 
     def plan(self, failure: errors.SparsedError) -> Next:
         """Gets ready for the next attempt, or raises the failure if there is to be none."""
         if self._may_change_session(failure):
             return Next(new_session=True)
         refused = isinstance(failure, errors.UnauthenticatedError | errors.PermissionDeniedError)
-        if refused and not self._token_replaced and self._endpoint.replace_token(self.metadata):
-            self._token_replaced, self.metadata = True, self._endpoint.metadata
+        if (
+            refused
+            and not self._token_replaced
+            and self._endpoint.replace_token(self._authorization)
+        ):
+            self._token_replaced, self._authorization = True, self._endpoint.authorization
             return Next()
         stopped = isinstance(failure, errors.CancelledError) and failure.from_server
         if stopped and self._own_id and self.any_lost:
