@@ -37,7 +37,7 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
   SPARSED_RETURN_IF_ERROR(CheckOutput(given.output));
   return invocation.Compute(
       {given.w, given.x, given.bias.value_or("")}, {given.output},
-      [&](const Client& client) { return Multiply(client, given, invocation.json); });
+      [&](const Member& member) { return Multiply(member.client, given, invocation.json); });
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ constexpr int64_t kPiecesAtOnce = 3;
 constexpr int64_t kLargestPiece = 128 << 20;
 // Less than this is not worth sending to another server.
 constexpr int64_t kSmallestShare = 1 << 20;
+// For a server that is short of room, the pieces are cut at most this many times smaller.
+constexpr int64_t kMostShrinking = 8;
 
 struct Arguments {
   std::string batch;
@@ -50,10 +52,11 @@ absl::StatusOr<Results> Invert(const Client& client, Carrier& carrier, const Ope
   return client.Execute(batch);
 }
 
-absl::StatusOr<Inverted> InvertWhole(const Client& client, const Operand& a,
+absl::StatusOr<Inverted> InvertWhole(const Assignment& member, const Operand& a,
                                      const Arguments& given) {
-  Carrier carrier(client);
-  SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(client, carrier, a, given));
+  Carrier carrier(member.client);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(member.client, carrier, a, given));
+  SPARSED_RETURN_IF_ERROR(member.Publish());
   std::vector<Json> summaries;
   for (const auto& [output, word] : given.Outputs()) {
     const OutputKey key{0, static_cast<int>(summaries.size())};
@@ -130,14 +133,18 @@ class Pipeline {
     return Pace{std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, most)), at_once};
   }
 
-  // Any piece may end up on any server, so the one with the least room sets the pace. Returns how
-  // many are up.
+  // Any piece may end up on any server, so the one with the least room sets the pace. One that is
+  // nearly full does not: it passes on what it cannot take. Returns how many servers count.
   absl::StatusOr<int64_t> ChoosePace() {
     const auto answers =
         cluster_.Ask<Pace>([this](const Client& client) { return PaceFor(client); });
+    int64_t largest = 0;
+    for (const auto& [server, pace] : answers) {
+      if (pace.ok()) largest = std::max(largest, pace->piece);
+    }
     int64_t servers = 0;
     for (const auto& [server, pace] : answers) {
-      if (!pace.ok()) continue;
+      if (!pace.ok() || pace->piece < largest / kMostShrinking) continue;
       pace_ = {std::min(pace_.piece, pace->piece), std::min(pace_.at_once, pace->at_once)};
       ++servers;
     }
@@ -249,12 +256,12 @@ absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
     }
   }
   Inverted inverted;
-  const auto invert = [&](const Member& member) -> absl::Status {
+  const auto invert = [&](const Assignment& member) -> absl::Status {
     Staged staged(member.client, given.dtype);
     Carrier carrier(member.client);
     SPARSED_ASSIGN_OR_RETURN(const Operand a, read ? carrier.Send(*read, given.batch)
                                                    : staged.Add(given.batch, As::kDense));
-    SPARSED_ASSIGN_OR_RETURN(inverted, InvertWhole(member.client, a, given));
+    SPARSED_ASSIGN_OR_RETURN(inverted, InvertWhole(member, a, given));
     return absl::OkStatus();
   };
   SPARSED_RETURN_IF_ERROR(RunOn(cluster, {given.batch}, outputs, invert));

@@ -28,13 +28,11 @@ absl::StatusOr<Cluster> Invocation::ConnectFor(const std::vector<std::string>& w
 }
 
 absl::Status Invocation::Compute(const std::vector<std::string>& operands,
-                                 const std::vector<std::string>& outputs,
-                                 absl::FunctionRef<absl::Status(const Client&)> work) {
+                                 const std::vector<std::string>& outputs, Cluster::Work work) {
   std::vector<std::string> words = operands;
   words.insert(words.end(), outputs.begin(), outputs.end());
   SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, ConnectFor(words));
-  return RunOn(cluster, operands, outputs,
-               [&](const Member& member) { return work(member.client); });
+  return RunOn(cluster, operands, outputs, work);
 }
 
 void Invocation::Leave() {

@@ -34,8 +34,7 @@ class Invocation {
 
   // Connects as ConnectFor does, and then goes on as RunOn.
   absl::Status Compute(const std::vector<std::string>& operands,
-                       const std::vector<std::string>& outputs,
-                       absl::FunctionRef<absl::Status(const Client&)> work);
+                       const std::vector<std::string>& outputs, Cluster::Work work);
 
   // Frees what the command left on the server, and stops a private one. Thread-safe.
   void Leave();

@@ -103,8 +103,7 @@ absl::Status CheckOutputs(const std::vector<std::string>& words) {
 }
 
 absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& operands,
-                   const std::vector<std::string>& outputs,
-                   absl::FunctionRef<absl::Status(const Member&)> work) {
+                   const std::vector<std::string>& outputs, Cluster::Work work) {
   std::vector<v1::ObjectRef> reads;
   for (const std::string& word : std::set(operands.begin(), operands.end())) {
     if (const auto ref = ParseObject(word); ref.ok() && IsObject(word)) reads.push_back(*ref);

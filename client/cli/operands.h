@@ -32,8 +32,7 @@ absl::Status CheckOutputs(const std::vector<std::string>& words);
 // Cluster::Run for the objects among these words. Those that are no proper names are left to
 // `work`.
 absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& operands,
-                   const std::vector<std::string>& outputs,
-                   absl::FunctionRef<absl::Status(const Member&)> work);
+                   const std::vector<std::string>& outputs, Cluster::Work work);
 
 // What a file's contents are converted to.
 // kVector is dense, and takes a matrix of one row or column for a vector.

@@ -89,8 +89,8 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
              outcome.relative_residual());
 }
 
-absl::Status SolveOn(const Client& client, const Arguments& given, Invocation& invocation) {
-  Staged staged(client, given.dtype);
+absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocation& invocation) {
+  Staged staged(member.client, given.dtype);
   SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given.a, As::kSparse));
   SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given.b, As::kDense));
   SolveOptions options = given.options;
@@ -107,7 +107,8 @@ absl::Status SolveOn(const Client& client, const Arguments& given, Invocation& i
   if (given.plot || !given.history.empty()) {
     history = staged.Keep(batch, OutputOf(solution, "history"), given.history);
   }
-  SPARSED_ASSIGN_OR_RETURN(const Results results, ExecuteWatched(client, staged, batch));
+  SPARSED_ASSIGN_OR_RETURN(const Results results, ExecuteWatched(member.client, staged, batch));
+  SPARSED_RETURN_IF_ERROR(member.Publish());
   SPARSED_ASSIGN_OR_RETURN(Json summary, staged.Deliver(results, x, given.output));
   if (!given.history.empty()) {
     SPARSED_RETURN_IF_ERROR(staged.Deliver(results, history, given.history).status());
@@ -129,7 +130,7 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
   SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output, given.history}));
   return invocation.Compute(
       {given.a, given.b, given.guess}, {given.output, given.history},
-      [&](const Client& client) { return SolveOn(client, given, invocation); });
+      [&](const Assignment& member) { return SolveOn(member, given, invocation); });
 }
 
 }  // namespace

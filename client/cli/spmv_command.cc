@@ -40,8 +40,8 @@ Action Spmv(CLI::App& command) {
   AddOutputFlag(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
-    const auto multiply = [&](const Client& client) -> absl::Status {
-      Staged staged(client, given->dtype);
+    const auto multiply = [&](const Member& member) -> absl::Status {
+      Staged staged(member.client, given->dtype);
       SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
       SPARSED_ASSIGN_OR_RETURN(const Operand x, staged.Add(given->x, As::kDense));
       SpmvOptions options = given->options;

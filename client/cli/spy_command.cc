@@ -114,8 +114,8 @@ Action Spy(CLI::App& command) {
     const bool is_file = !IsObject(given->matrix) && given->matrix.find('.') != std::string::npos;
     const std::string word =
         is_file || IsObject(given->matrix) ? given->matrix : "@" + given->matrix;
-    return invocation.Compute({word}, {}, [&](const Client& client) {
-      return Draw(client, *given, is_file, invocation.json);
+    return invocation.Compute({word}, {}, [&](const Member& member) {
+      return Draw(member.client, *given, is_file, invocation.json);
     });
   };
 }

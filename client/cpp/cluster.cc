@@ -27,6 +27,19 @@ bool IsDamaged(const absl::Status& status) {
   return ReasonOf(status) == v1::ERROR_REASON_OBJECT_DAMAGED;
 }
 
+bool LacksRoom(const absl::Status& status) {
+  return ReasonOf(status) == v1::ERROR_REASON_OUT_OF_MEMORY ||
+         ReasonOf(status) == v1::ERROR_REASON_QUOTA_EXCEEDED;
+}
+
+// A restart gives a persistent object a new handle, and leaves it its version. Without one, only
+// the work's success shows that the object is new; but then it has no other copies to lose.
+bool IsUnchanged(const v1::ObjectInfo& before, const v1::ObjectInfo& now, bool succeeded) {
+  return before.handle() == now.handle() ||
+         (before.persistent() && now.persistent() && before.version() == now.version() &&
+          !(succeeded && now.version().empty()));
+}
+
 absl::Status CheckReplicas(const Placement& placement, int servers) {
   if (placement.replicas >= 1 && placement.replicas <= servers) return absl::OkStatus();
   return Invalid("cannot keep {} replicas on {} server{}", placement.replicas, servers,
@@ -100,9 +113,7 @@ absl::StatusOr<bool> PublishResults(const Roster& roster, const Census& census,
                                                 "old copies were left alone",
                                                 Quoted(names[i]), Escaped(member.address))));
     }
-    if (!now.ok() || (before && before->handle() == now->handle())) continue;
-    // A restart gives an old object a new handle too.
-    if (!succeeded && now->persistent()) continue;
+    if (!now.ok() || (before && IsUnchanged(*before, *now, succeeded))) continue;
     any = true;
     status.Update(Publish(roster, census, {{member.index, now->handle()}},
                           {.name = names[i], .version = NewVersion()}, Quoted(names[i]))
@@ -235,9 +246,8 @@ absl::Status Cluster::Delete(const v1::ObjectRef& ref) const {
 }
 
 absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
-                          const std::vector<std::string>& writes,
-                          absl::FunctionRef<absl::Status(const Member&)> work) const {
-  if (const MemberPtr only = Only()) return work(*only);
+                          const std::vector<std::string>& writes, Work work) const {
+  if (const MemberPtr only = Only()) return work({*only, [] { return absl::OkStatus(); }});
   std::vector<v1::ObjectRef> objects = reads;
   for (const std::string& name : writes) objects.push_back(ByName(name));
   const auto runnable = [&](const Census& census) {
@@ -253,23 +263,32 @@ absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
     if (!std::ranges::all_of(candidates, was_tried)) std::erase_if(candidates, was_tried);
     const MemberPtr member = roster_->Acquire(candidates);
     tried.insert(member->index);
+    std::optional<absl::StatusOr<bool>> outcome;
+    const auto publish = [&](bool succeeded) -> const absl::StatusOr<bool>& {
+      if (!outcome)
+        outcome = PublishResults(*roster_, census, *member, writes, reads.size(), succeeded);
+      return *outcome;
+    };
     absl::Status status = absl::UnknownError("the work has thrown");
     {
       const absl::Cleanup release = [&] { roster_->Release(*member, status.ok()); };
-      status = work(*member);
+      status = work({*member, [&] { return publish(true).status(); }});
     }
     const bool failed = absl::IsUnavailable(status);
     if (failed) roster_->MarkDown(member, status);
 
-    const absl::StatusOr<bool> published =
-        PublishResults(*roster_, census, *member, writes, reads.size(), status.ok());
+    const absl::StatusOr<bool>& published = publish(status.ok());
     if (!published.ok()) {
-      return status.ok() ? published.status()
-                         : WithContext(status, std::string(published.status().message()));
+      if (status.ok() || status == published.status()) return published.status();
+      return WithContext(status, std::string(published.status().message()));
     }
+    const bool full = LacksRoom(status);
+    if (full) status = WithContext(status, Escaped(member->address));
+    const bool another_may_do = IsMissing(status) || IsDamaged(status) ||
+                                (full && !std::ranges::all_of(candidates, was_tried));
     // The work may have caused DEVICE_LOST. A batch whose connection broke may yet bind its names.
     const bool goes_on = failed ? writes.empty() && ReasonOf(status) != v1::ERROR_REASON_DEVICE_LOST
-                                : (IsMissing(status) || IsDamaged(status)) && !*published;
+                                : another_may_do && !*published;
     if (!goes_on || attempt == size() || closings != roster_->closings()) return status;
   }
 }

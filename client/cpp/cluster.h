@@ -32,6 +32,22 @@ struct ObjectCopy {
 // Never empty.
 using Copies = std::vector<ObjectCopy>;
 
+// The member that Cluster::Run has given some work to.
+class Assignment : public Member {
+ public:
+  Assignment(const Member& member, absl::FunctionRef<absl::Status()> publish)
+      : Member(member), publish_(publish) {}
+  Assignment(const Assignment&) = delete;
+  Assignment& operator=(const Assignment&) = delete;
+
+  // Has the other servers drop the names that the work has bound, now and not when it ends: until
+  // then their copies disagree. The work must bind no more afterwards.
+  absl::Status Publish() const { return publish_(); }
+
+ private:
+  absl::FunctionRef<absl::Status()> publish_;
+};
+
 template <typename T>
 struct Answer {
   std::string server;
@@ -67,12 +83,13 @@ class Cluster {
   absl::StatusOr<Copies> Update(const v1::ObjectRef& ref, const ObjectUpdate& update) const;
   absl::Status Delete(const v1::ObjectRef& ref) const;
 
-  // Calls `work` with the least busy server that holds all of `reads`. If that server fails or
-  // loses an object, `work` is called again with another, so it must be fit to start over. `writes`
-  // are the names that it binds: they are deleted on the other servers, and work that may have
-  // bound one is never repeated.
+  // Calls `work` with the least busy server that holds all of `reads`. If that server fails, loses
+  // an object or lacks the memory, `work` is called again with another, so it must be fit to start
+  // over. `writes` are the names that it binds: they are deleted on the other servers, and work
+  // that may have bound one is never repeated.
+  using Work = absl::FunctionRef<absl::Status(const Assignment&)>;
   absl::Status Run(const std::vector<v1::ObjectRef>& reads, const std::vector<std::string>& writes,
-                   absl::FunctionRef<absl::Status(const Member&)> work) const;
+                   Work work) const;
 
   // Puts a question to all servers at the same time. One that is down answers with its failure.
   template <typename T>

@@ -48,7 +48,9 @@ absl::StatusOr<std::vector<ListedServer>> ListServers(const std::string& list,
     if (words.size() > 1) absl::StripAsciiWhitespace(&address);
     if (const absl::Status checked = GrpcTarget(address).status(); !checked.ok()) {
       // What follows a socket's path and is no address is likely the rest of that path.
-      return SocketPathOf(list) && servers.size() == 1 ? GrpcTarget(list).status() : checked;
+      return SocketPathOf(list) && servers.size() == 1 && !address.empty()
+                 ? GrpcTarget(list).status()
+                 : checked;
     }
     const std::string host = HostOf(address);
     const bool is_name = !SocketPathOf(address) && host.find(':') == std::string::npos;

@@ -27,8 +27,8 @@ class Cluster:
     def __getitem__(self, name):
         return self.servers[name]
 
-    def start(self, name, *flags, listen=None):
-        flags += f"--server-id={name}", f"--data-dir=data-{name}", "--memory-limit=256MiB"
+    def start(self, name, *flags, listen=None, memory="256MiB"):
+        flags += f"--server-id={name}", f"--data-dir=data-{name}", f"--memory-limit={memory}"
         server = Server(*flags, listen=listen or f"unix:{name}.sock", backend="cpu")
         self.servers[name] = self.stack.enter_context(server)
 

@@ -163,6 +163,30 @@ def test_a_run_that_fails_after_binding_a_name_leaves_no_old_copy(cluster):
     assert cluster.value("y") == (A @ X)[0]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run job.yaml",
+        "solve A.npz x.npy -o @m --history out.npy",
+        "cholinv one.npy -o @m --info out.npy",
+    ],
+)
+def test_a_command_that_is_killed_over_its_files_leaves_no_old_copy(empty, proxies, command):
+    empty.put("m", 7, "--replicas=3")
+    np.save("one.npy", np.eye(2))
+    Path("job.yaml").write_text(
+        'steps: [{id: x, fill: {shape: [2]}}]\noutputs: {"@m": {step: x}, out.npy: {step: x}}\n'
+    )
+    for proxy in proxies.values():
+        proxy.drop(lambda: client.kill(), b"ReadChunk")
+    words = ["--server", ",".join(proxy.address for proxy in proxies.values()), *command.split()]
+    client = subprocess.Popen([BIN / "sparsectl", *words], env=ENVIRONMENT)
+    client.wait(60)
+    assert sum(proxy.drops for proxy in proxies.values()) == 1
+    copy = empty.json("stat", "m")
+    assert (len(copy["servers"]), copy["shape"] == [1]) == (1, False)
+
+
 def test_no_old_matrix_comes_back_after_a_server_is_added(cluster):
     rebound = name_on("d", "abcd")
     for name in (rebound, "deleted"):
@@ -284,6 +308,21 @@ def test_a_cholesky_batch_spreads_and_outlives_a_server(empty, proxies):
     np.testing.assert_allclose(np.load("out.npy"), expected, rtol=1e-14)
 
 
+def test_work_passes_over_a_server_that_is_full(empty, job):
+    empty.start("a")
+    empty.start("b", memory="16KiB")
+    empty.ctl("put", "A.npz", "--replicas=2")
+    room = 16384 - empty["b"].json("info")["memory_used"]
+    empty["b"].ctl("gen", "ones", f"--size={room // 8 - 64}", "-o", "@ballast")
+    assert empty.json("run", "job.yaml")["done"] == 30
+    job()
+    np.save("batch.npy", np.tile(4 * np.eye(8), (50_000, 1, 1)))
+    empty.ctl("cholinv", "batch.npy", "-o", "out.npy")
+    assert np.array_equal(np.load("out.npy"), np.load("batch.npy") / 16)
+    error = empty.ctl("spmv", "A.npz", "@ballast", "-o", "y.npy", status=1).stderr
+    assert error.startswith(f"sparsectl: {empty['b'].address}: A.npz: ")
+
+
 def test_work_that_may_have_bound_a_name_is_not_repeated(empty, proxies):
     empty.ctl("put", "A.npz", "--replicas=3")
     empty.ctl("put", "x.npy", "--name=counter", "--replicas=3")
@@ -328,8 +367,8 @@ def test_a_list_that_makes_no_sense_is_refused(cluster):
     with Server("--server-id=a") as twin:
         error = sparsectl("--server", f"{cluster.addresses()}, {twin.address}", "ls", status=1)
     assert all(word in error.stderr for word in (cluster["a"].address, twin.address, "--server-id"))
-    error = sparsectl("--server", f"{cluster.addresses()},", "ls", status=1)
-    assert "neither host:port" in error.stderr
+    for addresses in (cluster.addresses(), cluster["a"].address):
+        assert "neither host:port" in sparsectl("--server", f"{addresses},", "ls", status=1).stderr
 
 
 def test_a_name_with_many_addresses_stands_for_them_all_also_under_tls(empty, tmp_path):

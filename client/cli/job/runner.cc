@@ -46,7 +46,7 @@ RunOutcome Runner::Run(JobRun& run) {
     if (job_.outputs[i].to.is_object) names.push_back(run.outputs[i]);
   }
   const auto attempt = [&] {
-    outcome.status = RunOn(cluster_, ObjectsOf(run), names, [&](const Member& member) {
+    outcome.status = RunOn(cluster_, ObjectsOf(run), names, [&](const Assignment& member) {
       outcome = {};
       return Attempt(member, run, outcome);
     });
@@ -184,7 +184,8 @@ absl::StatusOr<Operand> Runner::Stage(const Member& member, const JobInput& inpu
   return Resident(**uploaded);
 }
 
-absl::Status Runner::Attempt(const Member& member, const JobRun& run, RunOutcome& outcome) const {
+absl::Status Runner::Attempt(const Assignment& member, const JobRun& run,
+                             RunOutcome& outcome) const {
   const Client& client = member.client;
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
     const Place& to = job_.outputs[i].to;
@@ -202,6 +203,7 @@ absl::Status Runner::Attempt(const Member& member, const JobRun& run, RunOutcome
   }
   const absl::StatusOr<Results> results = client.Execute(std::move(request));
   if (!results.ok()) return job_.AtStep(results.status());
+  SPARSED_RETURN_IF_ERROR(member.Publish());
 
   for (const v1::StepResult& step : results->response().steps()) {
     if (step.outcome_case() != v1::StepResult::OUTCOME_NOT_SET) {

@@ -48,7 +48,7 @@ class Runner {
 
   absl::StatusOr<Operand> Stage(const Member& member, const JobInput& input, Source& source,
                                 Carrier& carrier) const;
-  absl::Status Attempt(const Member& member, const JobRun& run, RunOutcome& outcome) const;
+  absl::Status Attempt(const Assignment& member, const JobRun& run, RunOutcome& outcome) const;
 
   const Job& job_;
   const Cluster cluster_;

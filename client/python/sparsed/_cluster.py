@@ -229,9 +229,10 @@ class Cluster:
     def run(self, work: Callable[..., T], *names: str, writes: str | Sequence[str] = ()) -> T:
         """Calls `work(client, *values)` for the least busy server that has all the names.
 
-        If that server is lost, or a name is bound anew meanwhile, `work` is called again, so it
-        should download what it returns. `writes` are the names that it binds, which the other
-        servers then drop. Such work needs every server, and is never called again.
+        If that server is lost or lacks the memory, or a name is bound anew meanwhile, `work` is
+        called again, so it should download what it returns. `writes` are the names that it binds,
+        which the other servers drop when it ends. Such work needs every server, and is never
+        called again.
         """
         if self._only is not None:
             return work(self._only, *map(self._only.find, names))
@@ -243,6 +244,10 @@ class Cluster:
             with self._members.least_busy(candidates.keys() - failed or candidates) as link:
                 try:
                     return link.call(functools.partial(_apply, work, candidates[link]))
+                except (errors.OutOfMemoryError, errors.QuotaExceededError) as error:
+                    if not candidates.keys() - {link, *failed}:
+                        error.args = (f"{link.address}: {error}",)
+                        raise
                 except errors.SparsedError as error:
                     spent = failed.count(link) >= _RETRIES_PER_SERVER
                     if spent or not _another_may_do(error, link, candidates[link]):
@@ -319,9 +324,7 @@ class Cluster:
             ) from None
         failures = []
         for name, now in after.items():
-            # A restart gives an old object a new handle too.
-            old = now._info().persistent and not succeeded
-            if old or (name in before and before[name].handle == now.handle):
+            if name in before and _is_unchanged(before[name]._info(), now._info(), succeeded):
                 continue
             try:
                 self._names.bind({link: now.handle}, name=name, version=new_version())
@@ -338,6 +341,16 @@ def _apply(work: Callable[..., T], values: list[Value], client: Client) -> T:
 def _present(names: Sequence[str], client: Client) -> dict[str, Value]:
     """Of those that the server has."""
     return {name: found for name in names if (found := look_up(client, name)) is not None}
+
+
+def _is_unchanged(before: data.ObjectInfo, now: data.ObjectInfo, succeeded: bool) -> bool:
+    """A restart gives a persistent object a new handle, and leaves it its version.
+
+    Without one, only the work's success shows that the object is new; but then it has no other
+    copies to lose.
+    """
+    restarted = before.persistent and now.persistent and before.version == now.version
+    return before.handle == now.handle or (restarted and not (succeeded and not now.version))
 
 
 def _another_may_do(error: errors.SparsedError, link: Link, operands: list[Value]) -> bool:

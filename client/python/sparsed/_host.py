@@ -128,6 +128,8 @@ def view_of(given: object, block_size: int | None = None) -> HostObject:
 
     BSR of `block_size` stays BSR. Any other becomes COO, with the zeros inside its blocks.
     """
+    if isinstance(given, HostObject):
+        return given
     source: Any = given
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(source, torch.Tensor):

@@ -75,11 +75,18 @@ class Names:
         """The servers that are up and have all these names or handles, each with its copies."""
         if not words:
             return {link: [] for link in self._members.patiently(self._members.up)}
+
+        def look() -> dict[Link, list[Value]]:
+            # A put may have moved a name between two servers' answers.
+            with contextlib.suppress(errors.ObjectNotFoundError):
+                return self._together(words, everywhere)
+            return self._together(words, everywhere)
+
         for pause in _PAUSES_FOR_A_PUT:
             with contextlib.suppress(errors.CopiesDisagreeError):
-                return self._members.patiently(lambda: self._together(words, everywhere))
+                return self._members.patiently(look)
             time.sleep(pause)
-        return self._members.patiently(lambda: self._together(words, everywhere))
+        return self._members.patiently(look)
 
     def bind(self, copies: Mapping[Link, Value | str], **changes: Any) -> data.ObjectInfo:
         """Updates the copies. If that gives them a name, the other servers drop it."""

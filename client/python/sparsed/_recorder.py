@@ -98,9 +98,9 @@ class Recorder:
             return
         what = f"the operand {value.name!r}" if value.name else "an operand"
         raise errors.OperandsApartError(
-            f"{what} is on {other.address}, but the operation runs on {self.address}: put the "
-            "operands with the same affinity= key or more replicas=, and take them from one call "
-            "of the cluster's find or run; or pass a downloaded copy"
+            f"{what} is on {other.address}, but the operation runs on {self.address}: take the "
+            "operands from one call of the cluster's find or run, having put them with the same "
+            "affinity= key or more replicas=; or pass a downloaded copy"
         )
 
     def _alike_or_numbers(self, *operands: Any) -> list[Any]:

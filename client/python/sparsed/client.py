@@ -184,7 +184,9 @@ class Client(Operations):
         more slowly. `persist` and `pin` are as in `update`.
         """
         if isinstance(given, Value):
-            raise TypeError("it is on the server already: use rename, astype or to_blocks")
+            if given._slot.info is not None or given._slot.host is None:
+                raise TypeError("it is on the server already: use rename, astype or to_blocks")
+            given = given._slot.host
         wanted = None if dtype is None else _dtypes.parse(dtype)
         view = _host.view_of(given, block_size)
         if block_size is None or view.block_size:

@@ -149,6 +149,8 @@ class Value:
             raise errors.PermissionDeniedError(
                 "this value is not on the server: a token of the role read cannot keep results"
             )
+        if self._slot.info is None and self._slot.host:
+            raise RuntimeError("this value is in this process, and on no server: put it first")
         if self._slot.info is None:
             raise RuntimeError(
                 "this value has not been computed: its batch is still open or has failed, it is "

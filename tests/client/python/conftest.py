@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 import sparsed
 from sparsed import _connection
 
+from .fleet import Fleet
+
 settings.register_profile(
     "quick",
     max_examples=25,
@@ -77,3 +79,21 @@ def calls(monkeypatch):
     watch("call")
     watch("call_async")
     return seen
+
+
+@pytest.fixture(scope="module")
+def shared_fleet(tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    shared_fleet.reset("abc")
+    return shared_fleet
+
+
+@pytest.fixture
+def cluster(fleet):
+    with sparsed.cluster(fleet.addresses, retry_seconds=0) as cluster:
+        yield cluster
