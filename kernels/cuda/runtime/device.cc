@@ -50,7 +50,12 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_l
                                            name, properties.major, properties.minor));
   }
 
-  SPARSED_CUDA_TRY(cudaSetDevice(ordinal));
+  const absl::Status opened = Check(cudaSetDevice(ordinal), "cudaSetDevice");
+  // The driver says "out of memory" also when memory is free but it has room for no more contexts.
+  if (absl::IsResourceExhausted(opened)) {
+    return WithContext(opened, "other processes have its memory, or too many of them use it");
+  }
+  SPARSED_RETURN_IF_ERROR(opened);
   size_t free = 0;
   size_t total = 0;
   SPARSED_CUDA_TRY(cudaMemGetInfo(&free, &total));
