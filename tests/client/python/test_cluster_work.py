@@ -163,7 +163,7 @@ def test_work_that_raises_after_a_persistent_put_leaves_no_old_copy(fleet, clust
 def test_work_passes_over_servers_that_are_full(fleet, cluster):
     def fill(address):
         with sparsed.connect(address) as gpu:
-            gpu.put(np.zeros(255 << 17)).rename("ballast")
+            gpu.put(np.zeros(255 << 17), name="ballast", pin=True)  # Or it would spill.
 
     def work(gpu, _):
         return gpu.put(np.zeros(1 << 20))._client.address
