@@ -313,6 +313,7 @@ class Service {
 };
 
 absl::Status WithService(const Bench& bench, absl::FunctionRef<absl::Status(Service&)> measure) {
+  // It gets the hardware queues of a shared server, by the variable that OpenDevice has set here.
   SPARSED_ASSIGN_OR_RETURN(const auto server, PrivateServer::Start({.listen = "127.0.0.1:0",
                                                                     .flags = {"--backend=cuda"}}));
   // Left to itself, the client would take the bulk transfers off gRPC.

@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "kernels/core/descriptor.h"
 #include "kernels/core/text.h"
@@ -30,6 +31,10 @@ std::vector<std::string> ServerEnvironment() {
   for (char** next = environ; *next != nullptr; ++next) {
     const auto begins = [&](auto start) { return std::string_view(*next).starts_with(start); };
     if (std::ranges::none_of(kNotInherited, begins)) variables.emplace_back(*next);
+  }
+  // With the 32 hardware queues of a shared server, a GPU has room for only some eight processes.
+  if (std::getenv("CUDA_DEVICE_MAX_CONNECTIONS") == nullptr) {
+    variables.emplace_back("CUDA_DEVICE_MAX_CONNECTIONS=8");
   }
   return variables;
 }

@@ -20,6 +20,8 @@ rm -rf -- "$0"
 """
 # How the variables begin that are meant for a shared server, or for its clients.
 _NOT_INHERITED = ("SPARSED_DATA_DIR", "SPARSED_TOKEN", "SPARSED_TLS_", "SPARSED_METRICS_LISTEN")
+# With the 32 hardware queues of a shared server, a GPU has room for only some eight processes.
+_DEFAULTS = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"}
 
 
 class PrivateServer:
@@ -43,7 +45,7 @@ class PrivateServer:
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, folder, path, *words],
             # Nobody is left to read what its work would give.
-            env=inherited | {"SPARSED_DRAIN_SECONDS": "1"},
+            env=_DEFAULTS | inherited | {"SPARSED_DRAIN_SECONDS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C at a prompt must not reach it.

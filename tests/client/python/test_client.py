@@ -143,6 +143,19 @@ def test_local_says_what_went_wrong():
         start(memory_limit="much")
 
 
+@pytest.mark.parametrize(("given", "taken"), [(None, "8"), ("2", "2")])
+def test_a_private_server_takes_few_hardware_queues(given, taken, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
+    if given:
+        monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", given)
+    spy = Path("spy").resolve()
+    spy.write_text(f'#!/bin/sh\necho $CUDA_DEVICE_MAX_CONNECTIONS >seen\nexec {BIN}/sparsed "$@"')
+    spy.chmod(0o700)
+    with sparsed.local(spy, backend="cpu"):
+        assert Path("seen").read_text().strip() == taken
+
+
 @pytest.mark.parametrize("ending", ["gpu.close()", "", "os.kill(os.getpid(), 9)"])
 def test_a_private_server_goes_with_its_program(ending):
     program = f"""

@@ -241,7 +241,7 @@ TEST_P(SpmvTest, MultipliesAndTransposesMoreThan2To31Entries) {
   constexpr int64_t kColumns = 1 << 19;
   constexpr int64_t kRows = (1 << 12) + 2;
   if (route() == Route::kCpu || device_->budget().limit() < int64_t{68} << 30) {
-    GTEST_SKIP() << "needs a GPU with 80 GB";
+    GTEST_SKIP() << "needs a GPU with 80 GB, and no other process on it";
   }
   const auto repeat = [&](const DeviceArray& row) {
     DeviceArray all = stream().Allocate(row.dtype(), kRows * kColumns).value();
