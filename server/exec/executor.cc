@@ -90,11 +90,11 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
   };
   if (!request->request_id().empty()) {
     // Each caller gets a copy of the reply, and one that is refused can ask for it again.
-    const auto if_room = [this, caller, on_reply = std::move(on_reply)](Reply reply) {
+    auto if_room = [this, caller, on_reply = std::move(on_reply)](Reply reply) {
       const absl::Status room = CheckRoomForReply(caller, reply.ok() ? reply->ByteSizeLong() : 0);
       on_reply(room.ok() ? std::move(reply) : room);
     };
-    return ReplaysOf(caller).Run(*request, if_room, admit);
+    return ReplaysOf(caller).Run(*request, std::move(if_room), admit);
   }
   absl::StatusOr<Cancel> cancel = admit(on_reply);
   if (cancel.ok()) return *std::move(cancel);

@@ -119,9 +119,11 @@ class Linker {
     instruction.message = &message;
     instruction.operation = &Operations().at(typeid(message));
     const auto& reflection = *message.GetReflection();
-    for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
-      const FieldDescriptor* field = message.GetDescriptor()->field(i);
-      if (field->message_type() != v1::Operand::descriptor()) continue;
+    const auto& descriptor = *message.GetDescriptor();
+    const auto* const operand_type = v1::Operand::descriptor();
+    for (int i = 0; i < descriptor.field_count(); ++i) {
+      const FieldDescriptor* field = descriptor.field(i);
+      if (field->message_type() != operand_type) continue;
       const int count = field->is_repeated() ? reflection.FieldSize(message, field)
                                              : reflection.HasField(message, field);
       if (count > kMostOperands) return Invalid("{} operands are too many", count);

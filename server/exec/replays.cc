@@ -10,16 +10,19 @@ namespace {
 
 constexpr size_t kLongestId = 255;
 
+// What keeping a reply takes, beside its bytes.
+constexpr int64_t kReplyOverhead = 96;
+
 // What remembering an id takes, beside its reply.
 int64_t BytesOf(const std::string& id) { return 256 + 2 * std::ssize(id); }
 
 size_t HashOf(const v1::ExecuteRequest& request) {
-  std::string bytes;
+  std::string bytes(request.ByteSizeLong(), 0);
   {
-    google::protobuf::io::StringOutputStream sink(&bytes);
+    google::protobuf::io::ArrayOutputStream sink(bytes.data(), static_cast<int>(bytes.size()));
     google::protobuf::io::CodedOutputStream output(&sink);
     output.SetSerializationDeterministic(true);  // Otherwise `inputs` comes in any order.
-    request.SerializeToCodedStream(&output);
+    request.SerializeWithCachedSizes(&output);
   }
   return std::hash<std::string>()(bytes);
 }
@@ -30,6 +33,20 @@ Cancel Answer(const OnReply& on_reply, Reply reply) {
 }
 
 }  // namespace
+
+Replays::Packed Replays::Pack(const Reply& reply) {
+  if (!reply.ok()) return reply.status();
+  std::string bytes;
+  if (reply->SerializeToString(&bytes)) return bytes;
+  return Error(v1::ERROR_REASON_REPLY_EXPIRED, "the request has run, but its reply was too large");
+}
+
+Reply Replays::Unpack(const Packed& packed) {
+  if (!packed.ok()) return packed.status();
+  v1::ExecuteResponse response;
+  if (response.ParseFromString(*packed)) return response;
+  return absl::InternalError("the request has run, but its reply cannot be read back");
+}
 
 Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
                     absl::FunctionRef<absl::StatusOr<Cancel>(OnReply)> start) {
@@ -47,9 +64,9 @@ Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
                         "the request_id {} was used for a different request", Quoted(id)));
   }
   if (!is_new && found->second.callers.empty()) {
-    const std::shared_ptr<const Reply> reply = found->second.reply;
+    const std::shared_ptr<const Packed> reply = found->second.reply;
     lock.unlock();
-    if (reply != nullptr) return Answer(on_reply, *reply);
+    if (reply != nullptr) return Answer(on_reply, Unpack(*reply));
     return Answer(on_reply,
                   Error(v1::ERROR_REASON_REPLY_EXPIRED,
                         "the request {} has run, but its reply had to make room for later "
@@ -62,7 +79,7 @@ Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
 
   if (is_new) {
     absl::StatusOr<Cancel> cancel =
-        start([this, id = id](const Reply& reply) { End(id, reply, true); });
+        start([this, id = id](Reply reply) { End(id, std::move(reply), true); });
     if (!cancel.ok()) End(id, cancel.status(), false);
     lock.lock();
     const auto running = entries_.find(id);
@@ -73,17 +90,17 @@ Cancel Replays::Run(const v1::ExecuteRequest& request, OnReply on_reply,
   return [this, id = id, caller] { Leave(id, caller); };
 }
 
-void Replays::End(const std::string& id, const Reply& reply, bool remember) {
-  const auto kept = std::make_shared<const Reply>(reply);
-  const size_t size = reply.ok() ? reply->SpaceUsedLong() : reply.status().message().size();
+void Replays::End(const std::string& id, Reply reply, bool remember) {
+  const auto kept = std::make_shared<const Packed>(Pack(reply));
+  const size_t size = kept->ok() ? (*kept)->size() : kept->status().message().size();
   std::unique_lock lock(mutex_);
   Entry& entry = entries_.at(id);
-  const std::map<uint64_t, OnReply> callers = std::exchange(entry.callers, {});
+  std::map<uint64_t, OnReply> callers = std::exchange(entry.callers, {});
   if (remember) {
     entry = {.body_hash = entry.body_hash,
              .ended = now_(),
              .reply = kept,
-             .reply_bytes = static_cast<int64_t>(size)};
+             .reply_bytes = kReplyOverhead + static_cast<int64_t>(size)};
     ended_.push_back(id);
     id_bytes_ += BytesOf(id);
     reply_bytes_ += entry.reply_bytes;
@@ -94,7 +111,9 @@ void Replays::End(const std::string& id, const Reply& reply, bool remember) {
     entries_.erase(id);
   }
   lock.unlock();
-  for (const auto& [caller, on_reply] : callers) on_reply(reply);
+  // Leave never removes the last caller. One is the rule, and needs no copy.
+  while (callers.size() > 1) callers.extract(callers.begin()).mapped()(reply);
+  callers.begin()->second(std::move(reply));
 }
 
 void Replays::Leave(const std::string& id, uint64_t caller) {

@@ -37,6 +37,9 @@ class Replays {
   void Expire();
 
  private:
+  // A small reply takes a fraction of its message's memory once it is serialized.
+  using Packed = absl::StatusOr<std::string>;
+
   struct Entry {
     size_t body_hash = 0;
     // While it runs.
@@ -44,11 +47,14 @@ class Replays {
     Cancel cancel;
     // Afterwards. The reply is null once it has had to make room.
     Clock::time_point ended;
-    std::shared_ptr<const Reply> reply;
+    std::shared_ptr<const Packed> reply;
     int64_t reply_bytes = 0;
   };
 
-  void End(const std::string& id, const Reply& reply, bool remember);
+  static Packed Pack(const Reply& reply);
+  static Reply Unpack(const Packed& packed);
+
+  void End(const std::string& id, Reply reply, bool remember);
   void Leave(const std::string& id, uint64_t caller);
   // These need the lock.
   void DropOldestReply();

@@ -9,6 +9,9 @@ from sparsed.v1 import service_pb2 as service
 
 # A restart loses both the short-lived session that a batch may name, and the client's own.
 _MOST_NEW_SESSIONS = 2
+_ID_DIGITS = 32
+# What precedes the digits in a message that has only an id.
+_ID_HEAD = service.ExecuteRequest(request_id="0" * _ID_DIGITS).SerializeToString()[:-_ID_DIGITS]
 
 
 def session_holder(request: Any) -> Any:
@@ -101,5 +104,4 @@ class Sending(_retry.Retries):
     def _encode(self) -> None:
         self.payload: bytes = self._request.SerializeToString()
         if self._own_id:  # Messages that follow one another are merged.
-            fresh = service.ExecuteRequest(request_id=os.urandom(16).hex())
-            self.payload += fresh.SerializeToString()
+            self.payload += _ID_HEAD + os.urandom(_ID_DIGITS // 2).hex().encode()

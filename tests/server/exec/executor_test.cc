@@ -202,6 +202,27 @@ TEST(ReplaysTest, ForgetsAnIdAfterItsTime) {
   }
 }
 
+TEST(ReplaysTest, GivesTheWholeReplyToEachCallerBeforeAndAfterTheEnd) {
+  Replays replays({});
+  const auto response = test::Parse<v1::ExecuteResponse>(
+      "steps { id: 'y' outputs { object { handle: 'h' name: 'näme' } } } ran_as_graph: true");
+  std::vector<std::string> received;
+  OnReply end;
+  const auto call = [&] {
+    replays.Run(
+        test::Parse<v1::ExecuteRequest>("request_id: 'r'"),
+        [&](const Reply& reply) { received.push_back(reply.value().SerializeAsString()); },
+        [&](const OnReply& on_reply) -> absl::StatusOr<Cancel> {
+          end = on_reply;
+          return Cancel([] {});
+        });
+  };
+  for (int i = 0; i < 3; ++i) call();
+  end(response);
+  call();
+  EXPECT_EQ(received, std::vector(4, response.SerializeAsString()));
+}
+
 SPARSED_ON_EACH_BACKEND(ExecutorTest);
 
 }  // namespace
