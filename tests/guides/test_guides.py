@@ -96,7 +96,7 @@ def run_page(page, snippets, folder):
         "PIP_COMPILE": "0",
         "PIP_REQUIRE_VIRTUALENV": "1",
     }
-    with (folder / "page.log").open("w+") as log:
+    with (folder / "page.log").open("w") as log:
         shell = subprocess.Popen(
             ["bash", "page.sh"],
             cwd=folder,
@@ -110,8 +110,8 @@ def run_page(page, snippets, folder):
             shell.wait(900)
         finally:
             os.killpg(shell.pid, signal.SIGTERM)
-        log.seek(0)
-        output = log.read()
+    # Opened anew, since a server that is stopping still moves the offset of `log`.
+    output = (folder / "page.log").read_text()
     assert shell.returncode == 0, output[-6000:]
     return output
 
@@ -173,3 +173,9 @@ def test_a_broken_snippet_fails(checkout):
     page.write_text("Text.\n\n    sparsectl ls\n    sparsectl ls --no-such-flag\n    true\n")
     with pytest.raises(AssertionError, match="no-such-flag"):
         run_page(page, runnable(page), checkout)
+
+
+def test_the_output_is_whole_while_a_background_job_still_writes(checkout):
+    page = checkout / "busy.md"
+    page.write_text("Text.\n\n    trap '' TERM\n    yes | head -c 20M &\n    sleep 0.001\n")
+    assert run_page(page, runnable(page), checkout).startswith("+ printf")
