@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 from sparsed import _retry, errors
 from sparsed._endpoint import Endpoint
 from sparsed._nursery import Nursery
-from sparsed._sending import Sending, session_holder
+from sparsed._sending import Sending, request_ids, session_holder
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 
@@ -99,6 +99,7 @@ class Connection:
         self._process = os.getpid()
         self._channels = [endpoint.new_channel() for _ in range(CHANNELS)]
         self._stubs: dict[tuple[Method[Any], int], Any] = {}
+        self._request_ids = request_ids()
         self.current_session = ""
         self._open_sessions: set[str] = set()
         self._opening = threading.Lock()
@@ -261,7 +262,7 @@ class Connection:
         if not self._alone:
             rule = rule._replace(awaits_server=False)
         timeout = self.timeout if timeout is None else timeout
-        return Sending(self._endpoint, request, rule, patience, timeout)
+        return Sending(self._endpoint, request, rule, patience, timeout, self._request_ids)
 
     def _failure(self, error: grpc.RpcError, request: Message) -> errors.SparsedError:
         failure = self._endpoint.explain(error)

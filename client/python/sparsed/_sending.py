@@ -1,6 +1,8 @@
 """One call across its attempts: what each of them sends, and what follows a failure."""
 
-import os
+import itertools
+import secrets
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sparsed import _retry, errors
@@ -12,6 +14,11 @@ _MOST_NEW_SESSIONS = 2
 _ID_DIGITS = 32
 # What precedes the digits in a message that has only an id.
 _ID_HEAD = service.ExecuteRequest(request_id="0" * _ID_DIGITS).SerializeToString()[:-_ID_DIGITS]
+
+
+def request_ids() -> Iterator[int]:
+    """Counts on from a random start, which spares each call a system call. Thread-safe."""
+    return itertools.count(secrets.randbits(4 * _ID_DIGITS - 1))
 
 
 def session_holder(request: Any) -> Any:
@@ -41,10 +48,12 @@ class Sending(_retry.Retries):
         rule: _retry.Rule,
         patience: float,
         timeout: float | None,
+        ids: Iterator[int],
     ) -> None:
         super().__init__(rule, patience, timeout)
         self._endpoint = endpoint
         self._request = request
+        self._ids = ids
         # An id costs the server a hash of the request and a copy of the reply.
         self._own_id = rule.needs_id and patience > 0 and not request.request_id
         self._authorization = endpoint.authorization
@@ -104,4 +113,4 @@ class Sending(_retry.Retries):
     def _encode(self) -> None:
         self.payload: bytes = self._request.SerializeToString()
         if self._own_id:  # Messages that follow one another are merged.
-            self.payload += _ID_HEAD + os.urandom(_ID_DIGITS // 2).hex().encode()
+            self.payload += b"%b%0*x" % (_ID_HEAD, _ID_DIGITS, next(self._ids))
