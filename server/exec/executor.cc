@@ -73,19 +73,10 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device
 
 Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& request,
                          const Caller& caller, OnReply on_reply) {
-  const auto admit = [&](const OnReply& reply_to) {
-    absl::StatusOr<Cancel> cancel;
-    const auto work = [&] {
-      cancel = Admit(request, caller, reply_to);
-      if (!cancel.ok())
-        observe::OperationMeter::Of(v1::Step::OPERATION_NOT_SET).CountBatch(/*failed=*/true);
-      return queued() == 0;
-    };
-    if (queued() == 0) {
-      warm_thread_.Run(work);
-    } else {
-      work();
-    }
+  const auto admit = [&](OnReply reply_to) {
+    absl::StatusOr<Cancel> cancel = Admit(request, caller, std::move(reply_to));
+    if (!cancel.ok())
+      observe::OperationMeter::Of(v1::Step::OPERATION_NOT_SET).CountBatch(/*failed=*/true);
     return cancel;
   };
   if (!request->request_id().empty()) {
@@ -100,6 +91,14 @@ Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& reques
   if (cancel.ok()) return *std::move(cancel);
   on_reply(cancel.status());
   return [] {};
+}
+
+void Executor::RunWarm(absl::FunctionRef<void()> work) {
+  if (queued() > 0) return work();
+  warm_thread_.Run([&] {
+    work();
+    return queued() == 0;
+  });
 }
 
 v1::GetProgressResponse Executor::Progress(const std::string& request_id,
@@ -206,14 +205,14 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
       caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
   if (job->has_own_deadline) job->deadline = *caller.deadline;
   job->on_reply = std::move(on_reply);
-  if (!request->request_id().empty()) {
-    job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
-  }
 
   const bool brief = job->batch->IsBrief();
   if (brief && MayRunAtOnce(*job)) {
     const Watch watch;
     if (Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
+  }
+  if (!request->request_id().empty()) {
+    job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
   }
   const auto work = [this, job, brief](Lanes lanes) {
     return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));

@@ -1,4 +1,4 @@
-// How far each running batch that has a request_id has come.
+// How far each batch has come that has a request_id and outlasts the call that brought it.
 #pragma once
 
 #include <mutex>

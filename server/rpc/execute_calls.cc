@@ -1,27 +1,36 @@
 #include "server/rpc/execute_calls.h"
 
+#include <grpcpp/impl/codegen/proto_utils.h>
+
 #include <mutex>
 #include <optional>
 
 namespace sparsed {
 namespace {
 
+absl::Status Serialize(const Reply& reply, grpc::ByteBuffer* bytes) {
+  SPARSED_RETURN_IF_ERROR(reply.status());
+  bool owned = false;
+  return grpc::SerializationTraits<v1::ExecuteResponse>::Serialize(*reply, bytes, &owned).ok()
+             ? absl::OkStatus()
+             : absl::InternalError("the batch has run, but its reply cannot be serialized");
+}
+
 class ExecuteCall final : public grpc::ServerUnaryReactor {
  public:
   // gRPC calls a reactor of ours on yet another thread. Its own needs none, so that one answers a
   // batch which has ended by the time Execute returns.
   grpc::ServerUnaryReactor* Start(const Call& call, const Responder& responder,
-                                  const Caller& caller, v1::ExecuteRequest request,
-                                  v1::ExecuteResponse* response) {
-    const auto on_reply = [=, this, &responder](Reply reply) {
-      status_ = call.End(reply.status());
-      if (reply.ok()) *response = *std::move(reply);
-      if (const int64_t bytes = response->ByteSizeLong(); bytes >= kLargeReply)
+                                  const Caller& caller,
+                                  const std::shared_ptr<const v1::ExecuteRequest>& request,
+                                  grpc::ByteBuffer* response) {
+    const auto on_reply = [=, this, &responder](const Reply& reply) {
+      status_ = call.End(Serialize(reply, response));
+      if (const int64_t bytes = response->Length(); bytes >= kLargeReply)
         unsent_ = responder.HoldReply(call.context(), caller, bytes);
       if (other_came_first_.exchange(true)) Finish(status_);
     };
-    cancel_ = responder.executor().Execute(std::make_shared<v1::ExecuteRequest>(std::move(request)),
-                                           caller, on_reply);
+    cancel_ = responder.executor().Execute(request, caller, on_reply);
     if (!other_came_first_.exchange(true)) return this;
     if (unsent_.has_value()) {
       Finish(status_);
@@ -136,7 +145,8 @@ class ExecuteStreamCall final
       });
     };
     if (caller.ok()) {
-      cancel_ = responder_.executor().Execute(request, *caller, on_reply);
+      Executor& executor = responder_.executor();
+      executor.RunWarm([&] { cancel_ = executor.Execute(request, *caller, on_reply); });
     } else {
       on_reply(caller.status());
     }
@@ -173,11 +183,21 @@ class ExecuteStreamCall final
 }  // namespace
 
 grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
-                                       v1::ExecuteRequest request, v1::ExecuteResponse* response) {
+                                       grpc::ByteBuffer* request, grpc::ByteBuffer* response) {
+  using Reactor = grpc::ServerUnaryReactor;
   const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_READ);
-  if (!caller.ok()) return new Refusal<grpc::ServerUnaryReactor>(caller.status(), call);
-  const Call batch = call.ForBatch(request.request_id());
-  return (new ExecuteCall)->Start(batch, responder, *caller, std::move(request), response);
+  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
+  const auto start = [&]() -> Reactor* {
+    const auto batch = std::make_shared<v1::ExecuteRequest>();
+    if (!grpc::SerializationTraits<v1::ExecuteRequest>::Deserialize(request, batch.get()).ok()) {
+      return new Refusal<Reactor>(Invalid("the message is not a {}", batch->GetTypeName()), call);
+    }
+    const Call part = call.ForBatch(batch->request_id());
+    return (new ExecuteCall)->Start(part, responder, *caller, batch, response);
+  };
+  Reactor* reactor = nullptr;
+  responder.executor().RunWarm([&] { reactor = start(); });
+  return reactor;
 }
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(

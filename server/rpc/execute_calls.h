@@ -5,8 +5,9 @@
 
 namespace sparsed {
 
+// Takes and gives bytes, so that the messages live and die on the warm thread. Empties `request`.
 grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
-                                       v1::ExecuteRequest request, v1::ExecuteResponse* response);
+                                       grpc::ByteBuffer* request, grpc::ByteBuffer* response);
 
 grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
     const Call& call, const Responder& responder);

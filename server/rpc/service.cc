@@ -83,7 +83,7 @@ absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, co
   return InfoOf(object);
 }
 
-class Service final : public WithRawChunks {
+class Service final : public Generated::WithRawCallbackMethod_Execute<WithRawChunks> {
  public:
   explicit Service(const ServiceParts& parts) : parts_(parts) {}
 
@@ -182,12 +182,11 @@ class Service final : public WithRawChunks {
                           [=](const Caller& caller, Stream&) { return remove(caller); });
   }
 
-  Unary* Execute(Context* context, const v1::ExecuteRequest* request,
-                 v1::ExecuteResponse* response) override {
-    // A batch that another caller has joined outlives this call, so it takes the request over. gRPC
-    // made the message for this call alone, and does not read it again.
+  Unary* Execute(Context* context, const grpc::ByteBuffer* request,
+                 grpc::ByteBuffer* response) override {
+    // gRPC made the buffer for this call alone, and does not read it again.
     return StartExecute(Call::Of<"Execute">(context), respond_,
-                        std::move(*const_cast<v1::ExecuteRequest*>(request)), response);
+                        const_cast<grpc::ByteBuffer*>(request), response);
   }
 
   grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* ExecuteStream(

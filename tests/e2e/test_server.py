@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import BIN, ENVIRONMENT, NEEDS_GPU, ROOT, Server, run, sparsectl, wait_until
+from wire import SERVICE, Wire, fails
 
 needs_grpcurl = pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
 
@@ -117,6 +118,16 @@ def test_a_killed_client_leaves_the_server_as_it_was(server, kind):
         client.kill()
         client.communicate()
         wait_until(lambda: server.state() == before)
+
+
+@pytest.mark.parametrize("messages", [[], [b"\xff"], [b"\x0a\x05ab"]])
+def test_an_execute_that_cannot_be_parsed_is_refused(server, messages):
+    wire = Wire(server.address)
+    # As a stream, so that it can also end with no message.
+    execute = wire.channel.stream_unary(f"/{SERVICE.full_name}/Execute")
+    with fails("INVALID_REQUEST", "the message is not a sparsed.v1.ExecuteRequest"):
+        execute(iter(messages), timeout=60)
+    assert wire.compute("fill { shape: 2 value: 3 }").tolist() == [3, 3]
 
 
 def test_sigterm_ends_an_endless_batch_and_exits_with_0():

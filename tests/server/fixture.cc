@@ -81,10 +81,12 @@ Numbers ServerTest::Read(const std::string& name) {
 ServerTest::Running ServerTest::Start(const std::string& request, Caller caller) {
   if (caller.store == nullptr) caller.store = store_;
   const auto promise = std::make_shared<std::promise<Reply>>();
-  return {
-      promise->get_future(),
-      executor_->Execute(std::make_shared<v1::ExecuteRequest>(Parse<v1::ExecuteRequest>(request)),
-                         caller, [promise](Reply reply) { promise->set_value(std::move(reply)); })};
+  const auto message = std::make_shared<v1::ExecuteRequest>(Parse<v1::ExecuteRequest>(request));
+  const auto on_reply = [promise](Reply reply) { promise->set_value(std::move(reply)); };
+  std::future<Reply> reply = promise->get_future();
+  Cancel cancel;
+  executor_->RunWarm([&] { cancel = executor_->Execute(message, caller, on_reply); });
+  return {std::move(reply), std::move(cancel)};
 }
 
 absl::StatusOr<v1::Contents> ServerTest::Evaluate(const std::string& operation,
