@@ -1,4 +1,4 @@
-// How far each batch has come that has a request_id and outlasts the call that brought it.
+// How far each batch has come that has a request_id and has gone to the scheduler.
 #pragma once
 
 #include <mutex>

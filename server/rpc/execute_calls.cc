@@ -25,9 +25,10 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
                                   const std::shared_ptr<const v1::ExecuteRequest>& request,
                                   grpc::ByteBuffer* response) {
     const auto on_reply = [=, this, &responder](const Reply& reply) {
-      status_ = call.End(Serialize(reply, response));
-      if (const int64_t bytes = response->Length(); bytes >= kLargeReply)
+      // First, or others would find the same room free for as long as it takes to serialize.
+      if (const int64_t bytes = reply.ok() ? reply->ByteSizeLong() : 0; bytes >= kLargeReply)
         unsent_ = responder.HoldReply(call.context(), caller, bytes);
+      status_ = call.End(Serialize(reply, response));
       if (other_came_first_.exchange(true)) Finish(status_);
     };
     cancel_ = responder.executor().Execute(request, caller, on_reply);

@@ -5,7 +5,8 @@
 
 namespace sparsed {
 
-// Takes and gives bytes, so that the messages live and die on the warm thread. Empties `request`.
+// Takes and gives bytes, so that a lone brief batch's messages never leave the warm thread. Empties
+// `request`.
 grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
                                        grpc::ByteBuffer* request, grpc::ByteBuffer* response);
 
