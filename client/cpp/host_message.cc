@@ -9,7 +9,7 @@ namespace {
 
 absl::StatusOr<HostArray> ArrayFrom(const v1::Array& message, v1::ArrayField field) {
   SPARSED_ASSIGN_OR_RETURN(const ArrayType type, TypeOf(message, field));
-  if (!message.numbers().empty()) return NumbersOf(message, type.dtype);
+  if (HasNumbers(message)) return NumbersOf(message, type.dtype);
   SPARSED_ASSIGN_OR_RETURN(HostArray array, HostArray::Allocate(type.dtype, type.length));
   std::ranges::copy(std::as_bytes(std::span(message.data())), array.data());
   return array;

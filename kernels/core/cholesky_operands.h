@@ -56,6 +56,10 @@ struct CholeskyOperands {
   // The natural logarithm of each determinant. Leave it empty to skip the work.
   DeviceArray log_determinant;
 
+  // `a` holds the result of kFactor, and stands for the matrices that it factors. A leading minor
+  // then fails if its last row of L is not finite, or ends in a number that IsGoodDiagonal refuses.
+  bool factored = false;
+
   // The values that `result` holds for one matrix.
   int64_t result_size() const {
     return job == CholeskyJob::kSolve ? layout.order * width : layout.size();
@@ -67,6 +71,12 @@ struct CholeskyOperands {
 template <typename T>
 SPARSED_HOST_DEVICE constexpr bool IsGoodPivot(T pivot) {
   return pivot >= std::numeric_limits<T>::min() && pivot <= std::numeric_limits<T>::max();
+}
+
+// The same for a diagonal entry of a factor that was given.
+template <typename T>
+SPARSED_HOST_DEVICE constexpr bool IsGoodDiagonal(T entry) {
+  return entry > 0 && IsGoodPivot(entry * entry);
 }
 
 struct CholeskyFailures {

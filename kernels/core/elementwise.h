@@ -45,24 +45,69 @@ enum class Function {
   kReluDerivative,
   kGelu,
   kGeluDerivative,
+  kAnd,
+  kOr,
+  kXor,
+  kNot,
   kAxpby,  // a * b + c * d, without the second product where c is zero.
 };
 
 inline constexpr int kMaxArity = 4;
 
-constexpr bool IsActivation(Function function) {
-  return function >= Function::kRelu && function <= Function::kGeluDerivative;
-}
+struct Signature {
+  int arity;
+  // The operands' types that it takes.
+  bool floating_point, integers, booleans;
 
-constexpr int ArityOf(Function function) {
-  if (function < Function::kAdd || IsActivation(function)) return 1;
-  if (function < Function::kWhere) return 2;
-  return function == Function::kWhere ? 3 : 4;
-}
+  constexpr bool Takes(DType dtype) const {
+    return IsFloatingPoint(dtype) ? floating_point : IsInteger(dtype) ? integers : booleans;
+  }
+};
 
-constexpr bool TakesIntegers(Function function) {
-  return (function < Function::kSqrt || function > Function::kSigmoid) &&
-         (function < Function::kDivide || function > Function::kAtan2) && !IsActivation(function);
+constexpr Signature SignatureOf(Function function) {
+  using enum Function;
+  switch (function) {
+    case kCopy:
+    case kAbs:
+    case kFloor:
+    case kCeil:
+    case kRound:
+    case kIsFinite: return {1, true, true, true};
+    case kNegate:
+    case kSign: return {1, true, true, false};
+    case kSqrt:
+    case kExp:
+    case kLog:
+    case kSin:
+    case kCos:
+    case kTanh:
+    case kSigmoid:
+    case kRelu:
+    case kReluDerivative:
+    case kGelu:
+    case kGeluDerivative: return {1, true, false, false};
+    case kNot: return {1, false, true, true};
+    case kAdd:
+    case kMultiply:
+    case kMinimum:
+    case kMaximum:
+    case kEqual:
+    case kNotEqual:
+    case kLess:
+    case kLessEqual:
+    case kGreater:
+    case kGreaterEqual: return {2, true, true, true};
+    case kSubtract: return {2, true, true, false};
+    case kDivide:
+    case kPower:
+    case kAtan2: return {2, true, false, false};
+    case kAnd:
+    case kOr:
+    case kXor: return {2, false, true, true};
+    case kWhere: return {3, true, true, true};
+    case kAxpby: return {4, true, true, false};
+  }
+  __builtin_unreachable();
 }
 
 // Three extents or strides. A shape of lower rank is padded in front.

@@ -17,9 +17,13 @@ namespace {
 // Converts `value`, and returns false if `To` cannot stand for it.
 template <typename To, typename From>
 bool Convert(From value, To& result) {
-  if constexpr (std::is_integral_v<To> && std::is_integral_v<From>) {
+  if constexpr (std::is_integral_v<From> && std::is_arithmetic_v<To>) {
     result = static_cast<To>(value);
-    return result == value;
+    return std::is_floating_point_v<To> || result == value;
+  } else if constexpr (std::is_same_v<To, Bool>) {
+    const auto number = static_cast<double>(value);
+    result = Bool(number);
+    return number == 0 || number == 1;
   } else if constexpr (std::is_integral_v<To>) {
     constexpr auto kLowest = static_cast<double>(std::numeric_limits<To>::min());
     const auto number = static_cast<double>(value);

@@ -49,8 +49,8 @@ class HostArray {
   }
 
   // The same numbers as `dtype`; shared, not copied, if that is their type already. Floating-point
-  // types round to nearest. Refuses a number that an integer type cannot hold exactly, and a finite
-  // one that would become infinite.
+  // types round to nearest. Refuses a number that an integer type or bool cannot hold exactly, and
+  // a finite one that would become infinite.
   absl::StatusOr<HostArray> Cast(DType dtype) const;
 
   // The elements as doubles, for printing and checking.

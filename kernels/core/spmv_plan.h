@@ -11,9 +11,10 @@
 
 namespace sparsed {
 
-// result = alpha * A * x + beta * y. The arrays share one type, f32 or f64, and start at multiples
-// of 16 bytes, as all that a Stream allocates do. x, y and result are row-major with `width`
-// columns, at most kMaxDimension. `result` may be `y` but not `x`.
+// result = alpha * A * x + beta * y. The vectors share one type, f32 or f64. A has that type too,
+// or with our own kernels f32. The arrays start at multiples of 16 bytes, as all that a Stream
+// allocates do. x, y and result are row-major with `width` columns, at most kMaxDimension. `result`
+// may be `y` but not `x`.
 struct SpmvOperands {
   const DeviceArray& values;  // A's, in the pattern's order.
   const DeviceArray& x;
@@ -23,6 +24,16 @@ struct SpmvOperands {
   double beta = 0;
   int64_t width = 1;
 };
+
+// Calls `visit` with zeros of the types of a product's vectors and of its matrix's values.
+template <typename Visitor>
+decltype(auto) VisitPrecisions(const DeviceArray& vector, const DeviceArray& values,
+                               Visitor&& visit) {
+  if (vector.dtype() == DType::kF64 && values.dtype() == DType::kF32) {
+    return visit(double{}, float{});
+  }
+  return VisitReal(vector.dtype(), [&](auto zero) { return visit(zero, zero); });
+}
 
 // The ways in which the GPU holds the columns of a part of a matrix. docs/architecture.md has them.
 enum class SpmvForm : uint8_t { kRuns, kOffsets, kPages, kCsr, kRanked };

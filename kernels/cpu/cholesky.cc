@@ -40,6 +40,17 @@ class Factorizer {
     return 0;
   }
 
+  // Takes L as it is given, and returns the same.
+  int32_t Load(const T* factor) {
+    for (int64_t i = 0; i < order_; ++i) {
+      T* row = Row(i);
+      for (int64_t j = 0; j <= i; ++j) row[j] = factor[layout_.At(i, j)];
+      const bool finite = std::all_of(row, row + i, [](T entry) { return std::isfinite(entry); });
+      if (!finite || !IsGoodDiagonal(row[i])) return static_cast<int32_t>(i + 1);
+    }
+    return 0;
+  }
+
   T LogDeterminant() {
     double sum = 0;
     for (int64_t i = 0; i < order_; ++i) sum += std::log(double{Row(i)[i]});
@@ -111,7 +122,8 @@ void RunRange(const CholeskyOperands& operands, int64_t begin, int64_t end) {
   const int64_t size = operands.result_size();
   Factorizer<T> factorizer(operands.layout);
   for (int64_t index = begin; index < end; ++index) {
-    const int32_t info = factorizer.Factor(operands.a.data<T>() + index * operands.layout.size());
+    const T* a = operands.a.data<T>() + index * operands.layout.size();
+    const int32_t info = operands.factored ? factorizer.Load(a) : factorizer.Factor(a);
     operands.info.data<int32_t>()[index] = info;
     if (!operands.log_determinant.empty()) {
       operands.log_determinant.data<T>()[index] = info == 0 ? factorizer.LogDeterminant() : kNan;

@@ -37,11 +37,11 @@ auto SumRow(int64_t begin, int64_t end, Term term) {
   return SumPiece(0, std::ssize(sums), [&](int64_t piece) { return sums[piece]; });
 }
 
-template <typename T, typename Offset>
+template <typename T, typename Value, typename Offset>
 void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t first, int64_t last) {
   const Offset* offsets = a.offsets.data<Offset>();
   const int32_t* indices = a.indices.data<int32_t>();
-  const T* values = operands.values.data<T>();
+  const Value* values = operands.values.data<Value>();
   const T* x = operands.x.data<T>();
   const T* y = operands.y.data<T>();
   T* result = operands.result.data<T>();
@@ -60,7 +60,7 @@ void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t fir
 }
 
 // The products share a width. Each takes its turn on a block of A while that is in the cache.
-template <typename T, typename Offset>
+template <typename T, typename Value, typename Offset>
 void MultiplyBlocks(const CsrPattern& a, std::span<const SpmvOperands> products) {
   // Threads divide entries plus rows, so that neither long nor empty rows pile up on one of them.
   const Offset* offsets = a.offsets.data<Offset>();
@@ -71,7 +71,8 @@ void MultiplyBlocks(const CsrPattern& a, std::span<const SpmvOperands> products)
   ParallelFor(a.entries() + a.rows, grain, [&](int64_t begin, int64_t end) {
     for (int64_t first = first_row_from(begin); begin < end; begin += kPieceEntries) {
       const int64_t last = first_row_from(std::min(begin + kPieceEntries, end));
-      for (const SpmvOperands& product : products) MultiplyRows<T, Offset>(a, product, first, last);
+      for (const SpmvOperands& product : products)
+        MultiplyRows<T, Value, Offset>(a, product, first, last);
       first = last;
     }
   });
@@ -87,9 +88,10 @@ class RowPlan final : public SpmvPlan {
 
   absl::Status MultiplyTogether(std::span<const SpmvOperands> products, Stream&) const override {
     if (products.empty() || products[0].result.empty()) return absl::OkStatus();
-    VisitReal(products[0].values.dtype(), [&]<typename T>(T) {
-      VisitIndex(pattern_.offsets.dtype(),
-                 [&]<typename Offset>(Offset) { MultiplyBlocks<T, Offset>(pattern_, products); });
+    VisitPrecisions(products[0].x, products[0].values, [&]<typename T, typename Value>(T, Value) {
+      VisitIndex(pattern_.offsets.dtype(), [&]<typename Offset>(Offset) {
+        MultiplyBlocks<T, Value, Offset>(pattern_, products);
+      });
     });
     return absl::OkStatus();
   }

@@ -30,14 +30,16 @@ absl::Status CheckOffsets(const DeviceArray& offsets, int64_t entries, Stream& s
 // Checks `indices` against `extent` and makes them i32. `axis` is "row" or "column".
 absl::Status CheckIndices(DeviceArray& indices, std::string_view axis, int64_t extent,
                           Stream& stream) {
-  if (!indices.empty()) {
-    SPARSED_ASSIGN_OR_RETURN(const int64_t bad,
-                             SPARSED_DISPATCH(stream, FindOutside(indices, extent, stream)));
-    if (bad < indices.size()) {
-      SPARSED_ASSIGN_OR_RETURN(const int64_t index, stream.ReadIndex(indices, bad));
-      return Invalid("{0}_indices[{1}] is {2}, out of range for {3} {0}s counted from 0", axis, bad,
-                     index, extent);
-    }
+  if (indices.empty()) {
+    indices = DeviceArray(DType::kI32, 0, nullptr);
+    return absl::OkStatus();
+  }
+  SPARSED_ASSIGN_OR_RETURN(const int64_t bad,
+                           SPARSED_DISPATCH(stream, FindOutside(indices, extent, stream)));
+  if (bad < indices.size()) {
+    SPARSED_ASSIGN_OR_RETURN(const int64_t index, stream.ReadIndex(indices, bad));
+    return Invalid("{0}_indices[{1}] is {2}, out of range for {3} {0}s counted from 0", axis, bad,
+                   index, extent);
   }
   if (indices.dtype() == DType::kI32) return absl::OkStatus();
   SPARSED_ASSIGN_OR_RETURN(indices,

@@ -1,5 +1,5 @@
 // Operations on dense arrays. Each allocates its result, queues its work on `stream`, and gives the
-// same bits for the same inputs. Only Gather waits. Arrays hold f16, bf16, f32, f64 or i32.
+// same bits for the same inputs. None waits unless it says so.
 #pragma once
 
 #include <span>
@@ -12,24 +12,41 @@ namespace sparsed {
 // `array`, which has `shape`, as an operand that repeats along the axes that it lacks.
 MapOperand Broadcast(DeviceArray array, const Shape& shape);
 
-// Applies `function` to ArityOf(function) operands, whose arrays have the type `dtype`.
+// Applies `function` in the type `dtype`, which its signature takes. Each operand's array has that
+// type or bool. With `bool_result`, gives whether each element of the result is not zero.
 absl::StatusOr<DeviceArray> Map(Function function, std::span<const MapOperand> operands,
-                                DType dtype, const Shape& shape, Stream& stream);
+                                DType dtype, const Shape& shape, Stream& stream,
+                                bool bool_result = false);
 
 // Swaps the last two axes.
 absl::StatusOr<DeviceArray> Transpose(const DeviceArray& x, const Shape& shape, Stream& stream);
 
-// Shares `x` if it has that type already. i32 rounds toward zero, saturates, and takes NaN as 0.
+// Shares `x` if it has that type already. sparsed.v1.Cast has the rules.
 absl::StatusOr<DeviceArray> Cast(const DeviceArray& x, DType dtype, Stream& stream);
 
-// The rows of `x`, which has `shape`, that the i32 `indices` name. Refuses an index out of range.
+// The rows of `x`, which has `shape`, that the i32 or i64 `indices` name. Waits, to refuse an
+// index out of range.
 absl::StatusOr<DeviceArray> Gather(const DeviceArray& x, const Shape& shape,
                                    const DeviceArray& indices, Stream& stream);
 
-// One element, from all of `x`. Only kDot reads `y`, which has the size and type of `x`.
+// The rows of `x` at which `mask`, a bool for each, is true. Waits, to learn how many they are.
+struct MaskedRows {
+  int64_t count;
+  DeviceArray values;
+};
+absl::StatusOr<MaskedRows> GatherMasked(const DeviceArray& x, const DeviceArray& mask,
+                                        Stream& stream);
+
+// One element, from all of a floating-point `x`. Only kDot reads `y`, which has the size and type
+// of `x`.
 absl::StatusOr<DeviceArray> Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
                                    Stream& stream);
 
-absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& axis, Stream& stream);
+// A floating-point `x` gives its own type. Integers and bool give `dtype`, i32 or i64; if a sum
+// could pass that, this waits, and refuses one that does.
+absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& axis, DType dtype,
+                                     Stream& stream);
+// Whether a sum of `length` elements of the type `from` could pass the range of the type `to`.
+bool SumMayOverflow(DType from, int64_t length, DType to);
 
 }  // namespace sparsed

@@ -16,6 +16,10 @@ absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& str
   return SPARSED_DISPATCH(stream, Select(a, selection, stream));
 }
 
+absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& a, const CsrPattern& b, Stream& stream) {
+  return SPARSED_DISPATCH(stream, FindDifferentRow(a, b, stream));
+}
+
 absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream) {
   const int64_t blocks = CeilDiv(std::min(a.pattern.rows, a.pattern.columns), block_size);
   SPARSED_ASSIGN_OR_RETURN(const int64_t count,

@@ -13,6 +13,9 @@ absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, S
 
 absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream);
 
+// The first row in which two patterns of one shape differ, or the number of rows. Waits.
+absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& a, const CsrPattern& b, Stream& stream);
+
 // The square blocks along the diagonal, row-major. The identity fills the last one where it reaches
 // past the diagonal's end.
 absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream);

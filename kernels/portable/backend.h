@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <type_traits>
 
 #include "kernels/core/status.h"
@@ -14,31 +15,38 @@
 #ifdef __CUDACC__
 #include "kernels/cuda/dense/loops.cuh"
 #define SPARSED_BACKEND cuda
-#define SPARSED_LAMBDA [=] __device__
+#define SPARSED_DEVICE __device__
 #else
 #include "kernels/cpu/loops.h"
 #define SPARSED_BACKEND cpu
-#define SPARSED_LAMBDA [=]
+#define SPARSED_DEVICE
 #endif
+
+#define SPARSED_LAMBDA [=] SPARSED_DEVICE
 
 namespace sparsed::SPARSED_BACKEND {
 
-// VisitDType for the types that an object can hold.
-template <typename Visitor>
-decltype(auto) VisitValue(DType dtype, Visitor&& visit) {
-  if (IsReal(dtype)) return VisitReal(dtype, visit);
-  if (dtype == DType::kI32) return visit(int32_t{});
-  return dtype == DType::kF16 ? visit(Half{}) : visit(BFloat16{});
-}
-
-// Floating-point types round to nearest. i32 rounds toward zero, saturates, and takes NaN as 0.
+// Floating-point types round to nearest. Integers round toward zero, saturate, and take NaN as 0.
 template <typename T>
 SPARSED_HOST_DEVICE T FromDouble(double value) {
-  if constexpr (std::is_same_v<T, int32_t>) {
-    return std::isnan(value) ? 0 : static_cast<T>(fmin(fmax(value, -0x1p31), 0x1p31 - 1));
+  if constexpr (std::is_integral_v<T>) {
+    constexpr auto kLowest = static_cast<double>(std::numeric_limits<T>::min());
+    if (value >= -kLowest) return std::numeric_limits<T>::max();
+    return std::isnan(value) ? 0 : static_cast<T>(fmax(value, kLowest));
   } else {
     return static_cast<T>(value);
   }
+}
+
+// Element i counts the items before i for which `holds` is true, up to i == items.
+template <typename Predicate>
+absl::StatusOr<DeviceArray> CountBefore(int64_t items, Stream& stream, Predicate holds) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray counts, stream.Allocate(DType::kI64, items + 1));
+  int64_t* count = counts.data<int64_t>();
+  SPARSED_RETURN_IF_ERROR(
+      ForEach(items + 1, stream, SPARSED_LAMBDA(int64_t i) { count[i] = i < items && holds(i); }));
+  SPARSED_RETURN_IF_ERROR(ExclusiveSum(count, items + 1, stream));
+  return counts;
 }
 
 }  // namespace sparsed::SPARSED_BACKEND

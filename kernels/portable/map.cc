@@ -6,23 +6,56 @@
 namespace sparsed::SPARSED_BACKEND {
 namespace {
 
-// The type that arithmetic on T runs in. In i64, no product of two i32 overflows.
+// The type that arithmetic on T runs in.
 template <typename T>
-using Wide = std::conditional_t<std::is_same_v<T, int32_t>, int64_t,
+using Wide = std::conditional_t<!IsFloatingPoint(DTypeOf<T>()), int64_t,
                                 std::conditional_t<std::is_same_v<T, double>, double, float>>;
 
 template <typename T>
 SPARSED_HOST_DEVICE Wide<T> Widen(T value) {
   if constexpr (std::is_arithmetic_v<T>) {
     return value;
+  } else if constexpr (std::is_same_v<T, Bool>) {
+    return static_cast<bool>(value);
   } else {
     return static_cast<float>(static_cast<double>(value));
   }
 }
 
-template <typename W>
-SPARSED_HOST_DEVICE W ApplyReal(Function function, W a, W b) {
+// Modular, as unsigned arithmetic is. The low half of each result is the one for i32.
+SPARSED_HOST_DEVICE int64_t ApplyArithmetic(Function function, int64_t a, int64_t b, int64_t c,
+                                            int64_t d) {
+  const auto x = static_cast<uint64_t>(a);
+  const auto y = static_cast<uint64_t>(b);
   switch (function) {
+    case Function::kNegate: return -x;
+    case Function::kAbs: return a < 0 ? -x : x;
+    case Function::kIsFinite: return 1;
+    case Function::kAdd: return x + y;
+    case Function::kSubtract: return x - y;
+    case Function::kMultiply: return x * y;
+    case Function::kMinimum: return a < b ? a : b;
+    case Function::kMaximum: return a > b ? a : b;
+    case Function::kAnd: return a & b;
+    case Function::kOr: return a | b;
+    case Function::kXor: return a ^ b;
+    case Function::kNot: return ~a;
+    case Function::kAxpby: return x * y + static_cast<uint64_t>(c) * static_cast<uint64_t>(d);
+    default: return a;  // The roundings.
+  }
+}
+
+template <typename W>
+SPARSED_HOST_DEVICE W ApplyArithmetic(Function function, W a, W b, W c, W d) {
+  switch (function) {
+    case Function::kNegate: return -a;
+    case Function::kAdd: return a + b;
+    case Function::kSubtract: return a - b;
+    case Function::kMultiply: return a * b;
+    // Only NaN is unordered, and the sum hands it on.
+    case Function::kMinimum: return a <= b ? a : b < a ? b : a + b;
+    case Function::kMaximum: return a >= b ? a : b > a ? b : a + b;
+    case Function::kAxpby: return c == 0 ? a * b : a * b + c * d;
     case Function::kAbs: return std::fabs(a);
     case Function::kFloor: return std::floor(a);
     case Function::kCeil: return std::ceil(a);
@@ -47,17 +80,9 @@ SPARSED_HOST_DEVICE W ApplyReal(Function function, W a, W b) {
 
 template <typename W>
 SPARSED_HOST_DEVICE W Apply(Function function, W a, W b, W c, W d) {
-  constexpr bool kInteger = std::is_integral_v<W>;
   switch (function) {
     case Function::kCopy: return a;
-    case Function::kNegate: return -a;
     case Function::kSign: return a > 0 ? 1 : a < 0 ? -1 : a;
-    case Function::kAdd: return a + b;
-    case Function::kSubtract: return a - b;
-    case Function::kMultiply: return a * b;
-    // Only NaN is unordered, and the sum hands it on.
-    case Function::kMinimum: return a <= b ? a : b < a ? b : a + b;
-    case Function::kMaximum: return a >= b ? a : b > a ? b : a + b;
     case Function::kEqual: return a == b;
     case Function::kNotEqual: return a != b;
     case Function::kLess: return a < b;
@@ -65,63 +90,74 @@ SPARSED_HOST_DEVICE W Apply(Function function, W a, W b, W c, W d) {
     case Function::kGreater: return a > b;
     case Function::kGreaterEqual: return a >= b;
     case Function::kWhere: return a != 0 ? b : c;
-    case Function::kAxpby:
-      if constexpr (kInteger) {
-        return static_cast<int32_t>(a * b) + c * d;
-      } else {
-        return c == 0 ? a * b : a * b + c * d;
-      }
-    default:
-      if constexpr (kInteger) {
-        return function == Function::kIsFinite ? 1 : function == Function::kAbs && a < 0 ? -a : a;
-      } else {
-        return ApplyReal(function, a, b);
-      }
+    default: return ApplyArithmetic(function, a, b, c, d);
   }
 }
 
+// An array of T, an array of Bool, or else a number.
 template <typename T>
 struct Source {
   const T* data;
+  const Bool* mask;
   Extents strides;
   Wide<T> number;
 
   SPARSED_HOST_DEVICE Wide<T> At(int64_t i, int64_t j, int64_t k) const {
-    return data == nullptr ? number : Widen(data[i * strides[0] + j * strides[1] + k * strides[2]]);
+    const auto at = [&] { return i * strides[0] + j * strides[1] + k * strides[2]; };
+    if (data != nullptr) return Widen(data[at()]);
+    return mask == nullptr ? number : static_cast<Wide<T>>(Widen(mask[at()]));
   }
 };
 
 template <typename T>
 absl::Status MapAs(Function function, std::span<const MapOperand> operands, const Extents& extents,
-                   T* result, Stream& stream) {
+                   const DeviceArray& result, Stream& stream) {
   std::array<Source<T>, kMaxArity> sources{};
   for (size_t i = 0; i < operands.size(); ++i) {
-    sources[i] = {operands[i].array.data<T>(), operands[i].strides,
-                  static_cast<Wide<T>>(operands[i].number)};
+    const DeviceArray& array = operands[i].array;
+    const bool is_mask = array.dtype() != DTypeOf<T>();
+    sources[i] = {is_mask ? nullptr : array.data<T>(), is_mask ? array.data<Bool>() : nullptr,
+                  operands[i].strides, static_cast<Wide<T>>(operands[i].number)};
   }
   const int64_t rows = extents[1];
   const int64_t columns = extents[2];
   const int64_t count = extents[0] * rows * columns;
+  T* values = result.dtype() == DTypeOf<T>() ? result.data<T>() : nullptr;
+  Bool* truths = result.data<Bool>();
   return ForEach(
       count, stream, SPARSED_LAMBDA(int64_t at) {
         const int64_t row = columns == count ? 0 : at / columns;
         const int64_t i = row < rows ? 0 : row / rows;
         const int64_t j = row - i * rows;
         const int64_t k = at - row * columns;
-        result[at] = static_cast<T>(Apply(function, sources[0].At(i, j, k), sources[1].At(i, j, k),
-                                          sources[2].At(i, j, k), sources[3].At(i, j, k)));
+        const auto value =
+            static_cast<T>(Apply(function, sources[0].At(i, j, k), sources[1].At(i, j, k),
+                                 sources[2].At(i, j, k), sources[3].At(i, j, k)));
+        if (values != nullptr) {
+          values[at] = value;
+        } else {
+          truths[at] = Bool(Widen(value));
+        }
       });
+}
+
+// An integer goes straight to its new type: a double would round an i64 on the way.
+template <typename To, typename From>
+SPARSED_HOST_DEVICE To Convert(From value) {
+  if constexpr (std::is_integral_v<From> && std::is_arithmetic_v<To>) {
+    return static_cast<To>(value);
+  } else {
+    return FromDouble<To>(static_cast<double>(value));
+  }
 }
 
 template <typename To, typename From>
 absl::Status CastAs(const From* x, To* result, int64_t count, Stream& stream) {
-  return ForEach(
-      count, stream,
-      SPARSED_LAMBDA(int64_t i) { result[i] = FromDouble<To>(static_cast<double>(x[i])); });
+  return ForEach(count, stream, SPARSED_LAMBDA(int64_t i) { result[i] = Convert<To>(x[i]); });
 }
 
 template <typename T>
-absl::Status GatherAs(const T* x, const int32_t* indices, int64_t width, T* result, int64_t count,
+absl::Status GatherAs(const T* x, OffsetsView indices, int64_t width, T* result, int64_t count,
                       Stream& stream) {
   return ForEach(
       count, stream, SPARSED_LAMBDA(int64_t i) {
@@ -131,16 +167,17 @@ absl::Status GatherAs(const T* x, const int32_t* indices, int64_t width, T* resu
 
 }  // namespace
 
-absl::Status Map(Function function, std::span<const MapOperand> operands, const Extents& extents,
-                 const DeviceArray& result, Stream& stream) {
-  return VisitValue(result.dtype(), [&]<typename T>(T) {
-    return MapAs(function, operands, extents, result.data<T>(), stream);
-  });
+absl::Status Map(Function function, std::span<const MapOperand> operands, DType dtype,
+                 const Extents& extents, const DeviceArray& result, Stream& stream) {
+  // An operand that is not given reads as zero.
+  if (function == Function::kNot && dtype == DType::kBool) function = Function::kEqual;
+  return VisitDType(
+      dtype, [&]<typename T>(T) { return MapAs<T>(function, operands, extents, result, stream); });
 }
 
 absl::Status Cast(const DeviceArray& x, const DeviceArray& result, Stream& stream) {
-  return VisitValue(x.dtype(), [&]<typename From>(From) {
-    return VisitValue(result.dtype(), [&]<typename To>(To) {
+  return VisitDType(x.dtype(), [&]<typename From>(From) {
+    return VisitDType(result.dtype(), [&]<typename To>(To) {
       return CastAs(x.data<From>(), result.data<To>(), x.size(), stream);
     });
   });
@@ -149,10 +186,25 @@ absl::Status Cast(const DeviceArray& x, const DeviceArray& result, Stream& strea
 absl::Status GatherRows(const DeviceArray& x, const DeviceArray& indices, const DeviceArray& result,
                         Stream& stream) {
   if (result.empty()) return absl::OkStatus();
-  return VisitValue(x.dtype(), [&]<typename T>(T) {
-    return GatherAs(x.data<T>(), indices.data<int32_t>(), result.size() / indices.size(),
+  return VisitDType(x.dtype(), [&]<typename T>(T) {
+    return GatherAs(x.data<T>(), OffsetsView(indices), result.size() / indices.size(),
                     result.data<T>(), result.size(), stream);
   });
+}
+
+absl::StatusOr<DeviceArray> FindTrue(const DeviceArray& mask, Stream& stream) {
+  const Bool* truths = mask.data<Bool>();
+  const auto is_true = SPARSED_LAMBDA(int64_t i)->bool { return static_cast<bool>(truths[i]); };
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray counts, CountBefore(mask.size(), stream, is_true));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t total, stream.ReadIndex(counts, mask.size()));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(IndexTypeFor(mask.size()), total));
+  const int64_t* before = counts.data<int64_t>();
+  const OffsetsView places(result);
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      mask.size(), stream, SPARSED_LAMBDA(int64_t i) {
+        if (static_cast<bool>(truths[i])) places.Set(before[i], i);
+      }));
+  return result;
 }
 
 }  // namespace sparsed::SPARSED_BACKEND

@@ -1,4 +1,5 @@
-// Sums and norms. They add in f64, in an order that the shape alone fixes.
+// Sums and norms. Floating-point numbers add in f64, in an order that the shape alone fixes.
+// Integers add exactly.
 #include "kernels/portable/backend.h"
 
 namespace sparsed::SPARSED_BACKEND {
@@ -21,11 +22,44 @@ SPARSED_HOST_DEVICE int ScaleOf(double largest) {
   return static_cast<int>(fmin(fmax(std::ilogb(largest), -1000.0), 1000.0));
 }
 
+// No array of i64 is long enough to overflow it.
+using ExactSum = __int128;
+
+template <typename Total, typename T>
+SPARSED_HOST_DEVICE Total TermOf(T value) {
+  if constexpr (std::is_same_v<T, Bool>) {
+    return static_cast<bool>(value);
+  } else {
+    return static_cast<Total>(value);
+  }
+}
+
+// Where sums go: each has a call Store(at, sum).
+template <typename T>
+struct RoundedSums {
+  template <typename Total>
+  SPARSED_HOST_DEVICE void Store(int64_t at, Total sum) const {
+    data[at] = static_cast<T>(sum);
+  }
+  T* data;
+};
+
+struct CheckedSums {
+  OffsetsView data;
+  int64_t largest;
+  int64_t* overflows;  // Null if none can happen.
+
+  SPARSED_DEVICE void Store(int64_t at, ExactSum sum) const {
+    data.Set(at, static_cast<int64_t>(sum));
+    if (sum > largest || sum < -largest - 1) AddAtomically(*overflows, 1);
+  }
+};
+
 // Shrinks the middle axis to `parts`, each the sum of at most kFanIn elements.
 constexpr int64_t kFanIn = 64;
 
-template <typename In, typename Out>
-absl::Status SumParts(const In* in, const ReducedAxis& axis, int64_t parts, Out* out,
+template <typename Total, typename In, typename Out>
+absl::Status SumParts(const In* in, const ReducedAxis& axis, int64_t parts, Out out,
                       Stream& stream) {
   const int64_t length = axis.length;
   const int64_t inner = axis.inner;
@@ -33,24 +67,26 @@ absl::Status SumParts(const In* in, const ReducedAxis& axis, int64_t parts, Out*
       axis.outer * parts * inner, stream, SPARSED_LAMBDA(int64_t at) {
         const int64_t part = at / inner % parts;
         const In* line = in + at / inner / parts * length * inner + at % inner;
-        double sum = 0;
+        Total sum = 0;
         for (int64_t i = 0; i < kFanIn; ++i) {
           const int64_t k = kInterleave ? i * parts + part : part * kFanIn + i;
           if (k >= length) break;
-          sum += static_cast<double>(line[k * inner]);
+          sum += TermOf<Total>(line[k * inner]);
         }
-        out[at] = FromDouble<Out>(sum);
+        out.Store(at, sum);
       });
 }
 
-template <typename In, typename T>
-absl::Status SumAxis(const In* in, const ReducedAxis& axis, T* result, Stream& stream) {
-  if (axis.length <= kFanIn) return SumParts(in, axis, 1, result, stream);
+template <typename Total, typename In, typename Out>
+absl::Status SumAxis(const In* in, const ReducedAxis& axis, Out out, Stream& stream) {
+  if (axis.length <= kFanIn) return SumParts<Total>(in, axis, 1, out, stream);
   const ReducedAxis rest{axis.outer, CeilDiv(axis.length, kFanIn), axis.inner};
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray parts,
-                           stream.Allocate(DType::kF64, rest.outer * rest.length * rest.inner));
-  SPARSED_RETURN_IF_ERROR(SumParts(in, axis, rest.length, parts.data<double>(), stream));
-  return SumAxis(parts.data<const double>(), rest, result, stream);
+  SPARSED_ASSIGN_OR_RETURN(
+      const DeviceArray parts,
+      stream.AllocateScratch(rest.outer * rest.length * rest.inner * sizeof(Total)));
+  SPARSED_RETURN_IF_ERROR(
+      SumParts<Total>(in, axis, rest.length, RoundedSums<Total>{parts.data<Total>()}, stream));
+  return SumAxis<Total>(parts.data<const Total>(), rest, out, stream);
 }
 
 template <typename T, typename Out, typename Combine>
@@ -92,15 +128,24 @@ absl::Status Euclidean(const T* x, int64_t count, T* result, Stream& stream) {
 
 absl::Status Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
                     const ReducedAxis& axis, const DeviceArray& result, Stream& stream) {
-  return VisitValue(x.dtype(), [&]<typename T>(T) {
+  return VisitFloatingPoint(x.dtype(), [&]<typename T>(T) {
     const T* in = x.data<T>();
     T* out = result.data<T>();
-    if (result.size() != 1) return SumAxis(in, axis, out, stream);
+    if (result.size() != 1) return SumAxis<double>(in, axis, RoundedSums<T>{out}, stream);
     if (reduction == Reduction::kEuclidean) return Euclidean(in, x.size(), out, stream);
     if (reduction == Reduction::kLargest) {
       return Fold(reduction, in, in, x.size(), Larger(), out, stream);
     }
     return Fold(reduction, in, y.data<const T>(), x.size(), Plus(), out, stream);
+  });
+}
+
+absl::Status SumIntegers(const DeviceArray& x, const ReducedAxis& axis, const DeviceArray& result,
+                         const DeviceArray& overflows, Stream& stream) {
+  const CheckedSums sums{OffsetsView(result), result.dtype() == DType::kI32 ? INT32_MAX : INT64_MAX,
+                         overflows.data<int64_t>()};
+  return VisitOneOf<int32_t, int64_t, Bool>(x.dtype(), [&]<typename T>(T) {
+    return SumAxis<ExactSum>(x.data<const T>(), axis, sums, stream);
   });
 }
 

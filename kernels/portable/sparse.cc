@@ -43,17 +43,6 @@ class PatternView {
   OffsetsView offsets_;
 };
 
-// Element i counts the entries before i for which `holds` is true, up to i == entries.
-template <typename Predicate>
-absl::StatusOr<DeviceArray> CountBefore(int64_t entries, Stream& stream, Predicate holds) {
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray counts, stream.Allocate(DType::kI64, entries + 1));
-  int64_t* count = counts.data<int64_t>();
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      entries + 1, stream, SPARSED_LAMBDA(int64_t i) { count[i] = i < entries && holds(i); }));
-  SPARSED_RETURN_IF_ERROR(ExclusiveSum(count, entries + 1, stream));
-  return counts;
-}
-
 absl::StatusOr<Csr> AllocateLike(const Csr& a, int64_t entries, Stream& stream) {
   Csr c{{a.pattern.rows, a.pattern.columns}};
   SPARSED_ASSIGN_OR_RETURN(c.pattern.offsets,
@@ -260,6 +249,27 @@ absl::Status CountEntries(const BsrPattern& matrix, int64_t rows, int64_t column
   return ForEach(
       result.size(), stream,
       SPARSED_LAMBDA(int64_t at) { numbers[at] = static_cast<double>(counts[at]); });
+}
+
+absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& left, const CsrPattern& right,
+                                         Stream& stream) {
+  const PatternView a(left);
+  const PatternView b(right);
+  const int64_t entries = std::min(left.entries(), right.entries());
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.Allocate(DType::kI64, 1));
+  int64_t* first = result.data<int64_t>();
+  // The first rows' ends, and then the entries. An item that differs gives the rows from its own
+  // on.
+  const auto rows_from = SPARSED_LAMBDA(int64_t item)->double {
+    if (item < a.rows) return a.Offset(item + 1) == b.Offset(item + 1) ? 0 : a.rows - item;
+    const int64_t entry = item - a.rows;
+    return a.indices[entry] == b.indices[entry] ? 0 : a.rows - a.RowOf(entry);
+  };
+  SPARSED_RETURN_IF_ERROR(FoldAll(
+      a.rows + entries, stream, rows_from,
+      SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
+      SPARSED_LAMBDA(double rows) { *first = a.rows - static_cast<int64_t>(rows); }));
+  return stream.ReadIndex(result, 0);
 }
 
 absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream) {

@@ -9,20 +9,11 @@
 namespace sparsed {
 namespace {
 
-constexpr auto kDTypes = std::to_array<std::pair<DType, v1::DType>>({
-    {DType::kF16, v1::D_TYPE_F16},
-    {DType::kBF16, v1::D_TYPE_BF16},
-    {DType::kF32, v1::D_TYPE_F32},
-    {DType::kF64, v1::D_TYPE_F64},
-    {DType::kI32, v1::D_TYPE_I32},
-    {DType::kI64, v1::D_TYPE_I64},
-});
-
 absl::StatusOr<int64_t> GivenLength(const v1::Array& array, DType dtype) {
-  if (!array.data().empty() + !array.numbers().empty() + array.has_region() > 1) {
-    return Invalid("only one of data, numbers and region may be set");
-  }
-  if (!array.numbers().empty()) return array.numbers_size();
+  const int forms = !array.data().empty() + !array.numbers().empty() + !array.integers().empty() +
+                    array.has_region();
+  if (forms > 1) return Invalid("only one of data, numbers, integers and region may be set");
+  if (HasNumbers(array)) return array.numbers_size() + array.integers_size();
   const int64_t bytes = array.has_region() ? array.region().length() : std::ssize(array.data());
   if (bytes % SizeOf(dtype) != 0) {
     return Invalid("{} bytes are not a whole number of {} elements", bytes, DTypeName(dtype));
@@ -33,14 +24,30 @@ absl::StatusOr<int64_t> GivenLength(const v1::Array& array, DType dtype) {
 }  // namespace
 
 v1::DType ToMessage(DType dtype) {
-  return std::ranges::find(kDTypes, dtype, &std::pair<DType, v1::DType>::first)->second;
+  switch (dtype) {
+    case DType::kF16: return v1::D_TYPE_F16;
+    case DType::kBF16: return v1::D_TYPE_BF16;
+    case DType::kF32: return v1::D_TYPE_F32;
+    case DType::kF64: return v1::D_TYPE_F64;
+    case DType::kI32: return v1::D_TYPE_I32;
+    case DType::kI64: return v1::D_TYPE_I64;
+    case DType::kBool: return v1::D_TYPE_BOOL;
+  }
+  __builtin_unreachable();
 }
 
 absl::StatusOr<DType> FromMessage(v1::DType dtype, DType if_unspecified) {
-  if (dtype == v1::D_TYPE_UNSPECIFIED) return if_unspecified;
-  const auto* found = std::ranges::find(kDTypes, dtype, &std::pair<DType, v1::DType>::second);
-  if (found == kDTypes.end()) return Invalid("there is no dtype {}", static_cast<int>(dtype));
-  return found->first;
+  switch (dtype) {
+    case v1::D_TYPE_UNSPECIFIED: return if_unspecified;
+    case v1::D_TYPE_F16: return DType::kF16;
+    case v1::D_TYPE_BF16: return DType::kBF16;
+    case v1::D_TYPE_F32: return DType::kF32;
+    case v1::D_TYPE_F64: return DType::kF64;
+    case v1::D_TYPE_I32: return DType::kI32;
+    case v1::D_TYPE_I64: return DType::kI64;
+    case v1::D_TYPE_BOOL: return DType::kBool;
+    default: return Invalid("there is no dtype {}", static_cast<int>(dtype));
+  }
 }
 
 v1::SparseFormat ToMessage(SparseFormat format) {
@@ -100,6 +107,15 @@ absl::StatusOr<ArrayType> TypeOf(const v1::Array& array, v1::ArrayField field) {
 }
 
 absl::StatusOr<HostArray> NumbersOf(const v1::Array& array, DType dtype) {
+  if (!array.integers().empty()) {
+    return HostArray::From<int64_t>({array.integers().begin(), array.integers().end()}).Cast(dtype);
+  }
+  if (dtype == DType::kI64) {
+    const auto rounded = std::ranges::find_if(array.numbers(), MayBeRoundedInteger);
+    if (rounded != array.numbers().end()) {
+      return Invalid("{} may have been rounded: give an i64 of 2^53 or more in integers", *rounded);
+    }
+  }
   return HostArray::From<double>({array.numbers().begin(), array.numbers().end()}).Cast(dtype);
 }
 

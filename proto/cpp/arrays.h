@@ -57,11 +57,18 @@ struct ArrayType {
 // Checks that the fields of `array` agree with one another.
 absl::StatusOr<ArrayType> TypeOf(const v1::Array& array, v1::ArrayField field);
 
-inline bool HasElements(const v1::Array& array) {
-  return !array.data().empty() || !array.numbers().empty() || array.has_region();
+inline bool HasNumbers(const v1::Array& array) {
+  return !array.numbers().empty() || !array.integers().empty();
 }
 
-// The `numbers` of an array as its type.
+inline bool HasElements(const v1::Array& array) {
+  return !array.data().empty() || HasNumbers(array) || array.has_region();
+}
+
+// From 2^53 on, several integers are read as the same double.
+inline bool MayBeRoundedInteger(double number) { return number >= 0x1p53 || number <= -0x1p53; }
+
+// The `numbers` or `integers` of an array as its type.
 absl::StatusOr<HostArray> NumbersOf(const v1::Array& array, DType dtype);
 
 }  // namespace sparsed

@@ -55,8 +55,7 @@ absl::Status CheckCanHold(const ValueType& type, DType dtype) {
   if (type.CanHold(dtype)) return absl::OkStatus();
   return Mismatch("a {}, not {}",
                   type.kind == Kind::kBlockSparse ? "block-sparse matrix holds f16, bf16 or f32"
-                  : type.kind == Kind::kSparse    ? "sparse matrix holds f32 or f64"
-                                                  : "dense array holds f16, bf16, f32, f64 or i32",
+                                                  : "sparse matrix holds f32 or f64",
                   DTypeName(dtype));
 }
 
@@ -64,6 +63,16 @@ absl::Status CheckSameDType(const Argument& a, const Argument& b) {
   if (a.dtype == b.dtype) return absl::OkStatus();
   return Mismatch("{} is {} but {} is {}", a.label(), DTypeName(a.dtype), b.label(),
                   DTypeName(b.dtype));
+}
+
+absl::Status CheckVectorDType(const Argument& vector, const Argument& matrix) {
+  return vector.dtype == DType::kF64 ? absl::OkStatus() : CheckSameDType(vector, matrix);
+}
+
+absl::Status CheckAddend(bool given, const char* role, double beta) {
+  if (!given || beta != 0) return absl::OkStatus();
+  return Invalid("{0} is given but beta is zero or unset: set beta to add it, or leave {0} out",
+                 role);
 }
 
 absl::Status CheckSameShape(const Argument& a, const Argument& b) {

@@ -77,6 +77,10 @@ absl::Status Mismatch(fmt::format_string<Args...> format, Args&&... args) {
 }
 
 absl::Status CheckSameDType(const Argument& a, const Argument& b);
+// Vectors have the type of their sparse matrix, or f64.
+absl::Status CheckVectorDType(const Argument& vector, const Argument& matrix);
+// Refuses an operand that a beta of zero would silently ignore.
+absl::Status CheckAddend(bool given, const char* role, double beta);
 absl::Status CheckCanHold(const ValueType& type, DType dtype);
 absl::Status CheckSameShape(const Argument& a, const Argument& b);
 

@@ -13,9 +13,6 @@ absl::StatusOr<Incoming> Incoming::Check(const v1::Dense& dense, Store& store) {
   const ArrayType& values = incoming.types_.values;
   const Shape shape(dense.shape().begin(), dense.shape().end());
   SPARSED_ASSIGN_OR_RETURN(const int64_t count, CheckedElementCount(shape));
-  if (values.dtype == DType::kI64) {
-    return Invalid("a dense array holds f16, bf16, f32, f64 or i32, not i64");
-  }
   // The shape says how many values there are, so a message without them need not say it again.
   if (values.length == 0 && !HasElements(dense.values())) {
     incoming.types_.values.length = count;
@@ -125,7 +122,7 @@ absl::Status Incoming::Copy(v1::ArrayField field, const DeviceArray& to, Stream&
   observe::CountBytesIn(to.bytes());
   const v1::Array& array = *arrays_[field];
   if (array.has_region()) return stream.Copy(to.data(), regions_[field].data.get(), to.bytes());
-  if (array.numbers().empty()) {
+  if (!HasNumbers(array)) {
     return stream.CopyToDevice(to.data(), array.data().data(), to.bytes());
   }
   SPARSED_ASSIGN_OR_RETURN(const HostArray numbers, NumbersOf(array, to.dtype()));

@@ -21,6 +21,7 @@ struct UploadOrder {
   // If it reordered: whether the map was kept, and how many entries were uploaded.
   bool mapped = false;
   int64_t entries = 0;
+  bool computed = false;  // There was no upload: a step made the pattern.
 
   bool operator==(const UploadOrder&) const = default;
 };
@@ -28,10 +29,10 @@ struct UploadOrder {
 // Shared by all the matrices that differ only in their values. Thread-safe.
 class Pattern {
  public:
-  explicit Pattern(const CsrPattern& csr, UploadOrder order = {}, EntryMap upload_map = {},
-                   SpmvPlanOptions spmv = {})
+  explicit Pattern(const CsrPattern& csr, UploadOrder order = {.computed = true},
+                   EntryMap upload_map = {}, SpmvPlanOptions spmv = {})
       : Pattern(BsrPattern{csr.rows, csr.columns, 0, csr}, order, std::move(upload_map), spmv) {}
-  explicit Pattern(BsrPattern bsr, UploadOrder order = {}, EntryMap upload_map = {},
+  explicit Pattern(BsrPattern bsr, UploadOrder order = {.computed = true}, EntryMap upload_map = {},
                    SpmvPlanOptions spmv = {})
       : layout_(std::move(bsr)), order_(order), upload_map_(std::move(upload_map)), spmv_(spmv) {}
 

@@ -28,6 +28,7 @@ v1::ObjectInfo InfoOf(const Object& object) {
   info.set_entries(blueprint.arrays[kValues].length);
   info.set_bytes(blueprint.bytes());
   info.set_reordered(type.order.reordered);
+  info.set_computed(type.order.computed);
   info.set_block_size(type.block_size);
   info.set_persistent(object.persistent);
   info.set_pinned(object.pinned);
@@ -79,8 +80,13 @@ absl::StatusOr<v1::Contents> ContentsOf(const Value& value, bool as_numbers, Str
     v1::Array& to = MutableArray(contents, field);
     if (as_numbers) {
       SPARSED_ASSIGN_OR_RETURN(const HostArray elements, stream.ToHost(from));
-      const std::vector<double> numbers = elements.ToDoubles();
-      to.mutable_numbers()->Assign(numbers.begin(), numbers.end());
+      if (field == v1::ARRAY_FIELD_VALUES && from.dtype() == DType::kI64) {
+        const std::span<const int64_t> integers = elements.As<int64_t>();
+        to.mutable_integers()->Assign(integers.begin(), integers.end());
+      } else {
+        const std::vector<double> numbers = elements.ToDoubles();
+        to.mutable_numbers()->Assign(numbers.begin(), numbers.end());
+      }
     } else {
       to.mutable_data()->resize(from.bytes());
       SPARSED_RETURN_IF_ERROR(

@@ -116,6 +116,7 @@ absl::StatusOr<Blueprint> ParseBlueprint(const Json& metadata, const Json& tenso
   }
   SPARSED_ASSIGN_OR_RETURN(type.order.entries, ParseCount(metadata, "uploaded_entries"));
   type.order.reordered = type.order.entries > 0;
+  type.order.computed = metadata.contains("computed");
   type.order.mapped = blueprint.arrays[kMapOrder].length > 0;
   if (metadata.contains("skip_analysis")) blueprint.spmv.form = SpmvForm::kCsr;
   SPARSED_RETURN_IF_ERROR(CheckMatrix(blueprint));
@@ -165,6 +166,7 @@ std::string FormatHeader(const StoredHeader& header) {
   if (type.kind != Kind::kDense) metadata["shape"] = Json(type.shape).dump();
   if (type.block_size > 0) metadata["block_size"] = std::to_string(type.block_size);
   if (type.order.reordered) metadata["uploaded_entries"] = std::to_string(type.order.entries);
+  if (type.order.computed) metadata["computed"] = "true";
   if (header.blueprint.spmv.form) metadata["skip_analysis"] = "true";
   // Joined by hand, since the checksum must come first. Protobuf has seen that the name is UTF-8.
   std::string text =

@@ -14,7 +14,7 @@ bool IsKnown(const Shape& shape) { return std::ranges::find(shape, kUnknown) == 
 bool ValueType::known() const { return entries != kUnknown && IsKnown(shape); }
 
 bool ValueType::CanHold(DType other) const {
-  if (kind == Kind::kDense) return other != DType::kI64;
+  if (kind == Kind::kDense) return true;
   return kind == Kind::kSparse ? IsReal(other) : IsBlockType(other);
 }
 

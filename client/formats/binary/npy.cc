@@ -156,6 +156,7 @@ absl::StatusOr<std::string_view> NpyTypeName(DType dtype) {
     case DType::kF64: return "<f8";
     case DType::kI32: return "<i4";
     case DType::kI64: return "<i8";
+    case DType::kBool: return "|b1";
     case DType::kBF16: break;
   }
   return Invalid("NumPy has no bf16 type; write a .safetensors file instead");

@@ -77,6 +77,7 @@ absl::StatusOr<Kernel> Check(const Message& op, const Operands& operands) {
   const Triangle triangle =
       op.triangle() == v1::TRIANGLE_UPPER ? Triangle::kUpper : Triangle::kLower;
   CholeskyOperands job{kJob, CountOf(batch), {split.second, triangle, op.packed()}};
+  if constexpr (kJob != CholeskyJob::kFactor) job.factored = op.factored();
   Argument b;
   if constexpr (kJob == CholeskyJob::kSolve) {
     SPARSED_ASSIGN_OR_RETURN(b, operands.Dense(op.b(), "B"));

@@ -9,15 +9,16 @@
 namespace sparsed {
 namespace {
 
-static_assert(static_cast<int>(Function::kGeluDerivative) == v1::FUNCTION_GELU_DERIVATIVE &&
+static_assert(static_cast<int>(Function::kNot) == v1::Function_MAX &&
               static_cast<int>(Function::kAdd) == v1::FUNCTION_ADD);
 
 absl::Status CheckFits(double number, DType dtype) {
-  if (dtype != DType::kI32 ||
-      (number == std::trunc(number) && number >= INT32_MIN && number <= INT32_MAX)) {
-    return absl::OkStatus();
+  if (IsFloatingPoint(dtype)) return absl::OkStatus();
+  if (!HostArray::From<double>({number}).Cast(dtype).ok()) {
+    return Mismatch("{} is not {} {}", number, IsInteger(dtype) ? "an" : "a", DTypeName(dtype));
   }
-  return Mismatch("{} is not an i32", number);
+  if (!MayBeRoundedInteger(number)) return absl::OkStatus();
+  return Mismatch("{} may have been rounded: give an i64 of 2^53 or more as an array", number);
 }
 
 // Widens `shape` to cover `other`, or returns false.
@@ -33,20 +34,31 @@ bool Widen(Shape& shape, const Shape& other) {
 }
 
 // An argument without an operand is the number 1.
-absl::StatusOr<Kernel> MapKernel(Function function, const std::vector<Argument>& arguments) {
-  const auto first = std::ranges::find(arguments, false, &Argument::is_number);
-  if (first == arguments.end()) return Mismatch("at least one operand must be an array");
+absl::StatusOr<Kernel> MapKernel(Function function, const std::vector<Argument>& arguments,
+                                 bool bool_result = false) {
+  // The first array gives the type. One of bool does only if all are.
+  const auto first = std::ranges::min_element(arguments, {}, [](const Argument& argument) {
+    return std::pair{argument.is_number(), argument.dtype == DType::kBool};
+  });
+  if (first->is_number()) return Mismatch("at least one operand must be an array");
   const DType dtype = first->dtype;
-  if (dtype == DType::kI32 && !TakesIntegers(function)) {
-    return Mismatch("{} is i32, and this function needs floating-point operands", first->label());
+  if (const Signature signature = SignatureOf(function); !signature.Takes(dtype)) {
+    return Mismatch("{} is {}, and this function needs {} operands", first->label(),
+                    DTypeName(dtype),
+                    !signature.floating_point ? "integer or bool"
+                    : signature.integers      ? "floating-point or integer"
+                                              : "floating-point");
   }
   Shape shape;
   std::vector<std::pair<Slot, double>> sources;
   for (const Argument& argument : arguments) {
     const double number = argument.operand == nullptr ? 1 : argument.operand->number();
     sources.emplace_back(argument.slot, number);
-    SPARSED_RETURN_IF_ERROR(argument.is_number() ? CheckFits(number, dtype)
-                                                 : CheckSameDType(argument, *first));
+    if (argument.is_number()) {
+      SPARSED_RETURN_IF_ERROR(CheckFits(number, dtype));
+    } else if (argument.dtype != DType::kBool) {
+      SPARSED_RETURN_IF_ERROR(CheckSameDType(argument, *first));
+    }
     if (const Shape others = shape; !Widen(shape, argument.shape)) {
       return Mismatch("{} has the shape {}, which does not broadcast with {}", argument.label(),
                       FormatShape(argument.shape), FormatShape(others));
@@ -59,9 +71,9 @@ absl::StatusOr<Kernel> MapKernel(Function function, const std::vector<Argument>&
       operands.push_back(slot == kNoSlot ? MapOperand{.number = number}
                                          : Broadcast(step[slot].values(), step[slot].shape()));
     }
-    return step.Return(shape, Map(function, operands, dtype, shape, step.stream));
+    return step.Return(shape, Map(function, operands, dtype, shape, step.stream, bool_result));
   };
-  return Kernel{{ValueType::Dense(dtype, shape)}, run};
+  return Kernel{{ValueType::Dense(bool_result ? DType::kBool : dtype, shape)}, run};
 }
 
 absl::StatusOr<Kernel> CheckMap(const v1::Map& op, const Operands& operands) {
@@ -69,16 +81,16 @@ absl::StatusOr<Kernel> CheckMap(const v1::Map& op, const Operands& operands) {
     return Invalid("function is not set, or is one that this server does not know");
   }
   const auto function = static_cast<Function>(op.function());
-  if (op.operands_size() != ArityOf(function)) {
+  if (op.operands_size() != SignatureOf(function).arity) {
     return Invalid("{} takes {} operands, not {}", v1::Function_Name(op.function()),
-                   ArityOf(function), op.operands_size());
+                   SignatureOf(function).arity, op.operands_size());
   }
   constexpr std::array kRoles = {"operands[0]", "operands[1]", "operands[2]"};
   std::vector<Argument> arguments(op.operands_size());
   for (int i = 0; i < op.operands_size(); ++i) {
     SPARSED_ASSIGN_OR_RETURN(arguments[i], operands.DenseOrNumber(op.operands(i), kRoles[i]));
   }
-  return MapKernel(function, arguments);
+  return MapKernel(function, arguments, op.bool_result());
 }
 
 absl::StatusOr<Kernel> CheckAxpby(const v1::Axpby& op, const Operands& operands) {
@@ -94,16 +106,10 @@ absl::StatusOr<Kernel> CheckAxpby(const v1::Axpby& op, const Operands& operands)
   return MapKernel(Function::kAxpby, arguments);
 }
 
-absl::StatusOr<DType> ValueDType(v1::DType message) {
-  SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(message));
-  if (dtype == DType::kI64) return Invalid("values are f16, bf16, f32, f64 or i32, not i64");
-  return dtype;
-}
-
 absl::StatusOr<Kernel> CheckFill(const v1::Fill& op, const Operands&) {
   const Shape shape(op.shape().begin(), op.shape().end());
   SPARSED_RETURN_IF_ERROR(CheckedElementCount(shape).status());
-  SPARSED_ASSIGN_OR_RETURN(const DType dtype, ValueDType(op.dtype()));
+  SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(op.dtype()));
   SPARSED_RETURN_IF_ERROR(CheckFits(op.value(), dtype));
   const auto run = [=, number = MapOperand{.number = op.value()}](StepContext& step) {
     return step.Return(shape, Map(Function::kCopy, {&number, 1}, dtype, shape, step.stream));
@@ -114,7 +120,7 @@ absl::StatusOr<Kernel> CheckFill(const v1::Fill& op, const Operands&) {
 absl::StatusOr<Kernel> CheckCast(const v1::Cast& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.DenseOrSparse(op.x(), "x"));
   ValueType type = x;
-  SPARSED_ASSIGN_OR_RETURN(type.dtype, ValueDType(op.dtype()));
+  SPARSED_ASSIGN_OR_RETURN(type.dtype, FromMessage(op.dtype()));
   SPARSED_RETURN_IF_ERROR(CheckCanHold(x, type.dtype));
   const auto run = [x = x.slot, dtype = type.dtype](StepContext& step) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(DeviceArray values, Cast(step[x].values(), dtype, step.stream));

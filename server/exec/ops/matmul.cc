@@ -43,8 +43,9 @@ absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
                     op.transpose_b() ? "the transpose of " : "", b.label(), right[0]);
   }
   const Shape product = {left[0], right[1]};
+  SPARSED_RETURN_IF_ERROR(CheckAddend(op.has_c(), "C", op.beta()));
   Argument c;
-  if (op.has_c() || op.beta() != 0) {
+  if (op.beta() != 0) {
     SPARSED_ASSIGN_OR_RETURN(c, operands.Dense(op.c(), "C"));
     SPARSED_RETURN_IF_ERROR(CheckSameDType(c, a));
     SPARSED_ASSIGN_OR_RETURN(const Shape addend, MatrixShape(c, false, shape));

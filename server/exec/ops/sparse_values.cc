@@ -31,9 +31,35 @@ absl::StatusOr<bool> NeedsMap(v1::ValueOrder order, const Argument& a) {
   return Invalid("the upload of {} reordered its entries, and did not set keep_mapping", a.label());
 }
 
+// The values of another matrix, which must have the same pattern.
+absl::StatusOr<Kernel> CheckWithValuesOf(const Argument& a, const Argument& other) {
+  if (other.block_size != a.block_size || !MayEqual(other.shape, a.shape)) {
+    return Mismatch("{} is {} but {} is {}", other.label(), Describe(other), a.label(),
+                    Describe(a));
+  }
+  const auto run = [a, other](StepContext& step) -> absl::Status {
+    const std::shared_ptr<const Pattern>& pattern = step[a.slot].matrix()->pattern();
+    const Matrix& given = *step[other.slot].matrix();
+    SPARSED_ASSIGN_OR_RETURN(const int64_t row,
+                             FindDifferentRow(pattern->csr(), given.pattern()->csr(), step.stream));
+    if (row < pattern->csr().rows) {
+      return Mismatch(
+          "{} has another pattern than {}, first in {}row {} counting from 0: put it as a "
+          "new matrix",
+          other.label(), a.label(), a.block_size > 0 ? "block " : "", row);
+    }
+    step.outputs[0] = Value(std::make_shared<Matrix>(pattern, given.values()));
+    return absl::OkStatus();
+  };
+  ValueType type = a;
+  type.dtype = other.dtype;
+  return Kernel{{type}, run, /*recordable=*/false};
+}
+
 absl::StatusOr<Kernel> CheckWithValues(const v1::WithValues& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.AnySparse(op.a(), "A"));
-  SPARSED_ASSIGN_OR_RETURN(const Argument values, operands.Dense(op.values(), "values"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument values, operands.DenseOrSparse(op.values(), "values"));
+  if (values.kind != Kind::kDense) return CheckWithValuesOf(a, values);
   if (values.shape.size() != 1 || !a.CanHold(values.dtype)) {
     return Mismatch("{} must be a vector of {}, but is {}", values.label(),
                     a.kind == Kind::kSparse ? "f32 or f64" : "f16, bf16 or f32", Describe(values));

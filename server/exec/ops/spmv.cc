@@ -4,7 +4,7 @@ namespace sparsed {
 namespace {
 
 absl::StatusOr<Shape> ResultShape(const Argument& a, const Argument& x, bool transpose) {
-  SPARSED_RETURN_IF_ERROR(CheckSameDType(x, a));
+  SPARSED_RETURN_IF_ERROR(CheckVectorDType(x, a));
   if (x.shape.empty() || x.shape.size() > 2 || x.shape.back() > kMaxDimension) {
     return Mismatch("{} must be a vector or a matrix of at most {} columns, but is {}", x.label(),
                     kMaxDimension, Describe(x));
@@ -24,10 +24,12 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
   SPARSED_ASSIGN_OR_RETURN(const Shape shape, ResultShape(a, x, op.transpose()));
   SPARSED_ASSIGN_OR_RETURN(const bool vendor, WantsVendor(op.algorithm()));
+  if (vendor) SPARSED_RETURN_IF_ERROR(CheckSameDType(x, a));
+  SPARSED_RETURN_IF_ERROR(CheckAddend(op.has_y(), "y", op.beta()));
   Argument y;
-  if (op.has_y() || op.beta() != 0) {
+  if (op.beta() != 0) {
     SPARSED_ASSIGN_OR_RETURN(y, operands.Dense(op.y(), "y"));
-    SPARSED_RETURN_IF_ERROR(CheckSameDType(y, a));
+    SPARSED_RETURN_IF_ERROR(CheckSameDType(y, x));
     if (!MayEqual(y.shape, shape)) {
       return Mismatch("{} has the shape {} but the product has {}", y.label(), FormatShape(y.shape),
                       FormatShape(shape));
@@ -45,7 +47,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
     SPARSED_ASSIGN_OR_RETURN(const auto plan,
                              matrix->pattern()->Plan(vendor, step.stream, step.claims));
     SPARSED_ASSIGN_OR_RETURN(DeviceArray result,
-                             step.stream.Allocate(matrix->values().dtype(), ElementCount(shape)));
+                             step.stream.Allocate(step[x].values().dtype(), ElementCount(shape)));
     const SpmvOperands product{matrix->values(),
                                step[x].values(),
                                y == kNoSlot ? result : step[y].values(),
@@ -63,13 +65,13 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
   };
   // A is read once, but each further column may cost its values again in gathers. Each row of the
   // result has an offset, and perhaps an element of y.
-  const double gathers = 1.0 * std::max<int64_t>(a.entries, 0) * SizeOf(a.dtype) * (width - 1);
+  const double gathers = 1.0 * std::max<int64_t>(a.entries, 0) * SizeOf(x.dtype) * (width - 1);
   const double cost = a.bytes() + gathers + 20.0 * shape[0] * width + x.bytes();
-  Kernel kernel{{ValueType::Dense(a.dtype, shape)},
+  Kernel kernel{{ValueType::Dense(x.dtype, shape)},
                 run,
                 !vendor,
                 static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
-  if (width == 1 && !vendor) kernel.shares = {a.slot, op.transpose()};
+  if (width == 1 && !vendor && x.dtype == a.dtype) kernel.shares = {a.slot, op.transpose()};
   return kernel;
 }
 

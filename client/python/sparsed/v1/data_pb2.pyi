@@ -11,6 +11,7 @@ ARRAY_FIELD_UNSPECIFIED: ArrayField
 ARRAY_FIELD_VALUES: ArrayField
 DESCRIPTOR: _descriptor.FileDescriptor
 D_TYPE_BF16: DType
+D_TYPE_BOOL: DType
 D_TYPE_F16: DType
 D_TYPE_F32: DType
 D_TYPE_F64: DType
@@ -32,18 +33,20 @@ SPARSE_FORMAT_CSR: SparseFormat
 SPARSE_FORMAT_UNSPECIFIED: SparseFormat
 
 class Array(_message.Message):
-    __slots__ = ["data", "dtype", "length", "numbers", "region"]
+    __slots__ = ["data", "dtype", "integers", "length", "numbers", "region"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    INTEGERS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     dtype: DType
+    integers: _containers.RepeatedScalarFieldContainer[int]
     length: int
     numbers: _containers.RepeatedScalarFieldContainer[float]
     region: RegionSlice
-    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., length: _Optional[int] = ..., data: _Optional[bytes] = ..., numbers: _Optional[_Iterable[float]] = ..., region: _Optional[_Union[RegionSlice, _Mapping]] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., length: _Optional[int] = ..., data: _Optional[bytes] = ..., numbers: _Optional[_Iterable[float]] = ..., region: _Optional[_Union[RegionSlice, _Mapping]] = ..., integers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ChunkPlace(_message.Message):
     __slots__ = ["array", "offset"]
@@ -70,10 +73,11 @@ class Dense(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
 
 class ObjectInfo(_message.Message):
-    __slots__ = ["block_size", "bytes", "bytes_per_entry", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "shape", "version"]
+    __slots__ = ["block_size", "bytes", "bytes_per_entry", "computed", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "shape", "version"]
     BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     BYTES_PER_ENTRY_FIELD_NUMBER: _ClassVar[int]
+    COMPUTED_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     HANDLE_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +94,7 @@ class ObjectInfo(_message.Message):
     block_size: int
     bytes: int
     bytes_per_entry: float
+    computed: bool
     dtype: DType
     entries: int
     handle: str
@@ -103,7 +108,7 @@ class ObjectInfo(_message.Message):
     reordered: bool
     shape: _containers.RepeatedScalarFieldContainer[int]
     version: str
-    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ...) -> None: ...
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ..., computed: bool = ...) -> None: ...
 
 class ObjectRef(_message.Message):
     __slots__ = ["handle", "name"]

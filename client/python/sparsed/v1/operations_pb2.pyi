@@ -16,6 +16,7 @@ FEATURE_AXIS_ROWS: FeatureAxis
 FEATURE_AXIS_UNSPECIFIED: FeatureAxis
 FUNCTION_ABS: Function
 FUNCTION_ADD: Function
+FUNCTION_AND: Function
 FUNCTION_ATAN2: Function
 FUNCTION_CEIL: Function
 FUNCTION_COS: Function
@@ -35,7 +36,9 @@ FUNCTION_MAXIMUM: Function
 FUNCTION_MINIMUM: Function
 FUNCTION_MULTIPLY: Function
 FUNCTION_NEGATE: Function
+FUNCTION_NOT: Function
 FUNCTION_NOT_EQUAL: Function
+FUNCTION_OR: Function
 FUNCTION_POWER: Function
 FUNCTION_RELU: Function
 FUNCTION_RELU_DERIVATIVE: Function
@@ -48,6 +51,7 @@ FUNCTION_SUBTRACT: Function
 FUNCTION_TANH: Function
 FUNCTION_UNSPECIFIED: Function
 FUNCTION_WHERE: Function
+FUNCTION_XOR: Function
 NORM_KIND_L1: NormKind
 NORM_KIND_L2: NormKind
 NORM_KIND_MAX: NormKind
@@ -130,30 +134,34 @@ class Cholesky(_message.Message):
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
 
 class CholeskyInverse(_message.Message):
-    __slots__ = ["a", "algorithm", "packed", "triangle"]
+    __slots__ = ["a", "algorithm", "factored", "packed", "triangle"]
     ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     A_FIELD_NUMBER: _ClassVar[int]
+    FACTORED_FIELD_NUMBER: _ClassVar[int]
     PACKED_FIELD_NUMBER: _ClassVar[int]
     TRIANGLE_FIELD_NUMBER: _ClassVar[int]
     a: Operand
     algorithm: Algorithm
+    factored: bool
     packed: bool
     triangle: Triangle
-    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., factored: bool = ...) -> None: ...
 
 class CholeskySolve(_message.Message):
-    __slots__ = ["a", "algorithm", "b", "packed", "triangle"]
+    __slots__ = ["a", "algorithm", "b", "factored", "packed", "triangle"]
     ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     A_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
+    FACTORED_FIELD_NUMBER: _ClassVar[int]
     PACKED_FIELD_NUMBER: _ClassVar[int]
     TRIANGLE_FIELD_NUMBER: _ClassVar[int]
     a: Operand
     algorithm: Algorithm
     b: Operand
+    factored: bool
     packed: bool
     triangle: Triangle
-    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., factored: bool = ...) -> None: ...
 
 class CountEntries(_message.Message):
     __slots__ = ["a", "columns", "rows"]
@@ -200,12 +208,14 @@ class Gather(_message.Message):
     def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., indices: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
 
 class Map(_message.Message):
-    __slots__ = ["function", "operands"]
+    __slots__ = ["bool_result", "function", "operands"]
+    BOOL_RESULT_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    bool_result: bool
     function: Function
     operands: _containers.RepeatedCompositeFieldContainer[Operand]
-    def __init__(self, function: _Optional[_Union[Function, str]] = ..., operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ...) -> None: ...
+    def __init__(self, function: _Optional[_Union[Function, str]] = ..., operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ..., bool_result: bool = ...) -> None: ...
 
 class Matmul(_message.Message):
     __slots__ = ["a", "algorithm", "alpha", "b", "beta", "c", "transpose_a", "transpose_b"]
@@ -326,12 +336,14 @@ class Spmv(_message.Message):
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., transpose: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
 
 class Sum(_message.Message):
-    __slots__ = ["axis", "x"]
+    __slots__ = ["axis", "dtype", "x"]
     AXIS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
     X_FIELD_NUMBER: _ClassVar[int]
     axis: int
+    dtype: _data_pb2.DType
     x: Operand
-    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., axis: _Optional[int] = ...) -> None: ...
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., axis: _Optional[int] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ...) -> None: ...
 
 class ToBlocks(_message.Message):
     __slots__ = ["a", "block_size", "dtype"]
