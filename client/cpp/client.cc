@@ -47,6 +47,7 @@ struct BatchStream::Call {
   }
 
   std::shared_ptr<Connection> connection;
+  std::shared_ptr<const v1::WriteOrder> order;
   grpc::ClientContext context;
   std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>>
       stream;
@@ -54,8 +55,11 @@ struct BatchStream::Call {
   absl::Status outcome;
 };
 
-BatchStream::BatchStream(std::shared_ptr<Connection> connection) : call_(std::make_unique<Call>()) {
+BatchStream::BatchStream(std::shared_ptr<Connection> connection,
+                         std::shared_ptr<const v1::WriteOrder> order)
+    : call_(std::make_unique<Call>()) {
   call_->connection = std::move(connection);
+  call_->order = std::move(order);
   // This finds a broken connection, a lost session or a replaced token. Receive tells of a failure.
   call_->connection->CallInSession(&Stub::KeepAlive, {}).IgnoreError();
   call_->connection->AddMetadata(call_->context);
@@ -71,6 +75,7 @@ absl::Status BatchStream::Send(v1::ExecuteRequest request) {
   v1::ExecuteStreamRequest message;
   Retries retries(call_->connection->patience(), {});
   SPARSED_ASSIGN_OR_RETURN(*request.mutable_session(), call_->connection->Session(retries));
+  if (call_->order != nullptr) *request.mutable_order() = *call_->order;
   *message.mutable_request() = std::move(request);
   if (call_->stream->Write(message)) return absl::OkStatus();
   return absl::UnavailableError("the stream has ended; Receive says why");
@@ -97,7 +102,8 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientO
 
 absl::StatusOr<RemoteObject> Client::Upload(const HostObject& object,
                                             const UploadOptions& options) const {
-  SPARSED_ASSIGN_OR_RETURN(v1::ObjectInfo info, UploadObject(connection_, object, options));
+  SPARSED_ASSIGN_OR_RETURN(v1::ObjectInfo info,
+                           UploadObject(connection_, object, options, order_.get()));
   return RemoteObject(connection_, std::move(info));
 }
 
@@ -138,13 +144,15 @@ absl::StatusOr<v1::ObjectInfo> Client::Update(const v1::ObjectRef& ref,
   if (update.persist) request.set_persist(*update.persist);
   if (update.pin) request.set_pin(*update.pin);
   if (update.version) request.set_version(*update.version);
+  request.set_sequence(update.sequence);
+  if (order_ != nullptr && !update.version) *request.mutable_order() = *order_;
   Retries retries(connection_->patience(), {});
   const auto send = [&] {
     // By a second arrival, the name might be another object's.
     return ref.has_name() ? connection_->CallOnce(&Stub::UpdateObject, request, retries)
                           : connection_->Call(&Stub::UpdateObject, request, retries);
   };
-  const bool needs_owner = update.name && update.name->empty();
+  const bool needs_owner = update.name && (update.name->empty() || update.sequence != 0);
   SPARSED_ASSIGN_OR_RETURN(
       const auto response,
       needs_owner ? connection_->InSession(*request.mutable_session(), retries, send) : send());
@@ -163,8 +171,25 @@ absl::Status Client::Delete(const v1::ObjectRef& ref) const {
   return connection_->CallOnce(&Stub::DeleteObject, request, retries).status();
 }
 
+Client Client::Ordered(v1::WriteOrder order) const {
+  Client ordered = *this;
+  ordered.order_ = std::make_shared<const v1::WriteOrder>(std::move(order));
+  return ordered;
+}
+
+absl::Status Client::DeleteOlder(const std::string& name, int64_t sequence,
+                                 const std::string& version) const {
+  v1::DeleteObjectRequest request;
+  request.mutable_object()->set_name(name);
+  request.set_sequence(sequence);
+  request.set_version(version);
+  const absl::Status status = connection_->Call(&Stub::DeleteObject, request).status();
+  return ReasonOf(status) == v1::ERROR_REASON_OBJECT_NOT_FOUND ? absl::OkStatus() : status;
+}
+
 absl::StatusOr<Results> Client::Execute(v1::ExecuteRequest request,
                                         const CallOptions& options) const {
+  if (order_ != nullptr) *request.mutable_order() = *order_;
   SPARSED_ASSIGN_OR_RETURN(auto response, ExecuteOnce(*connection_, std::move(request), options));
   return Results(connection_, std::move(response));
 }
@@ -188,7 +213,7 @@ absl::StatusOr<PreparedBatch> Client::Prepare(const BatchBuilder& batch,
 }
 
 std::unique_ptr<BatchStream> Client::OpenStream() const {
-  return std::make_unique<BatchStream>(connection_);
+  return std::make_unique<BatchStream>(connection_, order_);
 }
 
 absl::StatusOr<RemoteRegion> Client::CreateRegion(int64_t bytes, v1::RegionKind kind) const {
@@ -197,8 +222,8 @@ absl::StatusOr<RemoteRegion> Client::CreateRegion(int64_t bytes, v1::RegionKind 
 
 void Client::CloseSession() const { connection_->CloseSession(); }
 
-absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
-  return connection_->Call(&Stub::GetServerInfo, {});
+absl::StatusOr<v1::GetServerInfoResponse> Client::InfoWith(const CallOptions& options) const {
+  return connection_->Call(&Stub::GetServerInfo, {}, options);
 }
 
 const v1::GetServerInfoResponse& Client::InfoAtConnect() const { return connection_->server(); }

@@ -42,7 +42,9 @@ class Results {
 // another receives. Sending blocks while too many replies are unread. Nothing is retried.
 class BatchStream {
  public:
-  explicit BatchStream(std::shared_ptr<Connection> connection);
+  // Each batch is sent with `order`, if there is one.
+  explicit BatchStream(std::shared_ptr<Connection> connection,
+                       std::shared_ptr<const v1::WriteOrder> order = nullptr);
   // Cancels the batches whose replies are unread.
   ~BatchStream();
 
@@ -84,6 +86,12 @@ class Client {
   absl::StatusOr<v1::ObjectInfo> Rename(const v1::ObjectRef& ref, const std::string& name) const;
   absl::Status Delete(const v1::ObjectRef& ref) const;
 
+  // For a client of several servers. A copy of this client that binds every name with `order`.
+  Client Ordered(v1::WriteOrder order) const;
+  // Likewise. See sparsed.v1.DeleteObjectRequest.sequence. Succeeds if nothing has the name, too.
+  absl::Status DeleteOlder(const std::string& name, int64_t sequence,
+                           const std::string& version) const;
+
   absl::StatusOr<Results> Execute(v1::ExecuteRequest request,
                                   const CallOptions& options = {}) const;
   absl::StatusOr<Results> Execute(const BatchBuilder& batch,
@@ -100,7 +108,8 @@ class Client {
   absl::StatusOr<RemoteRegion> CreateRegion(int64_t bytes,
                                             v1::RegionKind kind = v1::REGION_KIND_HOST) const;
 
-  absl::StatusOr<v1::GetServerInfoResponse> Info() const;
+  absl::StatusOr<v1::GetServerInfoResponse> Info() const { return InfoWith({}); }
+  absl::StatusOr<v1::GetServerInfoResponse> InfoWith(const CallOptions& options) const;
   // The same as it was when the client connected, without a call: for the limits and the role.
   const v1::GetServerInfoResponse& InfoAtConnect() const;
 
@@ -111,6 +120,7 @@ class Client {
   explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
   std::shared_ptr<Connection> connection_;
+  std::shared_ptr<const v1::WriteOrder> order_;
 };
 
 }  // namespace sparsed

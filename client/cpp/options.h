@@ -69,9 +69,10 @@ struct UploadOptions {
   Progress progress;
   // See sparsed.v1.Sparse.skip_analysis.
   bool skip_analysis = false;
-  // See sparsed.v1.UploadHeader.
+  // See sparsed.v1.UploadHeader. A persistent name stays so, unless the upload is `transient`.
   bool persist = false;
   bool pin = false;
+  bool transient = false;
 };
 
 // What is unset stays as it is. See sparsed.v1.UpdateObjectRequest.
@@ -81,6 +82,7 @@ struct ObjectUpdate {
   std::optional<bool> persist;
   std::optional<bool> pin;
   std::optional<std::string> version;
+  int64_t sequence = 0;
 };
 
 }  // namespace sparsed

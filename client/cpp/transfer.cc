@@ -263,8 +263,8 @@ absl::StatusOr<HostObject> DownloadWhole(Connection& connection, const v1::Objec
 }  // namespace
 
 absl::StatusOr<v1::ObjectInfo> UploadObject(const std::shared_ptr<Connection>& connection,
-                                            const HostObject& object,
-                                            const UploadOptions& options) {
+                                            const HostObject& object, const UploadOptions& options,
+                                            const v1::WriteOrder* order) {
   const Arrays arrays = ArraysOf(object);
   const bool small = BytesOf(arrays) <= ChunkBytes(*connection);
   v1::BeginUploadRequest begin;
@@ -278,6 +278,8 @@ absl::StatusOr<v1::ObjectInfo> UploadObject(const std::shared_ptr<Connection>& c
   header.set_name(options.name);
   header.set_persist(options.persist);
   header.set_pin(options.pin);
+  header.set_transient(options.transient);
+  if (order != nullptr) *header.mutable_order() = *order;
   if (small) return UploadWhole(*connection, std::move(header));
 
   const int closings = connection->closings();

@@ -8,8 +8,10 @@
 
 namespace sparsed {
 
+// `order` may be null.
 absl::StatusOr<v1::ObjectInfo> UploadObject(const std::shared_ptr<Connection>& connection,
-                                            const HostObject& object, const UploadOptions& options);
+                                            const HostObject& object, const UploadOptions& options,
+                                            const v1::WriteOrder* order);
 
 // With `into`, fills its arrays, which must have the object's types and lengths.
 absl::StatusOr<HostObject> DownloadObject(const std::shared_ptr<Connection>& connection,

@@ -45,18 +45,20 @@ class Interval(_message.Message):
     def __init__(self, start_us: _Optional[float] = ..., end_us: _Optional[float] = ...) -> None: ...
 
 class Output(_message.Message):
-    __slots__ = ["encoding", "keep", "name", "output", "region"]
+    __slots__ = ["encoding", "keep", "name", "output", "persist", "region"]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    PERSIST_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     encoding: Encoding
     keep: bool
     name: str
     output: str
+    persist: bool
     region: _data_pb2.RegionSlice
-    def __init__(self, output: _Optional[str] = ..., keep: bool = ..., name: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., region: _Optional[_Union[_data_pb2.RegionSlice, _Mapping]] = ...) -> None: ...
+    def __init__(self, output: _Optional[str] = ..., keep: bool = ..., name: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., region: _Optional[_Union[_data_pb2.RegionSlice, _Mapping]] = ..., persist: bool = ...) -> None: ...
 
 class OutputResult(_message.Message):
     __slots__ = ["contents", "object", "output"]

@@ -73,7 +73,7 @@ class Dense(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
 
 class ObjectInfo(_message.Message):
-    __slots__ = ["block_size", "bytes", "bytes_per_entry", "computed", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "shape", "version"]
+    __slots__ = ["block_size", "bytes", "bytes_per_entry", "computed", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "sequence", "shape", "version"]
     BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     BYTES_PER_ENTRY_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +89,7 @@ class ObjectInfo(_message.Message):
     PERSISTENT_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
     REORDERED_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     block_size: int
@@ -106,9 +107,10 @@ class ObjectInfo(_message.Message):
     persistent: bool
     pinned: bool
     reordered: bool
+    sequence: int
     shape: _containers.RepeatedScalarFieldContainer[int]
     version: str
-    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ..., computed: bool = ...) -> None: ...
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ..., computed: bool = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class ObjectRef(_message.Message):
     __slots__ = ["handle", "name"]
@@ -151,6 +153,14 @@ class Sparse(_message.Message):
     skip_analysis: bool
     values: Array
     def __init__(self, format: _Optional[_Union[SparseFormat, str]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., offsets: _Optional[_Union[Array, _Mapping]] = ..., row_indices: _Optional[_Union[Array, _Mapping]] = ..., column_indices: _Optional[_Union[Array, _Mapping]] = ..., values: _Optional[_Union[Array, _Mapping]] = ..., keep_mapping: bool = ..., block_size: _Optional[int] = ..., skip_analysis: bool = ...) -> None: ...
+
+class WriteOrder(_message.Message):
+    __slots__ = ["after", "persistent_names"]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    PERSISTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    persistent_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, after: _Optional[int] = ..., persistent_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

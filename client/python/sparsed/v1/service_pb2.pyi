@@ -66,12 +66,16 @@ class CreateRegionResponse(_message.Message):
     def __init__(self, region: _Optional[str] = ..., socket_path: _Optional[str] = ..., ticket: _Optional[str] = ..., cuda_ipc_handle: _Optional[bytes] = ...) -> None: ...
 
 class DeleteObjectRequest(_message.Message):
-    __slots__ = ["object", "unless_named"]
+    __slots__ = ["object", "sequence", "unless_named", "version"]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     UNLESS_NAMED_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     object: _data_pb2.ObjectRef
+    sequence: int
     unless_named: bool
-    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., unless_named: bool = ...) -> None: ...
+    version: str
+    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., unless_named: bool = ..., sequence: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
 
 class DeleteObjectResponse(_message.Message):
     __slots__ = []
@@ -97,8 +101,18 @@ class DownloadResponse(_message.Message):
     place: _data_pb2.ChunkPlace
     def __init__(self, object: _Optional[_Union[_data_pb2.ObjectInfo, _Mapping]] = ..., contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., place: _Optional[_Union[_data_pb2.ChunkPlace, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class DropObjectsRequest(_message.Message):
+    __slots__ = ["handles"]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    handles: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, handles: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DropObjectsResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
 class ExecuteRequest(_message.Message):
-    __slots__ = ["inputs", "prepared", "request_id", "session", "steps", "timings"]
+    __slots__ = ["inputs", "order", "prepared", "request_id", "session", "steps", "timings"]
     class InputsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -107,18 +121,20 @@ class ExecuteRequest(_message.Message):
         value: _operations_pb2.Operand
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_operations_pb2.Operand, _Mapping]] = ...) -> None: ...
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
     PREPARED_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TIMINGS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.MessageMap[str, _operations_pb2.Operand]
+    order: _data_pb2.WriteOrder
     prepared: str
     request_id: str
     session: str
     steps: _containers.RepeatedCompositeFieldContainer[_batch_pb2.Step]
     timings: bool
-    def __init__(self, steps: _Optional[_Iterable[_Union[_batch_pb2.Step, _Mapping]]] = ..., prepared: _Optional[str] = ..., inputs: _Optional[_Mapping[str, _operations_pb2.Operand]] = ..., session: _Optional[str] = ..., request_id: _Optional[str] = ..., timings: bool = ...) -> None: ...
+    def __init__(self, steps: _Optional[_Iterable[_Union[_batch_pb2.Step, _Mapping]]] = ..., prepared: _Optional[str] = ..., inputs: _Optional[_Mapping[str, _operations_pb2.Operand]] = ..., session: _Optional[str] = ..., request_id: _Optional[str] = ..., timings: bool = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ["coalesced_with", "ran_as_graph", "steps"]
@@ -191,13 +207,14 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ["backend", "damaged_files", "device", "has_data_dir", "host_memory_limit", "host_memory_used", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "server_id", "sessions", "shared_socket", "usage", "version"]
+    __slots__ = ["backend", "damaged_files", "device", "has_data_dir", "host_memory_limit", "host_memory_used", "last_sequence", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "server_id", "sessions", "shared_socket", "start_id", "usage", "version"]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     HAS_DATA_DIR_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_RECLAIMABLE_FIELD_NUMBER: _ClassVar[int]
@@ -210,6 +227,7 @@ class GetServerInfoResponse(_message.Message):
     SERVER_ID_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
     SHARED_SOCKET_FIELD_NUMBER: _ClassVar[int]
+    START_ID_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     backend: Backend
@@ -218,6 +236,7 @@ class GetServerInfoResponse(_message.Message):
     has_data_dir: bool
     host_memory_limit: int
     host_memory_used: int
+    last_sequence: int
     limits: Limits
     memory_limit: int
     memory_reclaimable: int
@@ -230,9 +249,10 @@ class GetServerInfoResponse(_message.Message):
     server_id: str
     sessions: int
     shared_socket: str
+    start_id: str
     usage: NamespaceUsage
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., start_id: _Optional[str] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ["session"]
@@ -378,20 +398,24 @@ class ReleaseRegionResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class UpdateObjectRequest(_message.Message):
-    __slots__ = ["name", "object", "persist", "pin", "session", "version"]
+    __slots__ = ["name", "object", "order", "persist", "pin", "sequence", "session", "version"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBJECT_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
     PERSIST_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     object: _data_pb2.ObjectRef
+    order: _data_pb2.WriteOrder
     persist: bool
     pin: bool
+    sequence: int
     session: str
     version: str
-    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ..., version: _Optional[str] = ...) -> None: ...
+    def __init__(self, object: _Optional[_Union[_data_pb2.ObjectRef, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ..., version: _Optional[str] = ..., sequence: _Optional[int] = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ...) -> None: ...
 
 class UpdateObjectResponse(_message.Message):
     __slots__ = ["object"]
@@ -400,18 +424,22 @@ class UpdateObjectResponse(_message.Message):
     def __init__(self, object: _Optional[_Union[_data_pb2.ObjectInfo, _Mapping]] = ...) -> None: ...
 
 class UploadHeader(_message.Message):
-    __slots__ = ["contents", "name", "persist", "pin", "session"]
+    __slots__ = ["contents", "name", "order", "persist", "pin", "session", "transient"]
     CONTENTS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
     PERSIST_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    TRANSIENT_FIELD_NUMBER: _ClassVar[int]
     contents: _data_pb2.Contents
     name: str
+    order: _data_pb2.WriteOrder
     persist: bool
     pin: bool
     session: str
-    def __init__(self, contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ...) -> None: ...
+    transient: bool
+    def __init__(self, contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ..., transient: bool = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ...) -> None: ...
 
 class UploadRequest(_message.Message):
     __slots__ = ["data", "header", "place"]
