@@ -1,7 +1,7 @@
 # Types and host arrays. Clients use these too, so nothing here depends on CUDA.
 sparsed_library(core
-  SOURCES core/allowance.cc core/device.cc core/dtype.cc core/host_array.cc core/memory_budget.cc
-          core/parallel.cc core/shape.cc core/shortage.cc core/text.cc
+  SOURCES core/allowance.cc core/cgroup.cc core/device.cc core/dtype.cc core/host_array.cc
+          core/memory_budget.cc core/parallel.cc core/shape.cc core/shortage.cc core/text.cc
   PUBLIC absl::status absl::statusor absl::strings absl::function_ref fmt::fmt
   PRIVATE absl::cord TBB::tbb)
 

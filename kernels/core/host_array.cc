@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <fstream>
 #include <limits>
 #include <new>
 
+#include "kernels/core/cgroup.h"
 #include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
@@ -80,10 +80,7 @@ std::vector<double> HostArray::ToDoubles() const {
 int64_t HostMemoryBytes() {
   static const int64_t bytes = [] {
     const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    int64_t limit = 0;
-    // The file says "max" where there is no limit.
-    std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
-    return limit > 0 ? std::min(limit, physical) : physical;
+    return std::min(ReadCgroupLimits().memory_bytes.value_or(physical), physical);
   }();
   return bytes;
 }

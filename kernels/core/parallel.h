@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 
 namespace sparsed {
 
@@ -35,7 +36,37 @@ int64_t ParallelFindFirst(int64_t count, Predicate holds) {
   return first;
 }
 
-// How many threads ParallelFor uses at most.
+// While one lives, the interruptible loops that its thread starts end early when `check` fails.
+// `check` outlives this, is cheap and thread-safe, and never succeeds once it has failed.
+class InterruptWhen {
+ public:
+  explicit InterruptWhen(absl::FunctionRef<absl::Status()> check);
+  InterruptWhen(const InterruptWhen&) = delete;
+  ~InterruptWhen();
+
+ private:
+  friend absl::Status CheckInterrupt();
+
+  const absl::FunctionRef<absl::Status()> check_;
+  const InterruptWhen* const outer_;
+};
+
+// The result of the check that holds for this thread, or for the InterruptibleFor that it works on.
+// It costs about as much as reading the clock.
+absl::Status CheckInterrupt();
+inline bool Interrupted() { return !CheckInterrupt().ok(); }
+
+// As ParallelFor, in ranges of at most `grain`, between which it checks for an interruption. A body
+// that can take long may itself return early if Interrupted(). Either way the loop fails, and what
+// it was to write must not be read.
+[[nodiscard]] absl::Status InterruptibleFor(int64_t count, int64_t grain,
+                                            absl::FunctionRef<void(int64_t, int64_t)> body);
+
+// How many threads a loop uses at most: the cores that the process may run on, or its control
+// group's CPU quota if that is less.
 int CoreCount();
+
+// Takes the place of the quota, unless `count` is zero. Call it before any loop or CoreCount.
+void SetCoreCount(int64_t count);
 
 }  // namespace sparsed

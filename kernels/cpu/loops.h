@@ -9,6 +9,7 @@
 #include "kernels/core/device.h"
 #include "kernels/core/host_device.h"
 #include "kernels/core/parallel.h"
+#include "kernels/core/status.h"
 
 namespace sparsed::cpu {
 
@@ -18,8 +19,9 @@ inline constexpr bool kInterleave = false;
 
 template <typename Body>
 absl::Status ForEach(int64_t count, Stream&, Body body) {
-  ParallelForEach(count, body);
-  return absl::OkStatus();
+  return InterruptibleFor(count, 1 << 16, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  });
 }
 
 // For the body of a ForEach.
@@ -38,14 +40,15 @@ template <typename Term, typename Combine, typename Finish>
 absl::Status FoldAll(int64_t count, Stream&, Term term, Combine combine, Finish finish) {
   constexpr int64_t kPiece = 1 << 12;
   std::vector<double> pieces(CeilDiv(count, kPiece));
-  ParallelFor(std::ssize(pieces), 16, [&](int64_t first, int64_t last) {
+  const auto fold = [&](int64_t first, int64_t last) {
     for (int64_t piece = first; piece < last; ++piece) {
       double total = 0;
       const int64_t end = std::min(count, (piece + 1) * kPiece);
       for (int64_t i = piece * kPiece; i < end; ++i) total = combine(total, term(i));
       pieces[piece] = total;
     }
-  });
+  };
+  SPARSED_RETURN_IF_ERROR(InterruptibleFor(std::ssize(pieces), 16, fold));
   finish(std::accumulate(pieces.begin(), pieces.end(), 0.0, combine));
   return absl::OkStatus();
 }

@@ -10,7 +10,9 @@ namespace sparsed {
 grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
                                        grpc::ByteBuffer* request, grpc::ByteBuffer* response);
 
-grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
-    const Call& call, const Responder& responder);
+using ExecuteStreamReactor =
+    grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>;
+
+ExecuteStreamReactor* StartExecuteStream(const Call& call, const Responder& responder);
 
 }  // namespace sparsed

@@ -17,6 +17,17 @@ struct ServiceParts {
   std::string id;
 };
 
+// The methods that take and give bytes, and the rest.
+class ServiceBase : public v1::SparseService::WithRawCallbackMethod_Execute<
+                        v1::SparseService::WithRawCallbackMethod_Upload<
+                            v1::SparseService::WithRawCallbackMethod_Download<
+                                v1::SparseService::WithRawCallbackMethod_WriteChunk<
+                                    v1::SparseService::WithRawCallbackMethod_ReadChunk<
+                                        v1::SparseService::CallbackService>>>>> {
+ protected:
+  explicit ServiceBase(const Responder&) {}
+};
+
 std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts);
 
 }  // namespace sparsed
