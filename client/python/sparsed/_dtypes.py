@@ -16,6 +16,8 @@ F32: DType = np.dtype("<f4")
 F64: DType = np.dtype("<f8")
 I32: DType = np.dtype("<i4")
 I64: DType = np.dtype("<i8")
+BOOL: DType = np.dtype(bool)
+BLOCK_TYPES = (F16, bfloat16, F32)
 
 CODES = {
     F16: data.D_TYPE_F16,
@@ -24,9 +26,10 @@ CODES = {
     F64: data.D_TYPE_F64,
     I32: data.D_TYPE_I32,
     I64: data.D_TYPE_I64,
+    BOOL: data.D_TYPE_BOOL,
 }
 BY_CODE = {code: dtype for dtype, code in CODES.items()}
-NAMES = {F16: "f16", bfloat16: "bf16", F32: "f32", F64: "f64", I32: "i32"}
+NAMES = {F16: "f16", bfloat16: "bf16", F32: "f32", F64: "f64", I32: "i32", I64: "i64", BOOL: "bool"}
 _BY_NAME = {name: dtype for dtype, name in NAMES.items()} | {"bfloat16": bfloat16}
 
 
@@ -41,7 +44,7 @@ def parse(given: object) -> DType:
     if dtype.name == "bfloat16":
         return bfloat16
     if dtype not in NAMES:
-        raise TypeError(f"the server holds f16, bf16, f32, f64 and i32, not {dtype}")
+        raise TypeError(f"the server holds {', '.join(NAMES.values())}; not {dtype}")
     return dtype
 
 
@@ -56,18 +59,34 @@ def numbers(values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-def natural(values: NDArray[Any]) -> DType:
-    """The type that holds these values exactly."""
-    if values.dtype == bfloat16:
-        return bfloat16
-    if values.dtype.kind == "f":
-        return parse(values.dtype.newbyteorder("<"))
-    if not values.size or -(2**31) <= int(values.min()) <= int(values.max()) < 2**31:
-        return I32
-    large = values[(values >= 2**53) | (values <= -(2**53))].tolist()
+def is_floating(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == bfloat16
+
+
+def stored(dtype: DType) -> DType:
+    """The server's type for one of NumPy's. Integers that it lacks are widened."""
+    if dtype in NAMES:
+        return dtype
+    if dtype.kind in "iu":
+        return I32 if np.can_cast(dtype, I32) else I64
+    return parse(dtype.newbyteorder("<"))
+
+
+def check_exact_in_f64(integers: NDArray[Any]) -> None:
+    if integers.itemsize < 8:
+        return
+    large = integers[(integers >= 2**53) | (integers <= -(2**53))].tolist()
     if (rounded := next((value for value in large if float(value) != value), None)) is not None:
         raise ValueError(f"f64 would round the integer {rounded}; pass a dtype to allow that")
-    return F64
+
+
+def scalar(number: float, dtype: DType) -> NDArray[Any]:
+    """A Python number as an array of that type, rounded or refused as NumPy 2 does."""
+    if is_floating(dtype):
+        return convert(np.array(float(number)), dtype)
+    if dtype != BOOL and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        raise OverflowError(f"{NAMES.get(dtype, dtype)} cannot hold the integer {number}")
+    return np.array(number, dtype)
 
 
 def widen(values: NDArray[Any]) -> NDArray[Any]:
@@ -92,6 +111,7 @@ def convert(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
         return halves.view(bfloat16).reshape(values.shape)
     with np.errstate(invalid="ignore"):
         result = np.asarray(values, dtype, order="C")
-    if dtype == I32 and not np.array_equal(result, values):
-        raise ValueError("i32 cannot hold these values exactly")
+    narrows = dtype.kind == "i" and not np.can_cast(values.dtype, dtype)
+    if narrows and not np.array_equal(result, values):
+        raise ValueError(f"{NAMES[dtype]} cannot hold these values exactly")
     return result

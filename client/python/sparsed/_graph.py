@@ -6,10 +6,10 @@ import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparsed import _connection as rpc
-from sparsed._host import HostObject, Type
+from sparsed._host import UNKNOWN, HostObject, Type
 from sparsed._nursery import Generation
 from sparsed.v1 import batch_pb2, data_pb2
 
@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from sparsed.values import Value
 
 _serials = itertools.count()
+
+
+class Factor(NamedTuple):
+    """How `cholesky` laid out its result."""
+
+    triangle: str
+    packed: bool
+
+
+# By handle, so that a named factor is still known when it is looked up.
+_factors: dict[str, Factor] = {}
 
 
 class Slot:
@@ -32,20 +43,40 @@ class Slot:
     # The slot that owns the object, if another got it first.
     first: Slot | None = None
     host: HostObject | None = None
-    # Whether its ones and zeros stand for True and False, which the server has no type for.
-    boolean = False
+    # Whether a step gave this matrix its pattern, for as long as there is no `info` to say so.
+    computed = False
     variable = ""
+    # Of a variable: whether it stands for data from this process, and whether a step took it for
+    # a matrix or a factor without being told which.
+    local = False
+    factor_implied = False
     step: Step | None = None
     output = ""
     # The only place where it can be used, until it has run.
     scope: Scope | None = None
     # What becomes of the output.
     name = ""
+    persist: bool | None = None
     fetch = False
     keep = True
 
     def __init__(self, type: Type) -> None:
         self.type = type
+
+    @property
+    def factor(self) -> Factor | None:
+        return None if self.info is None else _factors.get(self.info.handle)
+
+    @property
+    def has_upload_order(self) -> bool:
+        return not (self.computed if self.info is None else self.info.computed)
+
+    @staticmethod
+    def of(type: Type, factor: Factor | None = None) -> Slot:
+        """One that a step, or a variable, will fill."""
+        slot = Slot(type) if factor is None else _FactorSlot(type, factor)
+        slot.computed = True
+        return slot
 
     @staticmethod
     def holding(host: HostObject) -> Slot:
@@ -60,8 +91,8 @@ class Slot:
         return slot
 
     @staticmethod
-    def bound_in(scope: Scope, type: Type) -> Slot:
-        slot = Slot(type)
+    def bound_in(scope: Scope, like: Slot) -> Slot:
+        slot = Slot.of(like.type._replace(entries=UNKNOWN), like.factor)
         depth = len(open_scopes(scope.client))
         slot.variable, slot.scope = f"v{depth}.{next(scope.variables)}", scope
         return slot
@@ -69,6 +100,23 @@ class Slot:
     def __del__(self) -> None:
         if self.owner is not None and self.info is not None:
             self.owner.drop(self.info)
+
+
+class _FactorSlot(Slot):
+    """Holds a Cholesky factor, and enters it in `_factors` once it has a name."""
+
+    def __init__(self, type: Type, factor: Factor) -> None:
+        super().__init__(type)
+        self._factor = factor
+
+    @property
+    def factor(self) -> Factor:
+        return self._factor
+
+    def __setattr__(self, attribute: str, value: Any) -> None:
+        super().__setattr__(attribute, value)
+        if attribute == "info" and value is not None and value.name:
+            _factors[value.handle] = self._factor
 
 
 class Outcome:

@@ -56,7 +56,11 @@ class HostObject:
     @property
     def type(self) -> Type:
         kind: Kind = "block-sparse" if self.block_size else "sparse" if self.format else "dense"
-        return Type(kind, self.arrays["values"].dtype, self.shape, block_size=self.block_size)
+        return Type(kind, self.dtype, self.shape, block_size=self.block_size)
+
+    @property
+    def dtype(self) -> DType:
+        return self.arrays["values"].dtype
 
     @property
     def nbytes(self) -> int:
@@ -68,10 +72,13 @@ class HostObject:
     @property
     def natural_dtype(self) -> DType:
         """The type that the server has for these values."""
-        dtype = _dtypes.natural(self.arrays["values"])
-        if self.format and not self.block_size and dtype not in (F32, F64):
-            return F64 if dtype == I32 else F32
-        return dtype
+        dtype = _dtypes.stored(self.dtype)
+        if not self.format or self.block_size or dtype in (F32, F64):
+            return dtype
+        if _dtypes.is_floating(dtype):
+            return F32
+        _dtypes.check_exact_in_f64(self.arrays["values"])
+        return F64
 
     def astype(self, dtype: DType | None) -> "HostObject":
         dtype = self.natural_dtype if dtype is None else dtype

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeAlias
 
-from sparsed._dtypes import F32, F64, I32
-from sparsed._glue import Glue, dense
-from sparsed._graph import Outcome, Step
+from sparsed._cholesky import Cholesky
+from sparsed._cholesky import Triangle as Triangle
+from sparsed._dtypes import BLOCK_TYPES, F32, F64, I32, is_floating
+from sparsed._glue import broadcast, dense
+from sparsed._graph import Step
 from sparsed._host import UNKNOWN, Type
-from sparsed._recorder import choice
+from sparsed._promotion import real_type, result_type
+from sparsed._recorder import Algorithm as Algorithm
+from sparsed._recorder import choice, one_request
+from sparsed._sparse import SparseGlue
 from sparsed.batch import Batch, Loop
 from sparsed.matrix import Matrix, Transposed
-from sparsed.results import CholeskyResult, SolveResult
+from sparsed.results import SolveResult
 from sparsed.v1 import operations_pb2 as operations
 from sparsed.v1 import solve_pb2
-from sparsed.values import Array, Operand
+from sparsed.values import Array, Operand, Value
 
-Algorithm: TypeAlias = Literal["ours", "vendor"]
 Features: TypeAlias = Literal["rows", "columns"]
-Triangle: TypeAlias = Literal["lower", "upper"]
-
-
-def _algorithm(given: str) -> int | None:
-    if given not in ("ours", "vendor"):
-        raise ValueError(f"algorithm is ours or vendor; not {given!r}")
-    return operations.ALGORITHM_VENDOR if given == "vendor" else None
 
 
 def _stored(a: Operand, transpose: bool) -> tuple[Operand, bool]:
@@ -36,11 +33,11 @@ def _matrix_shape(type: Type, transpose: bool) -> tuple[int, ...]:
     return type.shape[:-3:-1] if transpose else type.shape[-2:]
 
 
-class Operations(Glue):
+class Operations(SparseGlue, Cholesky):
     """What the blocking and the asyncio client share.
 
-    An operand is an Array or a Matrix, or anything that `put` takes. Data from this process is
-    converted to the type of the remote operands.
+    An operand is an Array or a Matrix, or anything that `put` takes. Mixed types promote as in
+    NumPy 2. Linear algebra takes integers and booleans in f64, unless f32 holds them exactly.
     """
 
     def batch(
@@ -66,17 +63,18 @@ class Operations(Glue):
     ) -> Array:
         """alpha * op(a) @ x + beta * y, for a vector or columns. With `y`, beta defaults to 1."""
         a, transpose = _stored(a, transpose)
-        a, x, y = self._alike(a, x, y)
+        beta = 1 if beta is None and y is not None else beta
+        a, x, y = self._matrix_and_vectors(algorithm, a, x, y, scalars=(alpha, beta))
         return self._array(
             "spmv",
-            dense(a, _matrix_shape(a.type, transpose)[:1] + x.type.shape[1:]),
+            dense(x, _matrix_shape(a.type, transpose)[:1] + x.type.shape[1:]),
             a=a,
             x=x,
-            y=y,
+            y=y if beta else None,
             alpha=alpha,
-            beta=1 if beta is None and y is not None else beta,
+            beta=beta,
             transpose=transpose,
-            algorithm=_algorithm(algorithm),
+            algorithm=self._algorithm(algorithm),
         )
 
     def spgemm(
@@ -89,7 +87,7 @@ class Operations(Glue):
     ) -> Matrix:
         """a @ b for sparse matrices; with a mask, on exactly the mask's pattern."""
         (a, transpose_a), (b, transpose_b) = _stored(a, False), _stored(b, False)
-        a, b, mask = self._alike(a, b, mask)
+        (a, b), (mask,) = self._reals(a, b), self._alike(mask)
         shape = _matrix_shape(a.type, transpose_a)[:1] + _matrix_shape(b.type, transpose_b)[1:]
         return self._matrix(
             "spgemm",
@@ -99,15 +97,8 @@ class Operations(Glue):
             transpose_a=transpose_a,
             transpose_b=transpose_b,
             mask=mask,
-            algorithm=_algorithm(algorithm),
+            algorithm=self._algorithm(algorithm),
         )
-
-    def to_blocks(self, a: Operand, block_size: int, dtype: object = None) -> Matrix:
-        """A block-sparse matrix of the blocks of `a` that are not empty, in f16, bf16 or f32."""
-        (a,) = self._alike(a)
-        parsed, code = self._code(a.type.dtype if dtype is None else dtype)
-        type = Type("block-sparse", parsed, a.type.shape, block_size=block_size)
-        return self._matrix("to_blocks", type, a=a, block_size=block_size, dtype=code)
 
     def bsmm(
         self,
@@ -122,7 +113,8 @@ class Operations(Glue):
     ) -> Array:
         """activation(w @ x + bias) for a block-sparse `w`, or `w.T`.
 
-        With features="columns" it is x @ w.T + bias, as in torch.nn.Linear.
+        With features="columns" it is x @ w.T + bias, as in torch.nn.Linear. `x` and `bias` take
+        the type of `w`.
         """
         return self._bsmm(w, x, bias, activation, features, allow_tf32, algorithm, ["y"])[0]
 
@@ -154,7 +146,8 @@ class Operations(Glue):
         algorithm: Algorithm = "ours",
     ) -> Matrix:
         """dy @ x.T on the blocks of `w`: the gradient of `bsmm` with respect to its weight."""
-        dy, x, w = self._alike(dy, x, w)
+        (w,), dtype = self._alike(w), result_type(*(v for v in (dy, x) if isinstance(v, Value)))
+        dy, x = self._alike(dy, x, dtype=dtype if dtype in BLOCK_TYPES else w.type.dtype)
         return self._matrix(
             "sddmm",
             w.type._replace(dtype=F32 if f32_result else x.type.dtype),
@@ -164,9 +157,10 @@ class Operations(Glue):
             features=choice("features", features, operations.FeatureAxis, "FEATURE_AXIS_"),
             f32_result=f32_result,
             allow_tf32=allow_tf32,
-            algorithm=_algorithm(algorithm),
+            algorithm=self._algorithm(algorithm),
         )
 
+    @one_request
     def matmul(
         self,
         a: Operand,
@@ -180,21 +174,26 @@ class Operations(Glue):
         algorithm: Algorithm = "ours",
     ) -> Array:
         """alpha * op(a) @ op(b) + beta * c on dense batches. With `c`, beta defaults to 1."""
-        a, b, c = self._reals(a, b, c)
-        count = max((slot.type.shape[:-2] for slot in (a, b, c) if slot is not None), key=len)
+        beta = 1 if beta is None and c is not None else beta
+        inputs = [self._input(given) for given in (a, b, c, alpha, beta)]
+        dtype = result_type(*inputs)
+        a, b, c = self._alike(*inputs[:3], dtype=real_type(*inputs))
+        c = c if beta else None
+        count = broadcast(*(slot.type.shape[:-2] for slot in (a, b, c) if slot is not None))
         shape = _matrix_shape(a.type, transpose_a)[:1] + _matrix_shape(b.type, transpose_b)[1:]
-        return self._array(
+        product = self._array(
             "matmul",
             dense(a, count + shape),
             a=a,
             b=b,
             c=c,
             alpha=alpha,
-            beta=1 if beta is None and c is not None else beta,
+            beta=beta,
             transpose_a=transpose_a,
             transpose_b=transpose_b,
-            algorithm=_algorithm(algorithm),
+            algorithm=self._algorithm(algorithm),
         )
+        return self.cast(product, dtype) if is_floating(dtype) and dtype.itemsize == 2 else product
 
     def solve(
         self,
@@ -214,11 +213,12 @@ class Operations(Glue):
         """Solves a @ x = b by conjugate gradient, for a symmetric positive definite `a`.
 
         It converges when ||b - a x|| <= max(rtol * ||b||, atol); rtol defaults to 1e-8 in f64 and
-        1e-5 in f32. If it does not, it warns, or with `require_success` raises.
+        1e-5 in f32, or to what the type can reach. If it does not, it warns and the result is
+        false, or with `require_success` it raises.
         """
         if maxiter is not None and maxiter < 1:
             raise ValueError(f"maxiter is at least 1, not {maxiter}")
-        a, b, x0 = self._alike(a, b, x0)
+        a, b, x0 = self._matrix_and_vectors(algorithm, a, b, x0)
         kind = preconditioner or "none"
         fields = {
             "a": a,
@@ -231,7 +231,7 @@ class Operations(Glue):
                 "preconditioner", kind, solve_pb2.Preconditioner, "PRECONDITIONER_"
             ),
             "block_size": block_size,
-            "algorithm": _algorithm(algorithm),
+            "algorithm": self._algorithm(algorithm),
         }
         columns = b.type.shape[1:]
         outputs = {
@@ -246,52 +246,32 @@ class Operations(Glue):
         x, status, iterations, residual = arrays[:4]
         return SolveResult(x, status, iterations, residual, arrays[4] if history else None, outcome)
 
-    def cholesky(
-        self,
-        a: Operand,
-        *,
-        triangle: Triangle = "lower",
-        packed: bool = False,
-        log_determinant: bool = False,
-        require_success: bool = False,
-        algorithm: Algorithm = "ours",
-    ) -> CholeskyResult:
-        """Factors each symmetric positive definite matrix of a batch, from one of its triangles.
+    def _matrix_and_vectors(
+        self, algorithm: str, a: Operand, *vectors: Operand, scalars: tuple[Any, ...] = ()
+    ) -> list[Any]:
+        """Our kernels widen an f32 matrix as they read it, so it needs no f64 copy."""
+        a, *rest = map(self._input, (a, *vectors, *scalars))
+        dtype = real_type(a, *rest)
+        narrow = result_type(a) == F32 and algorithm == "ours"
+        matrix = self._slot_of(a, F32 if narrow else dtype)
+        return [matrix, *self._alike(*rest[: len(vectors)], dtype=dtype)]
 
-        With `packed`, each matrix in and out is that triangle alone, row after row. A matrix that
-        fails gives NaN and a warning, or with `require_success` an exception.
-        """
-        options = triangle, packed, log_determinant, require_success, algorithm
-        return self._cholesky("cholesky", a, None, *options)
+    @one_request
+    def _dense_product(self, a: Operand, b: Operand) -> Array:
+        """a @ b in floating point. A vector is a row on the left, and a column on the right."""
+        left, right = map(self._wrap, self._alike(a, b))
+        if left.ndim == 1:
+            product = self.matmul(self.reshape(left, (1, *left.shape)), right)
+            return product.reshape(product.shape[:-2] + product.shape[-1:])
+        if right.ndim == 1:
+            product = self.matmul(left, self.reshape(right, (*right.shape, 1)))
+            return product.reshape(product.shape[:-1])
+        return self.matmul(left, right)
 
-    def cholesky_inverse(
-        self,
-        a: Operand,
-        *,
-        triangle: Triangle = "lower",
-        packed: bool = False,
-        log_determinant: bool = False,
-        require_success: bool = False,
-        algorithm: Algorithm = "ours",
-    ) -> CholeskyResult:
-        """Inverts each matrix. The rest is as in `cholesky`."""
-        options = triangle, packed, log_determinant, require_success, algorithm
-        return self._cholesky("cholesky_inverse", a, None, *options)
-
-    def cholesky_solve(
-        self,
-        a: Operand,
-        b: Operand,
-        *,
-        triangle: Triangle = "lower",
-        packed: bool = False,
-        log_determinant: bool = False,
-        require_success: bool = False,
-        algorithm: Algorithm = "ours",
-    ) -> CholeskyResult:
-        """Solves a @ x = b for each matrix, not its factor. The rest is as in `cholesky`."""
-        options = triangle, packed, log_determinant, require_success, algorithm
-        return self._cholesky("cholesky_solve", a, b, *options)
+    @one_request
+    def _dense_times_sparse(self, x: Operand, a: Matrix) -> Array:
+        rows: Array = self._wrap(self._slot_of(x, real_type(x, a)))
+        return self.spmv(a.T, rows.T).T
 
     def _bsmm(
         self,
@@ -305,7 +285,8 @@ class Operations(Glue):
         outputs: list[str],
     ) -> list[Array]:
         w, transpose = _stored(w, False)
-        w, x, bias = self._alike(w, x, bias)
+        (w,) = self._alike(w)
+        x, bias = self._alike(x, bias, dtype=w.type.dtype)
         fields = {
             "w": w,
             "x": x,
@@ -315,42 +296,9 @@ class Operations(Glue):
             "activation": activation
             and choice("activation", activation, operations.Activation, "ACTIVATION_"),
             "allow_tf32": allow_tf32,
-            "algorithm": _algorithm(algorithm),
+            "algorithm": self._algorithm(algorithm),
         }
         rows, samples = _matrix_shape(w.type, transpose)[:1], x.type.shape
         by_rows = fields["features"] == "FEATURE_AXIS_ROWS"
         shape = rows + samples[1:] if by_rows else samples[:-1] + rows
         return self._record(Step("bsmm", fields), dict.fromkeys(outputs, dense(w, shape)))
-
-    def _cholesky(
-        self,
-        operation: str,
-        a: Operand,
-        b: Operand | None,
-        triangle: str,
-        packed: bool,
-        log_determinant: bool,
-        require_success: bool,
-        algorithm: str,
-    ) -> CholeskyResult:
-        a, b = self._reals(a, b)
-        fields = {
-            "a": a,
-            "b": b,
-            "triangle": choice("triangle", triangle, operations.Triangle, "TRIANGLE_"),
-            "packed": packed,
-            "algorithm": _algorithm(algorithm),
-        }
-        count = a.type.shape[: -1 if packed else -2]
-        outputs = {"": (a if b is None else b).type, "info": Type("dense", I32, count)}
-        if log_determinant:
-            outputs["log_determinant"] = dense(a, count)
-        arrays, outcome = self._with_outcome(operation, fields, outputs, require_success)
-        return CholeskyResult(arrays[0], arrays[1], arrays[2] if log_determinant else None, outcome)
-
-    def _with_outcome(
-        self, operation: str, fields: dict[str, Any], outputs: dict[str, Type], required: bool
-    ) -> tuple[list[Array], Outcome]:
-        step = Step(operation, fields)
-        step.outcome, step.require_success = Outcome(), required
-        return self._record(step, outputs), step.outcome

@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from sparsed import _connection as rpc
 from sparsed import _dtypes, _host, errors
-from sparsed._dtypes import F64, I32, DType
-from sparsed._graph import Slot, Step, open_scopes, slots_in, with_dependencies
-from sparsed._host import Type
+from sparsed._dtypes import NAMES, DType
+from sparsed._graph import Factor, Outcome, Slot, Step, open_scopes, slots_in, with_dependencies
+from sparsed._host import HostObject, Type
+from sparsed._promotion import is_weak, promote, real_type, result_type
 from sparsed._transfer import Transfers
 from sparsed.matrix import Matrix
+from sparsed.v1 import operations_pb2
 from sparsed.values import Array, Value
+
+Algorithm: TypeAlias = Literal["ours", "vendor"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+C = TypeVar("C", bound="Recorder")
+
+
+def one_request(method: Callable[Concatenate[C, P], R]) -> Callable[Concatenate[C, P], R]:
+    """Runs a method's steps as a batch, so that only the values it returns become objects."""
+
+    @functools.wraps(method)
+    def batched(self: Any, /, *arguments: P.args, **options: P.kwargs) -> R:
+        if not self._eager:
+            return method(self, *arguments, **options)
+        with self.batch():
+            return method(self, *arguments, **options)
+
+    return batched
 
 
 def choice(what: str, given: str, enum: Any, prefix: str) -> str:
@@ -58,36 +81,80 @@ class Recorder:
         client: Any = self
         return Array(client, slot) if slot.type.kind == "dense" else Matrix(client, slot)
 
-    def _alike(self, *operands: Any, dtype: DType | None = None) -> list[Any]:
-        """A slot for each operand, and None for None.
+    def _input(self, given: Any) -> Any:
+        """A Value, a Python number and None stay. Other data becomes a view, in its own type."""
+        if isinstance(given, Value):
+            self._check_here(given)
+            return given
+        return given if given is None or is_weak(given) else _host.view_of(given)
 
-        Data from this process takes `dtype`, or else the type of the first remote operand, or else
-        the widest of their own. Nothing on the server is converted.
-        """
-        slots: list[Slot | None] = []
-        views = {}
-        for given in operands:
-            if isinstance(given, Value):
-                self._check_here(given)
-                slots.append(slot := given._slot)
-                dtype = slot.type.dtype if dtype is None else dtype
-                continue
-            if given is not None:
-                views[len(slots)] = _host.view_of(given)
-            slots.append(None)
-        if views and dtype is None:
-            dtypes = {view.natural_dtype for view in views.values()}
-            real = dtypes - {I32}
-            dtype = F64 if len(real) > 1 else next(iter(real), I32)
+    def _alike(self, *operands: Any, dtype: DType | None = None) -> list[Any]:
+        """A slot for each operand, and None for None: of `dtype`, or else of their common type."""
+        inputs = [self._input(given) for given in operands]
+        if dtype is None and len(inputs) > 1:
+            dtype = _dtypes.stored(result_type(*inputs))
+        return [self._slot_of(given, dtype) for given in inputs]
+
+    def _reals(self, *operands: Any, scalars: tuple[Any, ...] = ()) -> list[Any]:
+        """`_alike` in f32 or f64. `scalars` are a step's coefficients, which count for the type."""
+        inputs = [self._input(given) for given in operands]
+        return self._alike(*inputs, dtype=real_type(*inputs, *map(self._input, scalars)))
+
+    def _slot_of(self, given: Any, dtype: DType | None = None) -> Any:
+        """Of an `_input`, in `dtype` or else the type that `put` would give it."""
+        if given is None:
+            return None
+        if isinstance(given, Value):
+            return given._slot if dtype is None else self._converted(given._slot, dtype)
+        if is_weak(given):
+            number = _dtypes.scalar(given, result_type(given) if dtype is None else dtype)
+            return Slot.holding(HostObject((), {"values": number}))
+        host = given.astype(dtype)
         # The user may change an array before a step that is put off reads it.
-        snapshot = bool(views) and (not self._eager or bool(open_scopes(self)))
-        for index, view in views.items():
-            # Fractions are not cut to fit integers: the server names the mismatch.
-            exact = dtype == I32 and view.natural_dtype != I32
-            host = view.astype(None if exact else dtype)
-            slots[index] = slot = Slot.holding(host.copy() if snapshot else host)
-            slot.boolean = view.arrays["values"].dtype == bool
-        return slots
+        put_off = not self._eager or open_scopes(self)
+        return Slot.holding(host.copy() if put_off else host)
+
+    def _converted(self, slot: Slot, dtype: DType) -> Slot:
+        """Adds a Cast that runs with the step that needs it, and never becomes an object.
+
+        It goes in the scope of its operand, so a loop casts an outer value only once.
+        """
+        if slot.type.dtype == dtype:
+            return slot
+        self._check_visible(slot, open_scopes(self))
+        cast = Slot.of(slot.type._replace(dtype=dtype), slot.factor)
+        cast.step = Step("cast", {"x": slot, "dtype": _dtypes.CODES[dtype]})
+        cast.scope, cast.computed = slot.scope, not slot.has_upload_order
+        if slot.scope is not None:
+            slot.scope.steps.append(cast.step)
+        return cast
+
+    def _fitted(self, given: Any, variable: Slot, what: str, remedy: str) -> Any:
+        """An `_input` for a variable, whose type is fixed. Refuses what that type would round."""
+        given, dtype = self._input(given), variable.type.dtype
+        if given is None:
+            raise TypeError(f"{what} is None")
+        if variable.factor_implied:
+            factor = given._slot.factor if isinstance(given, Value) else None
+            if factor != variable.factor:
+                raise ValueError(
+                    f"{what} may be a matrix or a Cholesky factor, and is not as the first one "
+                    "was: pass factored= to the operation that takes it"
+                )
+        if is_weak(given):
+            fits = result_type(variable.type, given) == dtype
+        else:
+            fits = promote(dtype, given.dtype) == dtype
+        if not fits and isinstance(given, HostObject) and given.dtype.kind in "iu":
+            values = given.arrays["values"]
+            fits = np.array_equal(_dtypes.widen(_dtypes.convert(values, dtype)), values)
+        if not fits:
+            own = result_type(given)
+            raise TypeError(
+                f"{what} is {NAMES.get(own, own)}, which {NAMES[dtype]} would round: "
+                f"use astype, or {remedy} of that type"
+            )
+        return given
 
     def _check_here(self, value: Value) -> None:
         """Another client's value will do if that has the same server, by whatever address."""
@@ -103,23 +170,42 @@ class Recorder:
             "affinity= key or more replicas=; or pass a downloaded copy"
         )
 
-    def _alike_or_numbers(self, *operands: Any) -> list[Any]:
-        """For Map and Axpby, which take plain numbers too."""
-        plain = [isinstance(given, int | float | np.integer | np.floating) for given in operands]
-        slots = self._alike(*(None if p else x for p, x in zip(plain, operands, strict=True)))
-        return [
-            {"number": float(given)} if is_plain else slot
-            for is_plain, given, slot in zip(plain, operands, slots, strict=True)
-        ]
-
-    def _apply(self, operation: str, type: Type, **fields: Any) -> Any:
+    def _apply(
+        self, operation: str, type: Type, factor: Factor | None = None, **fields: Any
+    ) -> Any:
         """Records an operation, and returns its first output."""
-        return self._record(Step(operation, fields), {"": type})[0]
+        return self._record(Step(operation, fields), {"": type}, factor)[0]
 
-    def _record(self, step: Step, outputs: dict[str, Type]) -> list[Any]:
-        values = [self._wrap(Slot(type)) for type in outputs.values()]
-        self._attach(step, dict(zip(outputs, values, strict=True)))
-        return values
+    def _array(self, operation: str, type: Type, **fields: Any) -> Array:
+        result: Array = self._apply(operation, type, **fields)
+        return result
+
+    def _matrix(self, operation: str, type: Type, **fields: Any) -> Matrix:
+        result: Matrix = self._apply(operation, type, **fields)
+        return result
+
+    def _record(
+        self, step: Step, outputs: dict[str, Type], factor: Factor | None = None
+    ) -> list[Any]:
+        """`factor` describes the output ""."""
+        values = {
+            name: self._wrap(Slot.of(type, None if name else factor))
+            for name, type in outputs.items()
+        }
+        self._attach(step, values)
+        return list(values.values())
+
+    def _with_outcome(
+        self,
+        operation: str,
+        fields: dict[str, Any],
+        outputs: dict[str, Type],
+        required: bool,
+        factor: Factor | None = None,
+    ) -> tuple[list[Array], Outcome]:
+        step = Step(operation, fields)
+        step.outcome, step.require_success = Outcome(), required
+        return self._record(step, outputs, factor), step.outcome
 
     def _attach(self, step: Step, outputs: dict[str, Value], checked: bool = False) -> None:
         """Makes the values stand for the step's outputs, and runs it or puts it off."""
@@ -147,6 +233,12 @@ class Recorder:
                     "batch that has not run; only carried values leave a loop"
                 )
         return waits
+
+    @staticmethod
+    def _algorithm(given: str) -> int | None:
+        if given not in ("ours", "vendor"):
+            raise ValueError(f"algorithm is ours or vendor; not {given!r}")
+        return operations_pb2.ALGORITHM_VENDOR if given == "vendor" else None
 
     @staticmethod
     def _code(dtype: object) -> tuple[DType, int]:

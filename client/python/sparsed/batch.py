@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
 
 from sparsed._graph import Outcome, Scope, Slot, Step, open_scopes, slots_in, with_dependencies
-from sparsed._host import UNKNOWN
 from sparsed.v1 import batch_pb2, service_pb2
 from sparsed.values import Array, Operand, Value
 
@@ -108,7 +107,8 @@ class Loop:
             loop.next(v, w / w.norm())
         v.numpy()  # After the block, v is what the last turn left.
 
-    Only carried values leave the loop. With the asyncio client, await one of them.
+    Only carried values leave the loop. With the asyncio client, await one of them. A loop is false
+    if it missed its condition, or a step in it failed.
     """
 
     def __init__(self, client: Operations, max_turns: int, require_success: bool) -> None:
@@ -129,17 +129,19 @@ class Loop:
         self._check_open()
         (first,) = self._client._alike(initial)
         self._hoist(self._visible(first))
-        slot = Slot.bound_in(self._scope, first.type._replace(entries=UNKNOWN))
+        slot = Slot.bound_in(self._scope, first)
         value = self._client._wrap(slot)
         self._carried.append((value, {"name": slot.variable, "initial": first, "next": slot}))
         return value
 
     def next(self, carried: Value, value: Operand) -> None:
-        """Says what a carried value is in the next turn."""
+        """Says what a carried value is in the next turn. It keeps its type and shape."""
         self._check_open()
         for known, fields in self._carried:
             if known is carried:
-                fields["next"] = self._visible(self._client._alike(carried, value)[1])
+                slot, client = carried._slot, self._client
+                value = client._fitted(value, slot, "the next value", "carry an initial value")
+                fields["next"] = self._visible(client._slot_of(value, slot.type.dtype))
                 return
         raise ValueError("`next` takes a value that this loop's `carry` returned")
 
@@ -164,6 +166,9 @@ class Loop:
         name: str = batch_pb2.DESCRIPTOR.enum_types_by_name["StopReason"].values[number].name
         return name.removeprefix("STOP_REASON_").lower()
 
+    def __bool__(self) -> bool:
+        return not self._outcome.read().failure
+
     def __enter__(self) -> Self:
         self._scope.enter()
         return self
@@ -180,8 +185,8 @@ class Loop:
         fields = {"steps": steps, "carried": [c for _, c in carried], "until": until}
         step = Step("repeat", fields | {"max_turns": self._max_turns})
         step.outcome, step.require_success = self._outcome, self._require_success
-        for value, _fields in carried:
-            value._slot = Slot(value._slot.type)
+        for value, ends in carried:
+            value._slot = Slot.of(value._slot.type, ends["next"].factor)
         self._client._attach(step, {c["name"]: value for value, c in carried}, checked=True)
 
     def _hoist(self, initial: Slot) -> None:

@@ -2,23 +2,44 @@
 
 from __future__ import annotations
 
-import numbers
-from typing import Any, Literal
+import sys
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
+import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from sparsed import _dtypes
+from sparsed import _dtypes, _host
 from sparsed._graph import Slot, open_scopes
-from sparsed._host import Type
+from sparsed._host import HostObject, Type
+from sparsed._promotion import is_weak
 from sparsed.values import Array, Operand, Value
 
+if TYPE_CHECKING:  # Its stubs promise NumPy's arrays, where these methods give remote ones.
+    _Operator = object
+else:
+    _Operator = LinearOperator
 
-class Matrix(Value):
-    """A sparse or block-sparse matrix. SciPy's iterative solvers take it as a LinearOperator."""
+
+def _is_sparse(operand: Value | HostObject) -> bool:
+    return isinstance(operand, Matrix) or (isinstance(operand, HostObject) and bool(operand.format))
+
+
+def _is_foreign_operator(operand: object) -> bool:
+    return isinstance(operand, LinearOperator) and not isinstance(operand, Matrix)
+
+
+class Matrix(Value, _Operator):
+    """A sparse or block-sparse matrix, and to SciPy a LinearOperator."""
 
     # Makes NumPy's arrays leave `x @ A` to us.
     __array_ufunc__ = None
+    # LinearOperator.__init__ would assign `shape` and `dtype`, so it is never called. From SciPy
+    # 1.18 on it also sets this, the array library.
+    _xp = getattr(aslinearoperator(np.eye(1)), "_xp", None)
+
+    def __new__(cls, *_: object) -> Self:
+        return object.__new__(cls)  # LinearOperator's checks would slow every result.
 
     @property
     def nnz(self) -> int:
@@ -33,6 +54,15 @@ class Matrix(Value):
     def T(self) -> Matrix:
         """A view, which products read without a copy of their own."""
         return Transposed(self)
+
+    @property
+    def H(self) -> Matrix:
+        return self.T
+
+    def transpose(self) -> Matrix:
+        return self.T
+
+    adjoint = _adjoint = _transpose = transpose
 
     def scipy(self) -> Any:
         """A copy as sorted CSR. Blocks come as BSR in float32, if they divide the shape."""
@@ -63,10 +93,14 @@ class Matrix(Value):
     def rmatvec(self, x: Operand) -> NDArray[Any]:
         return self.T.matvec(x)
 
-    matmat, rmatmat = matvec, rmatvec
+    matmat = _matvec = _matmat = __call__ = matvec
+    rmatmat = _rmatvec = _rmatmat = rmatvec
+
+    def dot(self, other: Operand) -> Any:
+        return self._scaled("multiply", other, False) if np.isscalar(other) else self @ other
 
     def operator(self) -> LinearOperator[Any]:
-        """A true LinearOperator, for SciPy's sums and products of them."""
+        """A plain LinearOperator, whose sums and products are lazy, and give NumPy's arrays."""
         shape: Any = self.shape
         return LinearOperator(
             shape,
@@ -79,52 +113,106 @@ class Matrix(Value):
 
     def __matmul__(self, other: Operand) -> Any:
         """An Array for a dense operand, and a Matrix for a sparse one."""
-        right = self._operand(other)
-        if isinstance(right, Matrix):
-            return self._client.spgemm(self, right)
-        if self._type.block_size:
-            return self._client.bsmm(self, right)
-        if type(self) is Matrix:
-            product = self._client._multiply_at_once(self._slot, right._slot)
-            if product is not None:
-                return product
-        return self._client.spmv(self, right)
+        client, type = self._client, self._type
+        if isinstance(other, Array):
+            client._check_here(other)
+            if self.__class__ is Matrix and not type.block_size and other.dtype == type.dtype:
+                product = client._multiply_at_once(self._slot, other._slot)
+                if product is not None:
+                    return product
+        elif _is_foreign_operator(other):
+            return self.operator() @ other
+        elif _is_sparse(other := other if isinstance(other, Value) else _host.view_of(other)):
+            return client.spgemm(self, other)
+        return client.bsmm(self, other) if type.block_size else client.spmv(self, other)
 
     def __rmatmul__(self, other: Operand) -> Any:
-        left: Any = self._operand(other)
-        if isinstance(left, Matrix):
-            return self._client.spgemm(left, self)
+        if _is_foreign_operator(other):
+            return other @ self.operator()
+        client = self._client
+        left = client._input(other if isinstance(other, Value) else _host.view_of(other))
+        if _is_sparse(left):
+            return client.spgemm(left, self)
         if self.block_size:
-            return self._client.bsmm(self.T, left, features="columns")
-        return (self.T @ left.T).T
+            return client.bsmm(self.T, left, features="columns")
+        return client._dense_times_sparse(left, self)
 
     def __add__(self, other: Operand) -> Matrix:
-        return self._client.add(self, other)
+        return self._added(self, other, 1)
 
     def __radd__(self, other: Operand) -> Matrix:
-        return self._client.add(other, self)
+        return self._added(other, self, 1)
 
     def __sub__(self, other: Operand) -> Matrix:
-        return self._client.add(self, other, beta=-1)
+        return self._added(self, other, -1)
 
     def __rsub__(self, other: Operand) -> Matrix:
-        return self._client.add(other, self, beta=-1)
+        return self._added(other, self, -1)
 
     def __mul__(self, factor: float | Array) -> Matrix:
-        return self._scaled("multiply", factor)
+        return self._scaled("multiply", factor, False)
 
     def __truediv__(self, divisor: float | Array) -> Matrix:
-        return self._scaled("divide", divisor)
+        return self._scaled("divide", divisor, False)
+
+    def __imul__(self, factor: float | Array) -> Matrix:
+        return self._scaled("multiply", factor, True)
+
+    def __itruediv__(self, divisor: float | Array) -> Matrix:
+        return self._scaled("divide", divisor, True)
 
     def __neg__(self) -> Matrix:
         return self * -1
 
     __rmul__ = __mul__
 
-    def _scaled(self, function: str, scalar: object) -> Matrix:
-        if not isinstance(scalar, numbers.Real) and getattr(scalar, "shape", None) != ():
+    def __pow__(self, exponent: object) -> NoReturn:
+        raise TypeError("** is ambiguous on a matrix: write A @ A, or A.operator() ** p")
+
+    def __eq__(self, other: object) -> bool:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        raise TypeError("the server does not compare matrices: compare copies from scipy()")
+
+    __hash__ = Value.__hash__
+
+    def __bool__(self) -> bool:
+        raise ValueError("the truth of a matrix is ambiguous: test `nnz`, or `is None`")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """Raises, where NumPy would make an array that holds this one object."""
+        caller = sys._getframe(1)
+        name, module = caller.f_code.co_name, caller.f_globals.get("__name__", "")
+        if module.startswith("scipy.sparse.") and ("matmul" in name or name == "_mul_dispatch"):
+            # SciPy leaves `sparse @ A` to us only if it gets just such an array.
+            return np.empty((), object)
+        raise TypeError("a sparse matrix is not an array: use A.scipy().toarray()")
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        """NumPy raises TypeError for a function that is not here."""
+        if function is np.dot and len(arguments) == 2 and not options:
+            a, b = arguments
+            if 0 in (np.ndim(a), np.ndim(b)):
+                return a * b
+            return self @ b if a is self else self.__rmatmul__(a)
+        if function in (np.result_type, np.iscomplexobj, np.isrealobj):
+            return function(*(np.empty(0, x.dtype) if x is self else x for x in arguments))
+        attribute = {np.shape: "shape", np.ndim: "ndim", np.transpose: "T"}.get(function)
+        if attribute is not None and len(arguments) == 1 and not options:
+            return getattr(self, attribute)
+        return NotImplemented
+
+    def _added(self, a: Operand, b: Operand, sign: int) -> Matrix:
+        if not _is_foreign_operator(a) and not _is_foreign_operator(b):
+            return self._client.add(a, b, beta=sign)
+        a, b = (self.operator() if x is self else x for x in (a, b))
+        return a + b if sign > 0 else a - b  # type: ignore[no-any-return]
+
+    def _scaled(self, function: str, scalar: object, in_place: bool) -> Matrix:
+        if not is_weak(scalar) and getattr(scalar, "shape", None) != ():
             raise TypeError("* and / scale a matrix by a number; @ multiplies matrices")
-        return self.with_values(self._client.map(function, self.values(), scalar), "stored")
+        dtype = self.dtype if in_place or self.block_size else None
+        return self._client._scale(self, function, scalar, dtype)
 
 
 class Transposed(Matrix):

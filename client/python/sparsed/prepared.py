@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from sparsed import _connection as rpc
 from sparsed import _retry
-from sparsed._graph import Scope, Slot, open_scopes, with_dependencies
-from sparsed._host import HostObject
+from sparsed._graph import Factor, Scope, Slot, open_scopes, with_dependencies
+from sparsed._host import HostObject, Type
 from sparsed._request import Request, warn_of_failures
 from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
 from sparsed.values import Operand, Value
@@ -42,7 +42,9 @@ class Prepared:
         given = [client._alike(example)[0] for example in examples]
 
         scope = Scope(client)
-        inputs = [Slot.bound_in(scope, slot.type._replace(entries=-1)) for slot in given]
+        inputs = [Slot.bound_in(scope, slot) for slot in given]
+        for slot, example in zip(inputs, examples, strict=True):
+            slot.local = not isinstance(example, Value)
         scope.enter()
         try:
             returned = function(*map(client._wrap, inputs))
@@ -69,7 +71,8 @@ class Prepared:
             listed.append({"output": slot.output} | delivery)
         request.upload()
         self._constants = request.operands, request.regions
-        self._inputs = {slot.variable: slot.type.dtype for slot in inputs}
+        self._inputs = {slot.variable: slot for slot in inputs}
+        self._factors = [slot.factor for slot in outputs]
 
         message = service_pb2.PrepareRequest(steps=messages, session=connection.session())
         for variable, slot in zip(self._inputs, given, strict=True):
@@ -84,7 +87,9 @@ class Prepared:
         self._check_unscoped()
         if len(arguments) != len(self._inputs):
             raise TypeError(f"expected {len(self._inputs)} arguments, not {len(arguments)}")
-        return self._client._call_prepared(self, arguments)
+        pairs = zip(arguments, self._inputs.values(), strict=True)
+        fitted = [self._fitted(index, *pair) for index, pair in enumerate(pairs)]
+        return self._client._call_prepared(self, fitted)
 
     def __repr__(self) -> str:
         return f"<sparsed.Prepared of {len(self._inputs)} arguments, {len(self._places)} results>"
@@ -93,10 +98,18 @@ class Prepared:
         if open_scopes(self._client):
             raise RuntimeError("a prepared batch is a request of its own, not part of another")
 
-    def _encode(self, arguments: Sequence[Operand], request: Request) -> dict[str, Any]:
+    def _fitted(self, index: int, argument: Operand, variable: Slot) -> Any:
+        """The argument as a value of its example's type."""
+        client, dtype = self._client, variable.type.dtype
+        given = client._fitted(argument, variable, f"argument {index}", "prepare with an example")
+        if isinstance(given, Value):
+            return given if given.dtype == dtype else client.cast(given, dtype)
+        return client._wrap(client._slot_of(given, dtype))
+
+    def _encode(self, arguments: Sequence[Value], request: Request) -> dict[str, Any]:
         inputs = {}
-        for (variable, dtype), given in zip(self._inputs.items(), arguments, strict=True):
-            (slot,) = self._client._alike(given, dtype=dtype)
+        for variable, given in zip(self._inputs, arguments, strict=True):
+            slot = given._slot
             self._client._check_visible(slot, [])
             inputs[variable] = request.operand(slot)
         if self._keeps:
@@ -107,15 +120,21 @@ class Prepared:
         self.ran_as_graph = response.ran_as_graph
         steps = {result.index: result for result in response.steps}
         outputs = [steps[step].outputs[index] for step, index in self._places]
-        results = [self._result(output) for output in outputs]
+        results = list(map(self._result, outputs, self._factors))
         warn_of_failures(response)
         return results[0] if self._single else tuple(results)
 
-    def _result(self, output: batch_pb2.OutputResult) -> Any:
+    def _result(self, output: batch_pb2.OutputResult, factor: Factor | None) -> Any:
         if self._keeps:
-            return self._client._wrap(Slot.resident(output.object, self._client._connection))
+            slot = Slot.of(Type.of(output.object), factor)
+            slot.info, slot.owner = output.object, self._client._connection
+            return self._client._wrap(slot)
         host = HostObject.of(output.contents)
-        return host.copy().to_user() if self._fetch else self._client._wrap(Slot.holding(host))
+        if self._fetch:
+            return host.copy().to_user()
+        slot = Slot.of(host.type, factor)
+        slot.host = host
+        return self._client._wrap(slot)
 
 
 def _handle(slot: Slot) -> str:

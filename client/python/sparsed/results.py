@@ -13,7 +13,7 @@ from sparsed.values import Array
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SolveResult:
-    """Inside a batch only the arrays can be used. The rest is known once it has run."""
+    """True if it converged. Inside a batch only the arrays can be used, until it has run."""
 
     x: Array
     # These have an element for each column of b, or are scalars if it is a vector. A status is a
@@ -51,6 +51,9 @@ class SolveResult:
     def relative_residual(self) -> float:
         return self._outcome.read().solve.relative_residual
 
+    def __bool__(self) -> bool:
+        return self.converged
+
     def __await__(self) -> Generator[Any, None, Self]:
         yield from self.x.__await__()
         return self
@@ -66,6 +69,8 @@ class SolveResult:
 
 @dataclass(frozen=True, eq=False)
 class CholeskyResult:
+    """True if no matrix failed."""
+
     # The factors, the inverses or the solutions. Those of a matrix that failed are NaN.
     value: Array
     # For each matrix: 0, or the order of its first leading minor that is not positive definite.
@@ -78,6 +83,9 @@ class CholeskyResult:
     def failures(self) -> int:
         """How many matrices were not positive definite, or not finite."""
         return self._outcome.read().cholesky.failures
+
+    def __bool__(self) -> bool:
+        return not self.failures
 
     def __await__(self) -> Generator[Any, None, Self]:
         yield from self.value.__await__()

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import operator
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.linalg import LinearOperator
 
-from sparsed import _dtypes, _host, errors
+from sparsed import _dtypes, _fallback, _host, errors
+from sparsed._dtypes import BOOL, is_floating
 from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, HostObject, Type
+from sparsed._promotion import NotOnServerError, map_type, real_type, result_type
 from sparsed.v1 import data_pb2
 
 if TYPE_CHECKING:
@@ -20,9 +25,11 @@ if TYPE_CHECKING:
 
 # A Value; an array or sparse matrix of NumPy, SciPy, torch or CuPy; a list; or a number.
 Operand: TypeAlias = Any
+Axes: TypeAlias = int | Sequence[int] | None
 
 # NumPy's functions that `map` has, under another name or the same.
 _UFUNCS = {"negative": "negate", "absolute": "abs", "rint": "round", "isfinite": "is_finite"}
+_UFUNCS |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not"}
 _UFUNCS |= {"arctan2": "atan2"} | {
     name: name
     for names in (
@@ -81,17 +88,20 @@ class Value:
         found: Value = self._blocking("find").find(self.handle)
         return found._info()
 
-    def rename(self, name: str | None) -> Self:
+    def rename(self, name: str | None, *, persist: bool | None = None) -> Self:
         """Binds a name, and deletes any object that had it. A named object outlives this client.
 
-        Inside a batch, the names of its results appear together when it has run.
+        It is persistent if the name was, unless `persist` says otherwise. Inside a batch, the
+        names of its results appear together when it has run.
         """
         slot = self._slot
         if slot.step is not None and slot.scope is not None and slot.scope.open:
-            slot.name = name or ""
+            slot.name, slot.persist = name or "", persist
             slot.scope.held.append(self)
-        else:
+        elif persist is None:
             self._blocking("rename").rename(self, name)
+        else:
+            self.update(name=name or "", persist=persist)
         return self
 
     def update(
@@ -169,27 +179,38 @@ class Value:
             return self._slot.host.copy()
         return self._blocking("get")._transfers.download(self.handle, self._type)
 
-    def _operand(self, given: Operand) -> Value:
-        """Data from this process as a value, so that its kind and shape can be seen."""
-        if isinstance(given, Value):
-            self._client._check_here(given)
-            return given
-        value: Value = self._client._wrap(self._client._alike(given, dtype=self.dtype)[0])
-        return value
 
-
-def _mapped(function: str, reflected: bool = False) -> Callable[[Array, Operand], Array]:
-    def apply(self: Array, other: Operand) -> Array:
-        sparse = isinstance(other, Value) and not isinstance(other, Array)
-        if sparse or other is None or isinstance(other, str):
-            return NotImplemented  # type: ignore[no-any-return]
-        return self._client.map(function, *((other, self) if reflected else (self, other)))
+def _operator(ufunc: Any, reflected: bool = False) -> Callable[[Array, Operand], Array]:
+    def apply(self: Array, other: Operand) -> Any:
+        if isinstance(other, LinearOperator):
+            return NotImplemented
+        return self._ufunc(ufunc, *((other, self) if reflected else (self, other)))
 
     return apply
 
 
-class Array(Value):
-    """A dense scalar, vector, matrix or batch of matrices. Comparisons give 1 or 0."""
+def _in_place(ufunc: Any) -> Callable[[Array, Operand], Array]:
+    """`x += y` binds x to a new array, with the type and shape that NumPy's x would keep."""
+
+    def apply(self: Array, other: Operand) -> Any:
+        if isinstance(other, LinearOperator) or not self.shape:  # NumPy's scalars promote too.
+            return NotImplemented
+        function, other = _UFUNCS[ufunc.__name__], self._client._input(other)
+        dtype = map_type(function, self, other)
+        if (is_floating(dtype), dtype == BOOL) != (is_floating(self.dtype), self.dtype == BOOL):
+            names = _dtypes.NAMES
+            raise TypeError(f"{function} gives {names[dtype]}, but x is {names[self.dtype]}")
+        shape = getattr(other, "shape", ())
+        pairs = zip(self.shape[::-1], shape[::-1], strict=False)
+        if len(shape) > self.ndim or any(m == 1 and n not in (1, UNKNOWN) for m, n in pairs):
+            raise errors.OperandMismatchError(f"the shape {shape} does not fit into {self.shape}")
+        return self._client._map_to(self.dtype, function, self, other)
+
+    return apply
+
+
+class Array(Value, _fallback.Remote):
+    """A dense scalar, vector, matrix or batch of matrices. Its operators mean what NumPy 2's do."""
 
     @property
     def size(self) -> int:
@@ -232,11 +253,22 @@ class Array(Value):
         extents: Any = (shape, *more) if more else shape
         return self._client.reshape(self, extents)
 
-    def sum(self, axis: int | None = None, out: None = None) -> Array:
-        """`out` is there for np.sum, which passes it."""
+    def ravel(self) -> Array:
+        return self.reshape(-1)
+
+    def sum(
+        self, axis: Axes = None, dtype: object = None, out: None = None, keepdims: bool = False
+    ) -> Array:
+        """`out` is there for NumPy's order of arguments."""
         if out is not None:
             raise TypeError("the sum stays on the server, so it cannot go to `out`")
-        return self._client.sum(self, axis)
+        return self._client.sum(self, axis, dtype, keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        return self._client._count_test(self, False, axis, keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        return self._client._count_test(self, True, axis, keepdims)
 
     def norm(self, kind: Literal["l1", "l2", "max"] = "l2") -> Array:
         return self._client.norm(self, kind)
@@ -244,20 +276,55 @@ class Array(Value):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a remote array cannot be read without a copy")
-        # As ones and zeros, a mask would pick rows 1 and 0 of a NumPy array.
-        return np.asarray(self.numpy(), bool if dtype is None and self._slot.boolean else dtype)
+        return np.asarray(self.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         """np.sqrt(x) and the like run on the server. Any other works on a copy from it."""
         if method == "__call__" and not options:
-            if ufunc is np.matmul:
-                return self._operand(operands[0]) @ operands[1]
-            if ufunc.__name__ in _UFUNCS:
-                return self._client.map(_UFUNCS[ufunc.__name__], *operands)
-        if any(isinstance(out, Value) for out in options.get("out", ())):
-            raise TypeError("a remote array never changes, so it cannot be `out`")
-        copies = [x.numpy() if isinstance(x, Array) else x for x in operands]
-        return getattr(ufunc, method)(*copies, **options)
+            return self._ufunc(ufunc, *operands)
+        if method == "at" and isinstance(operands[0], Value):
+            raise TypeError("a remote array never changes: use a copy from numpy()")
+        return _fallback.call(getattr(ufunc, method), operands, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        """np.sum runs on the server. Any other works on a copy from it."""
+        if any(issubclass(type, LinearOperator) for type in types):
+            return NotImplemented
+        if function in (np.shape, np.ndim, np.size) and UNKNOWN not in self.shape:
+            outline = np.broadcast_to(False, self.shape)
+            return function(outline, *arguments[1:], **{k: options[k] for k in options if k != "a"})
+        if function is np.sum and arguments and arguments[0] is self:
+            given = dict(zip(("axis", "dtype", "out", "keepdims"), arguments[1:], strict=False))
+            given |= options
+            dtype = given.get("dtype")
+            known = dtype is None or np.dtype(dtype) in _dtypes.NAMES
+            plain = len(arguments) <= 5 and not given.keys() & {"initial", "where"}
+            if known and plain and given.get("out") is None:
+                return self.sum(**given)
+        return _fallback.call(function, arguments, options)
+
+    def _ufunc(self, ufunc: Any, *operands: Any) -> Any:
+        if ufunc is np.matmul:
+            return self._matmul(*operands)
+        function = _UFUNCS.get(ufunc.__name__)
+        if function is not None and not any(x is None or isinstance(x, str) for x in operands):
+            with contextlib.suppress(NotOnServerError):
+                return self._client.map(function, *operands)
+        return _fallback.call_ufunc(ufunc, operands)
+
+    def _matmul(self, *operands: Operand) -> Any:
+        client = self._client
+        a, b = (client._input(x if isinstance(x, Value) else _host.view_of(x)) for x in operands)
+        if isinstance(b, HostObject) and b.format:
+            return client._dense_times_sparse(a, client._wrap(client._slot_of(b, real_type(a, b))))
+        if isinstance(a, HostObject) and a.format:
+            return client.spmv(a, b)
+        dtype = result_type(a, b)
+        if len(a.shape) == len(b.shape) == 1 and dtype in _dtypes.NAMES:
+            return client.dot(a, b)
+        if is_floating(dtype):
+            return client._dense_product(a, b)
+        return _fallback.call(np.matmul, operands, {})
 
     def __float__(self) -> float:
         return float(self.item())
@@ -268,59 +335,75 @@ class Array(Value):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind != "i":
+            raise TypeError("only an integer scalar is an index")
+        return operator.index(self.item())
+
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a scalar has no length")
+        if self.shape[0] == UNKNOWN:
+            raise RuntimeError("its length depends on data, and it has not been computed")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.numpy())
 
+    def __contains__(self, element: object) -> bool:
+        return element in self.numpy()
+
     def __getitem__(self, index: Operand) -> Array:
-        """Takes an integer, a slice or an array of integers, along the first axis."""
+        """Takes an integer, a slice or integers along the first axis, or a mask."""
+        if isinstance(index, tuple) and len(index) == 1:  # As np.nonzero gives.
+            (index,) = index
         if isinstance(index, slice):
             index = np.arange(*index.indices(len(self)))
         elif not isinstance(index, Value):
             several_axes = isinstance(index, tuple)
             index = None if several_axes else _host.view_of(index).arrays["values"]
-            if index is None or (index.size and index.dtype.kind not in "iu"):
-                raise TypeError("an index is an integer, a slice or integers, for the first axis")
-            index = np.where(index < 0, index.astype(np.int64) + len(self), index).astype(np.int64)
+            if index is None or (index.size and index.dtype.kind not in "biu"):
+                raise TypeError("an index is an integer, a slice or integers, or else a mask")
+            if index.dtype != BOOL:
+                index = _dtypes.convert(index, _dtypes.I64)
+                if (index < 0).any():
+                    index = np.where(index < 0, index + len(self), index)
         return self._client.gather(self, index)
-
-    def __matmul__(self, other: Operand) -> Array:
-        client, right = self._client, self._operand(other)
-        with_vector = 1 in (self.ndim, right.ndim)
-        if not isinstance(right, Array):
-            return right.__rmatmul__(self)  # type: ignore[attr-defined, no-any-return]
-        if self.ndim == right.ndim == 1:
-            return client.dot(self, right)
-        if not with_vector:
-            return client.matmul(self, right)
-        if self.ndim == 1:
-            product = client.matmul(client.reshape(self, (1, -1)), right)
-            return product.reshape(product.shape[:-2] + product.shape[-1:])
-        product = client.matmul(self, client.reshape(right, (-1, 1)))
-        return product.reshape(product.shape[:-1])
-
-    def __rmatmul__(self, other: Operand) -> Any:
-        left: Any = self._operand(other)
-        return left @ self
 
     def __neg__(self) -> Array:
         return self._client.map("negate", self)
 
+    def __pos__(self) -> Array:
+        if self.dtype == BOOL:
+            raise TypeError("unary + takes no booleans")
+        return self
+
     def __abs__(self) -> Array:
         return self._client.map("abs", self)
 
-    __add__, __radd__ = _mapped("add"), _mapped("add", True)
-    __sub__, __rsub__ = _mapped("subtract"), _mapped("subtract", True)
-    __mul__, __rmul__ = _mapped("multiply"), _mapped("multiply", True)
-    __truediv__, __rtruediv__ = _mapped("divide"), _mapped("divide", True)
-    __pow__, __rpow__ = _mapped("power"), _mapped("power", True)
-    __lt__, __le__ = _mapped("less"), _mapped("less_equal")
-    __gt__, __ge__ = _mapped("greater"), _mapped("greater_equal")
-    __eq__, __ne__ = _mapped("equal"), _mapped("not_equal")  # type: ignore[assignment]
+    def __invert__(self) -> Array:
+        return self._client.map("not", self)
+
+    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
+    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
+    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ipow__, __iand__ = _in_place(np.power), _in_place(np.bitwise_and)
+    __ior__, __ixor__ = _in_place(np.bitwise_or), _in_place(np.bitwise_xor)

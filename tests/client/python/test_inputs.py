@@ -56,7 +56,8 @@ def test_takes_any_layout_of_a_dense_array(gpu, array):
         (scipy.sparse.eye(2) * 1j, {}, TypeError, "complex"),
         ("matrix.mtx", {}, TypeError, "of numbers"),
         (np.ma.masked_equal([1, 2], 2), {}, TypeError, "mask"),
-        ([2**53 + 1], {}, ValueError, "would round"),
+        (scipy.sparse.csr_array([[2**53 + 1]]), {}, ValueError, "would round"),
+        ([2**63], {}, ValueError, "i64 cannot hold"),
         ([0.5], {"dtype": "i32"}, ValueError, "exactly"),
         ([1], {"dtype": np.int8}, TypeError, "not int8"),
         (np.ones((1, 1, 1, 1)), {}, sparsed.errors.InvalidRequestError, "4"),
@@ -67,12 +68,23 @@ def test_refuses_what_it_would_change(gpu, given, options, error, words):
         gpu.put(given, **options)
 
 
-def test_local_operands_take_the_remote_type_but_keep_their_fractions(gpu):
-    assert (gpu.put(DENSE, dtype="f32") + DENSE).dtype == np.float32
-    with pytest.raises(sparsed.errors.OperandMismatchError):
-        gpu.put([1, 2]) * np.array([0.5, 1.5])
-    with pytest.raises(sparsed.errors.InvalidRequestError):
-        gpu.put([1, 2]) * 0.5
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("?", "?"),
+        ("i1", "i4"),
+        ("u2", "i4"),
+        ("i4", "i4"),
+        ("u4", "i8"),
+        ("i8", "i8"),
+        (">i8", "i8"),
+    ],
+)
+def test_integers_and_booleans_keep_every_value(gpu, given, kept):
+    ends = (0, 1) if given == "?" else (np.iinfo(given).min, np.iinfo(given).max)
+    remote = gpu.put(np.array(ends, given))
+    assert remote.dtype == remote.numpy().dtype == np.asarray(remote).dtype == kept
+    assert remote.numpy().tolist() == list(ends)
 
 
 def test_rounds_to_bf16_as_the_server_does(gpu):
@@ -148,13 +160,12 @@ def test_takes_cupy_arrays(gpu):
 def test_a_mask_is_never_taken_for_row_numbers(gpu):
     host = np.array([5, -6, 7])
     y = gpu.put(host)
-    for mask in (y > 0, gpu.put(host > 0), (y > 0) * (y < 9), (y > 0).reshape(-1)[:]):
-        with pytest.raises(TypeError, match="not a mask"):
-            y[mask]
+    for mask in (y > 0, gpu.put(host > 0), (y > 0) & (y < 9), ~(y < 0)[:], [True, False, True]):
+        assert y[mask].numpy().tolist() == gpu.gather(y, mask).numpy().tolist() == [5, 7]
         assert host[mask].tolist() == [5, 7]
-        same(y[np.flatnonzero(mask)], host[host > 0])
-    with pytest.raises(TypeError, match="not a mask"):
-        gpu.gather(y, host > 0)
+        same(y[np.nonzero(mask)], host[host > 0])
+    with pytest.raises(ValueError, match="mask of the shape"):
+        y[[True, False]]
     same(y[(y > 0) * 2], host[(host > 0) * 2])
 
 

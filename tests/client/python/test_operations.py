@@ -208,16 +208,25 @@ FUNCTIONS = {
     "gelu": (1, lambda x: x * scipy.special.ndtr(x)),
     "gelu_derivative": (1, gelu_derivative),
 }
+BITWISE = {
+    "and": (2, np.bitwise_and),
+    "or": (2, np.bitwise_or),
+    "xor": (2, np.bitwise_xor),
+    "not": (1, np.invert),
+}
 
 
 @pytest.mark.parametrize("number", operations_pb2.Function.values()[1:])
 def test_map_and_numpys_functions(gpu, number):
     name = operations_pb2.Function.Name(number).removeprefix("FUNCTION_").lower()
-    count, function = FUNCTIONS.get(name) or (getattr(np, name).nin, getattr(np, name))
+    listed = (FUNCTIONS | BITWISE).get(name)
+    count, function = listed or (getattr(np, name).nin, getattr(np, name))
 
     @given(seeds, shapes)
     def check(random, shape):
         operands = [integers(random, shape[i:]) / 2 for i in range(count)]
+        if name in BITWISE:
+            operands = [(2 * x).astype(int) for x in operands]
         with np.errstate(all="ignore"):
             expected = np.asarray(function(*operands), np.float64)
         close(gpu.map(name, *map(np.asarray, operands)), expected)
@@ -232,7 +241,7 @@ def test_operators_and_axpby(gpu, random, shape, dtype, alpha):
     x, y = integers(random, shape, dtype), integers(random, shape[1:], dtype)
     remote = gpu.put(x)
     same(1 - abs(-remote) * y / 2 + 3, 1 - abs(-x) * y / 2 + 3)
-    same((y > remote) + (remote == 0), (y > x) * 1 + (x == 0))
+    same((y > remote) * 1 + (remote == 0), (y > x) * 1 + (x == 0))
     same(gpu.axpby(alpha, remote, gpu.put(dtype(3)), y), alpha * x + 3 * y)
     same(gpu.fill(shape, 7, dtype), np.full(shape, 7))
 

@@ -1,0 +1,122 @@
+"""Cholesky factors of dense batches, and what is computed from them."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from sparsed._dtypes import I32
+from sparsed._glue import dense
+from sparsed._graph import Factor
+from sparsed._host import Type
+from sparsed._recorder import Algorithm, Recorder, choice
+from sparsed.results import CholeskyResult
+from sparsed.v1 import operations_pb2 as operations
+from sparsed.values import Array, Operand
+
+Triangle: TypeAlias = Literal["lower", "upper"]
+
+
+def _layout(
+    a: Operand, triangle: str | None, packed: bool | None, factored: bool | None
+) -> tuple[Factor, bool]:
+    """How `a` is laid out and whether it is a factor. Our own factor supplies what was not said."""
+    own = None
+    if isinstance(a, Array) and factored is not False:
+        own = a._slot.factor
+        a._slot.factor_implied |= factored is None or own is not None
+    default = own or Factor("lower", False)
+    layout = Factor(
+        (triangle or default.triangle).lower(), default.packed if packed is None else bool(packed)
+    )
+    if own is not None and layout != own:
+        raise ValueError(
+            f"this factor was made with triangle={own.triangle!r} and packed={own.packed}: "
+            "leave those out, or pass factored=False to take it as a matrix"
+        )
+    return layout, bool(factored) or own is not None
+
+
+class Cholesky(Recorder):
+    def cholesky(
+        self,
+        a: Operand,
+        *,
+        triangle: Triangle = "lower",
+        packed: bool = False,
+        log_determinant: bool = False,
+        require_success: bool = False,
+        algorithm: Algorithm = "ours",
+    ) -> CholeskyResult:
+        """Factors each symmetric positive definite matrix of a batch, from one of its triangles.
+
+        With `packed`, each matrix in and out is that triangle alone, row after row. A matrix that
+        fails gives NaN and a warning, or with `require_success` an exception.
+        """
+        layout = Factor(triangle.lower(), bool(packed))
+        options = log_determinant, require_success, algorithm
+        return self._cholesky("cholesky", a, None, layout, None, *options)
+
+    def cholesky_inverse(
+        self,
+        a: Operand,
+        *,
+        triangle: Triangle | None = None,
+        packed: bool | None = None,
+        factored: bool | None = None,
+        log_determinant: bool = False,
+        require_success: bool = False,
+        algorithm: Algorithm = "ours",
+    ) -> CholeskyResult:
+        """Inverts each matrix. The rest is as in `cholesky_solve`."""
+        layout, factored = _layout(a, triangle, packed, factored)
+        options = log_determinant, require_success, algorithm
+        return self._cholesky("cholesky_inverse", a, None, layout, factored, *options)
+
+    def cholesky_solve(
+        self,
+        a: Operand,
+        b: Operand,
+        *,
+        triangle: Triangle | None = None,
+        packed: bool | None = None,
+        factored: bool | None = None,
+        log_determinant: bool = False,
+        require_success: bool = False,
+        algorithm: Algorithm = "ours",
+    ) -> CholeskyResult:
+        """Solves a @ x = b for each matrix. With `factored`, `a` holds the matrices' factors.
+
+        That is implied, with `triangle` and `packed`, for a result of `cholesky` in this process,
+        and its casts, transposes and parts of its batch. The rest is as in `cholesky`.
+        """
+        layout, factored = _layout(a, triangle, packed, factored)
+        options = log_determinant, require_success, algorithm
+        return self._cholesky("cholesky_solve", a, b, layout, factored, *options)
+
+    def _cholesky(
+        self,
+        operation: str,
+        a: Operand,
+        b: Operand | None,
+        layout: Factor,
+        factored: bool | None,
+        log_determinant: bool,
+        require_success: bool,
+        algorithm: str,
+    ) -> CholeskyResult:
+        a, b = self._reals(a, b)
+        fields = {
+            "a": a,
+            "b": b,
+            "triangle": choice("triangle", layout.triangle, operations.Triangle, "TRIANGLE_"),
+            "packed": layout.packed,
+            "factored": factored,
+            "algorithm": self._algorithm(algorithm),
+        }
+        count = a.type.shape[: -1 if layout.packed else -2]
+        outputs = {"": (a if b is None else b).type, "info": Type("dense", I32, count)}
+        if log_determinant:
+            outputs["log_determinant"] = dense(a, count)
+        factor = layout if operation == "cholesky" else None
+        arrays, outcome = self._with_outcome(operation, fields, outputs, require_success, factor)
+        return CholeskyResult(arrays[0], arrays[1], arrays[2] if log_determinant else None, outcome)
