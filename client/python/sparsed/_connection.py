@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import queue
 import threading
 import time
 import weakref
@@ -13,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from sparsed import _retry, errors
+from sparsed import _cancellation, _fork, _housekeeping, _retry, errors
 from sparsed._endpoint import Endpoint
 from sparsed._nursery import Nursery
 from sparsed._sending import Sending, request_ids, session_holder
@@ -27,9 +25,10 @@ CHANNELS = 4
 _PATIENCE = 30.0
 # The same, for a server that others can stand in for.
 SIGN_OF_LIFE_SECONDS = 5.0
-# Callers wait once this many objects are still to be freed.
-_MOST_GARBAGE = 1024
-_SECONDS_BETWEEN_SWEEPS = 1.0
+_CLOSED = "the client is closed: read results before closing it"
+_INHERITED = "a client does not survive a fork: connect again in the child"
+# Refusals that freeing what was dropped may lift.
+NO_ROOM = (errors.OutOfMemoryError, errors.QuotaExceededError, errors.LimitReachedError)
 _HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 
 Response = TypeVar("Response", bound=Message)
@@ -45,6 +44,7 @@ BEGIN_UPLOAD = Method("BeginUpload", service.BeginUploadResponse)
 CLOSE_SESSION = Method("CloseSession", service.CloseSessionResponse)
 CREATE_REGION = Method("CreateRegion", service.CreateRegionResponse)
 DELETE_OBJECT = Method("DeleteObject", service.DeleteObjectResponse)
+DROP_OBJECTS = Method("DropObjects", service.DropObjectsResponse)
 EXECUTE = Method("Execute", service.ExecuteResponse)
 FINISH_UPLOAD = Method("FinishUpload", service.FinishUploadResponse)
 GET_OBJECT = Method("GetObject", service.GetObjectResponse)
@@ -58,23 +58,6 @@ RELEASE_PREPARED = Method("ReleasePrepared", service.ReleasePreparedResponse)
 RELEASE_REGION = Method("ReleaseRegion", service.ReleaseRegionResponse)
 UPDATE_OBJECT = Method("UpdateObject", service.UpdateObjectResponse)
 WRITE_CHUNK = Method("WriteChunk", service.WriteChunkResponse)
-
-
-async def _reply_of(call: Any) -> Any:
-    """Holds no thread while it waits. Cancelling it cancels the call."""
-    loop = asyncio.get_running_loop()
-    done = asyncio.Event()
-
-    def wake(_: object) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set)
-
-    call.add_done_callback(wake)
-    try:
-        await done.wait()
-        return call.result()
-    finally:
-        call.cancel()
 
 
 class Connection:
@@ -95,20 +78,22 @@ class Connection:
         self.retry_seconds = _retry.DEFAULT_SECONDS if retry_seconds is None else retry_seconds
         self.timeout = timeout
         self.closed = False
-        self._lease = lease
-        self._process = os.getpid()
+        self._why_closed = _CLOSED
+        self.lease = lease
+        # Set by a cluster, to order this client's writes of names against those of others.
+        self.order: data.WriteOrder | None = None
         self._channels = [endpoint.new_channel() for _ in range(CHANNELS)]
         self._stubs: dict[tuple[Method[Any], int], Any] = {}
+        self._futures: set[Any] = set()
         self._request_ids = request_ids()
         self.current_session = ""
-        self._open_sessions: set[str] = set()
+        self.open_sessions: set[str] = set()
         self._opening = threading.Lock()
-        # The one kind of queue that a destructor may use.
-        self._chores: queue.SimpleQueue[tuple[Method[Any], Message] | threading.Event | None]
-        self._chores = queue.SimpleQueue()
+        self._housekeeper = _housekeeping.Housekeeper(self)
         self.nursery = Nursery(self)
         # By handle, the slots that own results which a request id can deliver again.
         self.repeatable: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        _fork.watch(self)
         # A wrong address is likelier than a server that is about to start.
         rule = _retry.IF_SERVER_IS_UP if retry_seconds is None else _retry.REPEAT
         patience = _PATIENCE + self.retry_seconds if alone else SIGN_OF_LIFE_SECONDS
@@ -120,10 +105,9 @@ class Connection:
             self.read_only = self.server.role == service.ROLE_READ
             self.session(patience)
         except BaseException:
-            self.close()
+            self.release()
             raise
-        self._keeper = threading.Thread(target=self._keep_house, name="sparsed", daemon=True)
-        self._keeper.start()
+        self._housekeeper.thread.start()
 
     def call(
         self,
@@ -138,7 +122,12 @@ class Connection:
         while True:
             stub = self._stub(method, channel)
             try:
-                reply = stub(sending.payload, sending.time_left(), sending.metadata or None)
+                reply = self._reply(
+                    stub,
+                    sending.payload,
+                    timeout=sending.time_left(),
+                    metadata=sending.metadata or None,
+                )
                 return method.response.FromString(reply)
             except grpc.RpcError as error:
                 then = sending.plan(self._failure(error, request))
@@ -146,7 +135,7 @@ class Connection:
                 sending.change_session(self.session(sending.time_left()))
             elif then.reconnect:
                 with contextlib.suppress(grpc.RpcError):
-                    self._prober(channel)(b"", then.pause, wait_for_ready=True)
+                    self._reply(self._prober(channel), b"", timeout=then.pause, wait_for_ready=True)
             else:
                 time.sleep(then.pause)
 
@@ -162,15 +151,23 @@ class Connection:
         while True:
             stub = self._stub(method, 0)
             try:
-                call = stub.future(sending.payload, sending.time_left(), sending.metadata or None)
-                return method.response.FromString(await _reply_of(call))
+                reply = await self._reply_async(
+                    stub,
+                    sending.payload,
+                    timeout=sending.time_left(),
+                    metadata=sending.metadata or None,
+                )
+                return method.response.FromString(reply)
             except grpc.RpcError as error:
                 then = sending.plan(self._failure(error, request))
             if then.new_session:
-                sending.change_session(await asyncio.to_thread(self.session, sending.time_left()))
+                session = await _cancellation.in_thread(self.session, sending.time_left())
+                sending.change_session(session)
             elif then.reconnect:
                 with contextlib.suppress(grpc.RpcError):
-                    await _reply_of(self._prober(0).future(b"", then.pause, wait_for_ready=True))
+                    await self._reply_async(
+                        self._prober(0), b"", timeout=then.pause, wait_for_ready=True
+                    )
             else:
                 await asyncio.sleep(then.pause)
 
@@ -189,13 +186,21 @@ class Connection:
                 self.current_session = self.open_session(timeout)
             return self.current_session
 
+    def has_lost(self, session: str) -> bool:
+        """Whether the server has restarted or the lease has run out, which frees all it owned."""
+        try:
+            self.call(KEEP_ALIVE, service.KeepAliveRequest(session=session))
+        except errors.SessionNotFoundError:
+            return True
+        return False
+
     def open_session(self, timeout: float | None = None) -> str:
-        request = service.OpenSessionRequest(lease_seconds=self._lease)
+        request = service.OpenSessionRequest(lease_seconds=self.lease)
         if timeout is None:
             timeout = self.timeout or _PATIENCE + self.retry_seconds
         opened = self.call(OPEN_SESSION, request, timeout)
-        self._lease = opened.lease_seconds
-        self._open_sessions.add(opened.session)
+        self.lease = opened.lease_seconds
+        self.open_sessions.add(opened.session)
         return opened.session
 
     def close_session_later(self, session: str) -> None:
@@ -204,44 +209,77 @@ class Connection:
     def later(self, method: Method[Any], request: Message) -> None:
         """Makes the call from another thread, and ignores its outcome. Safe in a destructor."""
         if not self.closed:
-            self._chores.put((method, request))
+            self._housekeeper.chores.put((method, request))
 
     def drop(self, info: data.ObjectInfo) -> None:
         """Frees an object later, unless it has a name by then."""
-        if not info.name:
-            request = service.DeleteObjectRequest(unless_named=True)
-            request.object.handle = info.handle
-            self.later(DELETE_OBJECT, request)
+        if not info.name and not self.closed:
+            self._housekeeper.chores.put(info.handle)
 
     def settle(self) -> None:
         """Waits until all that was dropped so far is freed."""
         self._check_open()
         self.nursery.sweep(everything=True)
-        done = threading.Event()
-        self._chores.put(done)
-        while not done.wait(0.1) and self._keeper.is_alive():
-            pass
-
-    @property
-    def behind(self) -> bool:
-        """Whether objects are being dropped faster than they are freed."""
-        return self._chores.qsize() > _MOST_GARBAGE
+        self._housekeeper.wait()
 
     def close(self) -> None:
-        if self.closed or os.getpid() != self._process:  # A forked child owns none of this.
-            return
-        for session in list(self._open_sessions):
-            self._tell(CLOSE_SESSION, service.CloseSessionRequest(session=session))
+        if not self.closed:
+            try:
+                self._housekeeper.stop()
+            finally:
+                self.closed = True
+
+    def release(self) -> None:
+        """Ends the sessions and closes the channels."""
+        for session in self.open_sessions.copy():
+            self._housekeeper.tell(CLOSE_SESSION, service.CloseSessionRequest(session=session))
         self.closed = True
-        self._chores.put(None)
         for channel in self._channels:
             channel.close()
 
+    def disown(self) -> None:
+        """Closes a forked child's copy, and leaves the sessions and sockets to the parent."""
+        if not self.closed:
+            self.closed, self._why_closed = True, _INHERITED
+        # The threads that may have held these locks are gone.
+        self._opening, self.nursery = threading.Lock(), Nursery(self)
+        self.current_session = ""
+        # The destructor of a future cancels its call.
+        _fork.leak([*self._channels, *self._futures])
+
     def _check_open(self) -> None:
         if self.closed:
-            raise errors.UnavailableError("the client is closed: read results before closing it")
-        if os.getpid() != self._process:
-            raise errors.UnavailableError("a client does not survive a fork: connect again")
+            raise errors.UnavailableError(self._why_closed)
+
+    def _reply(self, stub: Any, payload: bytes, **options: Any) -> Any:
+        """A plain call is the faster kind, but only Ctrl-C on the main thread can end it."""
+        if (cancellation := _cancellation.current.get()) is None:
+            return stub(payload, **options)
+        cancellation.check()
+        self._futures.add(call := stub.future(payload, **options))
+        try:
+            return cancellation.result_of(call)
+        finally:
+            self._futures.discard(call)
+            del call  # A failed call is its own exception, whose traceback leads here.
+
+    async def _reply_async(self, stub: Any, payload: bytes, **options: Any) -> Any:
+        loop = asyncio.get_running_loop()
+        done = asyncio.Event()
+
+        def wake(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(done.set)
+
+        self._futures.add(call := stub.future(payload, **options))
+        try:
+            call.add_done_callback(wake)
+            await done.wait()
+            return call.result()
+        finally:
+            self._futures.discard(call)
+            if self._why_closed is not _INHERITED:
+                call.cancel()
 
     def _stub(self, method: Method[Any], channel: int) -> Any:
         self._check_open()
@@ -269,35 +307,7 @@ class Connection:
         if isinstance(failure, errors.SessionNotFoundError):
             self.nursery.sweep(everything=True)
             used = getattr(session_holder(request), "session", "")
-            self._open_sessions.discard(used)
+            self.open_sessions.discard(used)
             if used == self.current_session:
                 self.current_session = ""
         return failure
-
-    def _tell(self, method: Method[Any], request: Message) -> None:
-        # The lease frees what this misses. gRPC raises ValueError once a channel is closed.
-        with contextlib.suppress(errors.SparsedError, ValueError):
-            rule = _retry.REPEAT if method is KEEP_ALIVE else _retry.IF_SERVER_IS_UP
-            self.call(method, request, timeout=5, rule=rule)
-
-    def _keep_house(self) -> None:
-        renewal = time.monotonic() + self._lease / 3
-        sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
-        while not self.closed:
-            if (now := time.monotonic()) >= renewal:
-                renewal = now + self._lease / 3
-                for session in list(self._open_sessions):
-                    self._tell(KEEP_ALIVE, service.KeepAliveRequest(session=session))
-            if now >= sweep:
-                sweep = now + _SECONDS_BETWEEN_SWEEPS
-                self.nursery.sweep()
-            try:
-                chore = self._chores.get(timeout=max(0.0, min(renewal, sweep) - time.monotonic()))
-            except queue.Empty:
-                continue
-            if isinstance(chore, threading.Event):
-                chore.set()
-            elif chore is not None:
-                self._tell(*chore)
-                if isinstance(chore[1], service.CloseSessionRequest):
-                    self._open_sessions.discard(chore[1].session)

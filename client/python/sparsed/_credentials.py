@@ -10,7 +10,7 @@ import ssl
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-import grpc
+from sparsed._relay_process import TlsFiles
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -64,7 +64,7 @@ class Credentials:
             return _clean_token(text, f"the token in {os.fspath(self.token_file)!r}")
         return _clean_token(self.token, "the token") if self.token else ""
 
-    def read_tls_files(self) -> grpc.ChannelCredentials:
+    def read_tls_files(self) -> TlsFiles:
         roots = None
         if self.ca_cert:
             roots = _read_certificates("CA file", self.ca_cert)
@@ -76,11 +76,11 @@ class Credentials:
                 f"a client certificate and its key go together, and the {missing} is missing"
             )
         if not self.client_cert or not self.client_key:
-            return grpc.ssl_channel_credentials(roots)
+            return roots, None, None
         chain = _read_certificates("client certificate file", self.client_cert)
         key = _read("client key file", self.client_key)
         _check_key(os.fspath(self.client_cert), os.fspath(self.client_key))
-        return grpc.ssl_channel_credentials(roots, key, chain)
+        return roots, key, chain
 
 
 def _switch(given: bool | None, variable: str) -> bool | None:

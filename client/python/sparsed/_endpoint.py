@@ -5,11 +5,11 @@ import ipaddress
 import os
 import re
 import urllib.parse
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import grpc
 
-from sparsed import errors
+from sparsed import _fork, errors
 from sparsed._credentials import Credentials
 
 Metadata: TypeAlias = tuple[tuple[str, str], ...]
@@ -71,12 +71,10 @@ class Endpoint:
                 "allow that with insecure=True or SPARSED_CLIENT_INSECURE=1"
             )
 
-    def new_channel(self) -> grpc.Channel:
-        if self._tls is None:
-            return grpc.insecure_channel(self._target, _OPTIONS)
-        name = self._given.tls_server_name
+    def new_channel(self) -> Any:
+        name = self._tls and self._given.tls_server_name
         override = [("grpc.ssl_target_name_override", name)] if name else []
-        return grpc.secure_channel(self._target, self._tls, [*_OPTIONS, *override])
+        return _fork.open_channel((self._target, [*_OPTIONS, *override], self._tls))
 
     def replace_token(self, refused: Metadata) -> bool:
         """Reads the token file again, and returns whether there is now another token."""

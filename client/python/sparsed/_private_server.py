@@ -2,19 +2,22 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 
-from sparsed import errors
+from sparsed import _fork, errors
 
 # A shell stands between, and stops the server when its input brings a line or ends. So the server
 # goes with this process however that dies, and not with the thread that started it, as it would
-# with PR_SET_PDEATHSIG. $0 is the folder of the sockets.
+# with PR_SET_PDEATHSIG. A suspended server acts on a signal only once it continues.
+# $0 is the folder of the sockets.
 _WATCHDOG = """
 "$@" --ready-fd=3 3>&1 >&2 &
 exec >&-
 read -r _
 kill $! 2>/dev/null
+kill -CONT $! 2>/dev/null
 wait
 rm -rf -- "$0"
 """
@@ -22,6 +25,7 @@ rm -rf -- "$0"
 _NOT_INHERITED = ("SPARSED_DATA_DIR", "SPARSED_TOKEN", "SPARSED_TLS_", "SPARSED_METRICS_LISTEN")
 # With the 32 hardware queues of a shared server, a GPU has room for only some eight processes.
 _DEFAULTS = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"}
+_SECONDS_BEFORE_KILL = 10
 
 
 class PrivateServer:
@@ -31,7 +35,7 @@ class PrivateServer:
                 f"cannot find the server {os.fspath(program)!r}: put it on the PATH, or pass "
                 "program=..."
             )
-        folder = tempfile.mkdtemp(prefix="sparsed-")
+        folder = self._folder = tempfile.mkdtemp(prefix="sparsed-")
         defaults = {
             "listen": f"unix:{folder}/grpc",
             "shared_socket": f"{folder}/regions",
@@ -41,21 +45,38 @@ class PrivateServer:
             f"--{flag.replace('_', '-')}={value}" for flag, value in (defaults | flags).items()
         ]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
-        self._owner = os.getpid()
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, folder, path, *words],
             # Nobody is left to read what its work would give.
             env=_DEFAULTS | inherited | {"SPARSED_DRAIN_SECONDS": "1"},
+            bufsize=0,  # A buffer has a lock, which a forked child might find taken.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C at a prompt must not reach it.
         )
+        _fork.watch(self)
         assert self._shell.stdout is not None
-        self.address = os.fsdecode(self._shell.stdout.readline().rstrip(b"\n"))
-        if not self.address:
+        try:
+            self.address = os.fsdecode(self._shell.stdout.readline().rstrip(b"\n"))
+            if not self.address:
+                raise errors.UnavailableError("the private server did not start; stderr says why")
+        except BaseException:
             self.stop()
-            raise errors.UnavailableError("the private server did not start; stderr says why")
+            raise
 
     def stop(self) -> None:
-        if os.getpid() == self._owner and self._shell.returncode is None:
-            self._shell.communicate(b"\n")
+        if self._shell.returncode is not None:
+            return
+        try:
+            self._shell.communicate(b"\n", _SECONDS_BEFORE_KILL)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._shell.pid, signal.SIGKILL)
+            self._shell.wait()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def disown(self) -> None:
+        """In a forked child, whose copy of the shell's input would keep that from ending."""
+        self._shell.returncode = 0
+        for pipe in self._shell.stdin, self._shell.stdout:
+            assert pipe is not None
+            pipe.close()

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from sparsed import _binding, _retry, errors
 from sparsed import _connection as rpc
-from sparsed import _retry, errors
 from sparsed._graph import Slot, Step
 from sparsed._host import UNKNOWN, HostObject, Type
 from sparsed._nursery import Generation
@@ -20,6 +20,8 @@ from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
 
 # Anything larger is quicker in chunks than inside a request or a reply.
 _MOST_INLINE = 2 << 20
+# How often the operands of one request are uploaded again after the server has lost them.
+_MOST_REUPLOADS = 3
 _FOLDER = os.path.dirname(__file__)
 
 # Set by a caller that reports numerical failures itself.
@@ -36,6 +38,7 @@ def warn_of_failures(response: service_pb2.ExecuteResponse) -> None:
 
 
 def execute_message(fields: dict[str, Any], session: str) -> service_pb2.ExecuteRequest:
+    fields = fields.copy()
     inputs = fields.pop("inputs", {})
     message = service_pb2.ExecuteRequest(session=session, **fields)
     for variable, operand in inputs.items():
@@ -58,7 +61,7 @@ class Request:
         self._request_room = self._reply_room = room
         self._most_inline = room if connection.read_only else _MOST_INLINE
         self._large_outputs: list[tuple[Slot, dict[str, Any]]] = []
-        self.regions: dict[Slot | int, Region] = {}
+        self._regions: dict[Slot | int, Region] = {}
         # UNDER_ID once an output goes anywhere but into the reply.
         self.rule = _retry.REPEAT
         self._steps: list[Step] = []
@@ -66,15 +69,23 @@ class Request:
         self._messages: dict[Step, dict[str, Any]] = {}
         self._ids: dict[Step, int] = {}
         self._uploads: list[tuple[HostObject, dict[str, Any]]] = []
-        self.operands: list[Slot] = []
+        self._uploaded: list[Slot] = []
+        # The session that owns those objects, and the regions.
+        self._session = ""
+        self._reuploads = 0
+        self._operands: list[Slot] = []
+        # The operands that follow names, and their fields.
+        self._bindings: dict[_binding.Binding, dict[str, Any]] = {}
         # Of the outputs that become objects, and who will own those if not the client.
         self.kept_bytes = 0
         self.generation: Generation | None = None
 
     def operand(self, slot: Slot) -> dict[str, Any]:
-        """The fields of an Operand. Those of large data are filled in by `upload`."""
+        """The fields of an Operand. Those of large data are filled in by `complete`."""
+        if isinstance(slot, _binding.Binding):
+            return self._bindings.setdefault(slot, {"handle": slot.info.handle})
         if slot.info is not None:
-            self.operands.append(slot)
+            self._operands.append(slot)
             return {"handle": slot.info.handle}
         if slot.step is not None:
             name = self._messages[slot.step]["id"] = self._id(slot.step)
@@ -88,22 +99,47 @@ class Request:
         return self._uploads[-1][1]
 
     @property
-    def needs_upload(self) -> bool:
-        return bool(self._uploads or self._large_outputs)
+    def is_complete(self) -> bool:
+        return not (self._uploads or self._large_outputs or self._bindings)
 
-    def upload(self) -> None:
-        for slot, output in self._large_outputs:
-            if (region := self._transfers.region(size := slot.type.dense_bytes)) is not None:
-                self.regions[slot], self.rule = region, _retry.UNDER_ID
-                output["region"] = region.slice(0, size)
-                del output["encoding"]
-        for host, operand in self._uploads:
-            if self._connection.read_only:
-                operand |= self._through_regions(host)
-                continue
-            info = self._transfers.upload(host)
-            self.operands.append(Slot.resident(info, self._connection))
-            operand["handle"] = info.handle
+    def complete(self) -> None:
+        """Uploads the large operands, and looks up the followed names."""
+        self._reuploads = 0
+        if self._uploads or self._large_outputs:
+            self._upload()
+        if not all(binding.fresh for binding in self._bindings):
+            self._look_up_names()
+
+    def repair(self, error: errors.NotFoundError) -> bool:
+        """Replaces what the server has lost. Returns whether the request is worth sending again."""
+        if (
+            self._session
+            and self._reuploads < _MOST_REUPLOADS
+            and self._connection.has_lost(self._session)
+        ):
+            self._reuploads += 1
+            self._upload()
+            self._look_up_names()
+            return True
+        if any(errors.is_about(error, fields["handle"]) for fields in self._bindings.values()):
+            return self._look_up_names()
+        self.advise(error)
+        return False
+
+    def advise(self, error: errors.SparsedError) -> None:
+        for slot in self._operands:
+            if slot.info is not None:
+                errors.advise_following(error, slot.info.handle, slot.info.name)
+
+    def bindings_as_variables(self) -> dict[str, _binding.Binding]:
+        """Makes inputs of the followed names among the operands, for a batch that is prepared."""
+        variables = {}
+        for index, (binding, fields) in enumerate(self._bindings.items()):
+            del fields["handle"]
+            fields["variable"] = f"n{index}"
+            variables[fields["variable"]] = binding
+        self._bindings = {}
+        return variables
 
     def encode(self, step: Step) -> dict[str, Any]:
         """The fields of a Step without outputs."""
@@ -145,6 +181,33 @@ class Request:
                     if first is not slot:
                         slot.first, slot.owner = first, None
 
+    def _upload(self) -> None:
+        self._session = self._connection.session()
+        self._uploaded, self._regions = [], {}
+        for slot, output in self._large_outputs:
+            output["region"], output["encoding"] = None, batch_pb2.ENCODING_BYTES
+            if (region := self._transfers.region(size := slot.type.dense_bytes)) is not None:
+                self._regions[slot], self.rule = region, _retry.UNDER_ID
+                output["region"], output["encoding"] = region.slice(0, size), None
+        for host, operand in self._uploads:
+            if self._connection.read_only:
+                operand |= self._through_regions(host)
+                continue
+            info = self._transfers.upload(host)
+            self._uploaded.append(Slot.resident(info, self._connection))
+            operand["handle"] = info.handle
+
+    def _look_up_names(self) -> bool:
+        """Returns whether any of them has another object by now."""
+        names = {binding.info.name for binding in self._bindings}
+        found = {name: _binding.look_up(self._connection, name) for name in names}
+        changed = False
+        for binding, fields in self._bindings.items():
+            binding.check(info := found[binding.info.name])
+            changed |= fields["handle"] != info.handle
+            fields["handle"] = info.handle
+        return changed
+
     def _through_regions(self, host: HostObject) -> dict[str, Any]:
         operand = host.message(with_elements=False)
         (fields,) = operand.values()
@@ -157,7 +220,7 @@ class Request:
                     "neither in the request (--max-message-bytes) nor in a region (--shared-socket)"
                 )
             region.memory[:] = array.reshape(-1).view(np.uint8)
-            self.regions[len(self.regions)] = region
+            self._regions[len(self._regions)] = region
             fields[field]["region"] = region.slice(0, array.nbytes)
         return operand
 
@@ -184,7 +247,7 @@ class Request:
             return fetched
         output: dict[str, Any] = {"output": slot.output, "keep": True}
         if slot.name:
-            output["name"] = slot.name
+            output["name"], output["persist"] = slot.name, slot.persist
         wanted = slot.fetch or not slot.type.shape
         if wanted and 0 <= (size := slot.type.dense_bytes) <= min(_MOST_INLINE, self._reply_room):
             self._reply_room -= size
@@ -204,8 +267,8 @@ class Request:
         slot.step = slot.scope = None
         if output.HasField("contents"):
             slot.host = HostObject.of(output.contents)
-            if slot in self.regions:
-                slot.host.arrays["values"].view(np.uint8)[:] = self.regions[slot].memory
+            if slot in self._regions:
+                slot.host.arrays["values"].view(np.uint8)[:] = self._regions[slot].memory
             if not output.HasField("object"):
                 slot.type = slot.host.type._replace(entries=slot.host.arrays["values"].size)
         if output.HasField("object"):

@@ -3,17 +3,16 @@
 import math
 import queue
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from sparsed import _cancellation, _retry, errors
 from sparsed import _connection as rpc
-from sparsed import _retry, errors
 from sparsed._host import HostObject, Type
 from sparsed._region import Region
 from sparsed.v1 import data_pb2 as data
@@ -27,8 +26,8 @@ _SECONDS_BEFORE_BAR = 1.0
 _THROUGH_SLOT = _retry.ONCE_IF_SERVER_IS_UP
 _SPOILERS = (errors.UnavailableError, errors.DeadlineExceededError, errors.RegionNotFoundError)
 
-# Once its event is set, the transfers of this context stop after their current chunks.
-abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+# Connection.call, on the channel that a chunk is to take.
+_Call: TypeAlias = Callable[..., Any]
 
 
 class _Chunk(NamedTuple):
@@ -86,13 +85,14 @@ class Transfers:
         self,
         host: HostObject,
         name: str = "",
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
         **options: bool,
     ) -> data.ObjectInfo:
         """`options` are fields of a Sparse."""
         contents = host.message(host.nbytes <= self._chunk, **options)
-        header = {"contents": contents, "name": name, "persist": persist, "pin": pin}
+        header = {"contents": contents, "name": name, "pin": pin, "order": self._connection.order}
+        header |= {"persist": bool(persist), "transient": persist is not None and not persist}
         try:
             return self._upload(host, header)
         except errors.UploadNotFoundError:
@@ -107,22 +107,22 @@ class Transfers:
         begin = service.BeginUploadRequest(header=header | {"session": connection.session()})
         try:
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
-        except (errors.OutOfMemoryError, errors.QuotaExceededError):
+        except rpc.NO_ROOM:
             connection.settle()
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
 
-        def write(chunk: _Chunk, staging: _Staging | None, channel: int) -> None:
+        def write(chunk: _Chunk, staging: _Staging | None, call: _Call) -> None:
             def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
                 memory[:] = chunk.bytes
                 request = service.WriteChunkRequest(upload=upload, place=chunk.place, region=region)
-                connection.call(rpc.WRITE_CHUNK, request, channel=channel, rule=_THROUGH_SLOT)
+                call(rpc.WRITE_CHUNK, request, rule=_THROUGH_SLOT)
 
             if staging is not None and staging.carry(chunk.bytes.size, through):
                 return
             for piece in chunk.pieces(self._chunk):
                 request = service.WriteChunkRequest(upload=upload, place=piece.place)
                 request.data = piece.bytes.tobytes()
-                connection.call(rpc.WRITE_CHUNK, request, channel=channel)
+                call(rpc.WRITE_CHUNK, request)
 
         finish = service.FinishUploadRequest(upload=upload)
         try:
@@ -133,7 +133,15 @@ class Transfers:
             raise
         return connection.call(rpc.FINISH_UPLOAD, finish).object
 
-    def download(self, handle: str, type: Type) -> HostObject:
+    def download(self, handle: str, type: Type, name: str | None = None) -> HostObject:
+        """`name` is what the object was known by, for the error if it is gone."""
+        try:
+            return self._download(handle, type)
+        except errors.ObjectNotFoundError as error:
+            errors.advise_following(error, handle, name)
+            raise
+
+    def _download(self, handle: str, type: Type) -> HostObject:
         connection = self._connection
         ref = data.ObjectRef(handle=handle)
         if type.kind == "dense":
@@ -142,19 +150,19 @@ class Transfers:
             found = connection.call(rpc.GET_OBJECT, service.GetObjectRequest(object=ref))
             host = HostObject.of(found.contents)
 
-        def read(chunk: _Chunk, staging: _Staging | None, channel: int) -> None:
+        def read(chunk: _Chunk, staging: _Staging | None, call: _Call) -> None:
             def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
                 request = service.ReadChunkRequest(
                     object=ref, place=chunk.place, length=memory.size, region=region
                 )
-                connection.call(rpc.READ_CHUNK, request, channel=channel, rule=_THROUGH_SLOT)
+                call(rpc.READ_CHUNK, request, rule=_THROUGH_SLOT)
                 chunk.bytes[:] = memory
 
             if staging is not None and staging.carry(chunk.bytes.size, through):
                 return
             for place, room in chunk.pieces(self._chunk):
                 request = service.ReadChunkRequest(object=ref, place=place, length=room.size)
-                reply = connection.call(rpc.READ_CHUNK, request, channel=channel)
+                reply = call(rpc.READ_CHUNK, request)
                 room[:] = np.frombuffer(reply.data, np.uint8)
 
         self._each_chunk(host, "downloading", read)
@@ -176,7 +184,7 @@ class Transfers:
             return self._staging
 
     def _each_chunk(
-        self, host: HostObject, verb: str, move: Callable[[_Chunk, _Staging | None, int], None]
+        self, host: HostObject, verb: str, move: Callable[[_Chunk, _Staging | None, _Call], None]
     ) -> None:
         small = host.nbytes <= self._chunk
         staging = None if small else self._staging_if_offered()
@@ -191,16 +199,8 @@ class Transfers:
         chunks = [chunk for whole in wholes for chunk in whole.pieces(step)]
         if small:
             for chunk in chunks:
-                move(chunk, None, 0)
+                move(chunk, None, self._connection.call)
             return
-
-        given_up = abandoned.get()
-
-        def work(index: int) -> int:
-            if given_up is not None and given_up.is_set():
-                raise errors.CancelledError("the transfer was cancelled")
-            move(chunks[index], staging, index % rpc.CHANNELS)
-            return chunks[index].bytes.size
 
         bar = tqdm(
             desc=verb,
@@ -211,10 +211,59 @@ class Transfers:
             delay=_SECONDS_BEFORE_BAR,
             disable=None if self._progress is None else not self._progress,
         )
-        pool = ThreadPoolExecutor(rpc.CHANNELS, "sparsed-transfer")
+        with bar:
+            self._in_parallel(chunks, lambda chunk, call: move(chunk, staging, call), bar.update)
+
+    def _in_parallel(
+        self,
+        chunks: list[_Chunk],
+        move: Callable[[_Chunk, _Call], None],
+        report: Callable[[int], object],
+    ) -> None:
+        """Moves the chunks on a thread for each channel, and reports the size of each.
+
+        Calls that can be cancelled are slower. So after an error or Ctrl-C nothing waits for the
+        threads: each ends with the call that it is in, at the latest when the client closes.
+        """
+        waiting = iter(chunks)
+        outcomes: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
+        ended = _cancellation.Cancellation()
+
+        def work(channel: int) -> None:
+            def call(method: rpc.Method[Any], request: Any, **options: Any) -> Any:
+                ended.check()
+                return self._connection.call(method, request, channel=channel, **options)
+
+            try:
+                for chunk in waiting:
+                    move(chunk, call)
+                    outcomes.put(chunk.bytes.size)
+            except BaseException as error:
+                outcomes.put(error)
+
         try:
-            for moved in pool.map(work, range(len(chunks))):
-                bar.update(moved)
+            for channel in range(min(rpc.CHANNELS, len(chunks))):
+                threading.Thread(None, work, "sparsed-transfer", [channel], daemon=True).start()
+            for _ in chunks:
+                report(_next_size(outcomes, self._connection.timeout))
         finally:
-            pool.shutdown(cancel_futures=True)
-            bar.close()
+            ended.cancel()
+
+
+def _next_size(outcomes: queue.SimpleQueue[int | BaseException], timeout: float | None) -> int:
+    """Has its own clock: no deadline ends a call whose bytes the server does not read."""
+    start = time.monotonic()
+    while True:
+        _cancellation.check()
+        try:
+            outcome = outcomes.get(timeout=_cancellation.POLL_SECONDS)
+        except queue.Empty:
+            if timeout is not None and time.monotonic() - start > timeout:
+                raise errors.DeadlineExceededError(f"no chunk moved in {timeout} s") from None
+            continue
+        if isinstance(outcome, int):
+            return outcome
+        try:
+            raise outcome
+        finally:
+            del outcome  # A cycle through the traceback would keep the callers' values alive.

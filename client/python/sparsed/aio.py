@@ -8,16 +8,15 @@ async with sparsed.aio.connect() as gpu:
 
 from __future__ import annotations
 
-import asyncio
-import threading
+import itertools
 from collections.abc import Callable, Coroutine, Generator, Sequence
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self
 
 from sparsed import _connection as rpc
-from sparsed import _transfer, errors
+from sparsed import _named, _retry, errors
 from sparsed import client as blocking
+from sparsed._cancellation import in_thread
 from sparsed._graph import Step, with_dependencies
-from sparsed._operations import Operations
 from sparsed._request import Request, execute_message
 from sparsed.prepared import Prepared
 from sparsed.v1 import data_pb2 as data
@@ -25,21 +24,9 @@ from sparsed.v1 import service_pb2 as service
 from sparsed.values import Operand, Value
 
 P = ParamSpec("P")
-R = TypeVar("R")
 
 
-async def _in_thread(function: Callable[P, R], *arguments: P.args, **options: P.kwargs) -> R:
-    """For copying and small calls. Cancelling it stops any transfer under way."""
-    abandoned = threading.Event()
-    token = _transfer.abandoned.set(abandoned)
-    try:
-        return await asyncio.to_thread(function, *arguments, **options)
-    finally:
-        abandoned.set()
-        _transfer.abandoned.reset(token)
-
-
-class AsyncClient(Operations):
+class AsyncClient(_named.Following):
     """Has the methods of Client, but an operation waits until its result is awaited.
 
     It then runs in one request with all that it depends on. Cancelling the task cancels the work.
@@ -52,7 +39,7 @@ class AsyncClient(Operations):
         self._inner = inner
 
     async def close(self) -> None:
-        await _in_thread(self._inner.close)
+        await in_thread(self._inner.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,10 +56,10 @@ class AsyncClient(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
     ) -> Any:
-        value = await _in_thread(
+        value = await in_thread(
             self._inner.put,
             given,
             name,
@@ -88,23 +75,25 @@ class AsyncClient(Operations):
     async def get(self, target: Value | str) -> Any:
         """Computes a value if need be, and returns it as NumPy's array or SciPy's matrix."""
         if isinstance(target, str):
-            return await _in_thread(self._inner.get, target)
+            return await in_thread(self._inner.get, target)
+        if isinstance(target, _named.Named):
+            return await in_thread(self._inner.get, target._through(self._inner))
         target._slot.fetch = True
         await target
         twin = self._inner._wrap(target._slot)
         if target._slot.host is not None:
             return self._inner.get(twin)
-        return await _in_thread(self._inner.get, twin)
+        return await in_thread(self._inner.get, twin)
 
     async def find(self, name: str) -> Any:
-        return self._wrap((await _in_thread(self._inner.find, name))._slot)
+        return self._wrap((await in_thread(self._inner.find, name))._slot)
 
     async def objects(self) -> list[Value]:
-        return [self._wrap(value._slot) for value in await _in_thread(self._inner.objects)]
+        return [self._wrap(value._slot) for value in await in_thread(self._inner.objects)]
 
     async def rename(self, target: Value | str, name: str | None) -> None:
-        await self._compute(target)
-        await _in_thread(self._inner.rename, target, name)
+        await self._compute(target := _named.fixed(target))
+        await in_thread(self._inner.rename, target, name)
 
     async def update(
         self,
@@ -114,14 +103,14 @@ class AsyncClient(Operations):
         persist: bool | None = None,
         pin: bool | None = None,
     ) -> data.ObjectInfo:
-        await self._compute(target)
-        return await _in_thread(self._inner.update, target, name=name, persist=persist, pin=pin)
+        await self._compute(target := _named.fixed(target))
+        return await in_thread(self._inner.update, target, name=name, persist=persist, pin=pin)
 
     async def delete(self, target: Value | str) -> None:
-        await _in_thread(self._inner.delete, target)
+        await in_thread(self._inner.delete, target)
 
     async def info(self) -> service.GetServerInfoResponse:
-        return await _in_thread(self._inner.info)
+        return await in_thread(self._inner.info)
 
     async def prepare(
         self,
@@ -129,8 +118,9 @@ class AsyncClient(Operations):
         *examples: Operand,
         fetch: bool = False,
     ) -> Prepared:
+        examples = tuple(map(_named.current, examples))
         await self._compute(*examples)
-        return await _in_thread(Prepared, self, function, examples, fetch)
+        return await in_thread(Prepared, self, function, examples, fetch)
 
     async def _compute(self, *operands: Operand) -> None:
         slots = [operand._slot for operand in operands if isinstance(operand, Value)]
@@ -151,26 +141,40 @@ class AsyncClient(Operations):
         return response
 
     async def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:
-        await self._compute(*arguments)
-        request = Request(self._connection, self._transfers)
-        fields = prepared._encode(arguments, request)
-        return prepared._results(await self._execute(request, fields, None))
+        for attempt in itertools.count(1):
+            request, trace = Request(self._connection, self._transfers), prepared._trace
+            now = [_named.current(argument) for argument in arguments]
+            await self._compute(*now)
+            try:
+                fields = trace.encode(now, request)
+                return prepared._results(trace, await self._execute(request, fields, None))
+            except (errors.NotFoundError, errors.NameReboundError) as error:
+                if not await in_thread(prepared._renew, trace, now, error, attempt):
+                    raise
 
     async def _execute(
         self, request: Request, fields: dict[str, Any], timeout: float | None
     ) -> service.ExecuteResponse:
         connection = self._connection
-        if connection.behind:
-            await _in_thread(connection.settle)
-        if request.needs_upload:
-            await _in_thread(request.upload)
-        session = connection.current_session or await _in_thread(connection.session)
-        message = execute_message(fields, session)
+        if not request.is_complete:
+            await in_thread(request.complete)
+        while True:
+            session = connection.current_session or await in_thread(connection.session)
+            try:
+                return await self._send(execute_message(fields, session), timeout, request.rule)
+            except errors.NotFoundError as error:
+                if not await in_thread(request.repair, error):
+                    raise
+
+    async def _send(
+        self, message: service.ExecuteRequest, timeout: float | None, rule: _retry.Rule
+    ) -> service.ExecuteResponse:
+        connection = self._connection
         try:
-            return await connection.call_async(rpc.EXECUTE, message, timeout, request.rule)
-        except (errors.OutOfMemoryError, errors.QuotaExceededError):
-            await _in_thread(connection.settle)
-            return await connection.call_async(rpc.EXECUTE, message, timeout, request.rule)
+            return await connection.call_async(rpc.EXECUTE, message, timeout, rule)
+        except rpc.NO_ROOM:
+            await in_thread(connection.settle)
+            return await connection.call_async(rpc.EXECUTE, message, timeout, rule)
 
 
 class Connecting:
@@ -192,7 +196,7 @@ class Connecting:
 
 def _connecting(open: Callable[P, blocking.Client]) -> Callable[P, Connecting]:
     def start(*arguments: P.args, **options: P.kwargs) -> Connecting:
-        return Connecting(_in_thread(open, *arguments, **options))
+        return Connecting(in_thread(open, *arguments, **options))
 
     start.__doc__ = open.__doc__
     return start

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,12 +13,12 @@ import numpy as np
 import scipy.sparse
 
 from sparsed import _connection as rpc
-from sparsed import _dtypes, _host, _retry, errors
+from sparsed import _dtypes, _host, _named, _retry, errors
+from sparsed._binding import MOST_ATTEMPTS, Binding
 from sparsed._credentials import Credentials, File
 from sparsed._endpoint import Endpoint
 from sparsed._graph import Slot, Step, open_scopes
 from sparsed._host import Type
-from sparsed._operations import Operations
 from sparsed._private_server import PrivateServer
 from sparsed._request import Request, execute_message
 from sparsed._transfer import Transfers
@@ -104,7 +105,7 @@ def _ref(target: Value | str) -> data.ObjectRef:
     return data.ObjectRef(handle=word) if word.startswith("obj:") else data.ObjectRef(name=word)
 
 
-class Client(Operations):
+class Client(_named.Following):
     """Each operation runs at once, and leaves its result on the server. Thread-safe."""
 
     _eager = True
@@ -136,7 +137,7 @@ class Client(Operations):
         name: str | None = None,
         *,
         dtype: object = None,
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
     ) -> Array: ...
     @overload
@@ -149,7 +150,7 @@ class Client(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
     ) -> Matrix: ...
     @overload
@@ -162,7 +163,7 @@ class Client(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
     ) -> Any: ...
     def put(
@@ -174,14 +175,14 @@ class Client(Operations):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
     ) -> Any:
         """Uploads an array or sparse matrix of NumPy, SciPy, torch or CuPy.
 
         `block_size` makes it block-sparse. `keep_mapping` lets `with_values` take values in the
         order of `given`. Without `analyse` a matrix takes less time and memory, and multiplies
-        more slowly. `persist` and `pin` are as in `update`.
+        more slowly. `persist` and `pin` are as in `update`; by default a persistent name stays so.
         """
         if isinstance(given, Value):
             if given._slot.info is not None or given._slot.host is None:
@@ -192,12 +193,10 @@ class Client(Operations):
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
             info = self._transfers.upload(view.astype(wanted), name or "", persist, pin, **options)
-            slot = Slot.resident(info, self._connection)
-            slot.boolean = wanted is None and view.arrays["values"].dtype == bool
-            return self._wrap(slot)
+            return self._wrap(Slot.resident(info, self._connection))
         if keep_mapping:
             raise ValueError("keep_mapping with block_size needs BSR of that block size")
-        if (persist or pin) and open_scopes(self):
+        if pin and open_scopes(self):
             raise RuntimeError("these blocks are made when the batch ends: update them after it")
         # No sparse matrix holds f16, so the server casts on the way into blocks.
         host = view.astype(None)
@@ -205,13 +204,19 @@ class Client(Operations):
             host = host.copy()
         with self.batch():
             blocks = self.to_blocks(self._wrap(Slot.holding(host)), block_size, wanted)
-            if not persist and not pin:
-                return blocks.rename(name) if name else blocks
-        return blocks.update(name=name, persist=persist or None, pin=pin or None)
+            if not pin and (name or not persist):
+                return blocks.rename(name, persist=persist) if name else blocks
+        return blocks.update(name=name, persist=persist, pin=pin or None)
 
     def get(self, target: Value | str) -> Any:
         """Downloads a value, or the object of that name, as NumPy's array or SciPy's matrix."""
-        return (self.find(target) if isinstance(target, str) else target)._read().to_user()
+        if not isinstance(target, str):
+            return target._read().to_user()
+        for _ in range(MOST_ATTEMPTS - 1):
+            found = self.find(target)
+            with contextlib.suppress(errors.ObjectNotFoundError):  # It was bound anew meanwhile.
+                return self.get(found)
+        return self.get(self.find(target))
 
     def find(self, name: str) -> Any:
         """The Array or Matrix that has this name, or handle, now."""
@@ -258,7 +263,7 @@ class Client(Operations):
         return self._update(target, name=name, persist=persist, pin=pin)
 
     def _update(self, target: Value | str, **changes: Any) -> data.ObjectInfo:
-        connection = self._connection
+        connection, target = self._connection, _named.fixed(target)
         request = service.UpdateObjectRequest(
             object=_ref(target), session=connection.session(), **changes
         )
@@ -307,23 +312,37 @@ class Client(Operations):
         return response
 
     def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:
-        request = Request(self._connection, self._transfers)
-        return prepared._results(self._execute(request, prepared._encode(arguments, request), None))
+        for attempt in itertools.count(1):
+            request, trace = Request(self._connection, self._transfers), prepared._trace
+            try:
+                fields = trace.encode(arguments, request)
+                return prepared._results(trace, self._execute(request, fields, None))
+            except (errors.NotFoundError, errors.NameReboundError) as error:
+                if not prepared._renew(trace, arguments, error, attempt):
+                    raise
 
     def _execute(
         self, request: Request, fields: dict[str, Any], timeout: float | None
     ) -> service.ExecuteResponse:
-        request.upload()
-        session = request.generation.session if request.generation else self._connection.session()
-        message = execute_message(fields, session)
-        response = self._send(message, timeout, request.rule)
-        if message.session != session:
-            request.generation = None
-        return response
+        request.complete()
+        while True:
+            generation = request.generation
+            session = generation.session if generation else self._connection.session()
+            message = execute_message(fields, session)
+            try:
+                return self._send(message, timeout, request.rule)
+            except errors.NotFoundError as error:
+                if not request.repair(error):
+                    raise
+            finally:
+                if message.session != session:
+                    request.generation = None
 
     def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
         """A shortcut for `A @ x` on residents, where recording a step takes as long as the GPU."""
         if a.info is None or x.info is None or self._connection.read_only or open_scopes(self):
+            return None
+        if type(a) is Binding or type(x) is Binding:
             return None
         slot = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + x.type.shape[1:]))
         generation = self._connection.nursery.admit(slot.type.dense_bytes)
@@ -332,7 +351,12 @@ class Client(Operations):
         message.session = session
         spmv = message.steps[0].spmv
         spmv.a.handle, spmv.x.handle = a.info.handle, x.info.handle
-        slot.info = self._send(message, None, _retry.UNDER_ID).steps[0].outputs[0].object
+        try:
+            slot.info = self._send(message, None, _retry.UNDER_ID).steps[0].outputs[0].object
+        except errors.ObjectNotFoundError as error:
+            for operand in a.info, x.info:
+                errors.advise_following(error, operand.handle, operand.name)
+            raise
         slot.owner = generation if generation and message.session == session else self._connection
         return Array(self, slot)
 
@@ -340,11 +364,11 @@ class Client(Operations):
         self, message: service.ExecuteRequest, timeout: float | None, rule: _retry.Rule
     ) -> service.ExecuteResponse:
         connection = self._connection
-        if connection.behind:
-            connection.settle()
+        if connection.order is not None:
+            message.order.CopyFrom(connection.order)
         try:
             return connection.call(rpc.EXECUTE, message, timeout, rule=rule)
-        except (errors.OutOfMemoryError, errors.QuotaExceededError):
+        except rpc.NO_ROOM:
             # What this client has dropped may not have been freed yet.
             connection.settle()
             return connection.call(rpc.EXECUTE, message, timeout, rule=rule)

@@ -4,6 +4,7 @@ A call that the server failed leaves its objects and names as they were. One who
 may have taken effect.
 """
 
+import re
 from typing import Any, ClassVar
 
 import grpc
@@ -35,6 +36,10 @@ class InvalidRequestError(SparsedError, ValueError, reason="INVALID_REQUEST"):
 
 class OperandMismatchError(InvalidRequestError, reason="OPERAND_MISMATCH"):
     """The kinds, types or shapes of a step's operands do not fit."""
+
+
+class NameReboundError(OperandMismatchError):
+    """A followed name got another type or shape between the recording of a step and its request."""
 
 
 class NotSymmetricError(InvalidRequestError, reason="NOT_SYMMETRIC"):
@@ -162,6 +167,19 @@ _BY_CODE: dict[grpc.StatusCode, type[SparsedError]] = {
     grpc.StatusCode.RESOURCE_EXHAUSTED: RequestTooLargeError,
     grpc.StatusCode.UNIMPLEMENTED: NotOfferedError,
 }
+
+
+def is_about(error: SparsedError, handle: str) -> bool:
+    """Whether the error says that the object with this handle is gone."""
+    return isinstance(error, ObjectNotFoundError) and handle in re.findall(
+        r'obj:[^\s"]+', str(error)
+    )
+
+
+def advise_following(error: SparsedError, handle: str, name: str | None) -> None:
+    """Adds the remedy, if the error is about an object that was known by a name."""
+    if name and is_about(error, handle) and "gpu.named(" not in str(error):
+        error.args = (f"{error}; use gpu.named({name!r}) for whichever object has that name",)
 
 
 def from_grpc(error: grpc.RpcError, address: str) -> SparsedError:

@@ -4,80 +4,141 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 
-from sparsed import _dtypes
+from sparsed import _dtypes, errors
 from sparsed._graph import Slot
 from sparsed._host import HostObject
 from sparsed.client import Client
 from sparsed.matrix import Matrix
 from sparsed.values import Array
 
+R = TypeVar("R")
 
-class _Saved:
-    """What the backward pass needs on the server."""
+# The server may lose its objects again while they are being replaced.
+_MOST_ATTEMPTS = 4
 
-    x: Array
-    w: Matrix
-    before: Array
+
+def _version(tensor: torch.Tensor) -> int:
+    """Counts the changes in place, of which inference mode keeps no count."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+class _Pass:
+    """One use of a layer: what its backward pass needs on the server, and where that came from."""
+
+    def __init__(self, layer: BlockSparseLinear, *given: torch.Tensor | None) -> None:
+        """Takes the input, the weight and the bias."""
+        self._gpu, self._pattern = layer.gpu, layer._pattern()
+        self._activation = layer.activation
+        self._options: dict[str, Any] = {"features": "columns", "allow_tf32": layer.allow_tf32}
+        self._inputs: list[Any] = [None if t is None else t.detach() for t in given]
+        self._versions = self._input_versions()
+        self._resident = False
+
+    def forward(self) -> torch.Tensor:
+        return self._despite_losses(lambda: self._forward().torch(self._inputs[0].device))
+
+    def backward(self, dy: torch.Tensor, wanted: tuple[bool, ...]) -> list[torch.Tensor | None]:
+        return self._despite_losses(lambda: self._backward(dy, wanted))
+
+    def _despite_losses(self, attempt: Callable[[], R]) -> R:
+        """After a restart of the server or an expired lease, uploads everything again."""
+        for _ in range(_MOST_ATTEMPTS - 1):
+            try:
+                return attempt()
+            except errors.ObjectNotFoundError:
+                self._resident, self._pattern.matrix = False, None
+        return attempt()
+
+    def _input_versions(self) -> list[int]:
+        return [_version(tensor) for tensor in self._inputs if tensor is not None]
+
+    def _forward(self) -> Array:
+        gpu, (x, blocks, bias) = self._gpu, self._inputs
+        pattern = self._pattern.on_server()
+        self._x = gpu.put(x, dtype=blocks.dtype)
+        values = gpu.put(blocks.reshape(-1))
+        with gpu.batch() as batch:
+            self._w = pattern.with_values(values, "stored")
+            if self._activation is None:
+                y = gpu.bsmm(self._w, self._x, bias, **self._options)
+            else:
+                y, self._before = gpu.bsmm_with_pre_activation(
+                    self._w, self._x, bias, activation=self._activation, **self._options
+                )
+            batch.fetch(y)
+        self._resident = True
+        return y
+
+    def _backward(self, dy: torch.Tensor, wanted: tuple[bool, ...]) -> list[torch.Tensor | None]:
+        if not self._resident:
+            if self._input_versions() != self._versions:
+                raise RuntimeError(
+                    "the server has lost what the forward pass left there, and its input, weight "
+                    "or bias has since been modified in place: run the forward pass again"
+                )
+            self._forward()
+        gpu, w, x, blocks_shape = self._gpu, self._w, self._x, self._inputs[1].shape
+        dz = gpu.put(dy, dtype=x.dtype)
+        with gpu.batch() as batch:
+            if self._activation is not None:
+                dz = dz * gpu.map(f"{self._activation}_derivative", self._before)
+            gradients = [
+                gpu.bsmm(w.T, dz, **self._options) if wanted[0] else None,
+                gpu.sddmm(w, dz, x, **self._options).values().reshape(blocks_shape)
+                if wanted[1]
+                else None,
+                dz.sum(axis=0) if wanted[2] else None,
+            ]
+            batch.fetch(*(gradient for gradient in gradients if gradient is not None))
+        pairs = zip(gradients, self._inputs, strict=True)
+        return [None if found is None else found.torch(of.device) for found, of in pairs]
 
 
 class _Product(torch.autograd.Function):
     """Forward is one request. Backward is another, on operands that stayed on the server."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: torch.Tensor,
-        blocks: torch.Tensor,
-        bias: Any,
-        layer: BlockSparseLinear,
-        saved: _Saved,
-    ) -> torch.Tensor:
-        gpu = ctx.gpu = layer.gpu
-        ctx.activation, ctx.blocks_shape = layer.activation, blocks.shape
-        ctx.options = {"features": "columns", "allow_tf32": layer.allow_tf32}
-        ctx.saved = weakref.ref(saved)
+    def forward(ctx: Any, _x: Any, _blocks: Any, _bias: Any, work: _Pass) -> torch.Tensor:
+        ctx.work = weakref.ref(work)
         ctx.save_for_backward(torch.empty(0))
-        pattern = layer._pattern()
-        saved.x = gpu.put(x, dtype=blocks.dtype)
-        values = gpu.put(blocks.reshape(-1))
-        with gpu.batch() as batch:
-            saved.w = pattern.with_values(values, "stored")
-            if layer.activation is None:
-                y = gpu.bsmm(saved.w, saved.x, bias, **ctx.options)
-            else:
-                y, saved.before = gpu.bsmm_with_pre_activation(
-                    saved.w, saved.x, bias, activation=layer.activation, **ctx.options
-                )
-            batch.fetch(y)
-        ctx.devices = [tensor is not None and tensor.device for tensor in (x, blocks, bias)]
-        return y.torch(x.device)
+        return work.forward()
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         _ = ctx.saved_tensors  # Raises torch's own error if an earlier pass has freed them.
-        gpu, saved = ctx.gpu, ctx.saved()
-        dz = gpu.put(dy, dtype=saved.x.dtype)
-        with gpu.batch() as batch:
-            if ctx.activation is not None:
-                dz = dz * gpu.map(f"{ctx.activation}_derivative", saved.before)
-            wanted = ctx.needs_input_grad
-            gradients = [
-                gpu.bsmm(saved.w.T, dz, **ctx.options) if wanted[0] else None,
-                gpu.sddmm(saved.w, dz, saved.x, **ctx.options).values().reshape(ctx.blocks_shape)
-                if wanted[1]
-                else None,
-                dz.sum(axis=0) if wanted[2] else None,
-            ]
-            batch.fetch(*(gradient for gradient in gradients if gradient is not None))
-        pairs = zip(gradients, ctx.devices, strict=True)
-        tensors = [None if found is None else found.torch(device) for found, device in pairs]
-        return *tensors, None, None
+        return *ctx.work().backward(dy, ctx.needs_input_grad), None
+
+
+class _Pattern:
+    """A layer's blocks without their values, uploaded and analysed when they are needed."""
+
+    def __init__(self, layer: BlockSparseLinear) -> None:
+        self.gpu = layer.gpu
+        self.mask = layer.mask.cpu().clone()
+        self.matrix: Matrix | None = None
+        self._shape = layer.out_features, layer.in_features
+        self._block_size = layer.block_size
+
+    def on_server(self) -> Matrix:
+        if (matrix := self.matrix) is None:
+            marks = self.mask.numpy()
+            columns = np.nonzero(marks)[1]
+            arrays = {
+                "offsets": np.append(0, marks.sum(axis=1).cumsum()),
+                "column_indices": np.ascontiguousarray(columns),
+                "values": np.zeros(columns.size * self._block_size**2, _dtypes.F16),
+            }
+            host = HostObject(self._shape, arrays, "BSR", self._block_size)
+            slot = Slot.resident(self.gpu._transfers.upload(host), self.gpu._connection)
+            matrix = self.matrix = Matrix(self.gpu, slot)
+        return matrix
 
 
 class BlockSparseLinear(torch.nn.Module):
@@ -121,7 +182,7 @@ class BlockSparseLinear(torch.nn.Module):
             torch.empty(int(mask.sum()), block_size, block_size, **where)
         )
         self.bias = torch.nn.Parameter(torch.empty(out_features, **where)) if bias else None
-        self._uploaded: tuple[torch.Tensor, Matrix] | None = None
+        self._last_pattern: _Pattern | None = None
         self.reset_parameters()
 
     @classmethod
@@ -164,10 +225,12 @@ class BlockSparseLinear(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"expected {self.in_features} features, not {tuple(x.shape)}")
-        rows, saved = x.reshape(-1, self.in_features), _Saved()
+        rows = x.reshape(-1, self.in_features)
+        parameters = self.weight, self.bias
+        work = _Pass(self, rows, *parameters)
         # It takes the place of a saved tensor, so it goes after the backward pass as those do.
-        with torch.autograd.graph.saved_tensors_hooks(lambda _: saved, lambda _: torch.empty(0)):
-            y = _Product.apply(rows, self.weight, self.bias, self, saved)
+        with torch.autograd.graph.saved_tensors_hooks(lambda _: work, lambda _: torch.empty(0)):
+            y = _Product.apply(rows, *parameters, work)
         return y.reshape(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
@@ -177,18 +240,9 @@ class BlockSparseLinear(torch.nn.Module):
             f"bias={self.bias is not None}, activation={self.activation}"
         )
 
-    def _pattern(self) -> Matrix:
-        """Uploaded and analysed once, and again if a checkpoint brings another mask."""
-        mask = self.mask.cpu()
-        if self._uploaded is None or not torch.equal(self._uploaded[0], mask):
-            marks = mask.numpy()
-            columns = np.nonzero(marks)[1]
-            arrays = {
-                "offsets": np.append(0, marks.sum(axis=1).cumsum()),
-                "column_indices": np.ascontiguousarray(columns),
-                "values": np.zeros(columns.size * self.block_size**2, _dtypes.F16),
-            }
-            host = HostObject((self.out_features, self.in_features), arrays, "BSR", self.block_size)
-            slot = Slot.resident(self.gpu._transfers.upload(host), self.gpu._connection)
-            self._uploaded = mask.clone(), Matrix(self.gpu, slot)
-        return self._uploaded[1]
+    def _pattern(self) -> _Pattern:
+        """The same one, until a checkpoint brings another mask or `gpu` is replaced."""
+        last = self._last_pattern
+        if last is None or last.gpu is not self.gpu or not torch.equal(last.mask, self.mask.cpu()):
+            last = self._last_pattern = _Pattern(self)
+        return last

@@ -177,7 +177,7 @@ class Value:
     def _read(self) -> HostObject:
         if self._slot.host is not None:
             return self._slot.host.copy()
-        return self._blocking("get")._transfers.download(self.handle, self._type)
+        return self._blocking("get")._transfers.download(self.handle, self._type, self.name)
 
 
 def _operator(ufunc: Any, reflected: bool = False) -> Callable[[Array, Operand], Array]:

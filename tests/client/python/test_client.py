@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -80,6 +81,28 @@ def test_dropped_results_make_room():
         for _ in range(50):
             x = x + 1
         assert float(x.norm("max")) == 50
+
+
+def test_frees_many_dropped_values_in_few_calls_and_keeps_no_caller_waiting(gpu, monkeypatch):
+    with gpu.batch():
+        values = [gpu.fill(1, k) for k in range(3000)]
+    real, sizes, held_up = _connection.Connection.call, [], threading.Event()
+
+    def call(self, method, request, *more, **options):
+        if method is _connection.DROP_OBJECTS:
+            assert held_up.wait(60)
+            sizes.append(len(request.handles))
+        return real(self, method, request, *more, **options)
+
+    monkeypatch.setattr(_connection.Connection, "call", call)
+    monkeypatch.setattr(gpu._connection.nursery, "admit", lambda _: None)
+    del values[1:]
+    gpu._connection.nursery.sweep(everything=True)
+    kept = values[0] + 1
+    assert not sizes
+    held_up.set()
+    assert {value.handle for value in gpu.objects()} == {values[0].handle, kept.handle}
+    assert (sum(sizes), len(sizes) <= 2) == (2999, True)
 
 
 def test_a_busy_client_frees_small_results_together(gpu, monkeypatch):

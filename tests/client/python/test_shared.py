@@ -56,6 +56,14 @@ def test_put_and_update_persist_and_pin(admin):
         admin.fill(40 << 20, 0)
 
 
+@pytest.mark.parametrize("options", [{}, {"block_size": 8}], ids=str)
+def test_a_name_stays_persistent_unless_a_put_says_otherwise(admin, options):
+    data = np.ones((8, 8), "f4")
+    asked = [True, None, False, None]
+    found = [admin.put(data, "kept", persist=p, **options).info().persistent for p in asked]
+    assert found == [True, True, False, False]
+
+
 def test_asyncio_has_the_same(address):
     async def main():
         async with sparsed.aio.connect(address, token=TOKENS["write"]) as gpu:

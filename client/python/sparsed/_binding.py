@@ -1,0 +1,121 @@
+"""What a followed name is bound to, from the recording of a step until its request is sent.
+
+Steps depend on the kinds, types and shapes of their operands. So a name is looked up before a step
+is recorded, and the request carries the handle of an object that has just that type.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import TypeAlias, TypeVar
+
+from sparsed import _connection as rpc
+from sparsed import _dtypes, _retry, errors
+from sparsed._graph import Scope, Slot, open_scopes
+from sparsed._host import UNKNOWN, Type
+from sparsed.v1 import data_pb2, service_pb2
+
+R = TypeVar("R")
+
+# Each attempt after the first means that another client has changed the name's type again.
+MOST_ATTEMPTS = 100
+
+
+class Binding(Slot):
+    """The object that had a name when it was looked up. Any of its type can take its place."""
+
+    info: data_pb2.ObjectInfo
+    # Whether it was looked up for the request that is being made.
+    fresh = False
+
+    def __init__(self, info: data_pb2.ObjectInfo, deferred: bool) -> None:
+        """Steps that run later must hold for any number of entries."""
+        type = Type.of(info)
+        super().__init__(type._replace(entries=UNKNOWN) if deferred else type)
+        self.info = info
+
+    def check(self, info: data_pb2.ObjectInfo) -> None:
+        """Raises unless the steps that were recorded with this hold for that object too."""
+        found = Binding(info, deferred=self.type.entries == UNKNOWN)
+        if (was := self._describe()) != (now := found._describe()):
+            raise errors.NameReboundError(
+                f"{info.name!r} was bound anew before the operations on it ran, which were "
+                f"recorded for another type ({was}; now {now}). Nothing has run: repeat them"
+            )
+
+    def _describe(self) -> str:
+        """All that recording a step may depend on."""
+        type = self.type
+        parts = [f"{type.kind} {_dtypes.NAMES[type.dtype]} of shape {type.shape}"]
+        if type.entries != UNKNOWN:
+            parts.append(f"{type.entries} entries")
+        if type.block_size:
+            parts.append(f"blocks of {type.block_size}")
+        if type.kind != "dense" and not self.has_upload_order:
+            parts.append("computed")
+        if self.factor is not None:
+            parts.append(str(self.factor))
+        return ", ".join(parts)
+
+
+Bindings: TypeAlias = dict[tuple[object, str], Binding]
+
+# A name has one binding throughout a batch, or else throughout one operation.
+_of_scopes: weakref.WeakKeyDictionary[Scope, Bindings] = weakref.WeakKeyDictionary()
+_of_operation: ContextVar[Bindings | None] = ContextVar("bindings", default=None)
+
+
+def look_up(
+    connection: rpc.Connection,
+    name: str,
+    timeout: float | None = None,
+    rule: _retry.Rule = _retry.REPEAT,
+) -> data_pb2.ObjectInfo:
+    request = service_pb2.GetObjectRequest(object={"name": name})
+    return connection.call(rpc.GET_OBJECT, request, timeout, rule=rule).object
+
+
+def bind(
+    client: object, name: str, eager: bool, find: Callable[[], data_pb2.ObjectInfo]
+) -> Binding:
+    """Calls `find` unless this batch or operation has done so."""
+    key, scopes = (client, name), open_scopes(client)
+    tables = [] if (operation := _of_operation.get()) is None else [operation]
+    if scopes:
+        tables.append(_of_scopes.setdefault(scopes[-1], {}))
+    for table in tables:
+        if key in table:
+            return table[key]
+    binding = Binding(find(), deferred=bool(scopes) or not eager)
+    binding.fresh = eager and not scopes and operation is not None
+    for table in tables:
+        table[key] = binding
+    return binding
+
+
+def made_in(scope: Scope) -> Iterable[Binding]:
+    return _of_scopes.pop(scope, {}).values()
+
+
+def as_one_operation(function: Callable[[], R]) -> R:
+    """Calls it again if a name that it follows is bound anew under it."""
+    if _of_operation.get() is not None:
+        return function()
+    attempts = 0
+    while True:
+        attempts += 1
+        bindings: Bindings = {}
+        token = _of_operation.set(bindings)
+        try:
+            return function()
+        except (errors.NameReboundError, errors.ObjectNotFoundError) as error:
+            rebound = isinstance(error, errors.NameReboundError)
+            ours = any(rebound or errors.is_about(error, b.info.handle) for b in bindings.values())
+            if not ours or attempts == MOST_ATTEMPTS:
+                raise
+        finally:
+            _of_operation.reset(token)
+            for binding in bindings.values():
+                binding.fresh = False

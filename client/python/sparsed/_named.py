@@ -1,0 +1,231 @@
+"""Values that follow a name: each use stands for the object that has the name then."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, Self
+
+import numpy as np
+
+from sparsed import _binding, _retry, errors
+from sparsed._graph import Slot, open_scopes
+from sparsed._host import Type
+from sparsed._operations import Operations
+from sparsed.matrix import Matrix, Transposed
+from sparsed.v1 import data_pb2
+from sparsed.values import Array, Value
+
+# The longest that a look-up holds up an event loop.
+_SECONDS_ON_EVENT_LOOP = 0.5
+# Methods that are about the Python object, or that give a view which must go on following the name.
+_NOT_FORWARDED = {"__copy__", "__deepcopy__", "__getattr__", "__hash__", "__reduce__"}
+_NOT_FORWARDED_OF_MATRIX = {"__array__", "adjoint", "operator", "transpose"}
+
+
+def _on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+class Named(Value):
+    """Its class is an Array's or a Matrix's, as the object that it last found is."""
+
+    def __init__(
+        self, client: Operations, last: data_pb2.ObjectInfo, transposed: bool = False
+    ) -> None:
+        self._client = client
+        self._name = last.name
+        self._transposed = transposed
+        self._adopt(last)
+
+    @property
+    def name(self) -> str | None:
+        return None if self._transposed else self._name
+
+    @property
+    def T(self) -> Any:
+        if self.ndim > 2:
+            raise ValueError("use .mT to transpose each matrix of a batch")
+        return self.mT
+
+    @property
+    def mT(self) -> Any:
+        return Named(self._client, self._last, not self._transposed)
+
+    def rename(self, name: str | None, **options: Any) -> Any:
+        return self._fixed().rename(name, **options)
+
+    def update(self, **changes: Any) -> Any:
+        return self._fixed().update(**changes)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        if self._client._eager:
+            raise TypeError("only the values of a client from sparsed.aio are awaited")
+        yield from ()
+        return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        def apply() -> Any:
+            now = [current(operand) for operand in operands]
+            if ufunc is np.matmul and isinstance(now[-1], Matrix):
+                return now[0] @ now[-1]
+            return getattr(ufunc, method)(*now, **options)
+
+        if any(isinstance(out, Value) for out in options.get("out", ())):
+            raise TypeError("a remote array never changes, so it cannot be `out`")
+        return _binding.as_one_operation(apply)
+
+    def __array_function__(self, *call: Any) -> Any:
+        inherited: Any = super()
+        return _binding.as_one_operation(lambda: inherited.__array_function__(*call))
+
+    def __repr__(self) -> str:
+        kind = "Array" if isinstance(self, Array) else "Matrix"
+        what = "the transpose of " if self._transposed else ""
+        return f"<sparsed.{kind} that follows {what}{self._name!r} at {self._client.address}>"
+
+    @property
+    def _slot(self) -> Slot:  # type: ignore[override]
+        return self._now()._slot
+
+    @property
+    def _type(self) -> Type:
+        type = self._bind().type
+        if not self._transposed:
+            return type
+        return type._replace(shape=type.shape[:-2] + type.shape[:-3:-1])
+
+    def _through(self, client: Operations) -> Named:
+        return Named(client, self._last, self._transposed)
+
+    def _now(self) -> Value:
+        """An ordinary value, for steps to be recorded with."""
+        value: Value = self._client._wrap(self._bind())
+        if not self._transposed or value.ndim < 2:
+            return value
+        return value.T if isinstance(value, Matrix) else self._client.transpose(value)
+
+    def _fixed(self) -> Any:
+        """The object that has the name now, as `find` would give it."""
+        if self._transposed:
+            return self._now()
+        return self._client._wrap(Slot.resident(self._bind().info, None))
+
+    def _bind(self) -> _binding.Binding:
+        binding = _binding.bind(self._client, self._name, self._client._eager, self._look_up)
+        self._adopt(binding.info)
+        return binding
+
+    def _look_up(self) -> data_pb2.ObjectInfo:
+        connection = self._client._connection
+        if self._client._eager or not _on_event_loop():
+            return _binding.look_up(connection, self._name)
+        try:
+            patience = _SECONDS_ON_EVENT_LOOP, _retry.ONCE_IF_SERVER_IS_UP
+            return _binding.look_up(connection, self._name, *patience)
+        except (errors.UnavailableError, errors.DeadlineExceededError):
+            return self._last  # The request waits for the server, and checks the type again.
+
+    def _adopt(self, info: data_pb2.ObjectInfo) -> None:
+        self._last = info
+        if info.kind == data_pb2.OBJECT_KIND_DENSE:
+            self.__class__ = _NamedArray
+        else:
+            self.__class__ = _NamedTransposed if self._transposed else _NamedMatrix
+
+
+class _NamedArray(Named, Array):
+    pass
+
+
+class _NamedMatrix(Named, Matrix):
+    __array_ufunc__ = None  # type: ignore[assignment]
+
+    @property
+    def nnz(self) -> int:
+        binding = self._bind()
+        return binding.type.entries if open_scopes(self._client) else binding.info.entries
+
+
+class _NamedTransposed(_NamedMatrix, Transposed):
+    pass
+
+
+def current(operand: Any) -> Any:
+    """What an operand stands for now."""
+    return operand._now() if isinstance(operand, Named) else operand
+
+
+def fixed(target: Any) -> Any:
+    """The one object that a change to `target` is about."""
+    return target._fixed() if isinstance(target, Named) else target
+
+
+class Following(Operations):
+    """Operations whose operands may follow names."""
+
+    def named(self, name: str) -> Any:
+        """An Array or Matrix that stands, in each request, for the object with this name then.
+
+        That may be of any type and shape. The name must be bound now.
+        """
+        return Named(self, _binding.look_up(self._connection, name))
+
+    def _check_here(self, value: Value) -> None:
+        if isinstance(value, Named):
+            value._bind()  # The caller goes on to ask for its class.
+        super()._check_here(value)
+
+
+def _following(method: Callable[..., Any], name: str, on_value: bool) -> Callable[..., Any]:
+    """Makes a method of a value, or of a client, one operation on what the names stand for."""
+
+    @functools.wraps(method)
+    def follow(self: Any, *arguments: Any, **options: Any) -> Any:
+        def apply() -> Any:
+            now = current(self)
+            function = getattr(now, name) if on_value else method.__get__(self)
+            result = function(
+                *map(current, arguments), **{key: current(x) for key, x in options.items()}
+            )
+            return self if result is now else result
+
+        return _binding.as_one_operation(apply)
+
+    return follow
+
+
+def _methods_of(kind: type) -> dict[str, Callable[..., Any]]:
+    """The public methods and operators that this package has given it."""
+    members = {name: inspect.getattr_static(kind, name) for name in dir(kind)}
+    return {
+        name: member
+        for name, member in members.items()
+        if inspect.isfunction(member)
+        and member.__module__.startswith("sparsed.")
+        and (not name.startswith("_") or name.endswith("__") or name == "_read")
+    }
+
+
+def _forward_methods() -> None:
+    for name, method in _methods_of(Operations).items():
+        if not name.startswith("_"):
+            setattr(Following, name, _following(method, name, on_value=False))
+    for named, kind in (_NamedArray, Array), (_NamedMatrix, Matrix):
+        kept = {
+            *vars(Named),
+            *_NOT_FORWARDED,
+            *(_NOT_FORWARDED_OF_MATRIX if kind is Matrix else ()),
+        }
+        for name, method in _methods_of(kind).items():
+            if name not in kept:
+                setattr(named, name, _following(method, name, on_value=True))
+
+
+_forward_methods()
