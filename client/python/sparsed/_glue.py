@@ -130,7 +130,7 @@ class Glue(Recorder):
                 result = self._as_type(result, F64)
             for i in axes:
                 result = self._sum_along(result, i)
-        if wanted == I32:  # Unlike Cast, Sum refuses what does not fit.
+        if wanted == I32 and axes:  # Unlike Cast, Sum refuses what does not fit.
             result = self._sum_along(self.reshape(result, (1, *result.shape)), 0, I32)
         if keepdims and shape:
             result = self.reshape(result, [1 if i in axes else n for i, n in enumerate(shape)])
@@ -247,11 +247,6 @@ class Glue(Recorder):
             if bit == "1":
                 result = self.map("multiply", result, base)
         return result  # type: ignore[no-any-return]
-
-    @one_request
-    def _map_to(self, dtype: DType, function: str, *operands: Operand) -> Array:
-        result = self.map(function, *operands)
-        return result if result.dtype == dtype else self.cast(result, dtype)
 
     @one_request
     def _count_test(self, x: Array, every: bool, axis: Axes, keepdims: bool) -> Array:

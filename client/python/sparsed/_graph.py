@@ -153,6 +153,8 @@ class Scope:
         self.held: list[Value] = []
         self.parent: Scope | None = None
         self.open = False
+        # Whether it ends before the user's code goes on.
+        self.immediate = False
         self.variables = itertools.count()
 
     def enter(self) -> None:

@@ -34,7 +34,8 @@ def one_request(method: Callable[Concatenate[C, P], R]) -> Callable[Concatenate[
     def batched(self: Any, /, *arguments: P.args, **options: P.kwargs) -> R:
         if not self._eager:
             return method(self, *arguments, **options)
-        with self.batch():
+        with self.batch() as batch:
+            batch._scope.immediate = True
             return method(self, *arguments, **options)
 
     return batched
@@ -77,6 +78,10 @@ class Recorder:
         """None leaves the product to `spmv`."""
         return None
 
+    @one_request
+    def _together(self, work: Callable[[], R]) -> R:
+        return work()
+
     def _wrap(self, slot: Slot) -> Any:
         client: Any = self
         return Array(client, slot) if slot.type.kind == "dense" else Matrix(client, slot)
@@ -111,7 +116,7 @@ class Recorder:
             return Slot.holding(HostObject((), {"values": number}))
         host = given.astype(dtype)
         # The user may change an array before a step that is put off reads it.
-        put_off = not self._eager or open_scopes(self)
+        put_off = not self._eager or not all(scope.immediate for scope in open_scopes(self))
         return Slot.holding(host.copy() if put_off else host)
 
     def _converted(self, slot: Slot, dtype: DType) -> Slot:

@@ -55,14 +55,14 @@ class Matrix(Value, _Operator):
         """A view, which products read without a copy of their own."""
         return Transposed(self)
 
-    @property
-    def H(self) -> Matrix:
-        return self.T
-
     def transpose(self) -> Matrix:
         return self.T
 
-    adjoint = _adjoint = _transpose = transpose
+    def adjoint(self) -> LinearOperator[Any]:
+        """`A.H`. It is a plain operator, since SciPy composes adjoints with `*`."""
+        return self.T.operator()
+
+    _transpose, _adjoint = transpose, adjoint
 
     def scipy(self) -> Any:
         """A copy as sorted CSR. Blocks come as BSR in float32, if they divide the shape."""

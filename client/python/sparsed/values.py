@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
-from sparsed import _dtypes, _fallback, _host, errors
-from sparsed._dtypes import BOOL, is_floating
+from sparsed import _dtypes, _host, _numpy, errors
+from sparsed._dtypes import BOOL
 from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, HostObject, Type
-from sparsed._promotion import NotOnServerError, map_type, real_type, result_type
+from sparsed._numpy import binary, in_place
 from sparsed.v1 import data_pb2
 
 if TYPE_CHECKING:
@@ -26,18 +25,6 @@ if TYPE_CHECKING:
 # A Value; an array or sparse matrix of NumPy, SciPy, torch or CuPy; a list; or a number.
 Operand: TypeAlias = Any
 Axes: TypeAlias = int | Sequence[int] | None
-
-# NumPy's functions that `map` has, under another name or the same.
-_UFUNCS = {"negative": "negate", "absolute": "abs", "rint": "round", "isfinite": "is_finite"}
-_UFUNCS |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not"}
-_UFUNCS |= {"arctan2": "atan2"} | {
-    name: name
-    for names in (
-        "sign floor ceil sqrt exp log sin cos tanh add subtract multiply divide power minimum",
-        "maximum equal not_equal less less_equal greater greater_equal",
-    )
-    for name in names.split()
-}
 
 
 class Value:
@@ -180,36 +167,7 @@ class Value:
         return self._blocking("get")._transfers.download(self.handle, self._type, self.name)
 
 
-def _operator(ufunc: Any, reflected: bool = False) -> Callable[[Array, Operand], Array]:
-    def apply(self: Array, other: Operand) -> Any:
-        if isinstance(other, LinearOperator):
-            return NotImplemented
-        return self._ufunc(ufunc, *((other, self) if reflected else (self, other)))
-
-    return apply
-
-
-def _in_place(ufunc: Any) -> Callable[[Array, Operand], Array]:
-    """`x += y` binds x to a new array, with the type and shape that NumPy's x would keep."""
-
-    def apply(self: Array, other: Operand) -> Any:
-        if isinstance(other, LinearOperator) or not self.shape:  # NumPy's scalars promote too.
-            return NotImplemented
-        function, other = _UFUNCS[ufunc.__name__], self._client._input(other)
-        dtype = map_type(function, self, other)
-        if (is_floating(dtype), dtype == BOOL) != (is_floating(self.dtype), self.dtype == BOOL):
-            names = _dtypes.NAMES
-            raise TypeError(f"{function} gives {names[dtype]}, but x is {names[self.dtype]}")
-        shape = getattr(other, "shape", ())
-        pairs = zip(self.shape[::-1], shape[::-1], strict=False)
-        if len(shape) > self.ndim or any(m == 1 and n not in (1, UNKNOWN) for m, n in pairs):
-            raise errors.OperandMismatchError(f"the shape {shape} does not fit into {self.shape}")
-        return self._client._map_to(self.dtype, function, self, other)
-
-    return apply
-
-
-class Array(Value, _fallback.Remote):
+class Array(Value, _numpy.Remote):
     """A dense scalar, vector, matrix or batch of matrices. Its operators mean what NumPy 2's do."""
 
     @property
@@ -281,50 +239,16 @@ class Array(Value, _fallback.Remote):
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         """np.sqrt(x) and the like run on the server. Any other works on a copy from it."""
         if method == "__call__" and not options:
-            return self._ufunc(ufunc, *operands)
+            return _numpy.call_ufunc(self, ufunc, operands)
         if method == "at" and isinstance(operands[0], Value):
             raise TypeError("a remote array never changes: use a copy from numpy()")
-        return _fallback.call(getattr(ufunc, method), operands, options)
+        return _numpy.on_copies(getattr(ufunc, method), operands, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         """np.sum runs on the server. Any other works on a copy from it."""
         if any(issubclass(type, LinearOperator) for type in types):
             return NotImplemented
-        if function in (np.shape, np.ndim, np.size) and UNKNOWN not in self.shape:
-            outline = np.broadcast_to(False, self.shape)
-            return function(outline, *arguments[1:], **{k: options[k] for k in options if k != "a"})
-        if function is np.sum and arguments and arguments[0] is self:
-            given = dict(zip(("axis", "dtype", "out", "keepdims"), arguments[1:], strict=False))
-            given |= options
-            dtype = given.get("dtype")
-            known = dtype is None or np.dtype(dtype) in _dtypes.NAMES
-            plain = len(arguments) <= 5 and not given.keys() & {"initial", "where"}
-            if known and plain and given.get("out") is None:
-                return self.sum(**given)
-        return _fallback.call(function, arguments, options)
-
-    def _ufunc(self, ufunc: Any, *operands: Any) -> Any:
-        if ufunc is np.matmul:
-            return self._matmul(*operands)
-        function = _UFUNCS.get(ufunc.__name__)
-        if function is not None and not any(x is None or isinstance(x, str) for x in operands):
-            with contextlib.suppress(NotOnServerError):
-                return self._client.map(function, *operands)
-        return _fallback.call_ufunc(ufunc, operands)
-
-    def _matmul(self, *operands: Operand) -> Any:
-        client = self._client
-        a, b = (client._input(x if isinstance(x, Value) else _host.view_of(x)) for x in operands)
-        if isinstance(b, HostObject) and b.format:
-            return client._dense_times_sparse(a, client._wrap(client._slot_of(b, real_type(a, b))))
-        if isinstance(a, HostObject) and a.format:
-            return client.spmv(a, b)
-        dtype = result_type(a, b)
-        if len(a.shape) == len(b.shape) == 1 and dtype in _dtypes.NAMES:
-            return client.dot(a, b)
-        if is_floating(dtype):
-            return client._dense_product(a, b)
-        return _fallback.call(np.matmul, operands, {})
+        return _numpy.call_function(function, arguments, options)
 
     def __float__(self) -> float:
         return float(self.item())
@@ -377,8 +301,6 @@ class Array(Value, _fallback.Remote):
         return self._client.map("negate", self)
 
     def __pos__(self) -> Array:
-        if self.dtype == BOOL:
-            raise TypeError("unary + takes no booleans")
         return self
 
     def __abs__(self) -> Array:
@@ -387,23 +309,27 @@ class Array(Value, _fallback.Remote):
     def __invert__(self) -> Array:
         return self._client.map("not", self)
 
-    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
-    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
-    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
-    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
-    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
-    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
-    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
-    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
-    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
-    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
-    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
-    __ipow__, __iand__ = _in_place(np.power), _in_place(np.bitwise_and)
-    __ior__, __ixor__ = _in_place(np.bitwise_or), _in_place(np.bitwise_xor)
+    __matmul__, __rmatmul__ = binary(np.matmul), binary(np.matmul, True)
+    __add__, __radd__ = binary(np.add), binary(np.add, True)
+    __sub__, __rsub__ = binary(np.subtract), binary(np.subtract, True)
+    __mul__, __rmul__ = binary(np.multiply), binary(np.multiply, True)
+    __truediv__, __rtruediv__ = binary(np.divide), binary(np.divide, True)
+    __floordiv__, __rfloordiv__ = binary(np.floor_divide), binary(np.floor_divide, True)
+    __mod__, __rmod__ = binary(np.remainder), binary(np.remainder, True)
+    __divmod__, __rdivmod__ = binary(np.divmod), binary(np.divmod, True)
+    __pow__, __rpow__ = binary(np.power), binary(np.power, True)
+    __and__, __rand__ = binary(np.bitwise_and), binary(np.bitwise_and, True)
+    __or__, __ror__ = binary(np.bitwise_or), binary(np.bitwise_or, True)
+    __xor__, __rxor__ = binary(np.bitwise_xor), binary(np.bitwise_xor, True)
+    __lshift__, __rlshift__ = binary(np.left_shift), binary(np.left_shift, True)
+    __rshift__, __rrshift__ = binary(np.right_shift), binary(np.right_shift, True)
+    __lt__, __le__ = binary(np.less), binary(np.less_equal)
+    __gt__, __ge__ = binary(np.greater), binary(np.greater_equal)
+    __eq__, __ne__ = binary(np.equal), binary(np.not_equal)  # type: ignore[assignment]
+    __iadd__, __isub__ = in_place(np.add), in_place(np.subtract)
+    __imul__, __itruediv__ = in_place(np.multiply), in_place(np.divide)
+    __ifloordiv__, __imod__ = in_place(np.floor_divide), in_place(np.remainder)
+    __ilshift__, __irshift__ = in_place(np.left_shift), in_place(np.right_shift)
+    __imatmul__ = in_place(np.matmul)
+    __ipow__, __iand__ = in_place(np.power), in_place(np.bitwise_and)
+    __ior__, __ixor__ = in_place(np.bitwise_or), in_place(np.bitwise_xor)

@@ -43,7 +43,7 @@ def test_a_batch_reads_an_array_as_it_was(gpu):
     with gpu.batch():
         for value in range(3):
             x[:] = value
-            results.append(a @ x)
+            results.append(x @ a if value == 1 else a @ x)
     for value, result in enumerate(results):
         same(result, A @ np.full(20, value))
 
@@ -108,6 +108,7 @@ def test_a_loop_runs_until_its_condition(gpu, calls):
         loop.next(x, x + residual / 2.5)
         loop.until(residual.norm(), at_most=1e-10)
     assert len(calls) == 1
+    assert loop
     assert (loop.reason, 50 < loop.turns < 1000) == ("condition_met", True)
     np.testing.assert_allclose(A @ x.numpy(), X, atol=1e-9)
     with pytest.raises(RuntimeError, match="only carried values"):
@@ -152,7 +153,8 @@ def test_a_loop_that_misses_its_condition_warns(gpu):
         return loop
 
     with pytest.warns(sparsed.NumericalWarning):
-        assert run().reason == "turn_limit"
+        loop = run()
+    assert (bool(loop), loop.reason) == (False, "turn_limit")
 
 
 def test_a_prepared_batch_runs_on_new_arguments(gpu, calls):

@@ -183,6 +183,7 @@ def test_solve(gpu, random, n, columns, preconditioner):
     b = random.standard_normal((n, *columns))
     remote = gpu.put(scipy.sparse.csr_array(a))
     result = gpu.solve(remote, b, rtol=1e-12, preconditioner=preconditioner, history=True)
+    assert result
     assert result.converged
     assert result.relative_residual <= 1e-12
     np.testing.assert_allclose(result.x, scipy.linalg.solve(a, b), atol=1e-9)
@@ -287,6 +288,7 @@ def test_a_numerical_failure_is_never_silent(gpu, required):
         assert gpu.objects() == []
         return
     assert caught[0].filename == __file__
+    assert not any(results)
     assert (results[0].failures, results[0].info.numpy().tolist()) == (1, [0, 2])
     assert (results[1].converged, results[1].status) == (False, "iteration_limit")
     assert "iteration_limit after 1 iterations" in repr(results[1])

@@ -1,0 +1,174 @@
+"""Sends an Array's operators and NumPy's functions to the server, or runs them on copies."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.linalg import LinearOperator
+
+from sparsed import _dtypes, _host, errors
+from sparsed._dtypes import BOOL, NAMES, is_floating
+from sparsed._graph import Slot
+from sparsed._host import UNKNOWN, HostObject
+from sparsed._promotion import NotOnServerError, is_weak, real_type, result_type
+
+if TYPE_CHECKING:
+    from sparsed.values import Array, Operand
+
+# NumPy's functions that `map` has, under another name or the same.
+_MAPPED = {"negative": "negate", "absolute": "abs", "rint": "round", "isfinite": "is_finite"}
+_MAPPED |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not"}
+_MAPPED |= {"arctan2": "atan2"} | {
+    name: name
+    for names in (
+        "sign floor ceil sqrt exp log sin cos tanh add subtract multiply divide power minimum",
+        "maximum equal not_equal less less_equal greater greater_equal",
+    )
+    for name in names.split()
+}
+# These run in their operands' common type, so on copies too they can promote as in NumPy 2.
+_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "remainder", "divmod", "power"}
+_ARITHMETIC |= {"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}
+
+
+class Remote:
+    """What tells an Array, whose module imports this one, from other operands."""
+
+    shape: Any
+    numpy: Callable[..., NDArray[Any]]
+    sum: Callable[..., Array]
+
+
+def binary(ufunc: Any, reflected: bool = False) -> Callable[[Array, Operand], Array]:
+    """An operator of Array. What it computes from copies is an Array too, in this process."""
+
+    def apply(x: Array, other: Operand) -> Any:
+        if isinstance(other, LinearOperator):
+            return NotImplemented
+        return _as_array(x, call_ufunc(x, ufunc, (other, x) if reflected else (x, other)))
+
+    return apply
+
+
+def in_place(ufunc: Any) -> Callable[[Array, Operand], Array]:
+    """`x += y` binds x to a new array, with the type and shape that NumPy's x would keep."""
+
+    def fitted(x: Array, result: Any) -> Any:
+        ours, theirs = ((is_floating(v.dtype), v.dtype == BOOL) for v in (x, result))
+        if ours != theirs:
+            raise TypeError(
+                f"{ufunc.__name__} gives {NAMES.get(result.dtype, result.dtype)}, which an array "
+                f"of {NAMES[x.dtype]} cannot take in place"
+            )
+        pairs = zip(x.shape, result.shape, strict=False)
+        if x.ndim != result.ndim or any(m not in (n, UNKNOWN) for m, n in pairs):
+            raise errors.OperandMismatchError(f"the shape {result.shape} does not fit {x.shape}")
+        if isinstance(result, np.ndarray):
+            result = _dtypes.convert(result, x.dtype) if ours[0] else result.astype(x.dtype)
+        return result if result.dtype == x.dtype else result.astype(x.dtype)
+
+    def apply(x: Array, other: Operand) -> Any:
+        if isinstance(other, LinearOperator) or not x.shape:  # NumPy's scalars promote too.
+            return NotImplemented
+        if ufunc is np.matmul:
+            return _as_array(x, fitted(x, _matmul(x, (x, other))))
+        if (function := _MAPPED.get(ufunc.__name__)) is not None:
+            with contextlib.suppress(NotOnServerError):
+                return x._client._together(lambda: fitted(x, x._client.map(function, x, other)))
+        return _as_array(x, fitted(x, _ufunc_on_copies(ufunc, (x, other))))
+
+    return apply
+
+
+def call_ufunc(x: Array, ufunc: Any, operands: Sequence[Any]) -> Any:
+    """`x` is one of the operands."""
+    if ufunc is np.matmul:
+        return _matmul(x, operands)
+    function = _MAPPED.get(ufunc.__name__)
+    if function is not None and not any(v is None or isinstance(v, str) for v in operands):
+        with contextlib.suppress(NotOnServerError):
+            return x._client.map(function, *operands)
+    return _ufunc_on_copies(ufunc, operands)
+
+
+def call_function(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    array: Any = arguments[0] if arguments else None
+    if isinstance(array, Remote):
+        if function in (np.shape, np.ndim, np.size) and UNKNOWN not in array.shape:
+            return function(np.broadcast_to(False, array.shape), *arguments[1:], **options)
+        if function is np.sum and len(arguments) <= 5:
+            given = dict(zip(("axis", "dtype", "out", "keepdims"), arguments[1:], strict=False))
+            given |= options
+            known = given.get("dtype") is None or np.dtype(given["dtype"]) in NAMES
+            if known and given.get("out") is None and not given.keys() & {"initial", "where"}:
+                return array.sum(**given)
+    return on_copies(function, arguments, options)
+
+
+def on_copies(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """The copies are read-only, so that a function that would change a remote array raises."""
+    out = options.get("out", _positional_out(function, arguments))
+    if any(isinstance(v, Remote) for v in (out if isinstance(out, tuple) else [out])):
+        raise TypeError("a remote array never changes, so it cannot be `out`")
+    options = {name: _downloaded(option) for name, option in options.items()}
+    return _writable(function(*map(_downloaded, arguments), **options))
+
+
+def _positional_out(function: Any, arguments: Sequence[Any]) -> Any:
+    """NumPy 1.24 accumulates into an `out` even if it is read-only."""
+    accumulates = function in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
+    return arguments[3] if accumulates and len(arguments) > 3 else None
+
+
+def _matmul(x: Array, operands: Sequence[Any]) -> Any:
+    client = x._client
+    a, b = (client._input(v if isinstance(v, Remote) else _host.view_of(v)) for v in operands)
+    if isinstance(b, HostObject) and b.format:
+        return client._dense_times_sparse(a, client._wrap(client._slot_of(b, real_type(a, b))))
+    if isinstance(a, HostObject) and a.format:
+        return client.spmv(a, b)
+    dtype = result_type(a, b)
+    if len(a.shape) == len(b.shape) == 1 and dtype in NAMES:
+        return client.dot(a, b)
+    if is_floating(dtype):
+        return client._dense_product(a, b)
+    return on_copies(np.matmul, operands, {})
+
+
+def _ufunc_on_copies(ufunc: Any, operands: Sequence[Any]) -> Any:
+    if ufunc.__name__ not in _ARITHMETIC:
+        return on_copies(ufunc, operands, {})
+    inputs = [v if is_weak(v) else _host.view_of(_downloaded(v)).to_user() for v in operands]
+    if not all(is_weak(v) or isinstance(v, np.ndarray) for v in inputs):
+        raise TypeError(f"{ufunc.__name__} takes no sparse matrix")
+    dtype = result_type(*inputs)
+    return ufunc(*(_dtypes.scalar(v, dtype) if is_weak(v) else v.astype(dtype) for v in inputs))
+
+
+def _as_array(like: Array, result: Any) -> Any:
+    """One of a type that the server lacks stays NumPy's."""
+    if isinstance(result, tuple):
+        return tuple(_as_array(like, part) for part in result)
+    if isinstance(result, np.ndarray | np.generic) and result.dtype in NAMES:
+        host = HostObject(result.shape, {"values": np.asarray(result, order="C")})
+        return like._client._wrap(Slot.holding(host))
+    return result
+
+
+def _downloaded(given: Any) -> Any:
+    if isinstance(given, Remote):
+        copy = given.numpy()
+        copy.flags.writeable = False
+        return copy
+    return type(given)(map(_downloaded, given)) if type(given) in (list, tuple) else given
+
+
+def _writable(result: Any) -> Any:
+    """A view of a read-only copy becomes the user's own array."""
+    if isinstance(result, np.ndarray):
+        return result if result.flags.writeable else result.copy()
+    return type(result)(map(_writable, result)) if type(result) in (list, tuple) else result
