@@ -33,14 +33,23 @@ int64_t MemoryBudget::Obtainable(int64_t wanted) {
   if (lacking <= 0) return wanted;
   const std::shared_ptr<Reclaimable> cache = Cache();
   const int64_t cached = cache != nullptr ? cache->CountReclaimable(lacking) : 0;
+  // The count has stopped at what was lacking, so it says nothing of what others have taken since.
+  if (cached >= lacking) return wanted;
   return std::min(wanted, limit_ - used_ + cached);
 }
 
 absl::Status MemoryBudget::Reserve(int64_t bytes) {
+  // Nothing gives way to a request that cannot fit. Others may take the room that is made, so that
+  // is checked again, but ever more rarely: a count takes as long as the things to free are many.
+  int64_t rounds = 0;
+  int64_t next_count = 0;
   int64_t used = used_;
   do {
     while (bytes > limit_ - used) {
-      const bool reclaimed = Obtainable(bytes) == bytes && ReclaimSome();
+      const bool counts = rounds++ == next_count;
+      const bool may_fit = !counts || Obtainable(bytes) == bytes;
+      if (counts) next_count = may_fit ? 4 * rounds : rounds;
+      const bool reclaimed = may_fit && ReclaimSome();
       used = used_;
       if (reclaimed || bytes <= limit_ - used) continue;
       absl::Status refusal = absl::ResourceExhaustedError(

@@ -243,15 +243,21 @@ absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream, const StillWan
   std::vector<Object> kept;
   for (size_t i = 0; i < deliveries.size(); ++i) {
     const v1::Output& output = *deliveries[i].output;
-    if (IsKept(output)) kept.push_back({.name = output.name(), .value = held_[i]});
+    if (IsKept(output)) {
+      kept.push_back({.name = output.name(), .value = held_[i]});
+      if (output.has_persist()) kept.back().persist = output.persist();
+    }
     if (!IsReturned(output)) continue;
     SPARSED_ASSIGN_OR_RETURN(
         *results_[i].mutable_contents(),
         ContentsOf(held_[i], output.encoding() == v1::ENCODING_NUMBERS, stream));
   }
   tab_.Close();
-  if (!kept.empty())
-    SPARSED_RETURN_IF_ERROR(store_.Publish(kept, request_->session(), quota_, wanted));
+  if (!kept.empty()) {
+    const v1::WriteOrder* order = request_->has_order() ? &request_->order() : nullptr;
+    SPARSED_RETURN_IF_ERROR(
+        store_.Publish(kept, request_->session(), {quota_, &stream, order, wanted}));
+  }
   claims_.Confirm();
   if (prepared_ != nullptr && interpreter_) prepared_->NoteRun(checked_, bindings_);
 

@@ -62,6 +62,9 @@ absl::Status BindDeliveries(const Program& program, Store& store, Bindings& bind
       if (delivery.output->has_region()) {
         SPARSED_ASSIGN_OR_RETURN(destination, FindSlice(delivery.output->region(), store));
       }
+      if (delivery.output->persist()) {
+        SPARSED_RETURN_IF_ERROR(store.CheckMayPersist(delivery.output->name()));
+      }
       return store.CheckName(delivery.output->name());
     };
     if (const absl::Status status = bind(); !status.ok()) {

@@ -12,10 +12,6 @@ namespace {
 
 using Context = grpc::CallbackServerContext;
 using Unary = grpc::ServerUnaryReactor;
-using Generated = v1::SparseService;
-using WithRawChunks = Generated::WithRawCallbackMethod_Upload<
-    Generated::WithRawCallbackMethod_Download<Generated::WithRawCallbackMethod_WriteChunk<
-        Generated::WithRawCallbackMethod_ReadChunk<Generated::CallbackService>>>>;
 
 constexpr v1::Role kRead = v1::ROLE_READ;
 constexpr v1::Role kWrite = v1::ROLE_WRITE;
@@ -47,6 +43,8 @@ v1::GetServerInfoResponse Describe(const ServiceParts& parts, const Caller& call
   v1::GetServerInfoResponse info;
   info.set_version(SPARSED_VERSION);
   info.set_server_id(parts.id);
+  info.set_start_id(store.start_id());
+  info.set_last_sequence(store.last_sequence());
   info.set_backend(parts.device.backend() == Backend::kCuda ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   info.set_device(parts.device.name());
   info.set_memory_limit(parts.device.budget().limit());
@@ -71,7 +69,8 @@ v1::GetServerInfoResponse Describe(const ServiceParts& parts, const Caller& call
 
 absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, const Caller& caller,
                                       const Context* context, Stream& stream) {
-  Store::Change change{.session = request.session()};
+  Store::Change change{.session = request.session(), .sequence = request.sequence()};
+  if (request.has_order()) change.order = &request.order();
   if (request.has_name()) change.name = request.name();
   if (request.has_persist()) change.persist = request.persist();
   if (request.has_version()) change.version = request.version();
@@ -83,9 +82,20 @@ absl::StatusOr<v1::ObjectInfo> Update(const v1::UpdateObjectRequest& request, co
   return InfoOf(object);
 }
 
-class Service final : public Generated::WithRawCallbackMethod_Execute<WithRawChunks> {
+absl::Status Delete(const v1::DeleteObjectRequest& request, Store& store, const Context* context) {
+  if (request.sequence() == 0) {
+    return store.Delete(request.object(), request.unless_named(), WantedBy(context));
+  }
+  if (request.object().name().empty() || request.unless_named()) {
+    return Invalid("a deletion with a sequence takes a name, and no unless_named");
+  }
+  return store.DeleteOlder(request.object().name(), {request.sequence(), request.version()},
+                           WantedBy(context));
+}
+
+class Service final : public ServiceBase {
  public:
-  explicit Service(const ServiceParts& parts) : parts_(parts) {}
+  explicit Service(const ServiceParts& parts) : ServiceBase(parts.responder), parts_(parts) {}
 
   grpc::ServerReadReactor<grpc::ByteBuffer>* Upload(Context* context,
                                                     grpc::ByteBuffer* response) override {
@@ -174,12 +184,20 @@ class Service final : public Generated::WithRawCallbackMethod_Execute<WithRawChu
   Unary* DeleteObject(Context* context, const v1::DeleteObjectRequest* request,
                       v1::DeleteObjectResponse*) override {
     const auto remove = [=](const Caller& caller) {
-      return caller.store->Delete(request->object(), request->unless_named(), WantedBy(context));
+      return Delete(*request, *caller.store, context);
     };
     if (!parts_.namespaces.has_data_dir())
       return respond_.Now(Call::Of<"DeleteObject">(context), kWrite, remove);
     return respond_.Later(Call::Of<"DeleteObject">(context), kWrite, std::nullopt,
                           [=](const Caller& caller, Stream&) { return remove(caller); });
+  }
+
+  Unary* DropObjects(Context* context, const v1::DropObjectsRequest* request,
+                     v1::DropObjectsResponse*) override {
+    return respond_.Now(Call::Of<"DropObjects">(context), kWrite, [&](const Caller& caller) {
+      for (const std::string& handle : request->handles()) caller.store->Drop(handle);
+      return absl::OkStatus();
+    });
   }
 
   Unary* Execute(Context* context, const grpc::ByteBuffer* request,
@@ -189,8 +207,7 @@ class Service final : public Generated::WithRawCallbackMethod_Execute<WithRawChu
                         const_cast<grpc::ByteBuffer*>(request), response);
   }
 
-  grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* ExecuteStream(
-      Context* context) override {
+  ExecuteStreamReactor* ExecuteStream(Context* context) override {
     return StartExecuteStream(Call::Of<"ExecuteStream">(context), respond_);
   }
 

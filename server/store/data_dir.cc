@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <set>
 
 #include "proto/cpp/errors.h"
@@ -18,23 +19,18 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kStored[] = ".safetensors";
-constexpr char kStaged[] = ".partial";
+constexpr char kTemporary[] = ".partial";
 
 Descriptor OpenFile(const fs::path& path, int flags = O_RDONLY) {
   return Descriptor(open(path.c_str(), flags | O_CLOEXEC, 0600));
-}
-
-// A change to a folder's names can be lost until this returns.
-absl::Status SyncFolder(const fs::path& path) {
-  const Descriptor folder = OpenFile(path);
-  return folder.valid() && fsync(folder.get()) == 0 ? absl::OkStatus() : DiskError("sync");
 }
 
 absl::Status MakeFolder(const fs::path& path) {
   if (std::error_code error; fs::is_directory(path, error)) return absl::OkStatus();
   SPARSED_RETURN_IF_ERROR(MakeFolder(path.parent_path()));
   if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return DiskError("make a folder");
-  return SyncFolder(path.parent_path());
+  const Descriptor parent = OpenFile(path.parent_path());
+  return parent.valid() && fsync(parent.get()) == 0 ? absl::OkStatus() : DiskError("sync");
 }
 
 absl::StatusOr<std::vector<fs::path>> List(const fs::path& folder) {
@@ -50,48 +46,58 @@ bool IsDamage(const absl::Status& status) {
   return ReasonOf(status) == v1::ERROR_REASON_OBJECT_DAMAGED;
 }
 
-}  // namespace
+// Whether a server made this file: by its name, as NewTemporaryPath gives it, and its first bytes.
+bool IsOurTemporary(const fs::path& path) {
+  const std::string stem = path.stem();
+  if (std::error_code error; path.extension() != kTemporary || stem.size() != 32 ||
+                             stem.find_first_not_of("0123456789abcdef") != std::string::npos ||
+                             !fs::is_regular_file(path, error)) {
+    return false;
+  }
+  return BeginsAsStored(OpenFile(path));
+}
 
-void ExitToRecover(const absl::Status& cause) {
+// For a change that can be neither finished nor undone. The next start goes by what is on disk.
+void ExitUnlessOk(const absl::Status& status) {
+  if (status.ok()) return;
   spdlog::critical("exiting, since the disk has failed in the middle of a change: {}",
-                   std::string(cause.message()));
+                   std::string(status.message()));
   spdlog::default_logger()->flush();
   std::_Exit(1);
 }
 
+}  // namespace
+
 ObjectFile::~ObjectFile() {
-  if (!staged_.empty()) unlink(staged_.c_str());
+  if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-fs::path ObjectFile::path() const { return folder_.PathOf(header_); }
+fs::path ObjectFile::place() const { return folder_.PathOf(header_); }
 
-absl::Status ObjectFile::HoldOpen() {
-  if (!in_place_ || held_.valid()) return absl::OkStatus();
-  held_ = OpenFile(path());
-  return held_.valid() || errno == ENOENT ? absl::OkStatus() : DiskError("open a file");
+bool ObjectFile::Link() {
+  const std::lock_guard lock(mutex_);
+  if (!temporary_.empty()) return true;
+  const fs::path second = folder_.NewTemporaryPath();
+  if (link(place().c_str(), second.c_str()) != 0) return false;
+  temporary_ = second;
+  return true;
 }
 
-absl::Status ObjectFile::Commit(ObjectFile* displaced) {
-  const Watch disk(/*on=*/false);
-  std::unique_lock<std::mutex> lock;
-  if (displaced != nullptr) {
-    lock = std::unique_lock(displaced->mutex_);
-    SPARSED_RETURN_IF_ERROR(displaced->HoldOpen());
-  }
-  if (rename(staged_.c_str(), path().c_str()) != 0) return DiskError("rename a file");
-  staged_.clear();
-  if (displaced != nullptr) displaced->in_place_ = false;
-  folder_.SyncOrExit();
+absl::Status ObjectFile::LeavePlace() {
+  const std::lock_guard lock(mutex_);
+  const bool linked = !temporary_.empty();
+  const fs::path to = linked ? temporary_ : folder_.NewTemporaryPath();
+  const int outcome = linked ? unlink(place().c_str()) : rename(place().c_str(), to.c_str());
+  if (outcome != 0 && errno != ENOENT) return DiskError("remove a file");
+  temporary_ = to;
   return absl::OkStatus();
 }
 
-absl::Status ObjectFile::Remove() {
-  const Watch disk(/*on=*/false);
+absl::Status ObjectFile::TakePlace() {
   const std::lock_guard lock(mutex_);
-  SPARSED_RETURN_IF_ERROR(HoldOpen());
-  if (unlink(path().c_str()) != 0 && errno != ENOENT) return DiskError("remove a file");
-  in_place_ = false;
-  folder_.SyncOrExit();
+  if (rename(temporary_.c_str(), place().c_str()) != 0) return DiskError("rename a file");
+  temporary_.clear();
+  in_place_ = true;
   return absl::OkStatus();
 }
 
@@ -99,20 +105,22 @@ absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
   const Watch disk(/*on=*/false);
   std::unique_lock lock(mutex_);
   errno = ENOENT;
-  const Descriptor file = held_.valid() ? Descriptor(fcntl(held_.get(), F_DUPFD_CLOEXEC, 0))
-                          : in_place_   ? OpenFile(path())
-                                        : Descriptor();
+  const Descriptor file = !temporary_.empty() ? OpenFile(temporary_)
+                          : in_place_         ? OpenFile(place())
+                                              : Descriptor();
   if (!file.valid() && errno != ENOENT) return DiskError("open a file");
   lock.unlock();
   absl::StatusOr<Value> value = file.valid()
                                     ? ReadStoredValue(file, header_.id, stream)
                                     : Error(v1::ERROR_REASON_OBJECT_DAMAGED, "it is missing");
   if (!IsDamage(value.status())) return value;
+  // The object is not lost with a folder that may come back.
+  SPARSED_RETURN_IF_ERROR(folder_.CheckPresent());
   absl::Status fault =
       WithContext(value.status(), fmt::format("the file of {} is damaged", Quoted(header_.name)));
-  lock.lock();
+  const std::scoped_lock both(folder_.changing_, mutex_);
   if (std::exchange(in_place_, false)) {
-    folder_.SetAside(path(), WithContext(fault, "in the namespace " + Quoted(header_.space)));
+    folder_.SetAside(place(), WithContext(fault, "in the namespace " + Quoted(header_.space)));
   }
   return fault;
 }
@@ -129,17 +137,20 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Open(const fs::path& given) {
     return errno == EWOULDBLOCK ? absl::FailedPreconditionError("another sparsed is using it")
                                 : DiskError("take the lock");
   }
+  folder->objects_descriptor_ = OpenFile(folder->objects_, O_RDONLY | O_DIRECTORY);
+  if (!folder->objects_descriptor_.valid()) return DiskError("open a folder");
   SPARSED_ASSIGN_OR_RETURN(const std::vector<fs::path> damaged, List(folder->damaged_));
   folder->damaged_files_ = std::ssize(damaged);
   return folder;
 }
 
-absl::StatusOr<std::vector<std::shared_ptr<ObjectFile>>> DataDir::Recover() {
+absl::StatusOr<ObjectFiles> DataDir::Recover() {
+  SPARSED_RETURN_IF_ERROR(journal_.Replay());
   SPARSED_ASSIGN_OR_RETURN(const std::vector<fs::path> paths, List(objects_));
-  std::vector<std::shared_ptr<ObjectFile>> files;
+  ObjectFiles files;
   std::set<std::string> replaced;
   for (const fs::path& path : paths) {
-    if (path.extension() == kStaged) unlink(path.c_str());
+    if (IsOurTemporary(path)) unlink(path.c_str());
     if (path.extension() != kStored) continue;
     const absl::StatusOr<std::shared_ptr<ObjectFile>> file = Inspect(path);
     if (!file.ok()) return WithContext(file.status(), Escaped(path.filename().string()));
@@ -149,7 +160,7 @@ absl::StatusOr<std::vector<std::shared_ptr<ObjectFile>>> DataDir::Recover() {
   }
   for (std::shared_ptr<ObjectFile>& file : files) {
     if (!replaced.contains(file->header().id)) continue;
-    SPARSED_RETURN_IF_ERROR(file->Remove());
+    SPARSED_RETURN_IF_ERROR(Commit({}, {file}));
     file.reset();
   }
   std::erase(files, nullptr);
@@ -168,7 +179,11 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& pat
   if (header.ok() && PathOf(*header) != path) {
     header = Error(v1::ERROR_REASON_OBJECT_DAMAGED, "its name does not belong to what it holds");
   }
-  if (header.ok()) return std::make_shared<ObjectFile>(*this, *std::move(header));
+  if (header.ok()) {
+    auto sound = std::make_shared<ObjectFile>(*this, *std::move(header));
+    sound->in_place_ = true;
+    return sound;
+  }
   if (!IsDamage(header.status())) return header.status();
   SetAside(path, WithContext(header.status(), "a stored file is damaged"));
   return nullptr;
@@ -177,13 +192,14 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& pat
 absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(StoredHeader header, const Value& value,
                                                            Stream& stream) {
   const Watch disk(/*on=*/false);
+  SPARSED_RETURN_IF_ERROR(CheckPresent());
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   header.id = RandomToken(2);
   header.written = now.count();
   header.blueprint = BlueprintOf(value);
   auto staged = std::make_shared<ObjectFile>(*this, std::move(header));
-  staged->staged_ = objects_ / (staged->header().id + kStaged);
-  const Descriptor file = OpenFile(staged->staged_, O_RDWR | O_CREAT | O_EXCL);
+  staged->temporary_ = NewTemporaryPath();
+  const Descriptor file = OpenFile(staged->temporary_, O_RDWR | O_CREAT | O_EXCL);
   if (!file.valid()) return DiskError("make a file");
   SPARSED_RETURN_IF_ERROR(WriteStored(file, staged->header(), value, stream));
   // Never acknowledge a file that the next start would set aside.
@@ -191,13 +207,61 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(StoredHeader header, 
   return staged;
 }
 
-void DataDir::SyncOrExit() const {
-  if (const absl::Status synced = SyncFolder(objects_); !synced.ok()) ExitToRecover(synced);
+absl::Status DataDir::Commit(const ObjectFiles& arriving, const ObjectFiles& leaving) {
+  const Watch disk(/*on=*/false);
+  const std::lock_guard lock(changing_);
+  SPARSED_RETURN_IF_ERROR(CheckPresent());
+  Journal::Change change;
+  std::set<std::string> taken;
+  for (const std::shared_ptr<ObjectFile>& file : arriving) {
+    taken.insert(
+        change.renames.emplace_back(file->temporary_.filename(), file->place().filename()).second);
+  }
+  ObjectFiles moving_out;
+  for (const std::shared_ptr<ObjectFile>& file : leaving) {
+    if (!file->in_place_) continue;
+    const std::string name = file->place().filename();
+    if (!taken.contains(name)) change.removals.push_back(name);
+    if (!taken.contains(name) || !file->Link()) moving_out.push_back(file);
+  }
+  const auto move_files = [&]() -> absl::Status {
+    for (const auto& file : moving_out) SPARSED_RETURN_IF_ERROR(file->LeavePlace());
+    for (const auto& file : arriving) SPARSED_RETURN_IF_ERROR(file->TakePlace());
+    return absl::OkStatus();
+  };
+
+  if (moving_out.size() + arriving.size() <= 1) {  // One rename is atomic by itself.
+    SPARSED_RETURN_IF_ERROR(move_files());
+    ExitUnlessOk(journal_.SyncFolder());
+  } else {
+    SPARSED_RETURN_IF_ERROR(journal_.Begin(change));
+    ExitUnlessOk(journal_.SyncFolder());
+    ExitUnlessOk(move_files());
+    ExitUnlessOk(journal_.End());
+  }
+  for (const std::shared_ptr<ObjectFile>& file : leaving) {
+    const std::lock_guard file_lock(file->mutex_);
+    file->in_place_ = false;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DataDir::CheckPresent() const {
+  struct stat opened{};
+  struct stat now{};
+  const bool found =
+      fstat(objects_descriptor_.get(), &opened) == 0 && stat(objects_.c_str(), &now) == 0;
+  if (found && opened.st_dev == now.st_dev && opened.st_ino == now.st_ino) return absl::OkStatus();
+  const std::string cause =
+      found ? "another folder has taken its place" : std::generic_category().message(errno);
+  return Error(v1::ERROR_REASON_INTERNAL, "the data directory is gone: {}", cause);
 }
 
 fs::path DataDir::PathOf(const StoredHeader& header) const {
   return objects_ / (Sha256().Add(header.space).Add("/").Add(header.name).Finish() + kStored);
 }
+
+fs::path DataDir::NewTemporaryPath() const { return objects_ / (RandomToken(2) + kTemporary); }
 
 void DataDir::SetAside(const fs::path& path, const absl::Status& fault) {
   const fs::path aside = damaged_ / (path.stem().string() + "-" + RandomToken(1) + kStored);

@@ -23,6 +23,19 @@ absl::Status Namespaces::Recover(const std::string& data_dir) {
   return absl::OkStatus();
 }
 
+absl::Status Namespaces::CheckDataDir() const {
+  return data_dir_ != nullptr ? data_dir_->CheckPresent() : absl::OkStatus();
+}
+
+void Namespaces::LogTransientNames() const {
+  int64_t count = 0;
+  for (const Store* store : all()) count += store->CountTransientNames();
+  if (count == 0) return;
+  spdlog::warn("{} named {}", count,
+               count == 1 ? "object was not persistent, and is gone"
+                          : "objects were not persistent, and are gone");
+}
+
 Store& Namespaces::operator[](const std::string& space) {
   const std::lock_guard lock(mutex_);
   std::unique_ptr<Store>& store = stores_[space];

@@ -25,6 +25,11 @@ class Namespaces {
 
   bool has_data_dir() const { return data_dir_ != nullptr; }
   int64_t damaged_files() const { return data_dir_ != nullptr ? data_dir_->damaged_files() : 0; }
+  // Fails for as long as the data directory, if there is one, is gone. May wait for the disk.
+  absl::Status CheckDataDir() const;
+
+  // For a server that stops: logs how many named objects go with it.
+  void LogTransientNames() const;
 
  private:
   Namespaces(const Limits& limits, std::shared_ptr<Reclaimer> reclaimer)

@@ -32,7 +32,8 @@ v1::ObjectInfo InfoOf(const Object& object) {
   info.set_block_size(type.block_size);
   info.set_persistent(object.persistent);
   info.set_pinned(object.pinned);
-  info.set_version(object.version);
+  info.set_version(object.revision.version);
+  info.set_sequence(object.revision.sequence);
   info.set_location(object.location);
   const Matrix* matrix = object.value.matrix().get();
   if (matrix == nullptr) return info;

@@ -3,9 +3,11 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 
+#include "absl/functional/function_ref.h"
 #include "server/store/product_cache.h"
 #include "server/store/residence.h"
 
@@ -13,7 +15,8 @@ namespace sparsed {
 
 // First go the patterns of past products, then the caches of idle objects, and then those objects
 // themselves: a persistent one is on disk already, and any other is copied to the host. Among each,
-// the longest unused goes first. Thread-safe.
+// the longest unused goes first. Freeing k objects takes time in k, however many must stay.
+// Thread-safe.
 class Reclaimer final : public MemoryBudget::Reclaimable {
  public:
   // The device's budget calls on it from now on.
@@ -45,10 +48,21 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
             int64_t host_limit)
       : products_(std::move(products)), stream_(std::move(stream)), host_(host_limit) {}
 
-  void NoteUse(Residence& home);
+  // For an object that may have something to yield again: its last use has ended, or its pin.
+  void NoteIdle(Residence& home);
   void Forget(Residence& home);
-  // Needs the lock.
-  static void MoveTo(Line& line, Residence& home);
+
+  // The host can be past its limit while an object returns.
+  int64_t HostRoom() const;
+
+  // These need the lock. A null `line` is none.
+  static void MoveTo(Line* line, Residence& home);
+  // Visits the objects that have something to yield, in the order of their spilling, until `visit`
+  // returns false. Passes over those in `too_large_` that exceed `host_room`, which `visit` may
+  // lower. One that has to stay leaves its line, so that no later scan meets it.
+  void Scan(const int64_t& host_room,
+            absl::FunctionRef<bool(Residence&, const Residence::Yield&)> visit) const;
+
   // Null if there is none.
   std::shared_ptr<Residence> NextWithCaches();
   std::shared_ptr<Residence> NextToSpill();
@@ -65,9 +79,11 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
   // Held throughout a spill, which has the stream, and whose room others should wait for.
   mutable std::mutex reclaiming_;
   mutable std::mutex mutex_;
-  // The objects on the device, the longest unused first. The bare ones have lost their caches.
-  Line bare_;
-  Line used_;
+  // Objects on the device, the longest unused first. The bare ones have lost their caches.
+  mutable Line used_;
+  mutable Line bare_;
+  // Bare ones whose turn came when the host had no room for them, by the room that they need.
+  mutable std::map<int64_t, Line> too_large_;
 };
 
 }  // namespace sparsed

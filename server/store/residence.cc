@@ -28,9 +28,12 @@ Residence::Use& Residence::Use::operator=(Use&& other) noexcept {
 Residence::Use::~Use() {
   if (home_ == nullptr) return;
   value_ = {};
-  if (home_->reclaimer_ != nullptr) --home_->reclaimer_->uses_;
-  const std::lock_guard lock(home_->mutex_);
-  --home_->users_;
+  std::unique_lock lock(home_->mutex_);
+  const bool was_last = --home_->users_ == 0;
+  lock.unlock();
+  if (home_->reclaimer_ == nullptr) return;
+  if (was_last) home_->reclaimer_->NoteIdle(*home_);
+  --home_->reclaimer_->uses_;
 }
 
 Residence::Residence(Blueprint blueprint, std::shared_ptr<Reclaimer> reclaimer,
@@ -89,7 +92,7 @@ Residence::Use Residence::TryUse() {
     use.home_ = shared_from_this();
     use.value_ = *value_;
   }
-  if (reclaimer_ != nullptr) reclaimer_->NoteUse(*this);
+  if (reclaimer_ != nullptr) ++reclaimer_->uses_;
   return use;
 }
 
@@ -170,8 +173,10 @@ absl::StatusOr<Value> Residence::Restore(Stream& stream) {
 }
 
 void Residence::SetPinned(bool pinned) {
-  const std::lock_guard lock(mutex_);
-  pinned_ = pinned;
+  std::unique_lock lock(mutex_);
+  const bool unpins = std::exchange(pinned_, pinned) && !pinned;
+  lock.unlock();
+  if (unpins && reclaimer_ != nullptr) reclaimer_->NoteIdle(*this);
 }
 
 void Residence::SetFile(std::shared_ptr<ObjectFile> file) {

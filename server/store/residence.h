@@ -90,6 +90,8 @@ class Residence : public std::enable_shared_from_this<Residence> {
     const Pattern* pattern = nullptr;
     int64_t holders = 0;
     int64_t shared = 0;
+
+    bool is_nothing() const { return caches + arrays + shared == 0; }
   };
 
   Residence(Blueprint blueprint, std::shared_ptr<Reclaimer> reclaimer,

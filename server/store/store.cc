@@ -1,6 +1,8 @@
-// The store's objects and names. store_leases.cc has its sessions and resources.
+// The store's objects and names. store_changes.cc has the calls that change them, and
+// store_leases.cc the sessions and resources.
 #include "server/store/store.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "proto/cpp/errors.h"
@@ -12,9 +14,6 @@ namespace {
 
 constexpr char kObject[] = "obj";
 constexpr char kPage[] = "page";
-constexpr size_t kLongestVersion = 255;
-
-absl::Status Check(const StillWanted& wanted) { return wanted ? wanted() : absl::OkStatus(); }
 
 }  // namespace
 
@@ -33,8 +32,8 @@ Store::Id Store::NumberIn(const std::string& text) {
 
 Object Store::Entry::Snapshot() const {
   Residence::State state = home->Peek();
-  return {handle, name,   std::move(state.value), file != nullptr, state.pinned, state.location,
-          home,   version};
+  return {handle, name,    std::move(state.value), file != nullptr, state.pinned, state.location,
+          home,   revision};
 }
 
 absl::Status Store::CheckName(const std::string& name) const {
@@ -52,104 +51,28 @@ absl::Status Store::CheckMayPersist(const std::string& name) const {
   return name.empty() ? Invalid("a persistent object needs a name") : absl::OkStatus();
 }
 
-template <typename Source>
-std::shared_ptr<Store::Entry> Store::NewEntry(const Source& source) {
+std::shared_ptr<Store::Entry> Store::NewEntry(
+    const std::variant<Value, std::shared_ptr<ObjectFile>>& source) {
   const Id id = ++last_id_;
   const auto on_lost = [this, id] {
     Garbage garbage;
     const std::lock_guard lock(mutex_);
-    Remove(id, garbage);
+    Remove(id, RemovalCause::kDamaged, garbage);
   };
-  return std::make_shared<Entry>(
-      Entry{id, Format(kObject, id), "", Residence::Create(source, options_.reclaimer, on_lost)});
-}
-
-absl::Status Store::Publish(std::span<Object> objects, const std::string& session,
-                            const std::shared_ptr<Allowance>& quota, const StillWanted& wanted) {
-  for (const Object& object : objects) SPARSED_RETURN_IF_ERROR(CheckName(object.name));
-  return Add(objects, session, quota, nullptr, wanted);
-}
-
-absl::Status Store::PublishPersistent(Object& object, const std::shared_ptr<Allowance>& quota,
-                                      Stream& stream, const StillWanted& wanted) {
-  SPARSED_RETURN_IF_ERROR(CheckName(object.name));
-  SPARSED_RETURN_IF_ERROR(CheckMayPersist(object.name));
-  SPARSED_ASSIGN_OR_RETURN(const auto staged,
-                           options_.data_dir->Stage({space(), object.name}, object.value, stream));
-  return Add({&object, 1}, "", quota, staged, wanted);
-}
-
-absl::Status Store::Add(std::span<Object> objects, const std::string& session,
-                        const std::shared_ptr<Allowance>& quota,
-                        const std::shared_ptr<ObjectFile>& staged, const StillWanted& wanted) {
-  Entries entries;
-  std::vector<Residence::Use> uses;
-  int64_t more_bytes = 0;
-  for (const Object& object : objects) {
-    Entry& entry = *entries.emplace_back(NewEntry(object.value));
-    uses.push_back(entry.home->TryUse());
-    entry.file = staged;
-    entry.home->SetFile(staged);
-    entry.home->SetPinned(object.pinned);
-    more_bytes += entry.home->blueprint().counted_bytes();
-  }
-
-  Garbage garbage;
-  Entries displaced;
-  std::unique_lock naming(naming_, std::defer_lock);
-  if (!std::ranges::all_of(objects, &std::string::empty, &Object::name)) naming.lock();
-  SPARSED_RETURN_IF_ERROR(Check(wanted));
-  std::unique_lock lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(session));
-  for (const Object& object : objects) {
-    const std::shared_ptr<Entry> old = Named(object.name);
-    if (old == nullptr || std::ranges::count(displaced, old) > 0) continue;
-    displaced.push_back(old);
-    more_bytes -= old->home->blueprint().counted_bytes();
-  }
-  SPARSED_RETURN_IF_ERROR(CheckRoom(std::ssize(objects) - std::ssize(displaced)));
-  SPARSED_ASSIGN_OR_RETURN(const Charge until_placed,
-                           Charge::Take(quota, std::max<int64_t>(more_bytes, 0)));
-  SPARSED_RETURN_IF_ERROR(ChangeFiles(staged.get(), displaced, lock));
-  for (size_t i = 0; i < objects.size(); ++i) {
-    Place(entries[i], objects[i].name, owner, garbage);
-    objects[i] = entries[i]->Snapshot();
-  }
-  return absl::OkStatus();
+  const auto create = [&](const auto& from) {
+    return Residence::Create(from, options_.reclaimer, on_lost);
+  };
+  return std::make_shared<Entry>(Entry{id, Format(kObject, id), "", std::visit(create, source)});
 }
 
 void Store::Restore(const std::shared_ptr<ObjectFile>& file) {
   const std::shared_ptr<Entry> entry = NewEntry(file);
   entry->file = file;
-  entry->version = file->header().version;
+  entry->revision = file->header().revision;
   Garbage garbage;
   const std::lock_guard lock(mutex_);
+  last_sequence_ = std::max(last_sequence_, entry->revision.sequence);
   Place(entry, file->header().name, Leases::kNoOwner, garbage);
-}
-
-absl::Status Store::ChangeFiles(ObjectFile* staged, const Entries& leaving,
-                                std::unique_lock<std::mutex>& lock) {
-  const auto unlocked = [&](const auto& change) {
-    lock.unlock();
-    absl::Status status = change();
-    lock.lock();
-    return status;
-  };
-  std::shared_ptr<Entry> replaced;
-  if (staged != nullptr) {
-    replaced = Named(staged->header().name);
-    ObjectFile* const old = replaced != nullptr ? replaced->file.get() : nullptr;
-    SPARSED_RETURN_IF_ERROR(unlocked([&] { return staged->Commit(old); }));
-  }
-  for (const std::shared_ptr<Entry>& entry : leaving) {
-    if (entry->file == nullptr || entry == replaced) continue;
-    const absl::Status removed = unlocked([&] { return entry->file->Remove(); });
-    // A renamed object's old file is void only for as long as the new one is there to say so.
-    if (staged != nullptr && !removed.ok()) ExitToRecover(removed);
-    SPARSED_RETURN_IF_ERROR(removed);
-    entry->file = nullptr;
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Object> Store::Find(const v1::ObjectRef& ref) {
@@ -185,84 +108,21 @@ absl::StatusOr<Store::Page> Store::List(const std::string& token, size_t size) {
   return page;
 }
 
-absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, const Change& change, Stream& stream,
-                                     const StillWanted& wanted) {
-  SPARSED_RETURN_IF_ERROR(CheckName(change.name.value_or("")));
-  if (change.version.value_or("").size() > kLongestVersion) {
-    return Invalid("a version has at most {} bytes", kLongestVersion);
-  }
-  // Each turn that is lost is one that another call has won.
-  while (true) {
-    SPARSED_ASSIGN_OR_RETURN(std::optional<Object> object, TryUpdate(ref, change, stream, wanted));
-    if (object) return *std::move(object);
-  }
-}
-
-absl::StatusOr<std::optional<Object>> Store::TryUpdate(const v1::ObjectRef& ref,
-                                                       const Change& change, Stream& stream,
-                                                       const StillWanted& wanted) {
-  Garbage garbage;
-  Entries leaving;
-  Residence::Use use;
-  Entry before;
-  std::shared_ptr<ObjectFile> staged;
-  std::unique_lock naming(naming_);
-  SPARSED_RETURN_IF_ERROR(Check(wanted));
-  std::unique_lock lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const Id owner, Owner(change.session));
-  SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
-  before = *entry;
-  const std::string name = change.name.value_or(before.name);
-  const std::string version = change.version.value_or(before.version);
-  const bool renames = name != before.name;
-  const bool persist = change.persist.value_or(before.file != nullptr && !name.empty());
-  if (persist) SPARSED_RETURN_IF_ERROR(CheckMayPersist(name));
-  const bool changes_file =
-      persist != (before.file != nullptr) || (persist && (renames || version != before.version));
-
-  if (changes_file || change.pin.value_or(false)) {
-    lock.unlock();
-    naming.unlock();
-    SPARSED_ASSIGN_OR_RETURN(use, before.home->FetchSoon(stream));
-    if (changes_file && persist) {
-      StoredHeader header{.space = space(), .name = name, .version = version};
-      if (before.file != nullptr) header.replaces = before.file->header().id;
-      SPARSED_ASSIGN_OR_RETURN(staged, options_.data_dir->Stage(header, use.value(), stream));
-    }
-    naming.lock();
-    SPARSED_RETURN_IF_ERROR(Check(wanted));
-    lock.lock();
-    if (!objects_.contains(before.id) || entry->name != before.name || entry->file != before.file ||
-        entry->version != before.version) {
-      return std::nullopt;
-    }
-  }
-  if (const std::shared_ptr<Entry> old = Named(name); old && renames) leaving.push_back(old);
-  if (changes_file) leaving.push_back(entry);
-  SPARSED_RETURN_IF_ERROR(ChangeFiles(staged.get(), leaving, lock));
-  if (changes_file) before.home->SetFile(entry->file = staged);
-  if (change.pin) before.home->SetPinned(*change.pin);
-  entry->version = version;
-  if (renames) Place(entry, name, owner, garbage);
-  return entry->Snapshot();
-}
-
-absl::Status Store::Delete(const v1::ObjectRef& ref, bool unless_named, const StillWanted& wanted) {
-  Garbage garbage;
-  const std::lock_guard naming(naming_);
-  std::unique_lock lock(mutex_);
-  SPARSED_ASSIGN_OR_RETURN(const auto entry, Resolve(ref));
-  if (unless_named && !entry->name.empty()) return absl::OkStatus();
-  if (!entry->name.empty()) SPARSED_RETURN_IF_ERROR(Check(wanted));
-  garbage = {entry, entry->file};
-  SPARSED_RETURN_IF_ERROR(ChangeFiles(nullptr, {entry}, lock));
-  Remove(entry->id, garbage);
-  return absl::OkStatus();
-}
-
 Store::Counts Store::counts() const {
   const std::lock_guard lock(mutex_);
   return {std::ssize(objects_), std::ssize(sessions_), transfers_};
+}
+
+int64_t Store::CountTransientNames() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::count_if(objects_, [](const auto& object) {
+    return !object.second->name.empty() && object.second->file == nullptr;
+  });
+}
+
+int64_t Store::last_sequence() const {
+  const std::lock_guard lock(mutex_);
+  return last_sequence_;
 }
 
 absl::StatusOr<std::shared_ptr<Store::Entry>> Store::Resolve(const v1::ObjectRef& ref) {
@@ -271,17 +131,22 @@ absl::StatusOr<std::shared_ptr<Store::Entry>> Store::Resolve(const v1::ObjectRef
     return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND, "no object is named {}", Quoted(ref.name()));
   }
   if (!ref.has_handle()) return Invalid("neither a handle nor a name is given");
-  const Id id = NumberIn(ref.handle());
-  const auto found = objects_.find(id);
-  if (found == objects_.end() || found->second->handle != ref.handle()) {
-    return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND, "no object has the handle {}: {}",
-                 Quoted(ref.handle()),
-                 ref.handle() == Format(kObject, id)
-                     ? "it was deleted or has expired"
-                     : "it is not from this server since its last start, or from this namespace");
+  if (std::shared_ptr<Entry> entry = WithHandle(ref.handle())) {
+    leases_.Renew(entry->id, options_.now());
+    return entry;
   }
-  leases_.Renew(id, options_.now());
-  return found->second;
+  const Id id = NumberIn(ref.handle());
+  return Error(v1::ERROR_REASON_OBJECT_NOT_FOUND, "no object has the handle {}: {}",
+               Quoted(ref.handle()),
+               ref.handle() == Format(kObject, id)
+                   ? removals_.Explain(id)
+                   : "the server has restarted since it was made, or it is not from this server or "
+                     "namespace");
+}
+
+std::shared_ptr<Store::Entry> Store::WithHandle(const std::string& handle) const {
+  const auto found = objects_.find(NumberIn(handle));
+  return found != objects_.end() && found->second->handle == handle ? found->second : nullptr;
 }
 
 std::shared_ptr<Store::Entry> Store::Named(const std::string& name) const {
@@ -309,15 +174,18 @@ void Store::Place(const std::shared_ptr<Entry>& entry, const std::string& name, 
   }
   entry->name = name;
   if (name.empty()) return Lease(entry->id, owner);
-  if (const std::shared_ptr<Entry> displaced = Named(name)) Remove(displaced->id, garbage);
+  if (const std::shared_ptr<Entry> displaced = Named(name)) {
+    Remove(displaced->id, RemovalCause::kRebound, garbage);
+  }
   names_.emplace(name, entry->id);
 }
 
-void Store::Remove(Id id, Garbage& garbage) {
-  for (const Id owned : leases_.Remove(id)) Remove(owned, garbage);
+void Store::Remove(Id id, RemovalCause cause, Garbage& garbage) {
+  for (const Id owned : leases_.Remove(id)) Remove(owned, cause, garbage);
   sessions_.erase(id);
   if (auto object = objects_.extract(id)) {
     names_.erase(object.mapped()->name);
+    removals_.Add(id, cause, object.mapped()->name);
     garbage.push_back(std::move(object.mapped()));
   } else if (auto resource = resources_.extract(id)) {
     transfers_ -= resource.mapped().kind->is_transfer;

@@ -5,15 +5,19 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <variant>
 #include <vector>
 
 #include "server/store/leases.h"
 #include "server/store/limits.h"
 #include "server/store/quota.h"
+#include "server/store/removal_log.h"
 #include "server/store/residence.h"
+#include "server/store/revision.h"
 #include "sparsed/v1/data.pb.h"
 #include "sparsed/v1/errors.pb.h"
 
@@ -32,7 +36,9 @@ struct Object {
   bool pinned = false;
   v1::Location location = v1::LOCATION_DEVICE;
   std::shared_ptr<Residence> home;
-  std::string version;
+  Revision revision;
+  // Only for Store::Publish, as in sparsed.v1.Output.
+  std::optional<bool> persist;
 };
 
 // Something other than an object that a client refers to by id. A class of them declares its
@@ -48,6 +54,14 @@ struct ResourceKind {
 // Fails once the caller has given up. A change must not take effect after that, or it could undo
 // the caller's next one. Null never fails.
 using StillWanted = std::function<absl::Status()>;
+
+struct PublishOptions {
+  std::shared_ptr<Allowance> quota;
+  Stream* stream =
+      nullptr;  // Copies objects to the disk, so a store with a data directory needs it.
+  const v1::WriteOrder* order = nullptr;
+  StillWanted wanted;
+};
 
 struct StoreOptions {
   std::string space = kDefaultNamespace;
@@ -65,6 +79,8 @@ class Store {
   const Limits& limits() const { return limits_; }
   const std::string& space() const { return options_.space; }
   bool has_data_dir() const { return options_.data_dir != nullptr; }
+  // Tells this store, in this start of this server, from all others.
+  const std::string& start_id() const { return token_; }
   // For the quotas of the namespace's tokens.
   const Usage& usage() const { return usage_; }
 
@@ -73,13 +89,11 @@ class Store {
   absl::Status CheckMayPersist(const std::string& name) const;
   absl::Status CheckSession(const std::string& session);
 
-  // Takes each one's `name`, `value` and `pinned`, and fills in the rest.
+  // Takes each one's `name`, `value`, `pinned` and `persist`, and fills in the rest. No two have
+  // the same name. One whose name a newer ordered write has taken meanwhile is published without
+  // it.
   absl::Status Publish(std::span<Object> objects, const std::string& session,
-                       const std::shared_ptr<Allowance>& quota = nullptr,
-                       const StillWanted& wanted = nullptr);
-  // Likewise, once the object is on disk.
-  absl::Status PublishPersistent(Object& object, const std::shared_ptr<Allowance>& quota,
-                                 Stream& stream, const StillWanted& wanted = nullptr);
+                       const PublishOptions& options = {});
   // Takes back the object of an earlier start, whatever the limits are now.
   void Restore(const std::shared_ptr<ObjectFile>& file);
 
@@ -101,11 +115,18 @@ class Store {
     std::optional<bool> persist;
     std::optional<bool> pin;
     std::optional<std::string> version;
+    int64_t sequence = 0;
+    const v1::WriteOrder* order = nullptr;
   };
-  absl::StatusOr<Object> Update(const v1::ObjectRef& ref, const Change& change, Stream& stream,
+  absl::StatusOr<Object> Update(const v1::ObjectRef& ref, Change change, Stream& stream,
                                 const StillWanted& wanted = nullptr);
   absl::Status Delete(const v1::ObjectRef& ref, bool unless_named = false,
                       const StillWanted& wanted = nullptr);
+  // As sparsed.v1.DeleteObjectRequest.sequence describes.
+  absl::Status DeleteOlder(const std::string& name, const Revision& revision,
+                           const StillWanted& wanted = nullptr);
+  // Deletes the object if it exists and has no name. Never waits for the disk.
+  void Drop(const std::string& handle);
 
   // The id of a session or a resource cannot be guessed: it is all that proves whose it is.
   absl::StatusOr<std::string> OpenSession(Clock::duration term);
@@ -137,11 +158,23 @@ class Store {
     int64_t transfers;
   };
   Counts counts() const;
+  // The named objects that are not persistent. Looks at each name.
+  int64_t CountTransientNames() const;
+  int64_t last_sequence() const;
 
  private:
   using Id = Leases::Id;
   // What a call removed. It is declared before the locks, so that it is freed outside them.
   using Garbage = std::vector<std::shared_ptr<void>>;
+
+  // What the disk knows of an object, if it is persistent.
+  struct Naming {
+    std::string name;
+    Revision revision;
+    bool persistent = false;
+
+    bool operator==(const Naming&) const = default;
+  };
 
   struct Entry {
     Id id = 0;
@@ -149,11 +182,13 @@ class Store {
     std::string name;
     std::shared_ptr<Residence> home;
     std::shared_ptr<ObjectFile> file;  // If it is persistent.
-    std::string version;
+    Revision revision;
 
+    Naming naming() const { return {name, revision, file != nullptr}; }
     Object Snapshot() const;
   };
   using Entries = std::vector<std::shared_ptr<Entry>>;
+  using Files = std::vector<std::shared_ptr<ObjectFile>>;
 
   struct Resource {
     const ResourceKind* kind;
@@ -165,20 +200,23 @@ class Store {
   // The number that ends `text`, or zero, which is no id.
   static Id NumberIn(const std::string& text);
 
-  // `source` is a Value or a file.
-  template <typename Source>
-  std::shared_ptr<Entry> NewEntry(const Source& source);
-  // `staged` is the file of the only object, if that is to be persistent.
-  absl::Status Add(std::span<Object> objects, const std::string& session,
-                   const std::shared_ptr<Allowance>& quota,
-                   const std::shared_ptr<ObjectFile>& staged, const StillWanted& wanted);
+  std::shared_ptr<Entry> NewEntry(const std::variant<Value, std::shared_ptr<ObjectFile>>& source);
+  // One that is newer than all that this store and the order's sender have seen.
+  absl::StatusOr<Revision> NextRevision(const v1::WriteOrder& order);
+  absl::StatusOr<std::shared_ptr<ObjectFile>> Stage(const Naming& naming, const Value& value,
+                                                    Stream& stream) const;
+  // Publishes the entries, if each that is to be persistent has its file in `staged`. Otherwise
+  // stages those that lack one, and returns false.
+  absl::StatusOr<bool> TryPublish(std::span<Object> objects, const Entries& entries, Files& staged,
+                                  const Revision& revision, const std::string& session,
+                                  const PublishOptions& options);
   // Empty if another call has changed the object while this one waited for the device or the disk.
   absl::StatusOr<std::optional<Object>> TryUpdate(const v1::ObjectRef& ref, const Change& change,
                                                   Stream& stream, const StillWanted& wanted);
-  // Commits `staged`, if there is one, and removes the files of the entries that are `leaving`.
+  // Commits the staged files, and removes those of the entries that are `leaving`, at one instant.
   // Needs `naming_`, and lets go of `lock` meanwhile.
-  absl::Status ChangeFiles(ObjectFile* staged, const Entries& leaving,
-                           std::unique_lock<std::mutex>& lock);
+  absl::Status ChangeFiles(const Files& staged, const Entries& leaving,
+                           std::unique_lock<std::mutex>& lock) const;
 
   absl::StatusOr<std::string> HoldResource(const ResourceKind& kind, std::shared_ptr<void> held,
                                            const std::string& session);
@@ -188,17 +226,25 @@ class Store {
   // These need the lock.
   absl::StatusOr<std::shared_ptr<Entry>> Resolve(const v1::ObjectRef& ref);
   std::shared_ptr<Entry> Named(const std::string& name) const;
+  std::shared_ptr<Entry> WithHandle(const std::string& handle) const;
+  bool IsPersistent(const std::string& name) const;
+  // Whether an ordered write comes after a newer write or deletion of its name.
+  bool IsSuperseded(const std::string& name, const Revision& revision) const;
+  // What a call would make of its object now.
+  Naming NamingOf(const Object& object, const Revision& revision) const;
+  Naming NamingAfter(const Entry& entry, const Change& change) const;
   absl::StatusOr<Id> Owner(const std::string& session);
   absl::Status CheckRoom(int64_t more) const;
   void Lease(Id id, Id owner);
   // Puts it in the store under this name, or else under a lease.
   void Place(const std::shared_ptr<Entry>& entry, const std::string& name, Id owner,
              Garbage& garbage);
-  void Remove(Id id, Garbage& garbage);
+  // `cause` is that of the objects: this one, or those of this session.
+  void Remove(Id id, RemovalCause cause, Garbage& garbage);
 
   const Limits limits_;
   const StoreOptions options_;
-  const std::string token_;  // Tells this store, in this start of this server, from all others.
+  const std::string token_;
   const Usage usage_ = std::make_shared<std::atomic<int64_t>>();
   std::atomic<Id> last_id_ = 0;
 
@@ -212,6 +258,9 @@ class Store {
   std::unordered_map<Id, std::string> sessions_;
   int64_t transfers_ = 0;  // Among the resources.
   Leases leases_;
+  RemovalLog removals_;
+  Tombstones tombstones_;
+  int64_t last_sequence_ = 0;
 };
 
 }  // namespace sparsed

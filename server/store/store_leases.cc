@@ -39,7 +39,7 @@ absl::Status Store::CloseSession(const std::string& session) {
   Garbage garbage;
   const std::lock_guard lock(mutex_);
   SPARSED_ASSIGN_OR_RETURN(const Id id, Owner(session));
-  Remove(id, garbage);
+  Remove(id, RemovalCause::kSessionClosed, garbage);
   return absl::OkStatus();
 }
 
@@ -82,7 +82,7 @@ absl::StatusOr<std::shared_ptr<void>> Store::FindResource(const ResourceKind& ki
                  kind.noun, Quoted(text));
   }
   std::shared_ptr<void> held = found->second.held;
-  release ? Remove(id, garbage) : leases_.Renew(id, options_.now());
+  release ? Remove(id, RemovalCause::kDeleted, garbage) : leases_.Renew(id, options_.now());
   return held;
 }
 
@@ -90,7 +90,10 @@ size_t Store::Expire() {
   Garbage garbage;
   const std::lock_guard lock(mutex_);
   const std::vector<Id> overdue = leases_.Overdue(options_.now());
-  for (const Id id : overdue) Remove(id, garbage);
+  for (const Id id : overdue) {
+    Remove(id, sessions_.contains(id) ? RemovalCause::kSessionExpired : RemovalCause::kIdle,
+           garbage);
+  }
   return overdue.size();
 }
 

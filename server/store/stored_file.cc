@@ -24,16 +24,6 @@ absl::Status AsDamage(const absl::Status& status) {
   return ErrorWithReason(v1::ERROR_REASON_OBJECT_DAMAGED, std::string(status.message()));
 }
 
-absl::Status WriteAt(const Descriptor& file, int64_t offset, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = pwrite(file.get(), bytes.data(), bytes.size(), offset);
-    if (written < 0) return DiskError("write");
-    offset += written;
-    bytes.remove_prefix(written);
-  }
-  return absl::OkStatus();
-}
-
 // Reads a file from its start, and works out its checksum on the way.
 class Reader {
  public:
@@ -185,6 +175,25 @@ absl::Status DiskError(std::string_view doing) {
   return Error(full ? v1::ERROR_REASON_DISK_FULL : v1::ERROR_REASON_INTERNAL,
                "cannot {} in the data directory: {}", doing,
                std::generic_category().message(number));
+}
+
+absl::Status WriteAt(const Descriptor& file, int64_t offset, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(file.get(), bytes.data(), bytes.size(), offset);
+    if (written < 0) return DiskError("write");
+    offset += written;
+    bytes.remove_prefix(written);
+  }
+  return absl::OkStatus();
+}
+
+bool BeginsAsStored(const Descriptor& file) {
+  std::array<char, kChecksumOffset> start{};
+  const ssize_t bytes = pread(file.get(), start.data(), start.size(), 0);
+  // The file is empty at first, and then zeros until the header's length and the header come.
+  if (bytes != std::ssize(start)) return bytes == 0;
+  const std::string_view opening(start.begin() + sizeof(uint64_t), start.end());
+  return opening == kHeaderOpening || opening.find_first_not_of('\0') == std::string_view::npos;
 }
 
 absl::Status WriteStored(const Descriptor& file, const StoredHeader& header, const Value& value,

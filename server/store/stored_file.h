@@ -6,6 +6,7 @@
 #include "kernels/core/descriptor.h"
 #include "kernels/core/device.h"
 #include "server/store/blueprint.h"
+#include "server/store/revision.h"
 
 namespace sparsed {
 
@@ -17,11 +18,12 @@ struct StoredHeader {
   std::string space;
   std::string name;
   std::string id;  // Of this file alone.
-  // The file that held the object under its old name, and that a crash may have left behind.
+  // Only in files from before there was a journal: the file that held the object under its old
+  // name, and that a crash may have left behind.
   std::string replaces;
   int64_t written = 0;  // In nanoseconds since 1970.
   Blueprint blueprint;
-  std::string version;  // As in sparsed.v1.ObjectInfo.
+  Revision revision;
 };
 
 // Writes an empty file and syncs it. `header` has the blueprint of `value`.
@@ -37,6 +39,11 @@ absl::StatusOr<StoredHeader> ReadStoredHeader(const Descriptor& file);
 // stream.
 absl::StatusOr<Value> ReadStoredValue(const Descriptor& file, const std::string& id,
                                       Stream& stream);
+
+// Whether its first bytes are what WriteStored leaves there, if it is stopped at any point.
+bool BeginsAsStored(const Descriptor& file);
+
+absl::Status WriteAt(const Descriptor& file, int64_t offset, std::string_view bytes);
 
 // For the system call that has just failed: ERROR_REASON_DISK_FULL or ERROR_REASON_INTERNAL.
 absl::Status DiskError(std::string_view doing);

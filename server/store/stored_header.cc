@@ -17,8 +17,6 @@ using Json = nlohmann::json;
 
 constexpr char kMetadata[] = "__metadata__";
 constexpr char kVersion[] = "1";
-constexpr std::string_view kOpening = R"({"__metadata__":{"sha256":")";
-static_assert(sizeof(uint64_t) + kOpening.size() == kChecksumOffset);
 
 constexpr PerPart<const char*> kTensors = {"values", "offsets", "column_indices", "upload_order",
                                            "upload_starts"};
@@ -132,7 +130,9 @@ absl::StatusOr<StoredHeader> Parse(Json tensors) {
   }
   StoredHeader header{metadata.at("namespace"), metadata.at("name"), metadata.at("id"),
                       metadata.value("replaces", "")};
-  header.version = metadata.value("object_version", "");
+  header.revision.version = metadata.value("object_version", "");
+  SPARSED_ASSIGN_OR_RETURN(header.revision.sequence, ParseCount(metadata, "object_sequence"));
+  if (header.revision.sequence > kMaxSequence) return Invalid("its sequence is too large");
   if (header.name.empty() || header.id.empty()) return Invalid("it has no name or no id");
   SPARSED_ASSIGN_OR_RETURN(header.written, ParseCount(metadata, "written"));
   SPARSED_ASSIGN_OR_RETURN(header.blueprint, ParseBlueprint(metadata, tensors));
@@ -162,7 +162,9 @@ std::string FormatHeader(const StoredHeader& header) {
                    {"id", header.id},
                    {"written", std::to_string(header.written)}};
   if (!header.replaces.empty()) metadata["replaces"] = header.replaces;
-  if (!header.version.empty()) metadata["object_version"] = header.version;
+  const auto& [sequence, version] = header.revision;
+  if (!version.empty()) metadata["object_version"] = version;
+  if (sequence > 0) metadata["object_sequence"] = std::to_string(sequence);
   if (type.kind != Kind::kDense) metadata["shape"] = Json(type.shape).dump();
   if (type.block_size > 0) metadata["block_size"] = std::to_string(type.block_size);
   if (type.order.reordered) metadata["uploaded_entries"] = std::to_string(type.order.entries);
@@ -170,14 +172,14 @@ std::string FormatHeader(const StoredHeader& header) {
   if (header.blueprint.spmv.form) metadata["skip_analysis"] = "true";
   // Joined by hand, since the checksum must come first. Protobuf has seen that the name is UTF-8.
   std::string text =
-      fmt::format(R"({}{}",{},{})", kOpening, std::string(Sha256::kDigits, '0'),
+      fmt::format(R"({}{}",{},{})", kHeaderOpening, std::string(Sha256::kDigits, '0'),
                   metadata.dump().substr(1), TensorsOf(header.blueprint).dump().substr(1));
   text.resize((text.size() + 7) / 8 * 8, ' ');
   return text;
 }
 
 absl::StatusOr<StoredHeader> ParseHeader(std::string_view text) {
-  if (!text.starts_with(kOpening)) return Invalid("it does not begin with a checksum");
+  if (!text.starts_with(kHeaderOpening)) return Invalid("it does not begin with a checksum");
   // Copying and comparing JSON recurse, so its depth needs a bound.
   const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth < 8; };
   try {

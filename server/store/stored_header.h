@@ -8,6 +8,9 @@
 
 namespace sparsed {
 
+inline constexpr std::string_view kHeaderOpening = R"({"__metadata__":{"sha256":")";
+static_assert(sizeof(uint64_t) + kHeaderOpening.size() == kChecksumOffset);
+
 // The arrays that the file holds, in its order.
 std::vector<Part> StoredParts(const Blueprint& blueprint);
 

@@ -33,10 +33,14 @@ absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& he
   }
   SPARSED_RETURN_IF_ERROR(store.CheckName(header.name()));
   SPARSED_RETURN_IF_ERROR(store.CheckSession(header.session()));
+  if (header.persist() && header.transient()) {
+    return Invalid("an upload cannot set both persist and transient");
+  }
   if (header.persist()) SPARSED_RETURN_IF_ERROR(store.CheckMayPersist(header.name()));
   std::shared_ptr<Upload> upload(new Upload(quota));
   const ChargeTo charge_to(upload->tab_.allowance());
-  upload->persist_ = header.persist();
+  if (header.persist() || header.transient()) upload->persist_ = header.persist();
+  if (header.has_order()) upload->order_ = header.order();
   upload->pin_ = header.pin();
   upload->name_ = header.name();
   upload->session_ = header.session();
@@ -107,7 +111,7 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream, const StillW
   const ChargeTo charge_to(tab_.allowance());
   PerArray<DeviceArray> arrays = std::exchange(arrays_, {});
   SPARSED_RETURN_IF_ERROR(CheckComplete(arrays));
-  Object object{.name = name_, .pinned = pin_};
+  Object object{.name = name_, .pinned = pin_, .persist = persist_};
   SPARSED_ASSIGN_OR_RETURN(object.value, incoming_.Finish(arrays, stream));
   arrays = {};
 
@@ -116,8 +120,8 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream, const StillW
   }
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   tab_.Close();
-  SPARSED_RETURN_IF_ERROR(persist_ ? store.PublishPersistent(object, quota_, stream, wanted)
-                                   : store.Publish({&object, 1}, session_, quota_, wanted));
+  SPARSED_RETURN_IF_ERROR(store.Publish({&object, 1}, session_,
+                                        {quota_, &stream, order_ ? &*order_ : nullptr, wanted}));
   return object;
 }
 

@@ -44,7 +44,8 @@ class Upload {
   Incoming incoming_;
   std::string name_;
   std::string session_;
-  bool persist_ = false;
+  std::optional<bool> persist_;
+  std::optional<v1::WriteOrder> order_;
   bool pin_ = false;
 
   std::shared_mutex phase_;  // Shared by writers, so that none is at work once Finish has begun.

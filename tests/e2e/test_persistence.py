@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 import scipy.sparse
-from conftest import NEEDS_GPU, Server, run, sparsectl
+from conftest import NEEDS_GPU, Server, run, sparsectl, wait_until
 from wire import Wire, fails
 
 from sparsed.v1 import data_pb2
@@ -48,7 +48,7 @@ class Writer:
             wire("DeleteObject", object={"name": name})
         else:
             self.attempted = after
-            wire.put(name, [0.0])
+            wire.put(name, [0.0], transient=True)
         self.done = self.attempted
         self.acknowledged += 1
 
@@ -112,6 +112,10 @@ def test_a_full_disk_fails_the_put_and_keeps_the_old_object():
         with fails("DISK_FULL"):
             wire("UpdateObject", object={"name": "big"}, name="a", persist=True)
         assert wire("GetObject", object={"name": "a"}).object == old
+        steps = 'steps { fill {} outputs { name: "a" } } steps { fill { shape: 100000 } outputs '
+        with fails("DISK_FULL"):
+            wire("Execute", steps + '{ name: "b" persist: true } }')
+        assert wire("GetObject", object={"name": "a"}).object == old
         assert wire.names() == ["a", "big"]
         assert wire.info().memory_used == before
         assert len(os.listdir("data/objects")) == 1
@@ -119,18 +123,39 @@ def test_a_full_disk_fails_the_put_and_keeps_the_old_object():
         assert list(Wire(server.address).get("a")) == [1, 2]
 
 
-def test_a_change_that_cannot_be_synced_ends_the_server_unacknowledged():
+def test_health_is_red_and_nothing_changes_while_the_directory_is_gone():
     with Server("--data-dir=data") as server:
         wire = Wire(server.address)
         wire.put("a", [1.0], persist=True)
-        os.rename("data/objects", "away")
-        with fails("UNAVAILABLE"):
+        assert wire.healthy()
+        os.rename("data", "away")
+        with fails("INTERNAL", "the data directory is gone"):
             wire("DeleteObject", object={"name": "a"})
-        assert server.wait() == 1
-    assert "the disk has failed" in server.log
-    os.rename("away", "data/objects")
+        wait_until(lambda: not wire.healthy())
+        assert list(wire.get("a")) == [1]
+        os.rename("away", "data")
+        wait_until(wire.healthy)
+    assert "the data directory is gone" in server.log
     with Server("--data-dir=data") as server:
         assert list(Wire(server.address).get("a")) == [1]
+
+
+def test_an_upload_keeps_a_name_persistent_and_a_stop_counts_those_that_are_not():
+    with Server("--data-dir=data") as server:
+        wire = Wire(server.address)
+        for name in ("stays", "ends"):
+            wire.put(name, [1.0], persist=True)
+        assert wire.put("stays", [2.0]).persistent
+        assert not wire.put("ends", [2.0], transient=True).persistent
+        with fails("INVALID_REQUEST", "both persist and transient"):
+            wire.put("stays", [3.0], persist=True, transient=True)
+        for name in ("never", ""):
+            wire.put(name, [1.0])
+    assert "2 named objects were not persistent" in server.log
+    with Server("--data-dir=data") as server:
+        wire = Wire(server.address)
+        assert (wire.names(), list(wire.get("stays"))) == (["stays"], [2])
+    assert "not persistent" not in server.log
 
 
 def test_a_directory_of_version_1_opens_whole():

@@ -68,6 +68,7 @@ def walk(ours):
         "ListObjects": ({}, "EMPTY", "OK"),
         "UpdateObject": (by_handle | {"name": "mine"}, no_object, denied),
         "DeleteObject": (by_name, no_object, denied),
+        "DropObjects": ({"handles": [ours.handle]}, "EMPTY", denied),
         "Execute": (total, no_object, "OK"),
         "ExecuteStream": ({"request": total}, no_object, "OK"),
         "GetProgress": ({"request_id": "ours"}, "EMPTY", "OK"),

@@ -130,6 +130,8 @@ Seeds StoredSeeds() {
   Seeds seeds;
   for (const char* contents : {
            "dense { shape: [2, 1] values { dtype: D_TYPE_F16 numbers: [1, 2] } }",
+           "dense { shape: 3 values { dtype: D_TYPE_BOOL numbers: [1, 0, 1] } }",
+           "dense { values { dtype: D_TYPE_I64 integers: -1 } }",
            "sparse { rows: 2 columns: 5 skip_analysis: true offsets { numbers: [0, 1, 1] } "
            "column_indices { numbers: 4 } values { numbers: 1 } }",
            "sparse { rows: 1 columns: 5 keep_mapping: true offsets { numbers: [0, 3] } "
@@ -146,7 +148,8 @@ Seeds StoredSeeds() {
     }
     const Value value =
         Upload::Begin(upload, store, *stream).value()->Finish(store, *stream)->value;
-    const std::string file = Written({"a", "b", "c", "d", 1, BlueprintOf(value)}, value, *stream);
+    const std::string file =
+        Written({"a", "b", "c", "d", 1, BlueprintOf(value), {2, "e"}}, value, *stream);
     const size_t end = file.rfind("}}") + 2;
     seeds.push_back(file);
     seeds.push_back(file.substr(8, end - 8) + file.substr((end + 7) / 8 * 8));

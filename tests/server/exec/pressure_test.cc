@@ -100,6 +100,21 @@ TEST_P(PressureTest, TheHostLimitHolds) {
   EXPECT_OK(Fill("g", 1024));
 }
 
+TEST_P(PressureTest, AnObjectThatTheHostHadNoRoomForSpillsOnceItHas) {
+  Boot({}, 4 * kMiB, 2 * kMiB);
+  ASSERT_OK(Fill("first", 1024));
+  ASSERT_OK(Fill("large", 2048));
+  ASSERT_OK(Fill("small", 1024));
+  ASSERT_OK(Fill("new", 2048));
+  EXPECT_THAT((std::array{Where("first"), Where("large"), Where("small")}),
+              ElementsAre(v1::LOCATION_HOST, v1::LOCATION_DEVICE, v1::LOCATION_HOST));
+  ASSERT_OK(Pin("new", true));
+  EXPECT_THAT(Fill("more", 2048), FailsFor(v1::ERROR_REASON_OUT_OF_MEMORY, "only 0 B"));
+  for (const char* name : {"first", "small"}) ASSERT_OK(store_->Delete(Named(name)));
+  ASSERT_OK(Fill("more", 2048));
+  EXPECT_EQ(Where("large"), v1::LOCATION_HOST);
+}
+
 TEST_P(PressureTest, AnObjectReturnsThoughBothMemoriesAreFull) {
   Boot({}, 4 * kMiB, 2 * kMiB);
   ASSERT_OK(Fill("a", 2048, 1));

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <fstream>
 #include <random>
 #include <thread>
@@ -74,6 +76,9 @@ TEST_P(PersistenceTest, EveryKindComesBackWithItsBitsAndOnlyOnFirstUse) {
       {"scalar", Dense({}, {0.1})},
       {"empty", Dense({3, 0}, {}, "I32")},
       {"../batch\n\"sha256\":\"\xc3\xa9", Dense({2, 1, 3}, {1, 2, 3, 4, 5, 6}, "BF16")},
+      {"mask", Dense({3}, {1, 0, 1}, "BOOL")},
+      {"wide",
+       "dense { shape: 2 values { dtype: D_TYPE_I64 integers: [9223372036854775807, -3] } }"},
       {"no entries", "sparse { format: SPARSE_FORMAT_COO rows: 2 columns: 0 }"},
       {"mapped", kMapped},
       {"blocks",
@@ -103,17 +108,45 @@ TEST_P(PersistenceTest, EveryKindComesBackWithItsBitsAndOnlyOnFirstUse) {
               ElementsAre(20, 50));
 }
 
-TEST_P(PersistenceTest, WhateverTakesOrDropsTheNameTakesTheFileWithIt) {
-  for (const char* name : {"put", "batch", "renamed", "unnamed", "unmarked", "deleted", "old"}) {
+TEST_P(PersistenceTest, AComputedPatternIsStillComputedAfterARestart) {
+  Persist("A", kMapped);
+  ASSERT_OK(Execute("steps { transpose { a { name: 'A' } } outputs { name: 'T' persist: true } }"));
+  ASSERT_TRUE(InfoOf(Find("T").value()).computed());
+  Reboot();
+  EXPECT_FALSE(InfoOf(Find("A").value()).computed());
+  EXPECT_TRUE(InfoOf(Find("T").value()).computed());
+  EXPECT_THAT(Read("T"), ElementsAre(2, 5));
+  EXPECT_TRUE(Find("T")->value.type().order.computed);
+}
+
+TEST_P(PersistenceTest, WhateverTakesAPersistentNameIsPersistent) {
+  for (const char* name : {"put", "batch", "renamed"}) Persist(name, Dense({}, {1}));
+  Reboot();
+  ASSERT_OK(Upload("put", Dense({}, {2})));
+  ASSERT_OK(
+      Execute("steps { fill { value: 3 } outputs { name: 'batch' } outputs { name: 'new' } }"));
+  ASSERT_OK(Upload("other", Dense({}, {4})));
+  ASSERT_OK(Update("other", {.name = "renamed"}));
+  EXPECT_THAT(Files(), SizeIs(3));
+  EXPECT_EQ(store_->CountTransientNames(), 1);
+  Reboot();
+  EXPECT_THAT(Names(), ElementsAre("put", "batch", "renamed"));
+  EXPECT_THAT((std::array{Read("put")[0], Read("batch")[0], Read("renamed")[0]}),
+              ElementsAre(2, 3, 4));
+}
+
+TEST_P(PersistenceTest, ARequestCanEndANamesPersistence) {
+  for (const char* name : {"batch", "renamed", "unnamed", "unmarked", "deleted", "old"}) {
     Persist(name, Dense({}, {1}));
   }
   Reboot();
-  ASSERT_OK(Upload("put", Dense({}, {2})));
-  ASSERT_OK(Execute("steps { fill { value: 2 } outputs { name: 'batch' } }"));
-  ASSERT_OK(Update("put", {.name = "renamed"}));
+  ASSERT_OK(Execute("steps { fill { value: 2 } outputs { name: 'batch' persist: false } }"));
+  ASSERT_OK(Upload("other", Dense({}, {2})));
+  EXPECT_FALSE(Update("other", {.name = "renamed", .persist = false})->persistent);
   EXPECT_FALSE(Update("unnamed", {.name = ""})->persistent);
   EXPECT_FALSE(Update("unmarked", {.persist = false})->persistent);
   ASSERT_OK(store_->Delete(Named("deleted")));
+  EXPECT_FALSE(Upload("deleted", Dense({}, {2}))->persistent);
   EXPECT_TRUE(Update("old", {.name = "new"})->persistent);
   EXPECT_THAT(Read("unmarked"), ElementsAre(1));
   EXPECT_THAT(Files(), SizeIs(1));
@@ -128,7 +161,7 @@ TEST_P(PersistenceTest, AVersionIsKeptWithTheObject) {
   EXPECT_THAT(Update("b", {.version = std::string(256, 'v')}), test::IsInvalid("at most 255"));
   Reboot();
   EXPECT_EQ(InfoOf(Find("b").value()).version(), "first");
-  EXPECT_EQ(Upload("b", Dense({}, {1}))->version, "");
+  EXPECT_EQ(Upload("b", Dense({}, {1}))->revision.version, "");
 }
 
 TEST_P(PersistenceTest, ACallerThatHasGivenUpChangesNothing) {
@@ -139,8 +172,10 @@ TEST_P(PersistenceTest, ACallerThatHasGivenUpChangesNothing) {
   bool asked = false;
   const auto goes = [&] { return std::exchange(asked, true) ? gone() : absl::OkStatus(); };
   Object object{.name = "a", .value = Find("b")->value};
-  EXPECT_EQ(store_->PublishPersistent(object, nullptr, stream(), gone), gone());
-  EXPECT_EQ(store_->Publish({&object, 1}, "", nullptr, gone), gone());
+  for (const bool persist : {true, false}) {
+    object.persist = persist;
+    EXPECT_EQ(store_->Publish({&object, 1}, "", {.stream = &stream(), .wanted = gone}), gone());
+  }
   EXPECT_EQ(store_->Update(Named("b"), {.name = "a", .persist = true}, stream(), goes).status(),
             gone());
   EXPECT_EQ(store_->Delete(Named("a"), false, gone), gone());
@@ -189,13 +224,20 @@ TEST_P(PersistenceTest, WhatIsNoFileIsSetAside) {
   EXPECT_THAT(Files("damaged"), SizeIs(2));
 }
 
-TEST_P(PersistenceTest, ACrashInARenameLeavesOnlyTheNewName) {
+TEST_P(PersistenceTest, AFileThatAnotherSaysItReplacesNoLongerCounts) {
   Persist("old", Dense({}, {1}));
   const fs::path path = Files().at(0);
   const std::string bytes = BytesOf(path);
-  ASSERT_OK(Update("old", {.name = "new"}));
-  Overwrite(path, bytes);
-  Overwrite(folder_.path() / "objects/1.partial", bytes);
+  const std::string id = ReadStoredHeader(Descriptor(open(path.c_str(), O_RDONLY))).value().id;
+  TearDown();
+  {
+    const auto folder = DataDir::Open(folder_.path()).value();
+    Open(GetParam(), 1 << 20);
+    const Value value({}, Put(test::Numbers{1}));
+    const auto staged = folder->Stage({kDefaultNamespace, "new", "", id}, value, stream()).value();
+    ASSERT_OK(folder->Commit({staged}, {}));
+  }
+  ASSERT_EQ(BytesOf(path), bytes);
   Reboot();
   EXPECT_THAT(Names(), ElementsAre("new"));
   EXPECT_THAT(Files(), SizeIs(1));
@@ -208,13 +250,15 @@ TEST_P(PersistenceTest, ARequestKeepsItsObjectThoughTheFileIsReplacedOrDeleted) 
   Persist("a", Dense({}, {1}));
   Persist("b", Dense({}, {2}));
   Reboot();
-  const Object a = Find("a").value();
-  const Object b = Find("b").value();
+  Object a = Find("a").value();
+  Object b = Find("b").value();
   Object other{.name = "a", .value = {{}, Put(test::Numbers{3})}};
-  ASSERT_OK(store_->PublishPersistent(other, nullptr, stream()));
+  ASSERT_OK(store_->Publish({&other, 1}, "", {.stream = &stream()}));
   ASSERT_OK(store_->Delete(Named("b")));
   EXPECT_THAT(Get(a.home->Fetch(stream())->value().values()), ElementsAre(1));
   EXPECT_THAT(Get(b.home->Fetch(stream())->value().values()), ElementsAre(2));
+  a = b = {};
+  EXPECT_THAT(Files(), SizeIs(1));
 }
 
 TEST_P(PersistenceTest, NoDamageIsEverServedAndTheOtherObjectsStay) {
@@ -312,6 +356,8 @@ TEST_P(PersistenceTest, APersistentObjectMakesRoomWithoutHostMemory) {
 TEST_P(PersistenceTest, NeedsANameAndADirectoryOfItsOwn) {
   ASSERT_OK(Upload("a", Dense({}, {1})));
   EXPECT_THAT(Update("a", {.name = "", .persist = true}), test::IsInvalid("needs a name"));
+  EXPECT_THAT(Execute("steps { fill {} outputs { keep: true persist: true } }"),
+              test::IsInvalid("needs a name"));
   EXPECT_THAT(Namespaces::Open({}, nullptr, folder_.path()).status().message(),
               testing::HasSubstr("another sparsed is using it"));
   Restart({});

@@ -19,7 +19,9 @@ struct Transfer {
                                          true};
 };
 
-auto IsGone() { return FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, ""); }
+auto IsGone(const std::string& why = "") {
+  return FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, why);
+}
 
 class StoreTest : public testing::Test {
  protected:
@@ -47,7 +49,43 @@ TEST_F(StoreTest, RebindingANameDeletesTheObjectThatHadIt) {
   const v1::ObjectRef first = Put("A");
   const v1::ObjectRef second = Put("A");
   EXPECT_EQ(store_.Find(Named("A"))->handle, second.handle());
-  EXPECT_THAT(store_.Find(first), FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, "was deleted"));
+  EXPECT_THAT(store_.Find(first), IsGone(R"(its name "A" was bound to another object)"));
+}
+
+TEST_F(StoreTest, AStaleHandleSaysWhatBecameOfItsObject) {
+  const std::string brief = store_.OpenSession(seconds(1)).value();
+  const std::string closing = store_.OpenSession(seconds(1)).value();
+  const v1::ObjectRef deleted = Put("A");
+  const v1::ObjectRef expired = Put("", brief);
+  const v1::ObjectRef closed = Put("", closing);
+  const v1::ObjectRef idle = Put("");
+  ASSERT_OK(store_.Delete(deleted));
+  ASSERT_OK(store_.CloseSession(closing));
+  Wait(601);
+  EXPECT_THAT(store_.Find(deleted), IsGone("it was deleted"));
+  EXPECT_THAT(store_.Find(expired), IsGone("the lease of its session ran out"));
+  EXPECT_THAT(store_.Find(closed), IsGone("its session was closed"));
+  EXPECT_THAT(store_.Find(idle), IsGone("it lay unused"));
+  EXPECT_THAT(Store({}).Find(idle), IsGone("the server has restarted"));
+}
+
+TEST_F(StoreTest, AFloodOfTemporariesPushesOutOnlyItsOwnKindOfReason) {
+  const v1::ObjectRef rebound = Put("A");
+  Put("A");
+  const v1::ObjectRef first = Put("");
+  store_.Drop(first.handle());
+  for (size_t i = 0; i < RemovalLog::kCapacityPerCause; ++i) store_.Drop(Put("").handle());
+  EXPECT_THAT(store_.Find(first), IsGone("too long ago"));
+  EXPECT_THAT(store_.Find(rebound), IsGone("bound to another"));
+}
+
+TEST_F(StoreTest, DroppingSkipsWhatIsNamedOrGone) {
+  const v1::ObjectRef unnamed = Put("");
+  for (const std::string& handle : {Put("A").handle(), unnamed.handle(), unnamed.handle()}) {
+    store_.Drop(handle);
+  }
+  EXPECT_THAT(store_.Find(unnamed), IsGone());
+  EXPECT_OK(store_.Find(Named("A")));
 }
 
 TEST_F(StoreTest, RenamingMovesTheName) {

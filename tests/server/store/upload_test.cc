@@ -63,7 +63,6 @@ TEST_P(UploadTest, RefusesBadContentsAndKeepsNothing) {
            {"dense { shape: 3 values { numbers: [1, 2] } }", "there are 2 values"},
            {"dense { shape: 1 values { data: '1234567' } }", "7 bytes"},
            {"dense { shape: 1 values { data: '12345678' numbers: 1 } }", "only one of"},
-           {"dense { values { dtype: D_TYPE_I64 numbers: 1 } }", "not i64"},
            {"dense { values { dtype: D_TYPE_I32 numbers: 1.5 } }", "1.5"},
            {"dense { values { dtype: 99 numbers: 1 } }", "no dtype 99"},
            {"sparse { values { length: 1000000000000000000 } }", "not 1000000000000000000"},
