@@ -23,7 +23,7 @@ def _layout(
     own = None
     if isinstance(a, Array) and factored is not False:
         own = a._slot.factor
-        a._slot.factor_implied |= factored is None or own is not None
+        a._slot.factor_implied |= factored is None
     default = own or Factor("lower", False)
     layout = Factor(
         (triangle or default.triangle).lower(), default.packed if packed is None else bool(packed)
@@ -33,7 +33,10 @@ def _layout(
             f"this factor was made with triangle={own.triangle!r} and packed={own.packed}: "
             "leave those out, or pass factored=False to take it as a matrix"
         )
-    return layout, bool(factored) or own is not None
+    factored = bool(factored) or own is not None
+    if factored and isinstance(a, Array):
+        a._slot.read_as = layout
+    return layout, factored
 
 
 class Cholesky(Recorder):

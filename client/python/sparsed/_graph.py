@@ -46,10 +46,11 @@ class Slot:
     # Whether a step gave this matrix its pattern, for as long as there is no `info` to say so.
     computed = False
     variable = ""
-    # Of a variable: whether it stands for data from this process, and whether a step took it for
-    # a matrix or a factor without being told which.
+    # Of a variable: whether it stands for data from this process, whether a step took it for a
+    # matrix or a factor without being told which, and the layout in which one read it as a factor.
     local = False
     factor_implied = False
+    read_as: Factor | None = None
     step: Step | None = None
     output = ""
     # The only place where it can be used, until it has run.

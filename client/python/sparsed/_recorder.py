@@ -139,13 +139,14 @@ class Recorder:
         given, dtype = self._input(given), variable.type.dtype
         if given is None:
             raise TypeError(f"{what} is None")
-        if variable.factor_implied:
-            factor = given._slot.factor if isinstance(given, Value) else None
-            if factor != variable.factor:
-                raise ValueError(
-                    f"{what} may be a matrix or a Cholesky factor, and is not as the first one "
-                    "was: pass factored= to the operation that takes it"
-                )
+        factor = given._slot.factor if isinstance(given, Array) else None
+        if factor and variable.read_as and factor != variable.read_as:
+            raise ValueError(f"{what} is a {factor}, but is read as a {variable.read_as}")
+        if variable.factor_implied and factor != variable.factor:
+            raise ValueError(
+                f"{what} may be a matrix or a Cholesky factor, and is not as the first one was: "
+                "pass factored= to the operation that takes it"
+            )
         if is_weak(given):
             fits = result_type(variable.type, given) == dtype
         else:

@@ -60,6 +60,10 @@ def test_prepared_functions_and_loops_know_their_factors(gpu):
         np.testing.assert_allclose(solve(first), X)
         with pytest.raises(ValueError, match="pass factored="):
             solve(other)
+    solve = gpu.prepare(lambda a: gpu.cholesky_solve(a, B, factored=True).value, factor)
+    np.testing.assert_allclose(solve(factor.numpy()), X)
+    with pytest.raises(ValueError, match="is read as"):
+        solve(factor.mT)
     with gpu.repeat(1) as loop:
         carried, x = loop.carry(factor), loop.carry(B)
         loop.next(x, gpu.cholesky_solve(carried, x).value)
