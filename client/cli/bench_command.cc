@@ -121,8 +121,7 @@ void Print(const Arguments& given, std::vector<double> latencies, double seconds
   json ? PrintJson(all) : PrintTable(table);
 }
 
-absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_ASSIGN_OR_RETURN(const Client client, ConnectToOne(invocation));
+absl::Status Measure(const Arguments& given, Invocation& invocation, const Client& client) {
   RemoteObject uploaded;
   v1::ObjectInfo a;
   if (IsObject(given.matrix)) {
@@ -151,6 +150,13 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
   }
   Print(given, std::move(latencies), seconds, invocation.json);
   return absl::OkStatus();
+}
+
+// Figures from both sides of a restart would mean nothing, so the whole measurement starts over.
+absl::Status Run(const Arguments& given, Invocation& invocation) {
+  SPARSED_ASSIGN_OR_RETURN(const Client client, ConnectToOne(invocation));
+  Recovery recovery(Cluster(invocation.address(), client), invocation.Patience(kDefaultRetry));
+  return recovery.Run({given.matrix}, {}, [&] { return Measure(given, invocation, client); });
 }
 
 }  // namespace

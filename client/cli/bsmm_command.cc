@@ -1,5 +1,5 @@
 #include "client/cli/command.h"
-#include "client/cli/operands.h"
+#include "client/cli/staged.h"
 
 namespace sparsed::cli {
 namespace {
@@ -7,8 +7,8 @@ namespace {
 struct Arguments {
   std::string w;
   std::string x;
-  std::optional<std::string> bias;
-  std::string output;
+  std::string bias;
+  Destination output;
   std::optional<int64_t> block_size;
   std::string activation = "none";
   std::string features = "rows";
@@ -18,25 +18,30 @@ struct Arguments {
 
 absl::Status Multiply(const Client& client, const Arguments& given, bool json) {
   Staged staged(client, given.dtype);
-  BatchBuilder batch;
-  SPARSED_ASSIGN_OR_RETURN(const Operand w,
-                           given.block_size ? staged.AddBlocks(given.w, *given.block_size, batch)
-                                            : staged.Add(given.w, As::kItself));
-  SPARSED_ASSIGN_OR_RETURN(const Operand x, staged.Add(given.x, As::kDense));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* w, staged.Add(given.w, As::kBlocks));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* x, staged.Add(given.x, As::kDense));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* bias, staged.Add(given.bias, As::kVector));
+  SPARSED_RETURN_IF_ERROR(staged.StatObjects());
   BsmmOptions options = given.options;
-  if (given.bias) {
-    SPARSED_ASSIGN_OR_RETURN(options.bias, staged.Add(*given.bias, As::kVector));
-  }
   if (given.activation == "relu") options.activation = v1::ACTIVATION_RELU;
   if (given.activation == "gelu") options.activation = v1::ACTIVATION_GELU;
   if (given.features == "columns") options.features = v1::FEATURE_AXIS_COLUMNS;
-  return staged.Run(batch, batch.Bsmm(w, x, options), given.output, json);
+  const auto build = [&](BatchBuilder& batch) {
+    // The layer takes its weight's type.
+    const std::optional<DType> dtype = given.dtype ? given.dtype : w->dtype;
+    const Operand weight = given.block_size ? staged.InBlocks(batch, *w, *given.block_size)
+                                            : staged.Widened(batch, *w, dtype);
+    const Operand activations = staged.Widened(batch, *x, dtype);
+    if (bias != nullptr) options.bias = staged.Widened(batch, *bias, dtype);
+    return Staged::Result{batch.Bsmm(weight, activations, options)};
+  };
+  return staged.Run(build, given.output, json);
 }
 
 absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_RETURN_IF_ERROR(CheckOutput(given.output));
+  SPARSED_RETURN_IF_ERROR(CheckOutput(given.output.word));
   return invocation.Compute(
-      {given.w, given.x, given.bias.value_or("")}, {given.output},
+      {given.w, given.x, given.bias}, {given.output.word},
       [&](const Member& member) { return Multiply(member.client, given, invocation.json); });
 }
 
@@ -52,10 +57,7 @@ Action Bsmm(CLI::App& command) {
   command.add_option("--features", given->features, "columns gives X W', as torch.nn.Linear does")
       ->transform(CLI::IsMember({"rows", "columns"}, CLI::ignore_case))
       ->capture_default_str();
-  command
-      .add_option_function<std::string>(
-          "--bias", [given](const std::string& word) { given->bias = word; },
-          "A vector that is added to each sample's outputs")
+  command.add_option("--bias", given->bias, "A vector that is added to each sample's outputs")
       ->type_name("B");
   command.add_option("--activation", given->activation)
       ->transform(CLI::IsMember({"none", "relu", "gelu"}, CLI::ignore_case))
@@ -63,7 +65,7 @@ Action Bsmm(CLI::App& command) {
   command.add_flag("--tf32", given->options.allow_tf32, "Let a GPU round f32 factors to 11 bits");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
-  AddOutputFlag(command, given->output);
+  AddOutputFlags(command, given->output);
   command.callback([given] {
     if (!given->block_size && !IsObject(given->w))
       throw CLI::RequiredError("With a file for W, --block");

@@ -1,6 +1,5 @@
 #include "client/cli/carrier.h"
 
-#include "client/cli/operands.h"
 #include "client/cpp/host_message.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
@@ -76,9 +75,9 @@ void Carrier::Release() {
   operand_regions_.clear();
 }
 
-OutputKey Carrier::Expect(BatchBuilder& batch, const Operand& output, const std::string& place,
+OutputKey Carrier::Expect(BatchBuilder& batch, const Operand& output, const Destination& place,
                           int64_t bytes) {
-  if (IsObject(place)) return batch.Keep(output, place.substr(1));
+  if (IsObject(place.word)) return batch.Keep(output, place.word.substr(1), place.persist);
   if (!IsReadOnly(client_)) return batch.Keep(output);
   if (std::optional<RemoteRegion> region = bytes > reply_room_ ? TryRegion(bytes) : std::nullopt) {
     const OutputKey key = batch.WriteTo(output, region->Slice(0, bytes));

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/client.h"
+#include "client/cli/operands.h"
 
 namespace sparsed::cli {
 
@@ -27,7 +27,7 @@ class Carrier {
 
   // Marks an output for the @name that `place` is, or else for Receive. Only one whose `bytes` are
   // known can go through a region.
-  OutputKey Expect(BatchBuilder& batch, const Operand& output, const std::string& place,
+  OutputKey Expect(BatchBuilder& batch, const Operand& output, const Destination& place,
                    int64_t bytes = 0);
   absl::StatusOr<HostObject> Receive(const Results& results, OutputKey key,
                                      const std::string& label) const;

@@ -4,8 +4,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "client/cli/command.h"
-#include "client/cli/operands.h"
 #include "client/cli/progress_bar.h"
+#include "client/cli/staged.h"
 #include "client/formats/file.h"
 
 namespace sparsed::cli {
@@ -21,18 +21,20 @@ constexpr int64_t kMostShrinking = 8;
 
 struct Arguments {
   std::string batch;
-  std::string output;
+  Destination output;
   std::string info;
   std::string log_determinant;
   std::optional<DType> dtype;
   bool upper = false;
   CholeskyOptions options;
 
+  As as() const { return options.packed ? As::kDense : As::kMatrix; }
+
   // Each output that was asked for, and where it goes.
-  std::vector<std::pair<std::string, std::string>> Outputs() const {
-    std::vector<std::pair<std::string, std::string>> all = {
-        {"inverse", output}, {"info", info}, {"log_determinant", log_determinant}};
-    std::erase_if(all, [](const auto& named) { return named.second.empty(); });
+  std::vector<std::pair<std::string, Destination>> Outputs() const {
+    std::vector<std::pair<std::string, Destination>> all = {
+        {"inverse", output}, {"info", {info}}, {"log_determinant", {log_determinant}}};
+    std::erase_if(all, [](const auto& named) { return named.second.word.empty(); });
     return all;
   }
 };
@@ -42,32 +44,35 @@ struct Inverted {
   v1::CholeskyOutcome outcome;
 };
 
-// The outputs are those of step 0, in the order of Arguments::Outputs.
-absl::StatusOr<Results> Invert(const Client& client, Carrier& carrier, const Operand& a,
-                               const Arguments& given) {
-  BatchBuilder batch;
+// Adds the step, and returns the keys of its outputs in the order of Arguments::Outputs.
+std::vector<OutputKey> AddInverse(BatchBuilder& batch, Carrier& carrier, const Operand& a,
+                                  const Arguments& given) {
   const Operand step = batch.CholeskyInverse(a, given.options);
-  for (const auto& [output, word] : given.Outputs())
-    carrier.Expect(batch, OutputOf(step, output), word);
-  return client.Execute(batch);
+  std::vector<OutputKey> keys;
+  for (const auto& [output, to] : given.Outputs()) {
+    keys.push_back(carrier.Expect(batch, OutputOf(step, output), to));
+  }
+  return keys;
 }
 
-absl::StatusOr<Inverted> InvertWhole(const Assignment& member, const Operand& a,
-                                     const Arguments& given) {
+// `batch` has the steps that give `a`, if any do.
+absl::StatusOr<Inverted> InvertWhole(const Assignment& member, BatchBuilder& batch,
+                                     const Operand& a, const Arguments& given) {
   Carrier carrier(member.client);
-  SPARSED_ASSIGN_OR_RETURN(const Results results, Invert(member.client, carrier, a, given));
+  const std::vector<OutputKey> keys = AddInverse(batch, carrier, a, given);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, member.client.Execute(batch));
   SPARSED_RETURN_IF_ERROR(member.Publish());
   std::vector<Json> summaries;
-  for (const auto& [output, word] : given.Outputs()) {
-    const OutputKey key{0, static_cast<int>(summaries.size())};
-    if (IsObject(word)) {
+  for (const auto& [output, to] : given.Outputs()) {
+    const OutputKey key = keys[summaries.size()];
+    if (IsObject(to.word)) {
       summaries.push_back(Summary(results.Kept(key).info()));
       continue;
     }
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object, carrier.Receive(results, key, word));
-    SPARSED_ASSIGN_OR_RETURN(summaries.emplace_back(), Write(word, object));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object, carrier.Receive(results, key, to.word));
+    SPARSED_ASSIGN_OR_RETURN(summaries.emplace_back(), Write(to.word, object));
   }
-  return Inverted{summaries.front(), results.StepOf({}).cholesky()};
+  return Inverted{summaries.front(), results.StepOf(keys.front()).cholesky()};
 }
 
 // Rows `first` to first + count - 1 of `array`, sharing its elements.
@@ -82,31 +87,36 @@ HostObject RowsOf(const HostDense& array, int64_t first, int64_t count) {
 // Streams a batch from a file to files, in pieces that fit each server's free memory.
 class Pipeline {
  public:
-  Pipeline(const Cluster& cluster, const HostDense& batch, const Arguments& given)
+  Pipeline(const Cluster& cluster, Recovery::Seconds patience, const HostDense& batch,
+           const Arguments& given)
       : cluster_(cluster),
+        recovery_(cluster, patience),
         batch_(batch),
         given_(given),
         count_(batch.shape[0]),
         under_way_(cluster.size()) {}
 
   absl::StatusOr<Inverted> Run() {
-    for (const auto& [output, file] : given_.Outputs()) {
+    for (const auto& [output, to] : given_.Outputs()) {
       HostDense& array =
           outputs_.emplace_back(HostDense{output == "inverse" ? batch_.shape : Shape{count_}});
       SPARSED_ASSIGN_OR_RETURN(
           array.values, HostArray::Allocate(output == "info" ? DType::kI32 : batch_.values.dtype(),
                                             ElementCount(array.shape)));
     }
-    SPARSED_ASSIGN_OR_RETURN(const int64_t servers, ChoosePace());
-    std::vector<std::jthread> threads(servers * pace_.at_once);
+    // The server may have gone while the file was read.
+    absl::StatusOr<int64_t> servers;
+    SPARSED_RETURN_IF_ERROR(
+        recovery_.Run({}, {}, [&] { return (servers = ChoosePace()).status(); }));
+    std::vector<std::jthread> threads(*servers * pace_.at_once);
     for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
     threads.clear();
     SPARSED_RETURN_IF_ERROR(status_);
 
-    for (auto array = outputs_.begin(); const auto& [output, file] : given_.Outputs()) {
-      SPARSED_RETURN_IF_ERROR(formats::WriteFile(file, *array++));
+    for (auto array = outputs_.begin(); const auto& [output, to] : given_.Outputs()) {
+      SPARSED_RETURN_IF_ERROR(formats::WriteFile(to.word, *array++));
     }
-    return Inverted{Summary(given_.output, outputs_.front()), outcome_};
+    return Inverted{Summary(given_.output.word, outputs_.front()), outcome_};
   }
 
  private:
@@ -192,7 +202,7 @@ class Pipeline {
       SPARSED_ASSIGN_OR_RETURN(outcome, InvertOn(member.client, first, count));
       return absl::OkStatus();
     };
-    SPARSED_RETURN_IF_ERROR(cluster_.Run({}, {}, invert));
+    SPARSED_RETURN_IF_ERROR(recovery_.Run({}, {}, [&] { return cluster_.Run({}, {}, invert); }));
     return outcome;
   }
 
@@ -203,25 +213,27 @@ class Pipeline {
     SPARSED_ASSIGN_OR_RETURN(const RemoteObject a,
                              in_messages ? RemoteObject() : client.Upload(piece));
     Carrier carrier(client);
-    SPARSED_ASSIGN_OR_RETURN(
-        const Results results,
-        Invert(client, carrier, in_messages ? Inline(piece) : Resident(a), given_));
+    BatchBuilder batch;
+    const std::vector<OutputKey> keys =
+        AddInverse(batch, carrier, in_messages ? Inline(piece) : Resident(a), given_);
+    SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
     for (int i = 0; i < std::ssize(outputs_); ++i) {
       HostObject rows = RowsOf(outputs_[i], first, count);
       if (!in_messages) {
-        SPARSED_RETURN_IF_ERROR(client.DownloadInto(results.Kept({0, i}).ref(), rows));
+        SPARSED_RETURN_IF_ERROR(client.DownloadInto(results.Kept(keys[i]).ref(), rows));
         continue;
       }
-      SPARSED_ASSIGN_OR_RETURN(const HostObject fetched, results.Fetched({0, i}));
+      SPARSED_ASSIGN_OR_RETURN(const HostObject fetched, results.Fetched(keys[i]));
       HostArray& values = std::get<HostDense>(rows).values;
       if (ValuesOf(fetched).bytes() != values.bytes())
         return absl::DataLossError("a piece has the wrong length");
       std::copy_n(ValuesOf(fetched).data(), values.bytes(), values.data());
     }
-    return results.StepOf({}).cholesky();
+    return results.StepOf(keys.front()).cholesky();
   }
 
   const Cluster& cluster_;
+  Recovery recovery_;
   const HostDense& batch_;
   const Arguments& given_;
   const int64_t count_;
@@ -238,33 +250,45 @@ class Pipeline {
   v1::CholeskyOutcome outcome_;
 };
 
+// As f32 or f64.
+absl::StatusOr<HostDense> ReadBatch(const Arguments& given) {
+  SPARSED_ASSIGN_OR_RETURN(HostObject read, ReadOperand(given.batch, given.dtype, given.as()));
+  SPARSED_RETURN_IF_ERROR(formats::CastValues(read, RealTypeFor(ValuesOf(read).dtype())));
+  return std::get<HostDense>(std::move(read));
+}
+
 absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
   std::vector<std::string> outputs;
-  for (const auto& [output, word] : given.Outputs()) outputs.push_back(word);
+  for (const auto& [output, to] : given.Outputs()) outputs.push_back(to.word);
   SPARSED_RETURN_IF_ERROR(CheckOutputs(outputs));
   std::vector<std::string> words = outputs;
   words.push_back(given.batch);
   SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.ConnectFor(words));
-  if (given.dtype && IsObject(given.batch))
-    return Invalid("--dtype casts files, and BATCH is none");
-  std::optional<HostObject> read;
+  std::optional<HostDense> read;
   if (std::ranges::none_of(words, IsObject)) {
-    SPARSED_ASSIGN_OR_RETURN(read, ReadOperand(given.batch, given.dtype, As::kDense));
-    const auto& batch = std::get<HostDense>(*read);
-    if (batch.shape.size() == (given.options.packed ? 2U : 3U) && batch.values.size() > 0) {
-      return Pipeline(cluster, batch, given).Run();
+    SPARSED_ASSIGN_OR_RETURN(read, ReadBatch(given));
+    if (read->shape.size() == (given.options.packed ? 2U : 3U) && read->values.size() > 0) {
+      return Pipeline(cluster, invocation.Patience(kRestartTime), *read, given).Run();
     }
   }
   Inverted inverted;
   const auto invert = [&](const Assignment& member) -> absl::Status {
     Staged staged(member.client, given.dtype);
     Carrier carrier(member.client);
-    SPARSED_ASSIGN_OR_RETURN(const Operand a, read ? carrier.Send(*read, given.batch)
-                                                   : staged.Add(given.batch, As::kDense));
-    SPARSED_ASSIGN_OR_RETURN(inverted, InvertWhole(member, a, given));
+    BatchBuilder batch;
+    Operand a;
+    if (read) {
+      SPARSED_ASSIGN_OR_RETURN(a, carrier.Send(*read, given.batch));
+    } else {
+      SPARSED_ASSIGN_OR_RETURN(const Staged::Input* input, staged.Add(given.batch, given.as()));
+      SPARSED_RETURN_IF_ERROR(staged.StatObjects());
+      a = staged.Widened(batch, *input, staged.RealTypeOf({input}));
+    }
+    SPARSED_ASSIGN_OR_RETURN(inverted, InvertWhole(member, batch, a, given));
     return absl::OkStatus();
   };
-  SPARSED_RETURN_IF_ERROR(RunOn(cluster, {given.batch}, outputs, invert));
+  SPARSED_RETURN_IF_ERROR(Recovery(cluster).Run(
+      {given.batch}, outputs, [&] { return RunOn(cluster, {given.batch}, outputs, invert); }));
   return inverted;
 }
 
@@ -276,12 +300,14 @@ Action Cholinv(CLI::App& command) {
       ->required();
   command.add_flag("--upper", given->upper, "Read the upper triangle, not the lower");
   command.add_flag("--packed", given->options.packed, "Matrices, in and out, are packed triangles");
+  command.add_flag("--factored", given->options.factored,
+                   "BATCH holds the matrices' Cholesky factors");
   command.add_option("--info", given->info, "Gets each matrix's status")->type_name("FILE");
   command.add_option("--log-determinant", given->log_determinant, "Gets each log-determinant")
       ->type_name("FILE");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
-  AddOutputFlag(command, given->output);
+  AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     if (given->upper) given->options.triangle = v1::TRIANGLE_UPPER;
     SPARSED_ASSIGN_OR_RETURN(Inverted inverted, Run(*given, invocation));

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/numbers.h"
-#include "client/cli/operands.h"
+#include "client/cpp/settings.h"
 
 namespace sparsed::cli {
 
@@ -32,10 +32,18 @@ absl::Status Invocation::Compute(const std::vector<std::string>& operands,
   std::vector<std::string> words = operands;
   words.insert(words.end(), outputs.begin(), outputs.end());
   SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, ConnectFor(words));
-  return RunOn(cluster, operands, outputs, work);
+  return Recovery(cluster).Run(operands, outputs,
+                               [&] { return RunOn(cluster, operands, outputs, work); });
+}
+
+Recovery::Seconds Invocation::Patience(Recovery::Seconds usual) {
+  const std::lock_guard lock(mutex_);
+  if (private_server_) return {};
+  return WithEnvironment(options).value_or(options).retry.value_or(usual);
 }
 
 void Invocation::Leave() {
+  Recovery::Stop();
   const std::lock_guard lock(mutex_);
   for (const Cluster& cluster : clusters_) cluster.CloseSessions();
   clusters_.clear();
@@ -68,8 +76,9 @@ void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype) {
   command
       .add_option_function<std::string>(
           "--dtype", [&dtype](const std::string& name) { dtype = ParseDType(name); },
-          "Cast the values of files on reading")
-      ->transform(CLI::IsMember({"f16", "bf16", "f32", "f64", "i32"}, CLI::ignore_case));
+          "Cast the values of files on reading, and widen objects")
+      ->transform(
+          CLI::IsMember({"f16", "bf16", "f32", "f64", "i32", "i64", "bool"}, CLI::ignore_case));
 }
 
 void AddBlockFlag(CLI::App& command, std::optional<int64_t>& block_size) {
@@ -81,8 +90,29 @@ void AddBlockFlag(CLI::App& command, std::optional<int64_t>& block_size) {
       ->check(CLI::IsMember({"8", "16", "32", "64", "128"}));
 }
 
-void AddOutputFlag(CLI::App& command, std::string& output) {
-  command.add_option("-o,--output", output, "A file, or @name to keep the result on the server")
+void AddSwitch(CLI::App& command, const std::string& name, std::optional<bool>& value,
+               const std::string& on, const std::string& off) {
+  CLI::Option* yes = command.add_flag_callback("--" + name, [&value] { value = true; }, on);
+  command.add_flag_callback("--no-" + name, [&value] { value = false; }, off)->excludes(yes);
+}
+
+void AddPersistSwitch(CLI::App& command, std::optional<bool>& persist) {
+  AddSwitch(command, "persist", persist,
+            "Keep it on the server's disk, so that a restart brings it back",
+            "Keep it off that disk, even if its name was persistent");
+}
+
+void AddOutputFlags(CLI::App& command, Destination& output) {
+  // CLI11 handles options in the order they are added, so -o finds the switch set.
+  AddPersistSwitch(command, output.persist);
+  const auto take = [&output](const std::string& word) {
+    output.word = word;
+    if (!output.persist || IsObject(word)) return;
+    throw CLI::RequiresError(*output.persist ? "--persist" : "--no-persist", "-o @name");
+  };
+  command
+      .add_option_function<std::string>("-o,--output", take,
+                                        "A file, or @name to keep the result on the server")
       ->type_name("FILE")
       ->required();
 }

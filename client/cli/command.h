@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/operands.h"
+#include "client/cli/recovery.h"
 #include "client/cpp/cluster.h"
 #include "client/cpp/private_server.h"
 #include "kernels/core/status.h"
@@ -32,9 +34,13 @@ class Invocation {
   absl::StatusOr<Cluster> ConnectFor(const std::vector<std::string>& words);
   absl::StatusOr<Cluster> Connect();
 
-  // Connects as ConnectFor does, and then goes on as RunOn.
+  // Connects as ConnectFor does, and then goes on as RunOn, with Recovery.
   absl::Status Compute(const std::vector<std::string>& operands,
                        const std::vector<std::string>& outputs, Cluster::Work work);
+
+  // How long to wait for a server that has gone: --retry-seconds, or else `usual`. A private one
+  // never comes back.
+  Recovery::Seconds Patience(Recovery::Seconds usual);
 
   // Frees what the command left on the server, and stops a private one. Thread-safe.
   void Leave();
@@ -74,7 +80,12 @@ CLI::Validator FiniteNumber();
 
 void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype);
 void AddBlockFlag(CLI::App& command, std::optional<int64_t>& block_size);
-void AddOutputFlag(CLI::App& command, std::string& output);
+// Adds --NAME and --no-NAME.
+void AddSwitch(CLI::App& command, const std::string& name, std::optional<bool>& value,
+               const std::string& on, const std::string& off);
+void AddPersistSwitch(CLI::App& command, std::optional<bool>& persist);
+// Adds -o, and --persist and --no-persist for a @name.
+void AddOutputFlags(CLI::App& command, Destination& output);
 void AddAlgorithmFlag(CLI::App& command, v1::Algorithm& algorithm);
 
 }  // namespace sparsed::cli

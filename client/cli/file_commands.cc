@@ -29,11 +29,12 @@ absl::StatusOr<HostObject> Assembled(const HostObject& object) {
   return csr;
 }
 
-absl::Status Emit(const HostObject& object, const std::string& output, Invocation& invocation) {
+absl::Status Emit(const HostObject& object, const Destination& to, Invocation& invocation) {
+  const std::string& output = to.word;
   if (IsObject(output)) {
     SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.Connect());
-    SPARSED_ASSIGN_OR_RETURN(const Json summary,
-                             Store(cluster, object, output, {output.substr(1)}));
+    SPARSED_ASSIGN_OR_RETURN(
+        const Json summary, Store(cluster, object, output, UploadAs(output.substr(1), to.persist)));
     PrintSummary(summary, invocation.json);
     return absl::OkStatus();
   }
@@ -50,7 +51,7 @@ Action Generate(CLI::App& command) {
     std::string kind;
     generate::Options options;
     std::optional<DType> dtype;
-    std::string output;
+    Destination output;
   };
   const auto given = std::make_shared<Arguments>();
   std::vector<std::string> names;
@@ -68,9 +69,9 @@ Action Generate(CLI::App& command) {
       ->transform(WholeNumber(0, INT64_MAX))
       ->capture_default_str();
   AddDTypeFlag(command, given->dtype);
-  AddOutputFlag(command, given->output);
+  AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
-    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output.word));
     SPARSED_ASSIGN_OR_RETURN(HostObject object, generate::Generate(given->kind, given->options));
     if (given->dtype) SPARSED_RETURN_IF_ERROR(formats::CastValues(object, *given->dtype));
     return Emit(object, given->output, invocation);
@@ -81,14 +82,14 @@ Action Convert(CLI::App& command) {
   struct Arguments {
     std::string file;
     std::optional<DType> dtype;
-    std::string output;
+    Destination output;
   };
   const auto given = std::make_shared<Arguments>();
   command.add_option("FILE", given->file)->required();
   AddDTypeFlag(command, given->dtype);
-  AddOutputFlag(command, given->output);
+  AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
-    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output.word));
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype));
     return Emit(object, given->output, invocation);
   };

@@ -1,6 +1,6 @@
 // put, get, ls, stat, set and rm.
 #include "client/cli/command.h"
-#include "client/cli/operands.h"
+#include "client/cli/staged.h"
 #include "client/formats/file.h"
 
 namespace sparsed::cli {
@@ -15,14 +15,6 @@ absl::StatusOr<std::string> ParseName(const std::string& word) {
 
 const char* YesOrNo(bool answer) { return answer ? "yes" : "no"; }
 
-// Adds --NAME and --no-NAME.
-void AddSwitch(CLI::App& command, const std::string& name, std::optional<bool>& value,
-               const std::string& on, const std::string& off) {
-  CLI::Option* yes = command.add_flag_callback("--" + name, [&value] { value = true; }, on);
-  command.add_flag_callback("--no-" + name, [&value] { value = false; }, off)->excludes(yes);
-}
-
-constexpr char kPersistHelp[] = "Keep it on the server's disk, so that a restart brings it back";
 constexpr char kPinHelp[] = "Never spill it from the device; needs the role admin";
 
 // The name comes last, with the rest of `update`, so that a failure leaves its old object alone.
@@ -33,14 +25,16 @@ absl::StatusOr<Json> PutBlocks(const Cluster& cluster, const std::string& file,
   const auto cut = [&](const Member& member) -> absl::StatusOr<RemoteObject> {
     Staged staged(member.client, dtype);
     BatchBuilder batch;
-    SPARSED_ASSIGN_OR_RETURN(const Operand blocks, staged.AddBlocks(file, block_size, batch));
-    const OutputKey key = batch.Keep(blocks);
+    SPARSED_ASSIGN_OR_RETURN(const Staged::Input* matrix, staged.Add(file, As::kBlocks));
+    const OutputKey key = batch.Keep(staged.InBlocks(batch, *matrix, block_size));
     SPARSED_ASSIGN_OR_RETURN(const Results results, staged.Execute(batch));
     timing = results.StepOf(key).timing();
     return results.Kept(key);
   };
-  SPARSED_ASSIGN_OR_RETURN(const Copies copies, cluster.Put(cut, update, placement));
-  return WithTiming(Summary(cluster, copies), timing);
+  absl::StatusOr<Copies> copies;
+  const auto put = [&] { return (copies = cluster.Put(cut, update, placement)).status(); };
+  SPARSED_RETURN_IF_ERROR(Recovery(cluster).Run({file}, {}, put));
+  return WithTiming(Summary(cluster, *copies), timing);
 }
 
 }  // namespace
@@ -54,7 +48,7 @@ Action Put(CLI::App& command) {
     bool dense = false;
     bool keep_mapping = false;
     bool skip_analysis = false;
-    bool persist = false;
+    std::optional<bool> persist;
     bool pin = false;
     std::optional<int64_t> block_size;
     Placement placement;
@@ -64,7 +58,7 @@ Action Put(CLI::App& command) {
   command.add_option_function<std::string>(
       "--name", [given](const std::string& name) { given->name = name; },
       "By default, the file's stem");
-  command.add_flag("--persist", given->persist, kPersistHelp);
+  AddPersistSwitch(command, given->persist);
   command.add_flag("--pin", given->pin, kPinHelp);
   command.add_option("--replicas", given->placement.replicas, "How many of the servers get a copy")
       ->type_name("N")
@@ -89,8 +83,7 @@ Action Put(CLI::App& command) {
     if (given->block_size) {
       if (IsObject(given->file))
         return Invalid("put reads a file, and {} is an object", Quoted(given->file));
-      ObjectUpdate update{.name = name};
-      if (given->persist) update.persist = true;
+      ObjectUpdate update{.name = name, .persist = given->persist};
       if (given->pin) update.pin = true;
       SPARSED_ASSIGN_OR_RETURN(const Json summary,
                                PutBlocks(cluster, given->file, given->dtype, *given->block_size,
@@ -100,13 +93,12 @@ Action Put(CLI::App& command) {
     }
     const As as = given->sparse ? As::kSparse : given->dense ? As::kDense : As::kItself;
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype, as));
-    SPARSED_ASSIGN_OR_RETURN(const Json summary, Store(cluster, object, given->file,
-                                                       {.name = name,
-                                                        .keep_mapping = given->keep_mapping,
-                                                        .skip_analysis = given->skip_analysis,
-                                                        .persist = given->persist,
-                                                        .pin = given->pin},
-                                                       given->placement));
+    UploadOptions options = UploadAs(name, given->persist);
+    options.keep_mapping = given->keep_mapping;
+    options.skip_analysis = given->skip_analysis;
+    options.pin = given->pin;
+    SPARSED_ASSIGN_OR_RETURN(const Json summary,
+                             Store(cluster, object, given->file, options, given->placement));
     PrintSummary(summary, invocation.json);
     return absl::OkStatus();
   };
@@ -202,7 +194,7 @@ Action Set(CLI::App& command) {
   command.add_option_function<std::string>(
       "--name", [given](const std::string& name) { given->name = name; },
       "Its new name; any other object of that name is deleted");
-  AddSwitch(command, "persist", given->persist, kPersistHelp, "Take it off the server's disk");
+  AddPersistSwitch(command, given->persist);
   AddSwitch(command, "pin", given->pin, kPinHelp, "Let it spill");
   command.callback([given] {
     if (given->name || given->persist || given->pin) return;

@@ -5,10 +5,9 @@
 #include <set>
 
 #include "client/cli/progress_bar.h"
+#include "client/cli/recovery.h"
 #include "client/formats/file.h"
 #include "kernels/core/status.h"
-#include "proto/cpp/arrays.h"
-#include "proto/cpp/errors.h"
 
 namespace sparsed::cli {
 namespace {
@@ -19,24 +18,29 @@ std::string Label(const char* verb, const std::string& file) {
   return fmt::format("{} {}", verb, Escaped(std::filesystem::path(file).filename().string()));
 }
 
-absl::StatusOr<HostObject> Converted(HostObject object, As as) {
-  const auto* sparse = std::get_if<HostSparse>(&object);
-  if (as == As::kVector) {
-    SPARSED_ASSIGN_OR_RETURN(object, Converted(std::move(object), As::kDense));
-    Shape& shape = std::get<HostDense>(object).shape;
-    if (shape.size() == 2 && std::ranges::count(shape, 1) > 0) shape = {ElementCount(shape)};
-    return object;
+absl::StatusOr<HostObject> Converted(HostObject object, As as, bool text) {
+  if (as == As::kItself) return object;
+  if (const auto* sparse = std::get_if<HostSparse>(&object)) {
+    if (as == As::kSparse || as == As::kPattern || as == As::kBlocks) return object;
+    SPARSED_ASSIGN_OR_RETURN(object, formats::ToDense(*sparse));
   }
-  if (as == As::kDense && sparse != nullptr) return formats::ToDense(*sparse);
-  if ((as == As::kSparse || as == As::kPattern) && sparse == nullptr)
-    return formats::ToSparse(std::get<HostDense>(object));
+  auto& array = std::get<HostDense>(object);
+  if (as == As::kSparse || as == As::kPattern) return formats::ToSparse(array);
+  Shape& shape = array.shape;
+  if (as == As::kMatrix || as == As::kBlocks) {
+    if (shape.size() == 1) shape.push_back(1);
+  } else if (shape.size() == 2) {
+    const bool flat = as == As::kVector ? std::ranges::count(shape, 1) > 0 : text && shape[1] == 1;
+    if (flat) shape = {ElementCount(shape)};
+  }
   return object;
 }
 
 // No sparse matrix holds f16, so such a cast comes after the conversion. On the way into blocks the
 // server makes it, and here it only finds the values that do not fit.
-absl::StatusOr<HostObject> ConvertedAndCast(HostObject read, As as, std::optional<DType> dtype) {
-  SPARSED_ASSIGN_OR_RETURN(HostObject object, Converted(std::move(read), as));
+absl::StatusOr<HostObject> ConvertedAndCast(HostObject read, As as, bool text,
+                                            std::optional<DType> dtype) {
+  SPARSED_ASSIGN_OR_RETURN(HostObject object, Converted(std::move(read), as, text));
   if (!dtype) return object;
   const bool later = as == As::kBlocks && std::holds_alternative<HostSparse>(object);
   SPARSED_RETURN_IF_ERROR(later ? ValuesOf(object).Cast(*dtype).status()
@@ -62,6 +66,13 @@ absl::StatusOr<v1::ObjectRef> ParseObject(const std::string& word) {
   const std::string name = word.substr(word.starts_with('@') ? 1 : 0);
   SPARSED_RETURN_IF_ERROR(CheckName(name));
   return IsHandle(word) ? ByHandle(word) : ByName(name);
+}
+
+absl::StatusOr<Operand> OperandFor(const std::string& word) {
+  SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
+  Operand operand;
+  ref.has_name() ? operand.set_name(ref.name()) : operand.set_handle(ref.handle());
+  return operand;
 }
 
 std::string ResolvedPath(const std::string& path) {
@@ -121,7 +132,7 @@ absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DT
   SPARSED_ASSIGN_OR_RETURN(HostObject read,
                            formats::ReadFile(file, {late ? std::nullopt : dtype, bar.callback()}));
   absl::StatusOr<HostObject> object =
-      ConvertedAndCast(std::move(read), as, late ? dtype : std::nullopt);
+      ConvertedAndCast(std::move(read), as, formats::IsText(file), late ? dtype : std::nullopt);
   return object.ok() ? object : WithContext(object.status(), Escaped(file));
 }
 
@@ -133,13 +144,18 @@ absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& obje
   return remote.ok() ? remote : WithContext(remote.status(), Escaped(label));
 }
 
+UploadOptions UploadAs(const std::string& name, std::optional<bool> persist) {
+  return {.name = name, .persist = persist.value_or(false), .transient = !persist.value_or(true)};
+}
+
 absl::StatusOr<Json> Store(const Cluster& cluster, const HostObject& object,
                            const std::string& label, UploadOptions options,
                            const Placement& placement) {
   ProgressBar bar(Label("uploading", label));
   options.progress = bar.callback();
-  const absl::StatusOr<Copies> copies = cluster.Put(object, options, placement);
-  if (!copies.ok()) return WithContext(copies.status(), Escaped(label));
+  absl::StatusOr<Copies> copies;
+  const auto put = [&] { return (copies = cluster.Put(object, options, placement)).status(); };
+  SPARSED_RETURN_IF_ERROR(WithContext(Recovery(cluster).Run({}, {}, put), Escaped(label)));
   return Summary(cluster, *copies);
 }
 
@@ -169,88 +185,6 @@ absl::StatusOr<HostObject> Collect(const Client& client, const Results& results,
   if (!results.StepOf(key).outputs(key.index).has_object()) return results.Fetched(key);
   ProgressBar bar(Label("downloading", label));
   return client.Download(results.Kept(key).ref(), bar.callback());
-}
-
-absl::StatusOr<Operand> Staged::AddBlocks(const std::string& word, int64_t block_size,
-                                          BatchBuilder& batch) {
-  SPARSED_ASSIGN_OR_RETURN(Operand matrix, Add(word, As::kBlocks));
-  if (IsObject(word)) {
-    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client_.Stat(objects_.back()));
-    if (info.block_size() == block_size) return matrix;
-  }
-  makes_blocks_ = true;
-  return batch.ToBlocks(matrix, block_size, IsObject(word) ? std::nullopt : dtype_);
-}
-
-absl::StatusOr<Operand> Staged::Add(const std::string& word, As as) {
-  if (IsObject(word)) {
-    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
-    if (as != As::kPattern) objects_.push_back(ref);
-    Operand operand;
-    ref.has_name() ? operand.set_name(ref.name()) : operand.set_handle(ref.handle());
-    return operand;
-  }
-  if (!files_.contains({word, as})) {
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
-    SPARSED_ASSIGN_OR_RETURN(Operand operand, carrier_.Send(object, word));
-    files_[{word, as}] = {std::move(operand), Summary(word, object)["shape"].get<Shape>(),
-                          ValuesOf(object).dtype()};
-  }
-  return files_[{word, as}].operand;
-}
-
-Staged::Outline Staged::OutlineOf(const std::string& word, As as) const {
-  if (!IsReadOnly(client_)) return {};
-  if (const auto file = files_.find({word, as}); file != files_.end()) {
-    return {file->second.shape, SizeOf(file->second.dtype)};
-  }
-  const auto info = client_.Stat(ParseObject(word).value_or(v1::ObjectRef()));
-  if (!info.ok()) return {};
-  return {Shape(info->shape().begin(), info->shape().end()),
-          SizeOf(FromMessage(info->dtype()).value_or(DType::kF64))};
-}
-
-bool Staged::WouldACastHelp() const {
-  if (makes_blocks_ && dtype_) return false;
-  std::set<v1::DType> dtypes;
-  for (const auto& [read_as, file] : files_) {
-    if (read_as.second != As::kPattern) dtypes.insert(ToMessage(file.dtype));
-  }
-  for (const v1::ObjectRef& ref : objects_) {
-    if (const auto info = client_.Stat(ref); info.ok()) dtypes.insert(info->dtype());
-  }
-  return dtypes.size() > 1 || (makes_blocks_ && dtypes.contains(v1::D_TYPE_F64));
-}
-
-absl::StatusOr<Results> Staged::Execute(BatchBuilder& batch) {
-  batch.request().set_timings(true);
-  batch.request().mutable_steps()->rbegin()->clear_id();  // It would only clutter an error.
-  if (dtype_ && files_.empty()) return Invalid("--dtype casts files, and no operand is one");
-  absl::StatusOr<Results> outcome = client_.Execute(batch);
-  if (ReasonOf(outcome.status()) == v1::ERROR_REASON_OPERAND_MISMATCH && WouldACastHelp()) {
-    return Invalid("{}; --dtype casts the values of files",
-                   std::string(outcome.status().message()));
-  }
-  if (outcome.ok()) carrier_.Release();
-  return outcome;
-}
-
-absl::StatusOr<Json> Staged::Deliver(const Results& results, OutputKey key,
-                                     const std::string& output) const {
-  const v1::Timing& timing = results.StepOf(key).timing();
-  if (IsObject(output)) return WithTiming(Summary(results.Kept(key).info()), timing);
-  SPARSED_ASSIGN_OR_RETURN(const HostObject object, Receive(results, key, output));
-  SPARSED_ASSIGN_OR_RETURN(Json summary, Write(output, object));
-  return WithTiming(std::move(summary), timing);
-}
-
-absl::Status Staged::Run(BatchBuilder& batch, const Operand& result, const std::string& output,
-                         bool json, int64_t bytes) {
-  const OutputKey key = Keep(batch, result, output, bytes);
-  SPARSED_ASSIGN_OR_RETURN(const Results results, Execute(batch));
-  SPARSED_ASSIGN_OR_RETURN(const Json summary, Deliver(results, key, output));
-  PrintSummary(summary, json);
-  return absl::OkStatus();
 }
 
 }  // namespace sparsed::cli

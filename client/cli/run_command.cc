@@ -88,7 +88,7 @@ class Report {
 };
 
 absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Cluster& cluster,
-                      const Runner& runner, Report& report) {
+                      const Runner& runner, Recovery& recovery, Report& report) {
   DryRun dry_run(job, cluster, runner);
   for (size_t i = 0; i < runs.size(); ++i) {
     const JobRun& run = runs[i];
@@ -96,7 +96,9 @@ absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Clu
       report.Add(i, run, {run.fault, /*skipped=*/true});
       continue;
     }
-    const absl::StatusOr<int64_t> bytes = dry_run.Check(run);
+    absl::StatusOr<int64_t> bytes;
+    const auto check = [&] { return (bytes = dry_run.Check(run)).status(); };
+    recovery.Run(runner.ObjectsOf(run), {}, check).IgnoreError();  // It is that of `bytes`.
     report.Add(i, run, {bytes.status()}, bytes.value_or(0));
   }
   const auto answers = cluster.Ask<v1::GetServerInfoResponse>(&Client::Info);
@@ -141,10 +143,11 @@ absl::Status RunJob(const Arguments& given, Invocation& invocation) {
                            files_alone ? invocation.ConnectFor({}) : invocation.Connect());
 
   Journal journal(journal_path);
-  Runner runner(job, cluster, journal, given.force);
+  Recovery recovery(cluster, invocation.Patience(kRestartTime));
+  Runner runner(job, cluster, recovery, journal, given.force);
   Report report(runs.size(), invocation.json, given.dry_run);
   if (given.dry_run) {
-    SPARSED_RETURN_IF_ERROR(CheckAll(job, runs, cluster, runner, report));
+    SPARSED_RETURN_IF_ERROR(CheckAll(job, runs, cluster, runner, recovery, report));
   } else {
     RunAll(runs, given.at_once.value_or(kRunsAtOnce * cluster.size()), runner, report);
   }

@@ -6,8 +6,8 @@
 #include "absl/strings/strip.h"
 #include "client/cli/command.h"
 #include "client/cli/curve.h"
-#include "client/cli/operands.h"
 #include "client/cli/progress_bar.h"
+#include "client/cli/staged.h"
 #include "kernels/core/periodic.h"
 #include "proto/cpp/errors.h"
 
@@ -19,7 +19,7 @@ struct Arguments {
   std::string b;
   std::string guess;
   std::string history;
-  std::string output;
+  Destination output;
   SolveOptions options;
   bool plot = false;
   std::optional<DType> dtype;
@@ -60,7 +60,7 @@ absl::StatusOr<Results> ExecuteWatched(const Client& client, Staged& staged, Bat
 
 // The largest residual of each iteration.
 std::string Plot(const HostDense& history) {
-  const std::span<const double> all = history.values.As<double>();
+  const std::vector<double> all = history.values.ToDoubles();
   std::vector<double> largest(history.shape[0], NAN);
   for (size_t i = 0; i < all.size(); ++i) {
     double& residual = largest[i / (all.size() / largest.size())];
@@ -91,25 +91,29 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
 
 absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocation& invocation) {
   Staged staged(member.client, given.dtype);
-  SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given.a, As::kSparse));
-  SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given.b, As::kDense));
-  SolveOptions options = given.options;
-  if (!given.guess.empty()) {
-    SPARSED_ASSIGN_OR_RETURN(options.initial_guess, staged.Add(given.guess, As::kDense));
-  }
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given.a, As::kSparse));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* b, staged.Add(given.b, As::kDense));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* guess, staged.Add(given.guess, As::kDense));
+  SPARSED_RETURN_IF_ERROR(staged.StatObjects());
 
   BatchBuilder batch;
-  const Operand solution = batch.Solve(a, b, options);
-  const Staged::Outline like = staged.OutlineOf(given.b, As::kDense);
-  const OutputKey x =
-      staged.Keep(batch, solution, given.output, ElementCount(like.shape) * like.element_bytes);
+  SolveOptions options = given.options;
+  const DType dtype = staged.RealTypeOf({a, b, guess}).value();
+  // Our own kernels widen the matrix's values as they read them.
+  const bool vendor = options.algorithm == v1::ALGORITHM_VENDOR;
+  const Operand matrix = vendor ? staged.Widened(batch, *a, dtype) : a->operand;
+  const Operand right_hand_sides = staged.Widened(batch, *b, dtype);
+  if (guess != nullptr) options.initial_guess = staged.WidenedLike(batch, *guess, *b, dtype);
+  const Operand solution = batch.Solve(matrix, right_hand_sides, options);
+  const int64_t bytes = ElementCount(b->shape) * SizeOf(dtype);
+  const OutputKey x = staged.Keep(batch, {solution, bytes}, given.output);
   OutputKey history;
   if (given.plot || !given.history.empty()) {
-    history = staged.Keep(batch, OutputOf(solution, "history"), given.history);
+    history = staged.Keep(batch, {OutputOf(solution, "history")}, {given.history});
   }
   SPARSED_ASSIGN_OR_RETURN(const Results results, ExecuteWatched(member.client, staged, batch));
   SPARSED_RETURN_IF_ERROR(member.Publish());
-  SPARSED_ASSIGN_OR_RETURN(Json summary, staged.Deliver(results, x, given.output));
+  SPARSED_ASSIGN_OR_RETURN(Json summary, staged.Deliver(results, x, given.output.word));
   if (!given.history.empty()) {
     SPARSED_RETURN_IF_ERROR(staged.Deliver(results, history, given.history).status());
   }
@@ -127,9 +131,9 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
 }
 
 absl::Status Run(const Arguments& given, Invocation& invocation) {
-  SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output, given.history}));
+  SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output.word, given.history}));
   return invocation.Compute(
-      {given.a, given.b, given.guess}, {given.output, given.history},
+      {given.a, given.b, given.guess}, {given.output.word, given.history},
       [&](const Assignment& member) { return SolveOn(member, given, invocation); });
 }
 
@@ -176,7 +180,7 @@ Action Solve(CLI::App& command) {
   command.add_flag("--plot", given->plot, "Draw the convergence curve");
   AddAlgorithmFlag(command, options.algorithm);
   AddDTypeFlag(command, given->dtype);
-  AddOutputFlag(command, given->output);
+  AddOutputFlags(command, given->output);
   command.final_callback([&options] {
     if (options.block_size == 0 || options.preconditioner == v1::PRECONDITIONER_BLOCK_JACOBI)
       return;

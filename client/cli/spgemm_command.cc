@@ -1,5 +1,5 @@
 #include "client/cli/command.h"
-#include "client/cli/operands.h"
+#include "client/cli/staged.h"
 
 namespace sparsed::cli {
 
@@ -7,8 +7,8 @@ Action Spgemm(CLI::App& command) {
   struct Arguments {
     std::string a;
     std::string b;
-    std::optional<std::string> mask;
-    std::string output;
+    std::string mask;
+    Destination output;
     SpgemmOptions options;
     std::optional<DType> dtype;
   };
@@ -17,29 +17,29 @@ Action Spgemm(CLI::App& command) {
   command.add_option("B", given->b, "The right matrix")->required();
   command.add_flag("--transpose-a", given->options.transpose_a, "Take the transpose of A");
   command.add_flag("--transpose-b", given->options.transpose_b, "Take the transpose of B");
-  command
-      .add_option_function<std::string>(
-          "--mask", [given](const std::string& word) { given->mask = word; },
-          "Compute only the entries that this matrix has")
+  command.add_option("--mask", given->mask, "Compute only the entries that this matrix has")
       ->type_name("M");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
-  AddOutputFlag(command, given->output);
+  AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
-    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output));
+    SPARSED_RETURN_IF_ERROR(CheckOutput(given->output.word));
     const auto multiply = [&](const Member& member) -> absl::Status {
       Staged staged(member.client, given->dtype);
-      SPARSED_ASSIGN_OR_RETURN(const Operand a, staged.Add(given->a, As::kSparse));
-      SPARSED_ASSIGN_OR_RETURN(const Operand b, staged.Add(given->b, As::kSparse));
+      SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given->a, As::kSparse));
+      SPARSED_ASSIGN_OR_RETURN(const Staged::Input* b, staged.Add(given->b, As::kSparse));
+      SPARSED_ASSIGN_OR_RETURN(const Staged::Input* mask, staged.Add(given->mask, As::kPattern));
       SpgemmOptions options = given->options;
-      if (given->mask) {
-        SPARSED_ASSIGN_OR_RETURN(options.mask, staged.Add(*given->mask, As::kPattern));
-      }
-      BatchBuilder batch;
-      return staged.Run(batch, batch.Spgemm(a, b, options), given->output, invocation.json);
+      if (mask != nullptr) options.mask = mask->operand;
+      const auto build = [&](BatchBuilder& batch) {
+        const std::optional<DType> dtype = staged.RealTypeOf({a, b});
+        const Operand left = staged.Widened(batch, *a, dtype);
+        const Operand right = staged.Widened(batch, *b, dtype);
+        return Staged::Result{batch.Spgemm(left, right, options)};
+      };
+      return staged.Run(build, given->output, invocation.json);
     };
-    return invocation.Compute({given->a, given->b, given->mask.value_or("")}, {given->output},
-                              multiply);
+    return invocation.Compute({given->a, given->b, given->mask}, {given->output.word}, multiply);
   };
 }
 

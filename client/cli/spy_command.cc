@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "absl/strings/match.h"
+#include "client/cli/carrier.h"
 #include "client/cli/command.h"
-#include "client/cli/operands.h"
 #include "client/cli/picture.h"
 #include "client/formats/io/output_file.h"
 
@@ -78,7 +78,7 @@ absl::Status Draw(const Client& client, const Arguments& given, bool is_file, bo
   Picture picture = Frame(shape[0], shape[1], size);
   BatchBuilder batch;
   const OutputKey key =
-      carrier.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), "",
+      carrier.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), {},
                      8 * picture.rows * picture.columns);
   SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
   SPARSED_ASSIGN_OR_RETURN(const HostObject counts, carrier.Receive(results, key, "counts"));

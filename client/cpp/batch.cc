@@ -124,9 +124,9 @@ Operand BatchBuilder::Spmv(const Operand& a, const Operand& x, const SpmvOptions
   v1::Spmv& op = *NewStep().mutable_spmv();
   *op.mutable_a() = a;
   *op.mutable_x() = x;
-  if (options.y) *op.mutable_y() = *options.y;
   op.set_alpha(options.alpha);
-  op.set_beta(options.beta);
+  op.set_beta(options.beta.value_or(options.y ? 1 : 0));
+  if (options.y && op.beta() != 0) *op.mutable_y() = *options.y;
   op.set_transpose(options.transpose);
   op.set_algorithm(options.algorithm);
   return Last();
@@ -192,18 +192,21 @@ Operand BatchBuilder::ToBlocks(const Operand& a, int64_t block_size, std::option
 }
 
 Operand BatchBuilder::CholeskyInverse(const Operand& a, const CholeskyOptions& options) {
-  SetUp(*NewStep().mutable_cholesky_inverse(), a, options);
+  SetUp(*NewStep().mutable_cholesky_inverse(), a, options).set_factored(options.factored);
   return Last();
 }
 
 Operand BatchBuilder::Cholesky(const Operand& a, const CholeskyOptions& options) {
+  if (options.factored) throw std::invalid_argument("a factor cannot be factored again");
   SetUp(*NewStep().mutable_cholesky(), a, options);
   return Last();
 }
 
 Operand BatchBuilder::CholeskySolve(const Operand& a, const Operand& b,
                                     const CholeskyOptions& options) {
-  *SetUp(*NewStep().mutable_cholesky_solve(), a, options).mutable_b() = b;
+  v1::CholeskySolve& op = SetUp(*NewStep().mutable_cholesky_solve(), a, options);
+  *op.mutable_b() = b;
+  op.set_factored(options.factored);
   return Last();
 }
 
@@ -211,9 +214,9 @@ Operand BatchBuilder::Matmul(const Operand& a, const Operand& b, const MatmulOpt
   v1::Matmul& op = *NewStep().mutable_matmul();
   *op.mutable_a() = a;
   *op.mutable_b() = b;
-  if (options.c) *op.mutable_c() = *options.c;
   op.set_alpha(options.alpha);
-  op.set_beta(options.beta);
+  op.set_beta(options.beta.value_or(options.c ? 1 : 0));
+  if (options.c && op.beta() != 0) *op.mutable_c() = *options.c;
   op.set_transpose_a(options.transpose_a);
   op.set_transpose_b(options.transpose_b);
   op.set_algorithm(options.algorithm);
@@ -230,10 +233,12 @@ Operand BatchBuilder::Axpby(const Operand& alpha, const Operand& x, const Operan
   return Last();
 }
 
-Operand BatchBuilder::Map(v1::Function function, const std::vector<Operand>& operands) {
+Operand BatchBuilder::Map(v1::Function function, const std::vector<Operand>& operands,
+                          const MapOptions& options) {
   v1::Map& op = *NewStep().mutable_map();
   op.set_function(function);
   op.mutable_operands()->Assign(operands.begin(), operands.end());
+  op.set_bool_result(options.bool_result);
   return Last();
 }
 
@@ -259,10 +264,11 @@ Operand BatchBuilder::Norm(const Operand& x, v1::NormKind kind) {
   return Last();
 }
 
-Operand BatchBuilder::Sum(const Operand& x, std::optional<int> axis) {
+Operand BatchBuilder::Sum(const Operand& x, std::optional<int> axis, std::optional<DType> dtype) {
   v1::Sum& op = *NewStep().mutable_sum();
   *op.mutable_x() = x;
   if (axis) op.set_axis(*axis);
+  if (dtype) op.set_dtype(ToMessage(*dtype));
   return Last();
 }
 
@@ -365,11 +371,13 @@ OutputKey BatchBuilder::Fetch(const Operand& output) {
   return key;
 }
 
-OutputKey BatchBuilder::Keep(const Operand& output, const std::string& name) {
+OutputKey BatchBuilder::Keep(const Operand& output, const std::string& name,
+                             std::optional<bool> persist) {
   OutputKey key;
   v1::Output& kept = NewOutput(output, key);
   kept.set_keep(true);
   kept.set_name(name);
+  if (persist) kept.set_persist(*persist);
   return key;
 }
 

@@ -36,10 +36,12 @@ struct OutputKey {
   int index = 0;
 };
 
+// alpha * op(a) * x + beta * y.
 struct SpmvOptions {
   bool transpose = false;
   double alpha = 1;
-  double beta = 0;
+  // Unset, `y` is added as it is. With zero, it is never read.
+  std::optional<double> beta;
   std::optional<Operand> y;
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
 };
@@ -82,13 +84,22 @@ struct CholeskyOptions {
   v1::Triangle triangle = v1::TRIANGLE_LOWER;
   bool packed = false;
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+  // `a` is what Cholesky gave for the same triangle. Cholesky itself throws std::invalid_argument.
+  bool factored = false;
 };
 
+struct MapOptions {
+  // Gives bool, as a mask for Gather needs: whether each element of the result is not zero.
+  bool bool_result = false;
+};
+
+// alpha * op(a) * op(b) + beta * c.
 struct MatmulOptions {
   bool transpose_a = false;
   bool transpose_b = false;
   double alpha = 1;
-  double beta = 0;
+  // Unset, `c` is added as it is. With zero, it is never read.
+  std::optional<double> beta;
   std::optional<Operand> c;
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
 };
@@ -134,16 +145,21 @@ class BatchBuilder {
   Operand Matmul(const Operand& a, const Operand& b, const MatmulOptions& options = {});
 
   Operand Axpby(const Operand& alpha, const Operand& x, const Operand& beta, const Operand& y);
-  Operand Map(v1::Function function, const std::vector<Operand>& operands);
+  Operand Map(v1::Function function, const std::vector<Operand>& operands,
+              const MapOptions& options = {});
   Operand Fill(const Shape& shape, DType dtype, double value);
   Operand Dot(const Operand& x, const Operand& y);
   Operand Norm(const Operand& x, v1::NormKind kind = v1::NORM_KIND_L2);
-  Operand Sum(const Operand& x, std::optional<int> axis = std::nullopt);
+  // `dtype` is that of a sum of integers or booleans.
+  Operand Sum(const Operand& x, std::optional<int> axis = std::nullopt,
+              std::optional<DType> dtype = std::nullopt);
   Operand Cast(const Operand& x, DType dtype);
   Operand Reshape(const Operand& x, const Shape& shape);
+  // `indices` are integers, or a mask of bool.
   Operand Gather(const Operand& x, const Operand& indices);
 
   Operand Values(const Operand& a);
+  // `values` is a vector, or a matrix with the pattern of `a`.
   Operand WithValues(const Operand& a, const Operand& values,
                      v1::ValueOrder order = v1::VALUE_ORDER_UNSPECIFIED);
   Operand Transpose(const Operand& a);
@@ -160,7 +176,9 @@ class BatchBuilder {
 
   // These take an output of a step outside any loop, and throw std::out_of_range for anything else.
   OutputKey Fetch(const Operand& output);
-  OutputKey Keep(const Operand& output, const std::string& name = "");
+  // Unless `persist` is set, the object is persistent if its name is already.
+  OutputKey Keep(const Operand& output, const std::string& name = "",
+                 std::optional<bool> persist = std::nullopt);
   OutputKey WriteTo(const Operand& output, const v1::RegionSlice& slice);
 
   // For `inputs`, `request_id` and `timings`.

@@ -12,7 +12,7 @@ namespace sparsed {
 
 struct HostDense {
   Shape shape;
-  HostArray values;  // Row-major; f16, bf16, f32, f64 or i32.
+  HostArray values;  // Row-major, of any type.
 };
 
 // Indices count from zero and are i32 or i64. Entries may come in any order, and duplicates stand

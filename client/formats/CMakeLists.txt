@@ -5,9 +5,9 @@ sparsed_library(formats
     blocks.cc check.cc convert.cc file.cc
     binary/elements.cc binary/npy.cc binary/npz.cc binary/safetensors.cc
     io/archive.cc io/growing_array.cc io/gzip.cc io/input_file.cc io/output_file.cc io/stream.cc
-    text/cells.cc text/line_reader.cc text/line_writer.cc text/matrix_market_header.cc
-    text/matrix_market_read.cc text/matrix_market_write.cc text/number.cc text/table_layout.cc
-    text/table_read.cc text/table_write.cc
+    text/cells.cc text/integers.cc text/line_reader.cc text/line_writer.cc
+    text/matrix_market_header.cc text/matrix_market_read.cc text/matrix_market_write.cc
+    text/number.cc text/table_layout.cc text/table_read.cc text/table_write.cc
   PUBLIC sparsed::core
   PRIVATE LibArchive::LibArchive ZLIB::ZLIB
           # Headers alone, which a program that links the installed library does not need.

@@ -22,7 +22,7 @@ HostArray TypedIndices(const HostArray& indices);
 
 // Element `i` of an i32 or i64 array.
 inline int64_t IndexAt(const HostArray& indices, int64_t i) {
-  return indices.dtype() == DType::kI32 ? indices.As<int32_t>()[i] : indices.As<int64_t>()[i];
+  return VisitIndex(indices.dtype(), [&]<typename T>(T) -> int64_t { return indices.As<T>()[i]; });
 }
 
 }  // namespace sparsed::formats

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <span>
 
+#include "client/formats/binary/elements.h"
 #include "client/formats/check.h"
 #include "client/formats/entries.h"
 #include "client/formats/file.h"
@@ -37,6 +38,7 @@ absl::Status Compress(std::span<const T> dense, HostSparse& matrix) {
 
 absl::StatusOr<HostDense> ToDense(const HostSparse& given) {
   SPARSED_ASSIGN_OR_RETURN(const HostSparse matrix, WithoutBlocks(given));
+  SPARSED_RETURN_IF_ERROR(Check(matrix));
   absl::StatusOr<HostArray> dense =
       AllocateZeros(matrix.values.dtype(), matrix.rows * matrix.columns);
   if (!dense.ok()) {
@@ -60,9 +62,7 @@ absl::StatusOr<HostSparse> ToSparse(const HostDense& array) {
   HostSparse matrix{.rows = array.shape[0],
                     .columns = array.shape.size() == 2 ? array.shape[1] : 1};
   SPARSED_RETURN_IF_ERROR(CheckDimensions(matrix.rows, matrix.columns));
-  const bool wide = array.values.dtype() == DType::kF64 || IsInteger(array.values.dtype());
-  SPARSED_ASSIGN_OR_RETURN(const HostArray values,
-                           array.values.Cast(wide ? DType::kF64 : DType::kF32));
+  SPARSED_ASSIGN_OR_RETURN(const HostArray values, AsSparseValues(array.values));
   SPARSED_RETURN_IF_ERROR(
       VisitReal(values.dtype(), [&]<typename T>(T) { return Compress(values.As<T>(), matrix); }));
   return matrix;

@@ -1,5 +1,6 @@
 #include "client/formats/file.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <string_view>
@@ -104,13 +105,25 @@ absl::Status Encode(const HostObject& object, Format format, Sink& sink) {
   return WriteTable(array, format == Format::kCsv ? TableKind::kCsv : TableKind::kTxt, sink);
 }
 
-absl::Status Write(const std::filesystem::path& path, const HostObject& object) {
+// A Bool is true for any byte but zero, and other programs expect a one.
+HostArray ZerosAndOnes(const HostArray& booleans) {
+  std::vector<Bool> plain(booleans.size());
+  std::ranges::transform(booleans.As<Bool>(), plain.begin(),
+                         [](Bool truth) { return Bool(static_cast<bool>(truth)); });
+  return HostArray::From(std::move(plain));
+}
+
+absl::Status Write(const std::filesystem::path& path, HostObject object) {
   SPARSED_ASSIGN_OR_RETURN(const FileType type, TypeOf(path));
   if (const auto* matrix = std::get_if<HostSparse>(&object); matrix && matrix->block_size != 0) {
     SPARSED_ASSIGN_OR_RETURN(const HostSparse plain, WithoutBlocks(*matrix));
     return Write(path, plain);
   }
   SPARSED_RETURN_IF_ERROR(std::visit([](const auto& held) { return Check(held); }, object));
+  if (auto* array = std::get_if<HostDense>(&object);
+      array && array->values.dtype() == DType::kBool) {
+    array->values = ZerosAndOnes(array->values);
+  }
   SPARSED_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path));
   if (type.compression == Compression::kNone) {
     SPARSED_RETURN_IF_ERROR(Encode(object, type.format, *file));
@@ -150,7 +163,6 @@ absl::Status CastValues(HostObject& object, DType dtype) {
       matrix && matrix->block_size == 0 && !IsReal(dtype)) {
     return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(dtype));
   }
-  if (dtype == DType::kI64) return Invalid("values cannot be i64");
   SPARSED_ASSIGN_OR_RETURN(HostArray values, ValuesOf(object).Cast(dtype));
   std::visit([&](auto& held) { held.values = std::move(values); }, object);
   return absl::OkStatus();
@@ -160,6 +172,12 @@ bool HoldsSparse(const std::filesystem::path& path) {
   const auto type = TypeOf(path);
   return type.ok() && type->format != Format::kNpy && type->format != Format::kCsv &&
          type->format != Format::kTxt;
+}
+
+bool IsText(const std::filesystem::path& path) {
+  const auto type = TypeOf(FileOf(path));
+  return type.ok() && (type->format == Format::kMatrixMarket || type->format == Format::kCsv ||
+                       type->format == Format::kTxt);
 }
 
 std::filesystem::path FileOf(const std::filesystem::path& path) {

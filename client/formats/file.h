@@ -14,7 +14,8 @@
 namespace sparsed::formats {
 
 struct ReadOptions {
-  // Casts the values. Without it a file keeps its own type, and text is f64.
+  // Casts the values. Without it a file keeps its own type. Text is f64, or i64 where it declares
+  // integers or f64 would round one.
   std::optional<DType> dtype;
   // Called now and then, from one thread at a time, with the bytes of the file read so far.
   std::function<void(int64_t done, int64_t total)> progress;
@@ -43,6 +44,9 @@ absl::Status CastValues(HostObject& object, DType dtype);
 // False for a format that makes a sparse matrix dense.
 bool HoldsSparse(const std::filesystem::path& path);
 
+// True for a format that does not tell a vector from a matrix of one column, and gives a vector.
+bool IsText(const std::filesystem::path& path);
+
 // The file that ReadFile opens: the path without the name of a tensor.
 std::filesystem::path FileOf(const std::filesystem::path& path);
 
@@ -54,12 +58,12 @@ std::string Stem(const std::filesystem::path& path);
 // returned as it is.
 absl::StatusOr<HostSparse> WithoutBlocks(const HostSparse& matrix);
 
-// `matrix` as a rows x columns array, duplicates summed in the order they come. Its indices must
-// be in range, as those from ReadFile are. Refuses a result larger than this machine's memory.
+// `matrix` as a rows x columns array, duplicates summed in the order they come. Refuses a result
+// larger than this machine's memory.
 absl::StatusOr<HostDense> ToDense(const HostSparse& matrix);
 
 // The entries of a vector (as one column) or matrix that are not zero, as CSR. Values that are
-// not f32 or f64 become f32 (from f16 and bf16) or f64 (from i32).
+// not f32 or f64 become f32 (from f16 and bf16) or f64, which must hold them exactly.
 absl::StatusOr<HostSparse> ToSparse(const HostDense& array);
 
 }  // namespace sparsed::formats

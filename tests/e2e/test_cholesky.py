@@ -62,6 +62,17 @@ def test_packed_triangles_single_matrices_and_objects(server):
     assert "square" in server.ctl("cholinv", "packed.npy", "-o", "no.npy", status=1).stderr
 
 
+@pytest.mark.parametrize("upper", [False, True])
+def test_factors_stand_for_their_matrices(server, upper):
+    batch = positive_definite(7, 4)
+    factors = np.linalg.cholesky(batch)
+    np.save("factors.npy", factors.transpose(0, 2, 1) if upper else factors)
+    server.ctl("put", "factors.npy")
+    for word in ("factors.npy", "@factors"):
+        server.ctl("cholinv", word, "--factored", *["--upper"] * upper, "-o", "inverse.npy")
+        np.testing.assert_allclose(np.load("inverse.npy"), np.linalg.inv(batch), atol=1e-14)
+
+
 def test_a_million_kalman_filters_update_together_or_not_at_all(server):
     random = np.random.default_rng(1)
     count = 1_000_000

@@ -55,6 +55,39 @@ def test_put_and_set_change_what_ls_and_stat_show(team):
     assert state_of(team("admin", "--json", "set", "v", "--no-pin")) == ("v", True, False)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "put w.npy --name p",
+        "put w.npy --name p --block 8",
+        "gen ones -o @p",
+        "convert w.npy -o @p",
+        "spmv w.npy w.npy -o @p",
+        "solve w.npy w.npy -o @p",
+        "cholinv w.npy -o @p",
+    ],
+)
+def test_persistence_stays_with_a_name_unless_a_flag_says_otherwise(team, command):
+    np.save("w.npy", np.eye(8, dtype="f4"))
+    for flags, expected in (
+        (["--persist"], True),
+        ([], True),
+        (["--no-persist"], False),
+        ([], False),
+    ):
+        team("write", *command.split(), *flags)
+        assert state_of(team("read", "--json", "stat", "p"))[1] == expected
+
+
+def test_a_job_says_whether_an_output_persists(team):
+    for option, expected in ("persist: true", True), ("", True), ("persist: false", False):
+        Path("job.yaml").write_text(
+            f'steps: [{{id: s, fill: {{}}}}]\noutputs: {{"@j": {{step: s, {option}}}}}'
+        )
+        assert "1 done" in team("write", "run", "job.yaml").stdout
+        assert state_of(team("read", "--json", "stat", "j"))[1] == expected
+
+
 @pytest.mark.parametrize("flags", [[], ["--pin", "--no-pin"], ["--persist", "--no-persist"]])
 def test_set_needs_a_clear_wish(flags):
     sparsectl("--server", "unix:absent", "set", "A", *flags, status=2)
@@ -75,6 +108,7 @@ def test_info_tells_of_the_token_and_the_storage(team):
         "spmv @A x.npy --y x.npy",
         "spmv @A wide.npy --transpose",
         "spmv big.npz long.npy",
+        "spmv big.npz counts.npy",
         "solve @A x.npy --plot --history history.csv",
         "solve big.npz long.npy --tol 1e-2",
         "spgemm @A A.npz",
@@ -90,6 +124,7 @@ def test_a_reader_gets_what_a_writer_gets(team, command):
         scipy.sparse.save_npz(name, matrix.tocsr())
     for name, shape in (("x", (16, 1)), ("wide", (16, 1000)), ("long", 10_001)):
         np.save(name, random.random(shape))
+    np.save("counts", np.arange(10_001, dtype="i4"))
     np.save("batch", np.eye(4) * random.uniform(1, 2, (1000, 1, 1)))
     team("write", "put", "A.npz")
     for role in ("read", "write"):

@@ -15,7 +15,7 @@ CASES = {
     "spg": "spgemm",
     "--json spmv a b --tra": "--json spmv a b --transpose",
     "gen pois": "gen poisson2d",
-    "put x --dtype b": "put x --dtype bf16",
+    "put x --dtype bf": "put x --dtype bf16",
     "run swe": "run sweep.yaml",
     "spmv @sti": "spmv @stiff;ness 1",
     "spmv @a:": "spmv @a:b",

@@ -202,8 +202,12 @@ def test_a_dry_run_checks_and_writes_nothing(job):
             f"{{id: y{i + 1}, axpby: {{x: {{step: y{i}}}, y: {{number: 1}}}}}}, " for i in range(9)
         )
         + "{id: y, sum: {x: {step: y9}}}",
+        "{id: y, map: {function: FUNCTION_LESS, bool_result: true, operands: [{variable: x}, "
+        "{dense: {shape: [16, 1, 1], values: {numbers: [" + "0, " * 16 + "]}}}]}}",
+        "{id: m, cast: {x: {variable: x}, dtype: D_TYPE_BOOL}}, "
+        "{id: y, gather: {x: {variable: x}, indices: {step: m}}}",
     ],
-    ids=["solve", "transpose", "matmul", "chain"],
+    ids=["solve", "transpose", "matmul", "chain", "comparison", "mask"],
 )
 def test_the_estimate_of_memory_is_within_a_factor_of_two(job, steps):
     scipy.sparse.save_npz("A.npz", scipy.sparse.block_diag([A] * 1000, "csr"), compressed=False)
@@ -256,6 +260,9 @@ BOMB = "&a0 {fill: {}}" + "".join(
             r"line 15: step 1 \(repeat\).*step 1 \(norm\)",
         ),
         ("{step: y}", "{step: z}", 'line 11: no step outside a repeat has the id "z"'),
+        ("{step: y}", "{step: y, persist: true}", "line 11: persist is for a @name"),
+        ("{step: y}", "{step: y, keep: true}", "line 11: an output has step, output and persist"),
+        ("alpha: 2", "y: {variable: x}", "line 5: .*y is given but beta is zero or unset"),
         ("{step: y}", "y", "line 11: an output is `FILE: {step: ID}`"),
         ("out/{case}", "out/y", "line 11: an output needs {case}"),
         ("out/{case}", "out/../in/{case}", "line 11: .* would overwrite an input"),

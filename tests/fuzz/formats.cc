@@ -21,8 +21,8 @@ using formats::NpyHeader;
 
 constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
 
-// All that `object` means, but for a NaN's payload. Text does not tell a vector from a column.
-std::string MeaningOf(const HostObject& object, bool text) {
+// All that `object` means, but for a NaN's payload.
+std::string MeaningOf(const HostObject& object) {
   std::vector<double> numbers = ValuesOf(object).ToDoubles();
   std::ranges::replace_if(numbers, [](double number) { return std::isnan(number); }, NAN);
   Shape shape;
@@ -33,14 +33,15 @@ std::string MeaningOf(const HostObject& object, bool text) {
     });
   } else {
     shape = std::get<HostDense>(object).shape;
-    if (text && shape.size() == 1) shape.push_back(1);
   }
   return fmt::format("{} {} ", DTypeName(ValuesOf(object).dtype()), shape)
-      .append(formats::BytesOf(HostArray::From(std::move(numbers))));
+      .append(formats::BytesOf(IsFloatingPoint(ValuesOf(object).dtype())
+                                   ? HostArray::From(std::move(numbers))
+                                   : ValuesOf(object)));
 }
 
 // Returns the file's meaning, or nothing if it is refused.
-std::optional<std::string> TryFile(const std::filesystem::path& path, const char* copy, bool text) {
+std::optional<std::string> TryFile(const std::filesystem::path& path, const char* copy) {
   const absl::StatusOr<HostObject> object = formats::ReadFile(path);
   if (!object.ok()) {
     RequireClearError(object.status());
@@ -50,22 +51,22 @@ std::optional<std::string> TryFile(const std::filesystem::path& path, const char
   RequireOk(formats::WriteFile(ScratchPath(copy), *object));
   const absl::StatusOr<HostObject> again = formats::ReadFile(ScratchPath(copy));
   RequireOk(again.status());
-  std::string meaning = MeaningOf(*object, text);
-  Require(MeaningOf(*again, text) == meaning, "it survives being written");
+  std::string meaning = MeaningOf(*object);
+  Require(MeaningOf(*again) == meaning, "it survives being written");
   return meaning;
 }
 
 void TryBinary(const char* name, const std::string& input) {
-  TryFile(WriteScratch(name, input), name, false);
+  TryFile(WriteScratch(name, input), name);
 }
 
 void TryText(const char* name, const std::string& input) {
-  const std::optional<std::string> meaning = TryFile(WriteScratch(name, input), name, true);
+  const std::optional<std::string> meaning = TryFile(WriteScratch(name, input), name);
   if (!meaning || input.find_first_of("\r\xEF") != std::string::npos) return;
   const absl::StatusOr<HostObject> from_windows = formats::ReadFile(
       WriteScratch(name, kByteOrderMark + absl::StrReplaceAll(input, {{"\n", "\r\n"}})));
   RequireOk(from_windows.status());
-  Require(MeaningOf(*from_windows, true) == *meaning, "a BOM and CRLF change nothing");
+  Require(MeaningOf(*from_windows) == *meaning, "a BOM and CRLF change nothing");
 }
 
 template <typename T>
@@ -81,6 +82,8 @@ Seeds Written(const char* name) {
   Seeds seeds;
   for (const HostObject& object : std::initializer_list<HostObject>{
            HostDense{{3, 1}, values}, HostDense{{3}, indices},
+           HostDense{{2}, HostArray::From<int64_t>({-1, INT64_MAX})},
+           HostDense{{2}, HostArray::From<Bool>({Bool(0), Bool(1)})},
            HostSparse{SparseFormat::kCsr, 2, 2, offsets, {}, indices, values},
            HostSparse{SparseFormat::kCsc, 2, 2, offsets, indices, {}, values},
            HostSparse{SparseFormat::kCoo, 2, 2, {}, indices, indices, values}}) {
@@ -98,9 +101,9 @@ bool MayBeLongVector(const std::string& input) {
 
 void FuzzMatrixMarket(const std::string& input) {
   if (input.starts_with("\x1F\x8B")) {
-    TryFile(WriteScratch("a.mtx.gz", input), "a.mtx", true);
+    TryFile(WriteScratch("a.mtx.gz", input), "a.mtx");
   } else if (input.starts_with("\xFD")) {
-    TryFile(WriteScratch("a.mtx.xz", input), "a.mtx", true);
+    TryFile(WriteScratch("a.mtx.xz", input), "a.mtx");
   } else if (!MayBeLongVector(input)) {
     TryText("a.mtx", input);
   }
@@ -116,6 +119,8 @@ Seeds MatrixMarketSeeds() {
            "matrix array real general\n2 2\n1\nnan\n3e-320\n4\n",
            "matrix array unsigned-integer symmetric\n2 2\n1\n2\n3\n",
            "matrix array real skew-symmetric\n3 3\n1\n2\n3\n",
+           "matrix array integer skew-symmetric\n2 2\n-9223372036854775807\n",
+           "matrix array integer general\n2 1\n9007199254740993\n1\n",
            "vector array real general\n2\n1\n2\n",
            "vector coordinate real general\n4 2\n1 5\n1 6\n",
        }) {
@@ -138,12 +143,13 @@ Seeds TableSeeds() {
           "| 1 | 2 |\n| 3 | 4 |\n",
           "x y\nfirst 1 2\nsecond 3 4\n",
           "0.0,1,2\n1.234,12 000,NA\n",
+          "1,-9007199254740993\n9223372036854775807,2\n",
           "sep=;\n1\n2e5\n"};
 }
 
 Seeds NpySeeds() {
   Seeds seeds;
-  for (const char* type : {"<f8", ">f4", "<f2", "<i8", ">u4", "<i2", "|b1", "|u1"}) {
+  for (const char* type : {"<f8", ">f4", "<f2", "<i8", ">u4", "<u8", "<i2", "|b1", "|u1"}) {
     const std::string elements(2 * (type[2] - '0'), '\1');
     seeds.push_back(NpyHeader(type, {2}) + elements);
     seeds.push_back(absl::StrReplaceAll(NpyHeader(type, {2, 1, 1}), {{"False", "True "}}) +
@@ -207,7 +213,7 @@ void FuzzSafetensors(const std::string& input) {
   if (input.starts_with("{\""))
     file.insert(0, Bytes<int64_t>({static_cast<int64_t>(input.rfind("}}") + 2)}));
   TryBinary("a.safetensors", file);
-  TryFile(WriteScratch("a.safetensors", file) += ":values", "b.safetensors", false);
+  TryFile(WriteScratch("a.safetensors", file) += ":values", "b.safetensors");
 }
 
 Seeds SafetensorsSeeds() {

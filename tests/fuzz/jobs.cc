@@ -2,11 +2,28 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/job/job.h"
 #include "client/cli/job/pattern.h"
+#include "client/cli/job/promotion.h"
 #include "server/exec/program.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace sparsed::fuzz {
 namespace {
+
+// Types and shapes are followed before any server has checked the steps.
+void FollowTypes(const cli::Job& job) {
+  cli::OperandSizes sizes;
+  for (const cli::JobInput& input : job.inputs) {
+    sizes.inputs[input.variable] = {
+        .shape = {3}, .dtype = input.dtype.value_or(DType::kI32), .may_be_column = true};
+  }
+  const v1::Step* doubtful = cli::FindDoubtfulBroadcast(*job.request, sizes);
+  Require(doubtful == nullptr || job.lines.contains(doubtful), "a doubtful step has a line");
+  for (const auto& [name, promoted] : cli::PromotedTypes(*job.request, sizes)) {
+    const DType own = sizes.inputs.at(name).dtype;
+    Require(Promote(own, promoted) == promoted, "promotion never narrows");
+    Require(own != DType::kBool || promoted == own, "a mask stays a mask");
+  }
+}
 
 void FuzzJob(const std::string& input) {
   const absl::StatusOr<cli::Job> job = cli::ReadJob(WriteScratch("job.yaml", input));
@@ -20,6 +37,8 @@ void FuzzJob(const std::string& input) {
   }
   for (const cli::Place& place : places) RequireOk(cli::PlaceholdersOf(place.pattern).status());
 
+  FollowTypes(*job);
+
   v1::ExecuteRequest received;
   Require(received.ParseFromString(job->request->SerializeAsString()), "a server can parse it");
   const absl::Status linked = Link(received.steps(), {}).status();
@@ -30,7 +49,8 @@ void FuzzJob(const std::string& input) {
 }
 
 Seeds JobSeeds() {
-  return {R"(inputs:
+  return {
+      R"(inputs:
   A: meshes/{mesh}.mtx
   b: {file: "loads/{mesh}-{case}.npy", dtype: f32, as: vector, keep_mapping: yes}
   c: "@name"
@@ -40,7 +60,7 @@ steps:
 outputs:
   "{mesh}/{case}.npy": {step: x, output: history}
 )",
-          R"(steps:
+      R"(steps:
   - id: r
     repeat:
       max_turns: 1e3
@@ -48,9 +68,21 @@ outputs:
       until: {value: {step: m}, at_most: -.5}
       steps:
         - {id: m, map: {function: FUNCTION_ADD, operands: [{variable: v}, {number: 2}]}}
-outputs: {"@kept": {step: r}}
+outputs: {"@kept": {step: r, persist: true}}
 )",
-          R"(--- # JSON
+      R"(inputs: {m: {file: m.npy, dtype: bool}, i: {file: i.mtx, dtype: i64, as: matrix}, x: x.csv}
+steps:
+  - id: l
+    map:
+      function: FUNCTION_LESS
+      operands: [{variable: x}, {dense: {shape: [3, 1], values: {dtype: 6, integers: [1, 2, 3]}}}]
+      bool_result: true
+  - {id: g, gather: {x: {variable: i}, indices: {variable: m}}}
+  - {id: s, sum: {x: {step: l}, axis: 0, dtype: D_TYPE_I32}}
+  - {id: c, cholesky_solve: {a: {step: g}, b: {step: s}, factored: true}}
+outputs: {c.npy: {step: c}}
+)",
+      R"(--- # JSON
 {"steps": [{"id": "s", "require_success": true, "sum": {"axis": -1,
   "x": {"dense": {"values": {"dtype": 3, "data": "AACAPw=="}}}}}],
  "outputs": {"a{{b}}\u00e9.txt": {"step": "s"}}}

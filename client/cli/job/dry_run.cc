@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "client/cli/job/estimate.h"
-#include "client/cpp/host_message.h"
+#include "client/cli/job/inputs.h"
 #include "client/formats/file.h"
 #include "kernels/core/status.h"
+#include "proto/cpp/arrays.h"
 
 namespace sparsed::cli {
 namespace {
@@ -24,20 +24,16 @@ absl::Status CheckCouldWrite(const fs::path& file) {
   return formats::CheckWritable(folder / file.filename());
 }
 
-}  // namespace
-
-absl::StatusOr<Operand> DryRun::Outline(size_t input, const std::string& file) {
-  auto& [last_file, outline] = last_read_[input];
-  if (std::exchange(last_file, file) == file) return outline;
-  const JobInput& options = job_.inputs[input];
-  const absl::StatusOr<HostObject> object = ReadOperand(file, options.dtype, options.as);
-  if (!object.ok()) return outline = object.status();
-  const v1::Contents contents = ToMessage(*object, /*with_elements=*/false);
-  Operand operand;
-  if (contents.has_dense()) *operand.mutable_dense() = contents.dense();
-  if (contents.has_sparse()) *operand.mutable_sparse() = contents.sparse();
-  return outline = operand;
+// A file's type and shape, without its elements.
+Operand OutlineAs(DType dtype, const Source& source) {
+  Operand outline = source.outline->value();
+  v1::Array& values = outline.has_sparse() ? *outline.mutable_sparse()->mutable_values()
+                                           : *outline.mutable_dense()->mutable_values();
+  values.set_dtype(ToMessage(dtype));
+  return outline;
 }
+
+}  // namespace
 
 absl::StatusOr<int64_t> DryRun::Check(const JobRun& run) {
   absl::StatusOr<int64_t> bytes;
@@ -49,35 +45,25 @@ absl::StatusOr<int64_t> DryRun::Check(const JobRun& run) {
 }
 
 absl::StatusOr<int64_t> DryRun::CheckOn(const Client& client, const JobRun& run) {
-  const auto size_of = [&](const Place& place, const std::string& word) -> absl::StatusOr<Size> {
-    const absl::StatusOr<v1::ObjectRef> ref = ParseObject(word);
-    const auto info = ref.ok() ? client.Stat(*ref) : ref.status();
-    SPARSED_RETURN_IF_ERROR(job_.At(place.line, info.status()));
-    return Size::Of(*info);
-  };
+  const absl::StatusOr<OperandSizes> sizes = InspectInputs(job_, run, client);
+  for (const std::shared_ptr<Source>& source : run.inputs) source->contents.reset();
+  SPARSED_RETURN_IF_ERROR(sizes.status());
   BatchInputs examples;
-  std::map<std::string, Size> inputs;
   double uploaded = 0;
   double sorting = 0;
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     const JobInput& input = job_.inputs[i];
-    const std::string& word = run.inputs[i]->word;
-    const absl::StatusOr<Operand> operand =
-        input.from.is_object ? Staged(client, {}).Add(word, As::kItself) : Outline(i, word);
-    SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
-    examples[input.variable] = *operand;
-    Size& size = inputs[input.variable];
-    SPARSED_ASSIGN_OR_RETURN(size,
-                             input.from.is_object ? size_of(input.from, word) : Size::Of(*operand));
-    if (!input.from.is_object) uploaded += size.bytes();
-    if (operand->has_sparse() && operand->sparse().format() != v1::SPARSE_FORMAT_CSR) {
+    Operand& example = examples[input.variable];
+    if (input.from.is_object) {
+      SPARSED_ASSIGN_OR_RETURN(example, OperandFor(run.inputs[i]->word));
+      continue;
+    }
+    const Size& size = sizes->inputs.at(input.variable);
+    example = OutlineAs(size.dtype, *run.inputs[i]);
+    uploaded += size.bytes();
+    if (example.has_sparse() && example.sparse().format() != v1::SPARSE_FORMAT_CSR) {
       sorting = std::max(sorting, kSortBytesPerEntry * size.entries);
     }
-  }
-  std::map<std::string, Size> objects;
-  for (const Place& object : job_.objects) {
-    const std::string word = Expand(object.pattern, {});
-    SPARSED_ASSIGN_OR_RETURN(objects[word], size_of(object, word));
   }
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
     const Place& to = job_.outputs[i].to;
@@ -91,7 +77,7 @@ absl::StatusOr<int64_t> DryRun::CheckOn(const Client& client, const JobRun& run)
   if (const auto checked = client.Prepare(batch, examples); !checked.ok()) {
     return job_.AtStep(checked.status());
   }
-  const double working = EstimateWorkingBytes(batch.request(), inputs, objects);
+  const double working = EstimateWorkingBytes(batch.request(), *sizes);
   return static_cast<int64_t>(std::min(0x1p62, uploaded + std::max(sorting, working)));
 }
 

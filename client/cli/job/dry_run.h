@@ -1,8 +1,7 @@
 // Checks the runs of a job without uploading, computing or writing anything.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <cstdint>
 
 #include "client/cli/job/runner.h"
 
@@ -11,7 +10,7 @@ namespace sparsed::cli {
 class DryRun {
  public:
   DryRun(const Job& job, Cluster cluster, const Runner& runner)
-      : job_(job), cluster_(std::move(cluster)), runner_(runner), last_read_(job.inputs.size()) {}
+      : job_(job), cluster_(std::move(cluster)), runner_(runner) {}
 
   // Reads the run's files and has the server check its steps on their types and shapes. Returns
   // about how many bytes of the server's memory it will take.
@@ -19,13 +18,10 @@ class DryRun {
 
  private:
   absl::StatusOr<int64_t> CheckOn(const Client& client, const JobRun& run);
-  // Without its elements. A file that the last run read too is not read again.
-  absl::StatusOr<Operand> Outline(size_t input, const std::string& file);
 
   const Job& job_;
   const Cluster cluster_;
   const Runner& runner_;
-  std::vector<std::pair<std::string, absl::StatusOr<Operand>>> last_read_;
 };
 
 }  // namespace sparsed::cli

@@ -15,8 +15,8 @@ using Steps = google::protobuf::RepeatedPtrField<v1::Step>;
 // An index, and what the analysis for SpMV adds to it.
 constexpr double kIndexBytes = 6;
 
-double BytesOf(v1::DType dtype) {
-  return static_cast<double>(SizeOf(FromMessage(dtype).value_or(DType::kF64)));
+DType TypeFor(v1::DType dtype, DType if_unspecified = DType::kF64) {
+  return FromMessage(dtype, if_unspecified).value_or(if_unspecified);
 }
 
 double Count(const Extents& shape) {
@@ -29,7 +29,12 @@ double Extent(const Size& size, int64_t axis) {
   return axis >= 0 && axis < std::ssize(size.shape) ? size.shape[axis] : 1;
 }
 
-Size Dense(const Size& like, Extents shape) { return {std::move(shape), like.element_bytes}; }
+Size Dense(const Size& like, Extents shape) { return {std::move(shape), like.dtype}; }
+
+bool CrossesColumn(const Size& vector, const Size& other) {
+  return vector.may_be_column && vector.shape.size() == 1 && vector.shape[0] > 1 &&
+         other.shape == Extents{vector.shape[0], 1};
+}
 
 Size Transposed(Size a, bool transpose = true) {
   if (transpose && a.shape.size() > 1) std::swap(a.shape.end()[-1], a.shape.end()[-2]);
@@ -38,8 +43,11 @@ Size Transposed(Size a, bool transpose = true) {
 
 class Estimator {
  public:
-  Estimator(const std::map<std::string, Size>& inputs, const std::map<std::string, Size>& objects)
-      : variables_(inputs), objects_(objects) {}
+  explicit Estimator(const OperandSizes& operands)
+      : variables_(operands.inputs), objects_(operands.objects) {}
+
+  // After Peak.
+  const v1::Step* doubtful() const { return doubtful_; }
 
   double Peak(const Steps& steps) {
     std::vector<double> made;
@@ -123,17 +131,22 @@ class Estimator {
     return Transposed(size, transpose);
   }
 
-  Size Broadcast(const std::vector<v1::Operand>& operands) {
-    Size result{.element_bytes = 2};
+  Size Broadcast(const v1::Step& step, const std::vector<v1::Operand>& operands) {
+    Size result{.dtype = DType::kBool};
     for (const v1::Operand& operand : operands) {
       if (operand.has_number() || operand.source_case() == v1::Operand::SOURCE_NOT_SET) continue;
       const Size size = Of(operand);
+      if (doubtful_ == nullptr && (CrossesColumn(size, result) || CrossesColumn(result, size))) {
+        doubtful_ = &step;
+      }
       Extents shape;
       for (int64_t axis = -std::max(std::ssize(result.shape), std::ssize(size.shape)); axis < 0;
            ++axis) {
         shape.push_back(std::max(Extent(result, axis), Extent(size, axis)));
       }
-      result = Dense(size, shape);
+      result.shape = shape;
+      result.dtype = Promote(result.dtype, size.dtype);
+      result.may_be_column |= size.may_be_column;
     }
     return result;
   }
@@ -144,7 +157,7 @@ class Estimator {
     if (op.has_mask()) return Of(op.mask());
     const Extents shape = {Extent(a, 0), Extent(b, 1)};
     const double products = a.entries * b.entries / std::max(Extent(b, 0), 1.0);
-    return {shape, a.element_bytes, std::min(products, Count(shape))};
+    return {shape, a.dtype, std::min(products, Count(shape))};
   }
 
   // Returns the first operand that is set, having noted the use of all.
@@ -164,6 +177,7 @@ class Estimator {
   }
 
   Size FirstOutput(const v1::Step& step) {
+    if (step.operation_case() == v1::Step::OPERATION_NOT_SET) return {};
     Size first = Operands(step);
     switch (step.operation_case()) {
       case v1::Step::kSpmv: {
@@ -179,7 +193,7 @@ class Estimator {
         const bool blocks = step.solve().preconditioner() == v1::PRECONDITIONER_BLOCK_JACOBI;
         const double width = step.solve().block_size() == 0 ? 8 : step.solve().block_size();
         scratch_ += 3 * b.bytes() + 8 * Count(b.shape) +
-                    Extent(b, 0) * b.element_bytes * (blocks ? 2 * width : 1);
+                    Extent(b, 0) * b.element_bytes() * (blocks ? 2 * width : 1);
         return b;
       }
       case v1::Step::kBsmm: {
@@ -190,7 +204,7 @@ class Estimator {
         return y;
       }
       case v1::Step::kSddmm:
-        first.element_bytes = step.sddmm().f32_result() ? 4 : Of(step.sddmm().x()).element_bytes;
+        first.dtype = step.sddmm().f32_result() ? DType::kF32 : Of(step.sddmm().x()).dtype;
         return first;
       case v1::Step::kToBlocks: {
         const auto& op = step.to_blocks();
@@ -198,8 +212,7 @@ class Estimator {
         // The entries of a block's row are taken to lie together.
         const double values =
             std::min(Count(first.shape), first.entries < 0 ? HUGE_VAL : first.entries * size);
-        return {first.shape, op.dtype() == 0 ? first.element_bytes : BytesOf(op.dtype()), values,
-                size};
+        return {first.shape, TypeFor(op.dtype(), first.dtype), values, size};
       }
       case v1::Step::kCholeskySolve: return Of(step.cholesky_solve().b());
       case v1::Step::kMatmul: {
@@ -214,32 +227,43 @@ class Estimator {
       }
       case v1::Step::kAxpby: {
         const auto& op = step.axpby();
-        return Broadcast({op.alpha(), op.x(), op.beta(), op.y()});
+        return Broadcast(step, {op.alpha(), op.x(), op.beta(), op.y()});
       }
-      case v1::Step::kMap:
-        return Broadcast({step.map().operands().begin(), step.map().operands().end()});
+      case v1::Step::kMap: {
+        Size result = Broadcast(step, {step.map().operands().begin(), step.map().operands().end()});
+        if (step.map().bool_result()) result.dtype = DType::kBool;
+        return result;
+      }
       case v1::Step::kFill:
         return {{step.fill().shape().begin(), step.fill().shape().end()},
-                BytesOf(step.fill().dtype())};
+                TypeFor(step.fill().dtype())};
       case v1::Step::kDot:
       case v1::Step::kNorm: return Dense(first, {});
       case v1::Step::kSum: {
+        first.dtype =
+            TypeFor(step.sum().dtype(), first.dtype == DType::kBool ? DType::kI64 : first.dtype);
         const int64_t rank = std::ssize(first.shape);
         if (!step.sum().has_axis() || rank == 0) return Dense(first, {});
         first.shape.erase(first.shape.begin() + (step.sum().axis() % rank + rank) % rank);
         return first;
       }
-      case v1::Step::kCast: first.element_bytes = BytesOf(step.cast().dtype()); return first;
+      case v1::Step::kCast: first.dtype = TypeFor(step.cast().dtype()); return first;
       case v1::Step::kReshape: {
         Extents shape(step.reshape().shape().begin(), step.reshape().shape().end());
         std::ranges::replace(shape, -1.0, Count(first.shape) / std::max(-Count(shape), 1.0));
         return Dense(first, shape);
       }
       case v1::Step::kGather: {
-        Extents shape = Of(step.gather().indices()).shape;
-        for (size_t i = 1; i < first.shape.size(); ++i) shape.push_back(first.shape[i]);
+        const Size indices = Of(step.gather().indices());
+        const bool mask = indices.dtype == DType::kBool;
+        Extents shape = mask ? Extents{Count(indices.shape)} : indices.shape;
+        if (mask) scratch_ += 8 * Count(indices.shape);  // Where each row goes.
+        for (size_t i = mask ? indices.shape.size() : 1; i < first.shape.size(); ++i) {
+          shape.push_back(first.shape[i]);
+        }
         return Dense(first, shape);
       }
+      case v1::Step::kWithValues: first.dtype = Of(step.with_values().values()).dtype; return first;
       case v1::Step::kValues: return Dense(first, {first.entries});
       case v1::Step::kTranspose: return Of(step.transpose().a(), true);
       case v1::Step::kAdd:
@@ -262,6 +286,7 @@ class Estimator {
   std::map<std::string, std::map<std::string, Size>> results_;  // By step and output.
   std::map<std::string, int> last_use_;
   std::map<std::string, double> transposes_;
+  const v1::Step* doubtful_ = nullptr;
   int position_ = 0;    // Of the step, or of the loop around it.
   double scratch_ = 0;  // Of that step.
 };
@@ -270,7 +295,7 @@ class Estimator {
 
 Size Size::Of(const v1::ObjectInfo& object) {
   return {{object.shape().begin(), object.shape().end()},
-          BytesOf(object.dtype()),
+          TypeFor(object.dtype()),
           object.kind() == v1::OBJECT_KIND_DENSE ? -1.0 : object.entries(),
           1.0 * object.block_size()};
 }
@@ -278,26 +303,33 @@ Size Size::Of(const v1::ObjectInfo& object) {
 Size Size::Of(const v1::Operand& data) {
   if (!data.has_sparse()) {
     return {{data.dense().shape().begin(), data.dense().shape().end()},
-            BytesOf(data.dense().values().dtype())};
+            TypeFor(data.dense().values().dtype())};
   }
   const v1::Sparse& sparse = data.sparse();
   const auto type = TypeOf(sparse.values(), v1::ARRAY_FIELD_VALUES).value_or(ArrayType{});
   return {{1.0 * sparse.rows(), 1.0 * sparse.columns()},
-          BytesOf(sparse.values().dtype()),
+          TypeFor(sparse.values().dtype()),
           1.0 * type.length,
           1.0 * sparse.block_size()};
 }
 
 double Size::bytes() const {
-  if (entries < 0) return Count(shape) * element_bytes;
-  if (block_size > 0) return entries * element_bytes;
-  return entries * (element_bytes + kIndexBytes) + Extent(*this, 0) * kIndexBytes;
+  if (entries < 0) return Count(shape) * element_bytes();
+  if (block_size > 0) return entries * element_bytes();
+  return entries * (element_bytes() + kIndexBytes) + Extent(*this, 0) * kIndexBytes;
 }
 
-double EstimateWorkingBytes(const v1::ExecuteRequest& request,
-                            const std::map<std::string, Size>& inputs,
-                            const std::map<std::string, Size>& objects) {
-  return Estimator(inputs, objects).Peak(request.steps());
+double EstimateWorkingBytes(const v1::ExecuteRequest& request, const OperandSizes& operands) {
+  return Estimator(operands).Peak(request.steps());
+}
+
+const v1::Step* FindDoubtfulBroadcast(const v1::ExecuteRequest& request,
+                                      const OperandSizes& operands) {
+  const auto is_doubted = [](const auto& input) { return input.second.may_be_column; };
+  if (std::ranges::none_of(operands.inputs, is_doubted)) return nullptr;
+  Estimator estimator(operands);
+  estimator.Peak(request.steps());
+  return estimator.doubtful();
 }
 
 }  // namespace sparsed::cli

@@ -159,16 +159,33 @@ class JobReader {
     };
     if (key == "dtype") {
       input.dtype = ParseDType(word);
-      return expect(input.dtype && input.dtype != DType::kI64, "f16, bf16, f32, f64 or i32");
+      return expect(input.dtype.has_value(), "f16, bf16, f32, f64, i32, i64 or bool");
     }
     if (key == "as") {
-      input.as = word == "sparse" ? As::kSparse : word == "dense" ? As::kDense : As::kVector;
-      return expect(input.as != As::kVector || word == "vector", "sparse, dense or vector");
+      if (word == "sparse") input.as = As::kSparse;
+      if (word == "dense") input.as = As::kDense;
+      if (word == "vector") input.as = As::kVector;
+      if (word == "matrix") input.as = As::kMatrix;
+      return expect(input.as != As::kItself, "sparse, dense, vector or matrix");
     }
     if (key == "keep_mapping") {
       return expect(YAML::convert<bool>::decode(value, input.keep_mapping), "true or false");
     }
     return Invalid("an input has file, dtype, as and keep_mapping, not {}", Quoted(key));
+  }
+
+  static absl::Status ReadOption(const std::string& key, const YAML::Node& value,
+                                 JobOutput& output) {
+    if (key == "output") {
+      output.output = value.Scalar();
+      return output.output.empty() ? absl::OkStatus() : CheckName(output.output);
+    }
+    if (key != "persist") {
+      return Invalid("an output has step, output and persist, not {}", Quoted(key));
+    }
+    if (!output.to.is_object) return Invalid("persist is for a @name, not a file");
+    if (YAML::convert<bool>::decode(value, output.persist.emplace())) return absl::OkStatus();
+    return Invalid("persist is true or false, not {}", Quoted(value.Scalar()));
   }
 
   absl::Status ReadSteps(const YAML::Node& steps) {
@@ -199,21 +216,31 @@ class JobReader {
     if (to.is_object && !entry.key.starts_with('@')) {
       return AtLine(entry.line, Invalid("an output is a file or @name: an object never changes"));
     }
-    v1::Operand source;
+    JobOutput output{to};
+    std::string id;
+    std::vector<YamlEntry> fields;
     if (entry.value.IsMap()) {
-      SPARSED_RETURN_IF_ERROR(MessageReader().Read(entry.value, "an output", source));
+      SPARSED_ASSIGN_OR_RETURN(fields, EntriesOf(entry.value, "an output"));
     }
-    if (source.step().empty()) {
+    for (const auto& [key, line, value] : fields) {
+      SPARSED_ASSIGN_OR_RETURN(const std::string text, TextOf(value, Escaped(key)));
+      if (key == "step") {
+        id = text;
+      } else {
+        SPARSED_RETURN_IF_ERROR(AtLine(line, ReadOption(key, value, output)));
+      }
+    }
+    if (id.empty()) {
       return AtLine(entry.line, Invalid("an output is `FILE: {{step: ID}}`, with `output: NAME` "
                                         "for any but the step's first"));
     }
     const auto& steps = job_.request->steps();
-    const auto step = std::ranges::find(steps, source.step(), &v1::Step::id);
+    const auto step = std::ranges::find(steps, id, &v1::Step::id);
     if (step == steps.end()) {
-      return AtLine(entry.line,
-                    Invalid("no step outside a repeat has the id {}", Quoted(source.step())));
+      return AtLine(entry.line, Invalid("no step outside a repeat has the id {}", Quoted(id)));
     }
-    job_.outputs.push_back({to, static_cast<int>(step - steps.begin()), source.output()});
+    output.step = static_cast<int>(step - steps.begin());
+    job_.outputs.push_back(std::move(output));
     return absl::OkStatus();
   }
 

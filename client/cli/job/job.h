@@ -31,6 +31,7 @@ struct JobOutput {
   Place to;
   int step = 0;
   std::string output;
+  std::optional<bool> persist;
 };
 
 struct Job {

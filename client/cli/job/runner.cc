@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/cli/job/inputs.h"
 #include "client/formats/file.h"
 #include "google/protobuf/util/json_util.h"
 #include "kernels/core/status.h"
@@ -30,26 +31,60 @@ Json OutcomeOf(v1::StepResult step) {
   return printed ? Json::parse(text) : Json();
 }
 
+absl::StatusOr<Operand> Stage(const Member& member, const JobInput& input, Source& source,
+                              DType dtype, bool verify, Carrier& carrier) {
+  const Client& client = member.client;
+  if (input.from.is_object) return OperandFor(source.word);
+  const UploadOptions options{.keep_mapping = input.keep_mapping};
+  if (IsReadOnly(client)) {
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object, TakeContents(input, source, dtype));
+    return carrier.Send(object, source.word, options);
+  }
+  std::unique_lock finding(source.mutex);
+  auto& [mutex, uploaded] = source.uploads[{member.index, dtype}];
+  finding.unlock();
+  const std::lock_guard lock(mutex);
+  if (verify && uploaded && uploaded->ok()) {
+    const absl::Status there = client.Stat((*uploaded)->ref()).status();
+    if (!absl::IsNotFound(there)) SPARSED_RETURN_IF_ERROR(there);
+    if (!there.ok()) uploaded.reset();
+  }
+  if (!uploaded || IsTransient(uploaded->status())) {
+    const absl::StatusOr<HostObject> object = TakeContents(input, source, dtype);
+    uploaded = object.ok() ? Upload(client, *object, source.word, options) : object.status();
+  }
+  SPARSED_RETURN_IF_ERROR(uploaded->status());
+  return Resident(**uploaded);
+}
+
 }  // namespace
 
 RunOutcome Runner::Run(JobRun& run) {
   const absl::Cleanup release = [&run] { run.inputs.clear(); };
   if (!run.fault.ok()) return {run.fault};
-  if (IsUpToDate(run)) return {.skipped = true};
-  // This comes before the inputs are read, so that one which changes meanwhile is never skipped.
-  const absl::StatusOr<std::string> work = DigestOfWork(run);
-  if (!work.ok()) return {work.status()};
 
   RunOutcome outcome;
   std::vector<std::string> names;
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
     if (job_.outputs[i].to.is_object) names.push_back(run.outputs[i]);
   }
-  const auto attempt = [&] {
-    outcome.status = RunOn(cluster_, ObjectsOf(run), names, [&](const Assignment& member) {
+  const std::vector<std::string> objects = ObjectsOf(run);
+  std::string work;
+  // One of several servers may have been down, or have restarted, since it was last used.
+  bool verify = cluster_.size() > 1;
+  const auto start = [&]() -> absl::Status {
+    // This comes before the inputs are read, so that one which changes meanwhile is never skipped.
+    SPARSED_ASSIGN_OR_RETURN(work, DigestOfWork(run));
+    outcome = {.skipped = IsUpToDate(run)};
+    if (outcome.skipped) return absl::OkStatus();
+    return RunOn(cluster_, objects, names, [&](const Assignment& member) {
       outcome = {};
-      return Attempt(member, run, outcome);
+      return Attempt(member, run, std::exchange(verify, true), outcome);
     });
+  };
+  const auto attempt = [&] {
+    absl::Status status = recovery_.Run(objects, names, start);
+    outcome.status = std::move(status);
     // What no other run needs is freed before the lock is, so that a run which waits has the room.
     for (const std::shared_ptr<Source>& source : run.inputs) {
       const std::lock_guard lock(source->mutex);
@@ -64,8 +99,8 @@ RunOutcome Runner::Run(JobRun& run) {
     const std::lock_guard alone(memory_);
     attempt();
   }
-  if (outcome.status.ok() && outcome.numerical_failures.empty()) {
-    if (const auto digest = DigestWithOutputs(*work, run); digest.ok()) journal_.Add(*digest);
+  if (outcome.status.ok() && !outcome.skipped && outcome.numerical_failures.empty()) {
+    if (const auto digest = DigestWithOutputs(work, run); digest.ok()) journal_.Add(*digest);
   }
   return outcome;
 }
@@ -89,6 +124,7 @@ v1::ExecuteRequest Runner::RequestFor(const JobRun& run, const Client& client) c
     }
     listed.set_keep(true);
     if (output.to.is_object) listed.set_name(run.outputs[i].substr(1));
+    if (output.persist) listed.set_persist(*output.persist);
   }
   return request;
 }
@@ -108,7 +144,9 @@ absl::StatusOr<std::string> Runner::DigestOfWork(const JobRun& run) const {
     const JobInput& input = job_.inputs[i];
     Source& source = *run.inputs[i];
     const std::lock_guard lock(source.mutex);
-    if (!source.digest) source.digest = Fingerprint(input.from, source.word);
+    if (!source.digest || IsTransient(source.digest->status())) {
+      source.digest = Fingerprint(input.from, source.word);
+    }
     SPARSED_RETURN_IF_ERROR(source.digest->status());
     // The name decides the format and the tensor. The folder depends on where the job is run from.
     const std::string name =
@@ -132,6 +170,7 @@ absl::StatusOr<std::string> Runner::DigestWithOutputs(std::string work, const Jo
     const std::string name = std::filesystem::path(run.outputs[i]).filename();
     work +=
         fmt::format(" {} {} {} {}", output.step, DigestOf(output.output), DigestOf(name), written);
+    if (output.persist) work += *output.persist ? " persistent" : " transient";
   }
   return DigestOf(work);
 }
@@ -154,37 +193,7 @@ absl::StatusOr<std::string> Runner::Fingerprint(const Place& place, const std::s
   return found.ok() ? found : job_.At(place.line, found.status());
 }
 
-absl::StatusOr<Operand> Runner::Stage(const Member& member, const JobInput& input, Source& source,
-                                      Carrier& carrier) const {
-  const Client& client = member.client;
-  if (input.from.is_object) return Staged(client, {}).Add(source.word, As::kItself);
-  if (IsReadOnly(client)) {
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object,
-                             ReadOperand(source.word, input.dtype, input.as));
-    return carrier.Send(object, source.word, {.keep_mapping = input.keep_mapping});
-  }
-  std::unique_lock finding(source.mutex);
-  auto& [mutex, uploaded] = source.uploads[member.index];
-  finding.unlock();
-  const std::lock_guard lock(mutex);
-  if (uploaded && cluster_.size() > 1) {
-    // The member may have been down, or have restarted, since.
-    const absl::Status there =
-        uploaded->ok() ? client.Stat((*uploaded)->ref()).status() : uploaded->status();
-    if (uploaded->ok() && !absl::IsNotFound(there)) SPARSED_RETURN_IF_ERROR(there);
-    if (IsDown(there) || absl::IsNotFound(there)) uploaded.reset();
-  }
-  if (!uploaded || IsOutOfMemory(uploaded->status())) {
-    const absl::StatusOr<HostObject> object = ReadOperand(source.word, input.dtype, input.as);
-    uploaded = object.ok()
-                   ? Upload(client, *object, source.word, {.keep_mapping = input.keep_mapping})
-                   : object.status();
-  }
-  SPARSED_RETURN_IF_ERROR(uploaded->status());
-  return Resident(**uploaded);
-}
-
-absl::Status Runner::Attempt(const Assignment& member, const JobRun& run,
+absl::Status Runner::Attempt(const Assignment& member, const JobRun& run, bool verify,
                              RunOutcome& outcome) const {
   const Client& client = member.client;
   for (size_t i = 0; i < job_.outputs.size(); ++i) {
@@ -194,10 +203,12 @@ absl::Status Runner::Attempt(const Assignment& member, const JobRun& run,
         job_.At(to.line, to.is_object ? CheckOutput(word) : PrepareToWrite(word)));
   }
   v1::ExecuteRequest request = RequestFor(run, client);
+  SPARSED_ASSIGN_OR_RETURN(const OperandSizes sizes, InspectInputs(job_, run, client));
   Carrier carrier(client);
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     const JobInput& input = job_.inputs[i];
-    const absl::StatusOr<Operand> operand = Stage(member, input, *run.inputs[i], carrier);
+    const absl::StatusOr<Operand> operand = Stage(
+        member, input, *run.inputs[i], sizes.inputs.at(input.variable).dtype, verify, carrier);
     SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
     (*request.mutable_inputs())[input.variable] = *operand;
   }

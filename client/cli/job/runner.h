@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/carrier.h"
 #include "client/cli/job/journal.h"
 #include "client/cli/job/runs.h"
+#include "client/cli/recovery.h"
 
 namespace sparsed::cli {
 
@@ -23,8 +25,12 @@ struct RunOutcome {
 // Thread-safe: runs on several threads overlap one another's reading, copying and computing.
 class Runner {
  public:
-  Runner(const Job& job, Cluster cluster, Journal& journal, bool force)
-      : job_(job), cluster_(std::move(cluster)), journal_(journal), force_(force) {}
+  Runner(const Job& job, Cluster cluster, Recovery& recovery, Journal& journal, bool force)
+      : job_(job),
+        cluster_(std::move(cluster)),
+        recovery_(recovery),
+        journal_(journal),
+        force_(force) {}
 
   // Lets go of the run's inputs.
   RunOutcome Run(JobRun& run);
@@ -46,12 +52,13 @@ class Runner {
   // A file's contents, or an object's version, or else its handle.
   absl::StatusOr<std::string> Fingerprint(const Place& place, const std::string& word) const;
 
-  absl::StatusOr<Operand> Stage(const Member& member, const JobInput& input, Source& source,
-                                Carrier& carrier) const;
-  absl::Status Attempt(const Assignment& member, const JobRun& run, RunOutcome& outcome) const;
+  // With `verify`, an earlier upload is used only if the server still has it.
+  absl::Status Attempt(const Assignment& member, const JobRun& run, bool verify,
+                       RunOutcome& outcome) const;
 
   const Job& job_;
   const Cluster cluster_;
+  Recovery& recovery_;
   Journal& journal_;
   const bool force_;
   // A run that ran out of memory beside others takes this alone, and tries again.

@@ -25,7 +25,10 @@ struct Source {
 
   std::mutex mutex;
   std::optional<absl::StatusOr<std::string>> digest;
-  std::map<int, Upload> uploads;  // By member.
+  // Of a file: its type and shape, and its contents from when it is first read until it is sent.
+  std::optional<absl::StatusOr<Operand>> outline;
+  std::optional<HostObject> contents;
+  std::map<std::pair<int, DType>, Upload> uploads;  // By member and type.
 };
 
 struct JobRun {

@@ -9,6 +9,7 @@
 #include "client/cli/operands.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
+#include "proto/cpp/arrays.h"
 #include "sparsed/v1/operations.pb.h"
 
 namespace sparsed::cli {
@@ -43,7 +44,7 @@ std::optional<int64_t> ParseWhole(const std::string& text, int64_t most) {
   int64_t whole = 0;
   if (!absl::SimpleAtoi(text, &whole)) {
     const std::optional<double> number = ParseNumber(text);
-    if (!number || *number != std::trunc(*number) || std::abs(*number) > 0x1p53)
+    if (!number || *number != std::trunc(*number) || MayBeRoundedInteger(*number))
       return std::nullopt;
     whole = static_cast<int64_t>(*number);
   }

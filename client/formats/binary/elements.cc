@@ -37,7 +37,7 @@ absl::StatusOr<HostArray> ExactDoubles(std::span<const Integer> from) {
     return rounded >= kBeyond || static_cast<Integer>(rounded) != from[i];
   });
   if (bad == std::ssize(from)) return Widen<double>(from);
-  return Invalid("element {} is {}, which neither i32 nor f64 holds exactly", bad, from[bad]);
+  return Invalid("element {} is {}, which f64 cannot hold exactly", bad, from[bad]);
 }
 
 absl::StatusOr<HostArray> FromUnsigned(GrowingArray raw, int bytes) {
@@ -71,24 +71,16 @@ absl::StatusOr<HostArray> ReadElements(Source& source, ElementType type, int64_t
       return std::move(raw).Finish(type.bytes == 4 ? DType::kI32 : DType::kI64);
     case ElementType::Kind::kBool:
       std::transform(data, data + count, data, [](char byte) { return byte != 0; });
-      break;
+      return std::move(raw).Finish(DType::kBool);
     case ElementType::Kind::kUnsigned: break;
   }
   return FromUnsigned(std::move(raw), type.bytes);
 }
 
-absl::StatusOr<HostArray> AsDenseValues(const HostArray& elements) {
-  if (elements.dtype() != DType::kI64) return elements;
-  const auto integers = elements.As<int64_t>();
-  const bool fit =
-      std::ranges::all_of(integers, [](int64_t n) { return std::in_range<int32_t>(n); });
-  return fit ? elements.Cast(DType::kI32) : ExactDoubles(integers);
-}
-
 absl::StatusOr<HostArray> AsSparseValues(const HostArray& elements) {
   if (IsReal(elements.dtype())) return elements;
   if (elements.dtype() == DType::kI64) return ExactDoubles(elements.As<int64_t>());
-  return elements.Cast(elements.dtype() == DType::kI32 ? DType::kF64 : DType::kF32);
+  return elements.Cast(IsFloatingPoint(elements.dtype()) ? DType::kF32 : DType::kF64);
 }
 
 std::string ListNames(const std::vector<std::string>& names) {

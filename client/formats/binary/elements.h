@@ -18,14 +18,12 @@ struct ElementType {
   bool big_endian = false;
 };
 
-// Reads `count` elements, at most kMaxElements. Floating-point types are kept. Integers become i32
-// or i64, or f64 if some are beyond i64 and all are exact there.
+// Reads `count` elements, at most kMaxElements. Our own types are kept. Other integers become the
+// narrower of i32 and i64 that covers their type; u64 becomes i64, or f64 if some are beyond that
+// and all are exact there.
 absl::StatusOr<HostArray> ReadElements(Source& source, ElementType type, int64_t count);
 
-// i64 becomes i32 if every value fits, else f64 if every value is exact there.
-absl::StatusOr<HostArray> AsDenseValues(const HostArray& elements);
-
-// Integers become f64 if every value is exact there, and 16-bit floats become f32.
+// Integers and booleans become f64 if every value is exact there, and 16-bit floats become f32.
 absl::StatusOr<HostArray> AsSparseValues(const HostArray& elements);
 
 // The first few of a file's array names, quoted, for a message.

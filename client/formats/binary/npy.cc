@@ -119,7 +119,7 @@ absl::StatusOr<HostArray> FromFortranOrder(const HostArray& from, const Shape& s
 
 }  // namespace
 
-absl::StatusOr<HostDense> ReadNpyElements(Source& source) {
+absl::StatusOr<HostDense> ReadNpy(Source& source) {
   SPARSED_ASSIGN_OR_RETURN(const Header header, ReadHeader(source));
   SPARSED_ASSIGN_OR_RETURN(const ElementType type, ParseType(header.type_name));
   SPARSED_ASSIGN_OR_RETURN(HostArray values,
@@ -129,12 +129,6 @@ absl::StatusOr<HostDense> ReadNpyElements(Source& source) {
     SPARSED_ASSIGN_OR_RETURN(values, FromFortranOrder(values, header.shape));
   }
   return HostDense{header.shape, std::move(values)};
-}
-
-absl::StatusOr<HostObject> ReadNpy(Source& source) {
-  SPARSED_ASSIGN_OR_RETURN(HostDense array, ReadNpyElements(source));
-  SPARSED_ASSIGN_OR_RETURN(array.values, AsDenseValues(array.values));
-  return array;
 }
 
 absl::StatusOr<std::string> ReadNpyString(Source& source) {

@@ -10,10 +10,7 @@
 namespace sparsed::formats {
 
 // Each reader consumes `source` to its end.
-absl::StatusOr<HostObject> ReadNpy(Source& source);
-
-// A row-major array with elements as ReadElements gives them, so possibly i64.
-absl::StatusOr<HostDense> ReadNpyElements(Source& source);
+absl::StatusOr<HostDense> ReadNpy(Source& source);
 
 // An array that is a single short ASCII string.
 absl::StatusOr<std::string> ReadNpyString(Source& source);

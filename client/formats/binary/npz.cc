@@ -63,7 +63,7 @@ absl::Status ReadMember(Source& source, const std::string& name, Members& member
     SPARSED_ASSIGN_OR_RETURN(members.format, ReadNpyString(source));
   } else if (name == "shape" || name == "data" || name == "indptr" || name == "indices" ||
              name == "row" || name == "col" || name == "offsets") {
-    SPARSED_ASSIGN_OR_RETURN(members.arrays[name], ReadNpyElements(source));
+    SPARSED_ASSIGN_OR_RETURN(members.arrays[name], ReadNpy(source));
   }
   return absl::OkStatus();
 }

@@ -151,7 +151,6 @@ absl::StatusOr<HostObject> ReadValues(Source& source, const Tensor& tensor) {
   HostDense array{tensor.shape};
   SPARSED_ASSIGN_OR_RETURN(array.values,
                            ReadElements(source, tensor.type, ElementCount(array.shape)));
-  SPARSED_ASSIGN_OR_RETURN(array.values, AsDenseValues(array.values));
   return array;
 }
 

@@ -56,7 +56,10 @@ void AppendElement(const HostArray& values, int64_t i, std::string& text) {
   VisitDType(values.dtype(), [&]<typename T>(T) {
     if constexpr (std::is_arithmetic_v<T>) {
       AppendShortest(values.As<T>()[i], text);
+    } else if constexpr (std::is_same_v<T, Bool>) {
+      text += values.As<T>()[i] ? '1' : '0';
     } else {
+      static_assert(IsFloatingPoint(DTypeOf<T>()));
       AppendShortest(static_cast<float>(static_cast<double>(values.As<T>()[i])), text);
     }
   });

@@ -18,7 +18,7 @@ absl::Status WriteItems(Sink& sink, int64_t count,
 void AppendInteger(int64_t value, std::string& text);
 
 // Appends the shortest text that gives element `i` back when read as f64 and cast to its type.
-// The 16-bit types are written as f32.
+// Integers have all their digits, booleans are 0 and 1, and the 16-bit types are written as f32.
 void AppendElement(const HostArray& values, int64_t i, std::string& text);
 
 struct Extents {

@@ -7,7 +7,8 @@
 namespace sparsed::formats {
 
 // A coordinate matrix gives COO in file order, each mirrored entry right after its original. An
-// array gives a dense matrix, and a vector of either kind a dense vector. Values are f64.
+// array gives a dense matrix, or a vector if it has one column, and a vector of either kind gives a
+// dense vector. Values are f64, but dense ones that are declared as integers, and are i64, stay so.
 absl::StatusOr<HostObject> ReadMatrixMarket(Source& source);
 
 // Writes a general matrix. A dense vector is written as one column, which every reader knows.

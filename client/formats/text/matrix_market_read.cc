@@ -1,9 +1,10 @@
-#include <cmath>
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "client/formats/file.h"
 #include "client/formats/io/growing_array.h"
+#include "client/formats/text/integers.h"
 #include "client/formats/text/line_reader.h"
 #include "client/formats/text/matrix_market.h"
 #include "client/formats/text/matrix_market_header.h"
@@ -62,7 +63,8 @@ struct Part {
     }
     if (!header.pattern) {
       const char* const after = ScanNumber(cursor, end, value);
-      if (after != nullptr && (*after == '\n' || IsBlank(*after)) && !MayBeRounded(value)) {
+      if (after != nullptr && (*after == '\n' || IsBlank(*after)) &&
+          !(header.integer && MayBeRounded(value))) {
         cursor = SkipBlanks(after);
       } else {
         SPARSED_RETURN_IF_ERROR(ParseValue(cursor, value));
@@ -122,20 +124,18 @@ struct Part {
     return absl::OkStatus();
   }
 
-  absl::Status ParseValue(const char*& cursor, double& value) const {
+  absl::Status ParseValue(const char*& cursor, double& value) {
     const std::string_view word = NextWord(cursor);
     if (word.empty()) return Missing("value");
     const std::optional<double> number = ParseNumber(word);
     if (!number) return Invalid("{}", WhyNotANumber(word));
     value = *number;
-    if (MayBeRounded(value) && word.find_first_not_of("+-0123456789") == word.npos &&
-        !word.ends_with(fmt::format("{:.0f}", std::fabs(value)))) {
-      return Invalid("f64 cannot hold the integer {} exactly", Quoted(word));
-    }
-    return absl::OkStatus();
+    if (!header.integer || !IsRoundedInteger(word, value)) return absl::OkStatus();
+    // Coordinates are the entries of a sparse matrix, which holds no i64.
+    if (header.coordinate) return Invalid("f64 cannot hold the integer {} exactly", Quoted(word));
+    if (rounded.Add(std::ssize(values), word)) return absl::OkStatus();
+    return Invalid("neither i64 nor f64 holds the integer {} exactly", Quoted(word));
   }
-
-  bool MayBeRounded(double value) const { return header.integer && std::fabs(value) >= 0x1p53; }
 
   absl::Status Missing(std::string_view what) const {
     return Invalid("expected \"{}\", but the {} is missing", LineForm(header), what);
@@ -148,6 +148,7 @@ struct Part {
   std::vector<int32_t> rows;
   std::vector<int32_t> columns;
   std::vector<double> values;
+  RoundedIntegers rounded;
 };
 
 struct Collector {
@@ -170,6 +171,7 @@ struct Collector {
     triangles |= part.triangles;
     SPARSED_RETURN_IF_ERROR(rows.Append(part.rows));
     SPARSED_RETURN_IF_ERROR(columns.Append(part.columns));
+    rounded.Append(part.rounded, values.bytes() / SizeOf(DType::kF64));
     return values.Append(part.values);
   }
 
@@ -179,27 +181,42 @@ struct Collector {
   GrowingArray rows;
   GrowingArray columns;
   GrowingArray values;
+  RoundedIntegers rounded;
 };
 
 // An array lists its columns in turn: with symmetry, each from the diagonal or from just below it.
+template <typename T>
 absl::StatusOr<HostArray> ToRowMajor(const Header& header, const HostArray& listed) {
   const int64_t rows = header.rows;
   const int64_t columns = header.columns;
   if (header.symmetry == Symmetry::kGeneral && std::min(rows, columns) <= 1) return listed;
-  SPARSED_ASSIGN_OR_RETURN(HostArray result, HostArray::Allocate(DType::kF64, rows * columns));
-  const auto from = listed.As<double>();
+  const auto from = listed.As<T>();
+  if constexpr (std::is_integral_v<T>) {
+    if (header.symmetry == Symmetry::kSkew && std::ranges::count(from, INT64_MIN) > 0) {
+      return Invalid("i64 cannot hold the mirror image of {}", INT64_MIN);
+    }
+  }
+  SPARSED_ASSIGN_OR_RETURN(HostArray result, HostArray::Allocate(DTypeOf<T>(), rows * columns));
   const auto element = [&](int64_t row, int64_t column) {
     if (header.symmetry == Symmetry::kGeneral) return from[column * rows + row];
     const bool skew = header.symmetry == Symmetry::kSkew;
-    if (skew && row == column) return 0.0;
+    if (skew && row == column) return T{0};
     const int64_t j = std::min(row, column);
     const int64_t i = std::max(row, column) - (skew ? 1 : 0);
-    const double value = from[j * (rows - (skew ? 1 : 0)) - j * (j + 1) / 2 + i];
+    const T value = from[j * (rows - (skew ? 1 : 0)) - j * (j + 1) / 2 + i];
     return skew && row < column ? -value : value;
   };
   ParallelForEach(result.size(),
-                  [&](int64_t i) { result.As<double>()[i] = element(i / columns, i % columns); });
+                  [&](int64_t i) { result.As<T>()[i] = element(i / columns, i % columns); });
   return result;
+}
+
+// Makes declared integers i64. A file that holds other numbers too stays f64, if that is exact.
+absl::StatusOr<HostArray> AsDeclared(const Collector& collector, const HostArray& numbers) {
+  if (!collector.header.integer) return numbers;
+  absl::StatusOr<HostArray> integers = collector.rounded.Restore(numbers);
+  if (absl::IsInvalidArgument(integers.status()) && collector.rounded.empty()) return numbers;
+  return integers;
 }
 
 }  // namespace
@@ -224,10 +241,13 @@ absl::StatusOr<HostObject> ReadMatrixMarket(Source& source) {
                       .values = array.values};
     if (!header.vector) return matrix;
     SPARSED_ASSIGN_OR_RETURN(array, ToDense(matrix));
-  } else {
-    SPARSED_ASSIGN_OR_RETURN(array.values, ToRowMajor(header, array.values));
   }
-  if (header.vector) array.shape.pop_back();
+  SPARSED_ASSIGN_OR_RETURN(array.values, AsDeclared(collector, array.values));
+  if (header.columns == 1) array.shape.pop_back();
+  if (header.coordinate) return array;
+  const auto reorder = [&]<typename T>(T) { return ToRowMajor<T>(header, array.values); };
+  SPARSED_ASSIGN_OR_RETURN(array.values,
+                           (VisitOneOf<double, int64_t>(array.values.dtype(), reorder)));
   return array;
 }
 

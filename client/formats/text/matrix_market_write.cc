@@ -30,7 +30,7 @@ absl::Status Write(const HostDense& array, Sink& sink) {
   SPARSED_RETURN_IF_ERROR(CheckDimensions(extents.rows, extents.columns));
   SPARSED_RETURN_IF_ERROR(sink.Write(fmt::format(
       "%%MatrixMarket matrix array {} general\n{} {}\n",
-      IsInteger(array.values.dtype()) ? "integer" : "real", extents.rows, extents.columns)));
+      IsFloatingPoint(array.values.dtype()) ? "real" : "integer", extents.rows, extents.columns)));
   return WriteItems(sink, array.values.size(), [&](int64_t begin, int64_t end, std::string& text) {
     for (int64_t i = begin; i < end; ++i) {
       AppendElement(array.values, i % extents.rows * extents.columns + i / extents.rows, text);

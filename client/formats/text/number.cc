@@ -9,7 +9,6 @@ namespace sparsed::formats {
 namespace {
 
 std::optional<double> ParseAllowingOverflow(std::string_view text, char decimal_mark) {
-  constexpr std::string_view kMinusSign = "\xe2\x88\x92";
   std::string plain(text);
   if (plain.starts_with(kMinusSign)) plain.replace(0, kMinusSign.size(), "-");
   if (plain.starts_with('+') && !plain.starts_with("+-")) plain.erase(0, 1);

@@ -12,6 +12,9 @@
 
 namespace sparsed::formats {
 
+// The typographic one, in UTF-8.
+inline constexpr std::string_view kMinusSign = "\xe2\x88\x92";
+
 // Parses the plain, finite number at `begin` and returns its end, or null if there is none. This is
 // the quick path: whatever it does not take whole is for ParseNumber to decide. The text before
 // `end` is not empty and does not end in a minus sign.

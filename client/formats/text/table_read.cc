@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "client/formats/io/growing_array.h"
 #include "client/formats/text/cells.h"
+#include "client/formats/text/integers.h"
 #include "client/formats/text/line_reader.h"
 #include "client/formats/text/number.h"
 #include "client/formats/text/table.h"
@@ -100,6 +101,7 @@ struct Part {
     double value = 0;
     const char* const after = ScanNumber(cursor, end, value, comma ? ',' : '.');
     if (after == nullptr) return false;
+    const std::string_view text(cursor, after);
     const bool settled = decimals.certain && (comma || decimals.mark == '.');
     if (!settled && std::find(cursor, after, comma ? ',' : '.') != after) return false;
     if (*after == '\n') {
@@ -111,8 +113,15 @@ struct Part {
     } else {
       return false;
     }
-    values.push_back(value);
+    Keep(value, text);
     return true;
+  }
+
+  void Keep(double value, std::string_view text) {
+    if (MayBeRounded(value) && IsRoundedInteger(text, value)) {
+      beyond_i64 |= !rounded.Add(std::ssize(values), text);
+    }
+    values.push_back(value);
   }
 
   absl::Status ParseCell(const Cell& cell) {
@@ -121,7 +130,7 @@ struct Part {
     const char mark = comma ? ',' : '.';
     const std::optional<double> value = ParseNumber(cell.text, mark);
     if (!value) return Invalid("{}", WhyNotANumber(cell.text));
-    values.push_back(*value);
+    Keep(*value, cell.text);
     if (cell.text.find(mark) == cell.text.npos) return absl::OkStatus();
     if (decimals.mark != '\0' && decimals.mark != mark) {
       return Invalid(
@@ -150,6 +159,8 @@ struct Part {
   std::optional<Doubt> doubt;
   int64_t lines = 0;
   std::vector<double> values;
+  RoundedIntegers rounded;
+  bool beyond_i64 = false;
 };
 
 struct Collector {
@@ -166,6 +177,8 @@ struct Collector {
     if (decimals.mark == '\0') decimals.mark = part.decimals.mark;
     decimals.certain |= part.decimals.certain;
     if (!doubt && part.doubt) doubt = Doubt{line + part.doubt->line, part.doubt->text};
+    rounded.Append(part.rounded, values.bytes() / SizeOf(DType::kF64));
+    beyond_i64 |= part.beyond_i64;
     return values.Append(part.values);
   }
 
@@ -173,6 +186,8 @@ struct Collector {
   Decimals decimals;
   std::optional<Doubt> doubt;
   GrowingArray values;
+  RoundedIntegers rounded;
+  bool beyond_i64 = false;
 };
 
 }  // namespace
@@ -197,6 +212,13 @@ absl::StatusOr<HostObject> ReadTable(Source& source, TableKind kind) {
   }
 
   HostDense array{{}, std::move(collector.values).Finish(DType::kF64)};
+  if (!collector.rounded.empty() && !collector.beyond_i64) {
+    // Beside a fraction they are real numbers, which round as any decimal does.
+    absl::StatusOr<HostArray> integers = collector.rounded.Restore(array.values);
+    if (!absl::IsInvalidArgument(integers.status())) {
+      SPARSED_ASSIGN_OR_RETURN(array.values, std::move(integers));
+    }
+  }
   array.shape.push_back(array.values.size() / start.layout.columns);
   if (start.layout.columns > 1) array.shape.push_back(start.layout.columns);
   return array;

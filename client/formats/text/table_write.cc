@@ -29,7 +29,7 @@ absl::Status WriteTable(const HostDense& array, TableKind kind, Sink& sink) {
   const char separator = kind == TableKind::kCsv ? ',' : ' ';
   const bool doubted = kind == TableKind::kCsv || extents.columns > 2;
   // Integers in later rows already tell the reader that the first row of a .txt file is data.
-  const bool plain = kind == TableKind::kTxt && IsInteger(array.values.dtype());
+  const bool plain = kind == TableKind::kTxt && !IsFloatingPoint(array.values.dtype());
   const bool mark_as_data = doubted && !plain && FirstRowCounts(array.values, extents.columns);
   return WriteItems(sink, array.values.size(), [&](int64_t begin, int64_t end, std::string& text) {
     for (int64_t i = begin; i < end; ++i) {

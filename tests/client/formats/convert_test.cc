@@ -21,6 +21,20 @@ TEST(ConvertTest, KeepsOnlyEntriesThatAreNotZero) {
   EXPECT_EQ(matrix.values.size(), 1);
 }
 
+TEST(ConvertTest, MakesBooleansAndIntegersExactF64OrRefusesThem) {
+  ASSERT_OK_AND_ASSIGN(const HostSparse mask, ToSparse({{2}, Array({Bool(0), Bool(1)})}));
+  EXPECT_EQ(Describe(mask), "csr 2x1 f64: 0 1");
+  EXPECT_THAT(ToSparse({{1}, Array<int64_t>({INT64_MAX})}), test::IsInvalid("f64 cannot hold"));
+}
+
+TEST(ConvertTest, RefusesAMatrixWhoseArraysHaveTheWrongTypes) {
+  HostSparse matrix = SmallMatrix(SparseFormat::kCsr);
+  matrix.offsets = Array({0.0, 2.0, 2.0, 4.0});
+  EXPECT_THAT(ToDense(matrix), test::IsInvalid("not integers"));
+  matrix.values = Array({1, 2, 3, 4});
+  EXPECT_THAT(ToDense(matrix), test::IsInvalid("not i32"));
+}
+
 TEST(ConvertTest, MakesAVectorOneColumnAndRefusesABatch) {
   ASSERT_OK_AND_ASSIGN(const HostSparse column, ToSparse({{2}, Array({Half(0.0), Half(1.5)})}));
   EXPECT_EQ(Describe(column), "csr 2x1 f32: 0 1.5");

@@ -28,7 +28,8 @@ HostArray RandomArray(DType dtype, int64_t size) {
     std::vector<T> elements;
     while (std::ssize(elements) < size) {
       std::array<char, sizeof(T)> bytes;
-      for (char& byte : bytes) byte = static_cast<char>(random());
+      for (char& byte : bytes)
+        byte = static_cast<char>(random() % (dtype == DType::kBool ? 2 : 256));
       const auto element = std::bit_cast<T>(bytes);
       if (!std::isnan(static_cast<double>(element))) elements.push_back(element);
     }
@@ -54,7 +55,8 @@ class FileTest : public FormatTest {
 };
 
 TEST_F(FileTest, RoundTripsTheBitsOfEveryTypeInEveryFormat) {
-  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64, DType::kI32}) {
+  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64, DType::kI32,
+                            DType::kI64, DType::kBool}) {
     const HostDense array{{37, 11}, RandomArray(dtype, 37 * 11)};
     for (const std::string_view name : kAllNames) {
       if (dtype != DType::kBF16 || !name.starts_with("a.np")) ExpectSameBits(name, array);
@@ -84,6 +86,26 @@ TEST_F(FileTest, RoundTripsEveryRankThroughBinaryFormats) {
   for (const char* name : {"a.npy", "a.npz", "a.safetensors"}) {
     for (const Shape& shape : {Shape{}, Shape{5}, Shape{0, 3}, Shape{2, 3, 4}}) {
       ExpectSameBits(name, {shape, RandomArray(DType::kF32, ElementCount(shape))});
+    }
+  }
+}
+
+TEST_F(FileTest, RoundTripsLargeIntegersThroughTextInManyPiecesWithoutBeingTold) {
+  const HostDense array{{10'000, 3}, RandomArray(DType::kI64, 30'000)};
+  for (const char* name : {"a.mtx", "a.csv", "a.txt"}) {
+    ASSERT_OK(WriteFile(Path(name), array));
+    EXPECT_TRUE(Read(name, Contents(Path(name))) == Describe(array)) << name;
+  }
+}
+
+TEST_F(FileTest, GivesOneColumnOfTextAsAVectorAndKeepsEveryOtherShape) {
+  for (const char* name : kAllNames) {
+    for (const Shape& shape : {Shape{}, Shape{3}, Shape{3, 1}, Shape{1, 3}}) {
+      const int64_t count = ElementCount(shape);
+      ASSERT_OK_AND_ASSIGN(const HostObject read,
+                           RoundTrip(name, HostDense{shape, RandomArray(DType::kF64, count)}));
+      const bool flat = IsText(name) && shape != Shape{1, 3};
+      EXPECT_EQ(std::get<HostDense>(read).shape, flat ? Shape{count} : shape) << name;
     }
   }
 }

@@ -13,6 +13,10 @@ std::string Describe(const HostObject& object) {
                        Describe(ToDense(*matrix).value()));
   }
   const auto& array = std::get<HostDense>(object);
+  if (array.values.dtype() == DType::kI64) {
+    return fmt::format("{} i64: {}", FormatShape(array.shape),
+                       fmt::join(array.values.As<int64_t>(), " "));
+  }
   return fmt::format("{} {}: {}", FormatShape(array.shape), DTypeName(array.values.dtype()),
                      fmt::join(array.values.ToDoubles(), " "));
 }

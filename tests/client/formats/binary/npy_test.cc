@@ -1,3 +1,4 @@
+#include <bit>
 #include <string>
 
 #include "absl/strings/str_replace.h"
@@ -36,15 +37,23 @@ TEST_F(NpyTest, ReordersFortranArrays) {
   EXPECT_EQ(read("(2, 3, 2)"), "2x3x2 i32: 1 7 3 9 5 11 2 8 4 10 6 12");
 }
 
-TEST_F(NpyTest, MakesIntegersI32WhereTheyFitAndOtherwiseExactF64) {
-  EXPECT_EQ(Read(Npy("|b1", "(2,)", Bytes<uint8_t>({0, 2}))), "2 i32: 0 1");
+TEST_F(NpyTest, KeepsBooleansAndGivesIntegersATypeThatCoversTheirs) {
+  EXPECT_EQ(Read(Npy("|b1", "(2,)", Bytes<uint8_t>({0, 2}))), "2 bool: 0 1");
   EXPECT_EQ(Read(Npy("|u1", "(1,)", "\xff")), "1 i32: 255");
   EXPECT_EQ(Read(Npy(">i2", "(1,)", "\xff\xfe")), "1 i32: -2");
-  EXPECT_EQ(Read(Npy("<i8", "(1,)", Bytes<int64_t>({INT32_MIN}))), "1 i32: -2147483648");
-  EXPECT_EQ(Read(Npy("<u4", "(1,)", Bytes({UINT32_MAX}))), "1 f64: 4294967295");
+  EXPECT_EQ(Read(Npy("<i8", "(2,)", Bytes<int64_t>({1, INT64_MAX}))),
+            "2 i64: 1 9223372036854775807");
+  EXPECT_EQ(Read(Npy("<u4", "(1,)", Bytes({UINT32_MAX}))), "1 i64: 4294967295");
+  EXPECT_EQ(Read(Npy("<u8", "(1,)", Bytes<uint64_t>({1}))), "1 i64: 1");
   EXPECT_EQ(Read(Npy("<u8", "(1,)", Bytes({uint64_t{1} << 63}))), "1 f64: 9.223372036854776e+18");
-  EXPECT_THAT(Read(Npy("<i8", "(2,)", Bytes<int64_t>({0, INT64_MAX}))),
-              HasSubstr("element 1 is 9223372036854775807, which neither i32 nor f64 holds"));
+  EXPECT_THAT(Read(Npy("<u8", "(2,)", Bytes<uint64_t>({0, UINT64_MAX}))),
+              HasSubstr("element 1 is 18446744073709551615, which f64 cannot hold exactly"));
+}
+
+TEST_F(NpyTest, WritesEveryTrueByteAsOne) {
+  const HostArray mask = Array({Bool(0), std::bit_cast<Bool>(uint8_t{7})});
+  ASSERT_OK(WriteFile(Path("a.npy"), HostDense{{2}, mask}));
+  EXPECT_EQ(Contents(Path("a.npy")).substr(128), Bytes<uint8_t>({0, 1}));
 }
 
 TEST_F(NpyTest, NamesTheTypesThatItRefuses) {

@@ -46,6 +46,7 @@ class NpzTest : public FormatTest {
 TEST_F(NpzTest, ReadsUnsortedRowsWithValuesOfAnyType) {
   EXPECT_EQ(ReadArchive({}), "csr 2x3 f64: 2 0 1 0 3 0");
   EXPECT_EQ(ReadArchive({{"data", Vector({1, 2, 3})}}), "csr 2x3 f64: 2 0 1 0 3 0");
+  EXPECT_EQ(ReadArchive({{"data", Npy("|b1", "(3,)", "\1\1\1")}}), "csr 2x3 f64: 1 0 1 0 1 0");
   EXPECT_EQ(ReadArchive({{"format", Npy("<U3", "()", Bytes<int32_t>({'c', 's', 'r'}))}}),
             "csr 2x3 f64: 2 0 1 0 3 0");
 }
@@ -78,6 +79,8 @@ TEST_F(NpzTest, RefusesArraysThatDoNotMakeAMatrix) {
   EXPECT_THAT(ReadArchive({{"indices", Vector({3, 0, 1})}}), HasSubstr("column index 3"));
   EXPECT_THAT(ReadArchive({{"indices", Vector({-1, 0, 1})}}), HasSubstr("column index -1"));
   EXPECT_THAT(ReadArchive({{"indices", Vector({0.0, 1.0, 2.0})}}), HasSubstr("not hold integers"));
+  EXPECT_THAT(ReadArchive({{"indices", Npy("|b1", "(3,)", "\1\1\1")}}),
+              HasSubstr("not hold integers"));
   EXPECT_THAT(ReadArchive({{"indptr", Vector({0, 4, 3})}}), HasSubstr("offsets fall"));
   EXPECT_THAT(ReadArchive({{"indptr", Vector({0, 1, 2})}}), HasSubstr("offsets run from 0 to 2"));
   EXPECT_THAT(ReadArchive({{"shape", Vector({INT32_MAX, 3})}}), HasSubstr("there are 3 offsets"));

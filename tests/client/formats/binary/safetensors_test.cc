@@ -41,7 +41,8 @@ TEST_F(SafetensorsTest, ReadsOneTensorOfAnyName) {
   EXPECT_EQ(ReadTensors(R"("__metadata__":{"format":"pt"},)" + Tensor("w", "BF16", "[1,1]", 0, 2),
                         Bytes<uint16_t>({0x3fc0})),
             "1x1 bf16: 1.5");
-  EXPECT_EQ(ReadTensors(Tensor("n", "I64", "[]", 0, 8), Bytes<int64_t>({-3})), "scalar i32: -3");
+  EXPECT_EQ(ReadTensors(Tensor("n", "I64", "[]", 0, 8), Bytes<int64_t>({-3})), "scalar i64: -3");
+  EXPECT_EQ(ReadTensors(Tensor("m", "BOOL", "[2]", 0, 2), Bytes<uint8_t>({1, 0})), "2 bool: 1 0");
 }
 
 TEST_F(SafetensorsTest, ReadsTheDocumentedSparseLayout) {

@@ -52,6 +52,8 @@ TEST_F(MatrixMarketTest, ReadsArraysColumnByColumn) {
 TEST_F(MatrixMarketTest, GivesAVectorRankOne) {
   EXPECT_EQ(Read(File("vector array real general", "2\n1\n2\n")), "2 f64: 1 2");
   EXPECT_EQ(Read(File("vector coordinate real general", "3 2\n3 1\n3 4\n")), "3 f64: 0 0 5");
+  EXPECT_EQ(Read(File("matrix array real general", "2 1\n1\n2\n")), "2 f64: 1 2");
+  EXPECT_EQ(Read(File("matrix array real general", "1 2\n1\n2\n")), "1x2 f64: 1 2");
 }
 
 TEST_F(MatrixMarketTest, KeepsExplicitZerosAndDuplicatesInFileOrder) {
@@ -114,11 +116,28 @@ TEST_F(MatrixMarketTest, RefusesEntriesThatContradictTheSymmetry) {
               HasSubstr("line 3: a skew-symmetric matrix has zeros on its diagonal"));
 }
 
-TEST_F(MatrixMarketTest, RefusesAnIntegerThatF64WouldRound) {
-  const auto read = [&](const char* value) {
-    return Read(File("matrix array integer general", fmt::format("1 1\n{}\n", value)));
+TEST_F(MatrixMarketTest, ReadsDenseIntegersAsExactI64) {
+  const auto read = [&](const char* values) {
+    return Read(File("matrix array integer general", fmt::format("2 1\n{}\n", values)));
   };
-  EXPECT_EQ(read("-9007199254740994"), "1x1 f64: -9007199254740994");
+  EXPECT_EQ(read("1\n2.0"), "2 i64: 1 2");
+  EXPECT_EQ(read("\u22129007199254740993\n+09223372036854775807"),
+            "2 i64: -9007199254740993 9223372036854775807");
+  EXPECT_EQ(read("1\n2.5"), "2 f64: 1 2.5");
+  EXPECT_EQ(Read(File("vector coordinate integer general", "2 1\n2 7\n")), "2 i64: 0 7");
+  EXPECT_EQ(Read(File("matrix array integer skew-symmetric", "2 2\n9007199254740993\n")),
+            "2x2 i64: 0 -9007199254740993 9007199254740993 0");
+  EXPECT_THAT(read("9007199254740993\n2.5"), HasSubstr("value 2 is 2.5, which i64 cannot hold"));
+  EXPECT_THAT(read("1\n9223372036854775809"), HasSubstr("line 4: neither i64 nor f64 holds"));
+  EXPECT_THAT(Read(File("matrix array integer skew-symmetric", "2 2\n-9223372036854775808\n")),
+              HasSubstr("mirror image"));
+}
+
+TEST_F(MatrixMarketTest, RefusesASparseIntegerThatF64WouldRound) {
+  const auto read = [&](const char* value) {
+    return Read(File("matrix coordinate integer general", fmt::format("1 1 1\n1 1 {}\n", value)));
+  };
+  EXPECT_EQ(read("-9007199254740994"), "coo 1x1 f64: -9007199254740994");
   EXPECT_THAT(read("9007199254740993"), HasSubstr("line 3: f64 cannot hold the integer"));
 }
 

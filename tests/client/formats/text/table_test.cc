@@ -73,6 +73,15 @@ TEST_F(TableTest, KeepsNanInfinityAndTheSignOfZero) {
   ExpectAllRead({"NaN,inf,-Infinity,-0\n"}, "1x4 f64: nan inf -inf -0");
 }
 
+TEST_F(TableTest, GivesI64OnlyForIntegersThatF64WouldRound) {
+  ExpectAllRead({"1;-9007199254740993\n", "1.0;\"-9007199254740993\"\n"},
+                "1x2 i64: 1 -9007199254740993");
+  ExpectAllRead({"1;9007199254740992\n"}, "1x2 f64: 1 9007199254740992");
+  ExpectAllRead({"0.5;9007199254740993\n"}, "1x2 f64: 0.5 9007199254740992");
+  ExpectAllRead({"9007199254740993;-9223372036854775809\n"},
+                "1x2 f64: 9007199254740992 -9.223372036854776e+18");
+}
+
 TEST_F(TableTest, NamesTheLineOfABadRow) {
   ExpectRefused({{"1,2,3\n\n4,5\n", "a.csv: line 3: this row has 2 values, but line 1 has 3"},
                  {"1,2,3\n4,,6\n", "line 2: column 2 is empty"},

@@ -1,0 +1,189 @@
+#include "client/cli/job/promotion.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "kernels/core/elementwise.h"
+#include "proto/cpp/arrays.h"
+
+namespace sparsed::cli {
+namespace {
+
+using Steps = google::protobuf::RepeatedPtrField<v1::Step>;
+using Operands = std::vector<v1::Operand>;
+
+// Values that must share a type form a class, in a union-find structure. A class has the promoted
+// type of its members, or none while that of no member is known.
+class TypeClasses {
+ public:
+  explicit TypeClasses(const OperandSizes& operands) : objects_(operands.objects) {
+    for (const auto& [name, size] : operands.inputs) variables_[name] = NewClass(size.dtype);
+  }
+
+  void Visit(const Steps& steps) {
+    for (const v1::Step& step : steps) {
+      results_[step.id()] = step.has_repeat() ? Loop(step.repeat()) : Names{{"", Result(step)}};
+    }
+  }
+
+  DType TypeOfInput(const std::string& name) { return *TypeOf(variables_.at(name)); }
+
+ private:
+  using Class = size_t;
+  using Names = std::map<std::string, Class>;
+
+  Class NewClass(std::optional<DType> dtype = std::nullopt) {
+    parents_.push_back(parents_.size());
+    dtypes_.push_back(dtype);
+    return parents_.back();
+  }
+
+  Class ClassFor(v1::DType dtype) { return NewClass(FromMessage(dtype).value_or(DType::kF64)); }
+
+  Class Root(Class member) {
+    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
+    return member;
+  }
+
+  std::optional<DType> TypeOf(Class member) { return dtypes_[Root(member)]; }
+
+  void Widen(Class member, std::optional<DType> other) {
+    std::optional<DType>& dtype = dtypes_[Root(member)];
+    if (other) dtype = Promote(dtype.value_or(*other), *other);
+  }
+
+  void Join(Class into, Class other) {
+    Widen(into, TypeOf(other));
+    if (TypeOf(other) == DType::kBool) return;  // A mask may stand beside any other type.
+    const Class root = Root(into);
+    parents_[Root(other)] = root;
+  }
+
+  Class Find(const Names& names, const std::string& name) {
+    const auto found = names.find(name);
+    return found == names.end() ? NewClass() : found->second;
+  }
+
+  Class Of(const v1::Operand& operand) {
+    if (operand.has_variable()) return Find(variables_, operand.variable());
+    if (operand.has_step()) return Find(results_[operand.step()], operand.output());
+    if (operand.has_dense() || operand.has_sparse()) return NewClass(Size::Of(operand).dtype);
+    const auto object = objects_.find(operand.has_name() ? "@" + operand.name() : operand.handle());
+    return object == objects_.end() ? NewClass() : NewClass(object->second.dtype);
+  }
+
+  Class Real(Class member) {
+    if (IsInteger(TypeOf(member).value_or(DType::kF64))) Widen(member, DType::kF64);
+    return member;
+  }
+
+  Class Shared(const Operands& operands) {
+    const Class all = NewClass();
+    for (const v1::Operand& operand : operands) Join(all, Of(operand));
+    return all;
+  }
+
+  // The vectors are at least as wide as the matrix, which keeps its own type.
+  Class Product(const v1::Operand& matrix, const Operands& vectors) {
+    const Class all = Shared(vectors);
+    Widen(all, TypeOf(Of(matrix)));
+    return all;
+  }
+
+  Class Elementwise(Function function, const Operands& operands) {
+    const Class all = Shared(operands);
+    const auto is_fraction = [](const v1::Operand& operand) {
+      return !std::isfinite(operand.number()) || operand.number() != std::trunc(operand.number());
+    };
+    const bool real = !SignatureOf(function).integers || std::ranges::any_of(operands, is_fraction);
+    return real ? Real(all) : all;
+  }
+
+  Class Map(const v1::Map& op) {
+    if (!v1::Function_IsValid(op.function())) return NewClass();
+    const Class all = Elementwise(static_cast<Function>(op.function()),
+                                  {op.operands().begin(), op.operands().end()});
+    return op.bool_result() ? NewClass(DType::kBool) : all;
+  }
+
+  Class Sum(const v1::Sum& op) {
+    if (op.dtype() != v1::D_TYPE_UNSPECIFIED) return ClassFor(op.dtype());
+    const Class x = Of(op.x());
+    return TypeOf(x) == DType::kBool ? NewClass(DType::kI64) : x;
+  }
+
+  Names Loop(const v1::Repeat& repeat) {
+    Names outputs;
+    for (const v1::Carried& carried : repeat.carried()) {
+      outputs[carried.name()] = Of(carried.initial());
+    }
+    const Names outer = variables_;
+    for (const auto& [name, member] : outputs) variables_[name] = member;
+    Visit(repeat.steps());
+    for (const v1::Carried& carried : repeat.carried()) {
+      Join(outputs[carried.name()], Of(carried.next()));
+    }
+    variables_ = outer;
+    if (!repeat.carried().empty()) outputs[""] = outputs[repeat.carried(0).name()];
+    return outputs;
+  }
+
+  // The class of the step's first output.
+  Class Result(const v1::Step& step) {
+    switch (step.operation_case()) {
+      case v1::Step::kSpmv: return Product(step.spmv().a(), {step.spmv().x(), step.spmv().y()});
+      case v1::Step::kSolve:
+        return Product(step.solve().a(), {step.solve().b(), step.solve().initial_guess()});
+      case v1::Step::kBsmm: return Product(step.bsmm().w(), {step.bsmm().x(), step.bsmm().bias()});
+      case v1::Step::kSpgemm: return Shared({step.spgemm().a(), step.spgemm().b()});
+      case v1::Step::kAdd: return Shared({step.add().a(), step.add().b()});
+      case v1::Step::kMatmul:
+        return Real(Shared({step.matmul().a(), step.matmul().b(), step.matmul().c()}));
+      case v1::Step::kCholesky: return Real(Shared({step.cholesky().a()}));
+      case v1::Step::kCholeskyInverse: return Real(Shared({step.cholesky_inverse().a()}));
+      case v1::Step::kCholeskySolve:
+        return Real(Shared({step.cholesky_solve().a(), step.cholesky_solve().b()}));
+      case v1::Step::kDot: return Real(Shared({step.dot().x(), step.dot().y()}));
+      case v1::Step::kNorm: return Real(Shared({step.norm().x()}));
+      case v1::Step::kWithValues: return Real(Shared({step.with_values().values()}));
+      case v1::Step::kAxpby: {
+        const v1::Axpby& op = step.axpby();
+        return Elementwise(Function::kAxpby, {op.alpha(), op.x(), op.beta(), op.y()});
+      }
+      case v1::Step::kMap: return Map(step.map());
+      case v1::Step::kSum: return Sum(step.sum());
+      case v1::Step::kFill: return ClassFor(step.fill().dtype());
+      case v1::Step::kCast: return ClassFor(step.cast().dtype());
+      case v1::Step::kReshape: return Of(step.reshape().x());
+      case v1::Step::kGather: return Of(step.gather().x());
+      case v1::Step::kTranspose: return Of(step.transpose().a());
+      case v1::Step::kValues: return Of(step.values().a());
+      case v1::Step::kDiagonal: return Of(step.diagonal().a());
+      case v1::Step::kSelect: return Of(step.select().a());
+      default: return NewClass();  // It changes no input's type.
+    }
+  }
+
+  const std::map<std::string, Size>& objects_;
+  std::vector<Class> parents_;
+  std::vector<std::optional<DType>> dtypes_;  // Of the roots.
+  Names variables_;
+  std::map<std::string, Names> results_;  // By step and output.
+};
+
+}  // namespace
+
+std::map<std::string, DType> PromotedTypes(const v1::ExecuteRequest& request,
+                                           const OperandSizes& operands) {
+  TypeClasses classes(operands);
+  classes.Visit(request.steps());
+  std::map<std::string, DType> types;
+  for (const auto& [name, size] : operands.inputs) {
+    types[name] = size.dtype == DType::kBool ? size.dtype : classes.TypeOfInput(name);
+  }
+  return types;
+}
+
+}  // namespace sparsed::cli

@@ -1,0 +1,124 @@
+#include "client/cli/staged.h"
+
+#include <algorithm>
+
+#include "kernels/core/status.h"
+#include "proto/cpp/arrays.h"
+#include "proto/cpp/errors.h"
+
+namespace sparsed::cli {
+namespace {
+
+bool IsMismatch(const absl::Status& status) {
+  return ReasonOf(status) == v1::ERROR_REASON_OPERAND_MISMATCH;
+}
+
+}  // namespace
+
+absl::StatusOr<const Staged::Input*> Staged::Add(const std::string& word, As as) {
+  if (word.empty()) return nullptr;
+  if (const auto found = inputs_.find({word, as}); found != inputs_.end()) return &found->second;
+  Input input;
+  if (IsObject(word)) {
+    SPARSED_ASSIGN_OR_RETURN(input.operand, OperandFor(word));
+  } else {
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
+    SPARSED_ASSIGN_OR_RETURN(input.operand, carrier_.Send(object, word));
+    input.dtype = ValuesOf(object).dtype();
+    input.shape = Summary(word, object)["shape"].get<Shape>();
+  }
+  return &(inputs_[{word, as}] = std::move(input));
+}
+
+absl::Status Staged::StatObjects() {
+  for (auto& [added, input] : inputs_) {
+    const auto& [word, as] = added;
+    if (input.dtype || as == As::kPattern) continue;
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
+    SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client_.Stat(ref));
+    SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(info.dtype()));
+    if (dtype_ && Promote(dtype, *dtype_) != *dtype_) {
+      return Invalid("--dtype asks for {}, but {} is {}, and only files are rounded",
+                     DTypeName(*dtype_), Escaped(word), DTypeName(dtype));
+    }
+    input.dtype = dtype;
+    input.shape.assign(info.shape().begin(), info.shape().end());
+    input.block_size = info.block_size();
+  }
+  return absl::OkStatus();
+}
+
+std::optional<DType> Staged::RealTypeOf(std::initializer_list<const Input*> inputs) const {
+  DType dtype = dtype_.value_or(DType::kBool);
+  for (const Input* input : inputs) {
+    if (input == nullptr) continue;
+    if (!input->dtype) return std::nullopt;
+    dtype = Promote(dtype, *input->dtype);
+  }
+  return RealTypeFor(dtype);
+}
+
+Operand Staged::Widened(BatchBuilder& batch, const Input& input, std::optional<DType> dtype) {
+  if (!dtype || !input.dtype || input.dtype == dtype) return input.operand;
+  if (Promote(*input.dtype, *dtype) == *dtype) return batch.Cast(input.operand, *dtype);
+  needs_dtype_flag_ = true;
+  return input.operand;
+}
+
+Operand Staged::WidenedLike(BatchBuilder& batch, const Input& input, const Input& like,
+                            std::optional<DType> dtype) {
+  const auto is_column = [](const Shape& shape) { return shape.size() == 2 && shape[1] == 1; };
+  Operand widened = Widened(batch, input, dtype);
+  if (input.shape.size() == 1 && is_column(like.shape)) return batch.Reshape(widened, {-1, 1});
+  if (like.shape.size() == 1 && is_column(input.shape)) return batch.Reshape(widened, {-1});
+  return widened;
+}
+
+Operand Staged::InBlocks(BatchBuilder& batch, const Input& matrix, int64_t block_size) {
+  if (matrix.block_size == block_size) return Widened(batch, matrix, dtype_);
+  needs_dtype_flag_ |=
+      !dtype_ && matrix.dtype && Promote(*matrix.dtype, DType::kF32) != DType::kF32;
+  return batch.ToBlocks(matrix.operand, block_size, dtype_);
+}
+
+absl::StatusOr<Results> Staged::Execute(BatchBuilder& batch) {
+  batch.request().set_timings(true);
+  batch.request().mutable_steps()->rbegin()->clear_id();  // It would only clutter an error.
+  absl::StatusOr<Results> outcome = client_.Execute(batch);
+  if (needs_dtype_flag_ && IsMismatch(outcome.status())) {
+    return Invalid("{}; --dtype casts the values of files",
+                   std::string(outcome.status().message()));
+  }
+  if (outcome.ok()) carrier_.Release();
+  return outcome;
+}
+
+absl::StatusOr<Json> Staged::Deliver(const Results& results, OutputKey key,
+                                     const std::string& output) const {
+  const v1::Timing& timing = results.StepOf(key).timing();
+  if (IsObject(output)) return WithTiming(Summary(results.Kept(key).info()), timing);
+  SPARSED_ASSIGN_OR_RETURN(const HostObject object, Receive(results, key, output));
+  SPARSED_ASSIGN_OR_RETURN(Json summary, Write(output, object));
+  return WithTiming(std::move(summary), timing);
+}
+
+absl::Status Staged::Run(absl::FunctionRef<Result(BatchBuilder&)> build, const Destination& output,
+                         bool json) {
+  const auto run = [&]() -> absl::Status {
+    BatchBuilder batch;
+    const OutputKey key = Keep(batch, build(batch), output);
+    SPARSED_ASSIGN_OR_RETURN(const Results results, Execute(batch));
+    SPARSED_ASSIGN_OR_RETURN(const Json summary, Deliver(results, key, output.word));
+    PrintSummary(summary, json);
+    return absl::OkStatus();
+  };
+  const auto is_known = [](const auto& added) { return added.second.dtype.has_value(); };
+  // A token that can keep no result needs the shapes, for its size.
+  if (!dtype_ && !IsReadOnly(client_) && std::ranges::none_of(inputs_, is_known)) {
+    if (absl::Status status = run(); !IsMismatch(status)) return status;
+  }
+  SPARSED_RETURN_IF_ERROR(StatObjects());
+  return run();
+}
+
+}  // namespace sparsed::cli
