@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparsed import _binding, _retry, errors
+from sparsed._cancellation import in_thread
 from sparsed._graph import Slot, open_scopes
 from sparsed._host import Type
 from sparsed._operations import Operations
@@ -20,6 +21,7 @@ from sparsed.values import Array, Value
 
 # The longest that a look-up holds up an event loop.
 _SECONDS_ON_EVENT_LOOP = 0.5
+_NO_ANSWER = errors.UnavailableError, errors.DeadlineExceededError
 # Methods that are about the Python object, or that give a view which must go on following the name.
 _NOT_FORWARDED = {"__copy__", "__deepcopy__", "__getattr__", "__hash__", "__reduce__"}
 _NOT_FORWARDED_OF_MATRIX = {"__array__", "adjoint", "operator", "transpose"}
@@ -67,8 +69,16 @@ class Named(Value):
     def __await__(self) -> Generator[Any, None, Self]:
         if self._client._eager:
             raise TypeError("only the values of a client from sparsed.aio are awaited")
-        yield from ()
+        self._adopt((yield from in_thread(self._look_up).__await__()))
         return self
+
+    def __getattr__(self, attribute: str) -> Any:
+        """Finds a method of the other kind, if the name has changed between dense and sparse."""
+        if not attribute.startswith("_") and (
+            hasattr(Array, attribute) or hasattr(Matrix, attribute)
+        ):
+            self._bind()
+        return object.__getattribute__(self, attribute)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         def apply() -> Any:
@@ -129,7 +139,9 @@ class Named(Value):
         try:
             patience = _SECONDS_ON_EVENT_LOOP, _retry.ONCE_IF_SERVER_IS_UP
             return _binding.look_up(connection, self._name, *patience)
-        except (errors.UnavailableError, errors.DeadlineExceededError):
+        except _NO_ANSWER:
+            if not self._last.handle:
+                raise
             return self._last  # The request waits for the server, and checks the type again.
 
     def _adopt(self, info: data_pb2.ObjectInfo) -> None:
@@ -175,7 +187,13 @@ class Following(Operations):
 
         That may be of any type and shape. The name must be bound now.
         """
-        return Named(self, _binding.look_up(self._connection, name))
+        value = Named(self, data_pb2.ObjectInfo(name=name))
+        try:
+            value._adopt(value._look_up())
+        except _NO_ANSWER:
+            if self._eager:  # Otherwise awaiting the value waits for the server.
+                raise
+        return value
 
     def _check_here(self, value: Value) -> None:
         if isinstance(value, Named):

@@ -92,6 +92,16 @@ def test_describes_and_downloads_the_object_that_has_the_name(gpu):
     assert "follows 'corpus'" in repr(c)
 
 
+def test_has_the_methods_of_the_kind_that_has_the_name(gpu):
+    gpu.put(corpus(2), "corpus")
+    c = gpu.named("corpus")
+    gpu.put([1.0], "corpus")
+    assert list(c.numpy()) == [1]
+    gpu.put(corpus(2), "corpus")
+    assert c.scipy().nnz == 5
+    assert not hasattr(c, "numpy")
+
+
 def test_a_prepared_function_is_traced_again_only_for_another_type(gpu):
     traces = []
 

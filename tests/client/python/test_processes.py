@@ -14,6 +14,7 @@ import asyncio, multiprocessing, os, signal, sys, threading, time
 import numpy as np
 import sparsed
 from sparsed import _connection, errors
+from sparsed._cancellation import thread_pool
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -92,6 +93,8 @@ def run_against_frozen_server(call, method, folder):
         ("asyncio.run(twin.get(x.handle))", "ReadChunk"),
         ("asyncio.run(twin.get(twin.fill(1, 1)))", "Execute"),
         ("asyncio.run(twin.find('x'))", "GetObject"),
+        ("async def main(): await twin.named('x')\nasyncio.run(main())", "GetObject"),
+        ("with thread_pool(1, 'work') as pool: pool.submit(x.sum)", "Execute"),
     ],
 )
 def test_an_interrupt_ends_a_program_whose_server_is_frozen(call, method, tmp_path):
