@@ -61,8 +61,9 @@ class SpmvPlan {
   // Queues the product on `stream`. With our own kernels, the same inputs give the same bits.
   virtual absl::Status Multiply(const SpmvOperands& operands, Stream& stream) const = 0;
 
-  // Queues products that have the same `values` and one column each, in one pass over A where that
-  // is faster. Each gets the bits that Multiply gives it. None reads the result of another.
+  // Queues products that have the same `values` and one column of their type each, in one pass
+  // over A where that is faster. Each gets the bits that Multiply gives it. None reads the result
+  // of another.
   virtual absl::Status MultiplyTogether(std::span<const SpmvOperands> products,
                                         Stream& stream) const = 0;
   // Whether that is so much faster as to be worth gathering products for.

@@ -22,12 +22,12 @@ struct alignas(kCount * sizeof(T)) Strip {
 };
 
 // One lane's view of a tile's product with up to 32 strips.
-template <typename T, int kCount, Form kForm>
+template <typename T, typename V, int kCount, Form kForm>
 struct StripProduct {
   using Sum = Strip<T, kCount>;
 
   // Of the entries first, first + step...
-  __device__ Sum SumRow(const StagedRow<T>& row, int first, int step) const {
+  __device__ Sum SumRow(const StagedRow<V>& row, int first, int step) const {
     Sum sum{};
 #pragma unroll 1
     for (int at = first; at < row.length; at += kWideLoads * step) {
@@ -36,7 +36,7 @@ struct StripProduct {
       for (int i = 0; i < kWideLoads; ++i) {
         if (i > 0 && at + i * step >= row.length) continue;
         const unsigned index =
-            row.shift + Staged<T>::template ColumnAt<kForm>(row.list + at + i * step);
+            row.shift + Staged<V>::template ColumnAt<kForm>(row.list + at + i * step);
         x[i] = *reinterpret_cast<const Sum*>(products[0].x + column + uint64_t{width} * index);
       }
 #pragma unroll
@@ -49,8 +49,8 @@ struct StripProduct {
     return sum;
   }
 
-  __device__ StagedRow<T> RowAt(int row) const {
-    return Staged<T>::template RowAt<kForm>(tile, row);
+  __device__ StagedRow<V> RowAt(int row) const {
+    return Staged<V>::template RowAt<kForm>(tile, row);
   }
 
   __device__ void Store(int row, Sum sum) const {
@@ -91,7 +91,7 @@ struct StripProduct {
 #pragma unroll 1
     for (int first = (threadIdx.x - lane) >> bits; first < tile.rows; first += blockDim.x >> bits) {
       const int index = first + (lane >> bits);
-      StagedRow<T> row = RowAt(min(index, tile.rows - 1));
+      StagedRow<V> row = RowAt(min(index, tile.rows - 1));
       // A row much longer than its neighbours would keep them waiting: the whole warp sums it.
       const bool is_long = index < tile.rows && row.length > longest;
       if (is_long || index >= tile.rows) row.length = 0;
@@ -116,13 +116,13 @@ struct StripProduct {
   bool owns_strip;  // Otherwise it is past the last, and repeats it.
 };
 
-template <typename T, int kCount>
+template <typename T, typename V, int kCount>
 __global__ void __launch_bounds__(kMostThreads, kBlocks)
-    MultiplyTileByColumns(const Matrix<T> a, const __grid_constant__ Products<T, 1> products,
+    MultiplyTileByColumns(const Matrix<T, V> a, const __grid_constant__ Products<T, 1> products,
                           const unsigned width) {
   __shared__ Strip<T, kCount> by_warp[kMostThreads / kWarpSize][kWarpSize];
   const Tile tile = a.TileAt(blockIdx.x);
-  Staged<T>::Load(a, tile);
+  Staged<V>::Load(a, tile);
   LetNextKernelStart();
   const unsigned strips = width / kCount;
   const int strip_bits = min(5, 32 - __clz(strips - 1));
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kMostThreads, kBlocks)
   for (unsigned first = blockIdx.y * kWarpSize; first < strips; first += gridDim.y * kWarpSize) {
     const unsigned strip = first + threadIdx.x % (1 << strip_bits);
     const auto multiply = [&]<Form kForm>(std::integral_constant<Form, kForm>) {
-      const StripProduct<T, kCount, kForm> product{
+      const StripProduct<T, V, kCount, kForm> product{
           tile, products, width, strip_bits, min(strip, strips - 1) * kCount, strip < strips};
       tile.rows == 1 ? product.MultiplyOneRow(by_warp) : product.MultiplyRows();
     };
@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(kMostThreads, kBlocks)
   }
 }
 
-template <typename T, int kCount>
+template <typename T, typename V, int kCount>
 absl::Status LaunchColumns(const Layout& layout, const SpmvOperands& operands, Stream& stream) {
   // A block takes 32 strips at a time. Several share a tile if it has many, or the card has room.
   constexpr int kMostTurns = 8;
@@ -155,10 +155,10 @@ absl::Status LaunchColumns(const Layout& layout, const SpmvOperands& operands, S
        UINT16_MAX});
   Products<T, 1> products{{Product<T>(operands)}, 1};
   return WithSplitRows(layout, operands.width, products, stream, [&] {
-    return LaunchKernel(MultiplyTileByColumns<T, kCount>,
+    return LaunchKernel(MultiplyTileByColumns<T, V, kCount>,
                         {dim3(tiles, blocks_per_tile), ColumnThreads(layout),
-                         layout.survey.column_bytes[sizeof(T) / 8], layout.card.hopper},
-                        stream, Matrix<T>(layout, operands.values), products,
+                         layout.survey.column_bytes[kPrecision<V>], layout.card.hopper},
+                        stream, Matrix<T, V>(layout, operands.values), products,
                         static_cast<unsigned>(operands.width));
   });
 }
@@ -166,10 +166,10 @@ absl::Status LaunchColumns(const Layout& layout, const SpmvOperands& operands, S
 }  // namespace
 
 absl::Status MultiplyColumns(const Layout& layout, const SpmvOperands& product, Stream& stream) {
-  return VisitReal(product.result.dtype(), [&]<typename T>(T) {
+  return VisitPrecisions(product.result, product.values, [&]<typename T, typename V>(T, V) {
     constexpr int kWidest = kChunk / sizeof(T);
-    return product.width % kWidest == 0 ? LaunchColumns<T, kWidest>(layout, product, stream)
-                                        : LaunchColumns<T, 1>(layout, product, stream);
+    return product.width % kWidest == 0 ? LaunchColumns<T, V, kWidest>(layout, product, stream)
+                                        : LaunchColumns<T, V, 1>(layout, product, stream);
   });
 }
 

@@ -150,8 +150,8 @@ __device__ int ChooseRuns(TilePattern& pattern, Choice choice, Tile& tile) {
 template <typename T>
 __device__ void NoteSharedBytes(const Tile& tile, Survey& survey) {
   const int staged = Staged<T>::Bytes(tile);
-  atomicMax(&survey.column_bytes[sizeof(T) / 8], staged);
-  atomicMax(&survey.vector_bytes[sizeof(T) / 8], tile.has_runs() ? staged : Terms<T>::Bytes(tile));
+  atomicMax(&survey.column_bytes[kPrecision<T>], staged);
+  atomicMax(&survey.vector_bytes[kPrecision<T>], tile.has_runs() ? staged : Terms<T>::Bytes(tile));
 }
 
 __global__ void __launch_bounds__(kEncodeThreads)

@@ -55,12 +55,12 @@ class Terms {
 
 // `columns` has a code for each entry, and x_at(code) its element of x. Places count from the
 // aligned entry at or before the tile's first.
-template <typename T, typename Team, typename Code, typename XAt>
-__device__ void FormTerms(const Matrix<T>& a, const Tile& tile, const Team& team,
+template <typename T, typename V, typename Team, typename Code, typename XAt>
+__device__ void FormTerms(const Matrix<T, V>& a, const Tile& tile, const Team& team,
                           const Code* columns, XAt x_at) {
   const Terms<T> terms(tile, team.shared());
   const unsigned end = tile.entries == 0 ? 0 : tile.skipped() + tile.entries;
-  const T* values = Opaque(a.values + (tile.entry - tile.skipped()));
+  const V* values = Opaque(a.values + (tile.entry - tile.skipped()));
   columns = Opaque(columns);
   const unsigned lane = team.thread() % kWarpSize;
 #pragma unroll 1
@@ -70,7 +70,7 @@ __device__ void FormTerms(const Matrix<T>& a, const Tile& tile, const Team& team
     // loads are under way before the first is used. __ldcs keeps A from pushing x out of L2.
     const auto place = [&](int i) { return min(at + i * kWarpSize, end - 1); };
     unsigned codes[kEntriesPerThread];
-    T value[kEntriesPerThread];
+    V value[kEntriesPerThread];
     T x[kEntriesPerThread];
 #pragma unroll
     for (int i = 0; i < kEntriesPerThread; ++i) codes[i] = __ldcs(columns + place(i));
@@ -88,8 +88,8 @@ __device__ void FormTerms(const Matrix<T>& a, const Tile& tile, const Team& team
 }
 
 // Queues the copies that SumTerms needs beside the terms.
-template <typename T, typename Team>
-__device__ void StageRows(const Matrix<T>& a, const Tile& tile, const Team& team) {
+template <typename T, typename V, typename Team>
+__device__ void StageRows(const Matrix<T, V>& a, const Tile& tile, const Team& team) {
   if (team.thread() == 0) *reinterpret_cast<Tile*>(team.shared()) = tile;
   const uint4* starts = a.code + tile.code + Tile::StartsAt(tile.form) / kChunk;
 #pragma unroll 1
@@ -101,8 +101,8 @@ __device__ void StageRows(const Matrix<T>& a, const Tile& tile, const Team& team
 }
 
 // Waits for the team's terms, and calls store(tile, row, sum) for each row.
-template <typename T, typename Team, typename Store>
-__device__ void SumTerms(const Matrix<T>& a, const Team& team, Store store) {
+template <typename T, typename V, typename Team, typename Store>
+__device__ void SumTerms(const Matrix<T, V>& a, const Team& team, Store store) {
   WaitForEarlierKernels();
   if (a.brief) LetNextKernelStart();
   WaitForCopies<0>();
@@ -137,8 +137,8 @@ __device__ void SumTerms(const Matrix<T>& a, const Team& team, Store store) {
 }
 
 // The whole block calls it. Also waits for earlier kernels.
-template <typename T, typename Store>
-__device__ void MultiplyEntries(const Matrix<T>& a, const Tile& tile, const T* x, Store store) {
+template <typename T, typename V, typename Store>
+__device__ void MultiplyEntries(const Matrix<T, V>& a, const Tile& tile, const T* x, Store store) {
   const WholeBlock block;
   StageRows(a, tile, block);
   const auto* code = reinterpret_cast<const std::byte*>(a.code + tile.code);

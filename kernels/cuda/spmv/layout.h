@@ -90,6 +90,11 @@ struct Tiling {
   int piece_count = 0;
 };
 
+// The place of f32 or f64 in an array with an element for each. No other type compiles.
+template <typename T>
+  requires(IsReal(DTypeOf<T>()))
+inline constexpr int kPrecision = std::is_same_v<T, double>;
+
 // What choosing the tiles' forms finds out.
 struct Survey {
   using Count = unsigned long long;  // As atomicAdd takes it.

@@ -11,7 +11,10 @@ namespace sparsed::cuda::spmv {
 // Whether the kernels that the current card runs were compiled for Hopper or later.
 absl::StatusOr<bool> HasHopperCode();
 
-// Up to kMostVectors products of one column each, in one launch. The layout has no ranking.
+// One column, on a layout that has no ranking.
+absl::Status MultiplyVector(const Layout& layout, const SpmvOperands& product, Stream& stream);
+
+// Up to kMostVectors such products in the type of their matrix, in one launch.
 absl::Status MultiplyVectors(const Layout& layout, std::span<const SpmvOperands> products,
                              Stream& stream);
 

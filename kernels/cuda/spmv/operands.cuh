@@ -11,13 +11,14 @@ __device__ inline void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-template <typename T>
+// A matrix of V for products in T, which is as wide or wider.
+template <typename T, typename V>
 struct Matrix {
   Matrix(const Layout& layout, const DeviceArray& values)
       : tiles(layout.tiling.tiles.data<Tile>()),
         code(layout.code.data<uint4>()),
         indices(layout.pattern.indices.data<int32_t>()),
-        values(values.data<T>()),
+        values(values.data<V>()),
         entries(layout.pattern.entries()),
         tile_count(static_cast<unsigned>(layout.tiling.count)),
         bulk_copies(layout.card.hopper),
@@ -36,7 +37,7 @@ struct Matrix {
   const Tile* tiles;
   const uint4* code;
   const int32_t* indices;
-  const T* values;
+  const V* values;
   int64_t entries;
   unsigned tile_count;
   bool bulk_copies;

@@ -69,7 +69,7 @@ class TilePlan final : public SpmvPlan {
     SPARSED_RETURN_IF_ERROR(CheckAligned(operands));
     if (operands.width > 1) return MultiplyColumns(layout_, operands, stream);
     return ranked() ? MultiplyRanked(layout_, operands, stream)
-                    : MultiplyVectors(layout_, {&operands, 1}, stream);
+                    : MultiplyVector(layout_, operands, stream);
   }
 
   absl::Status MultiplyTogether(std::span<const SpmvOperands> products,

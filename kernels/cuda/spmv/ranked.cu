@@ -22,9 +22,9 @@ struct PartOfBlock {
 };
 
 // a.indices and the product's x are by rank.
-template <typename T>
+template <typename T, typename V>
 __global__ void __launch_bounds__(kRankedTeams* kMostThreads, 1)
-    MultiplyRankedTiles(const Matrix<T> a, const Products<T, 1> products, const PartOfBlock team,
+    MultiplyRankedTiles(const Matrix<T, V> a, const Products<T, 1> products, const PartOfBlock team,
                         const unsigned hot_count) {
   const Product<T>& product = products[0];
   T* hot = SharedAt<T>(kRankedTeams * team.bytes);
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kRankedTeams* kMostThreads, 1)
   }
 }
 
-template <typename T>
+template <typename T, typename V>
 absl::Status LaunchRanked(const Layout& layout, const SpmvOperands& operands, Stream& stream) {
   const int64_t used = layout.ranking.columns.size();
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray packed, stream.Allocate(DTypeOf<T>(), used));
@@ -57,21 +57,21 @@ absl::Status LaunchRanked(const Layout& layout, const SpmvOperands& operands, St
   SPARSED_RETURN_IF_ERROR(
       ForEach(used, stream, [=] __device__(int64_t rank) { by_rank[rank] = x[columns[rank]]; }));
 
-  Matrix<T> a(layout, operands.values);
+  Matrix<T, V> a(layout, operands.values);
   a.indices = layout.ranking.indices.data<int32_t>();
   Products<T, 1> products{{Product<T>(operands)}, 1};
   products.each[0].x = by_rank;
   const Card& card = layout.card;
-  const PartOfBlock team{layout.survey.vector_bytes[sizeof(T) / 8]};
+  const PartOfBlock team{layout.survey.vector_bytes[kPrecision<T>]};
   const int bytes = std::min(kRankedSharedBytes, card.shared_bytes);
   const auto hot_count = static_cast<unsigned>(
       std::min<int64_t>(used, (bytes - kRankedTeams * team.bytes) / sizeof(T)));
   const int64_t waves = CeilDiv(a.tile_count, kRankedTilesPerBlock * card.multiprocessors);
-  SPARSED_CUDA_TRY(cudaFuncSetAttribute(MultiplyRankedTiles<T>,
+  SPARSED_CUDA_TRY(cudaFuncSetAttribute(MultiplyRankedTiles<T, V>,
                                         cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   return WithSplitRows(layout, 1, products, stream, [&] {
     return LaunchKernel(
-        MultiplyRankedTiles<T>,
+        MultiplyRankedTiles<T, V>,
         {dim3(waves * card.multiprocessors), kRankedTeams * kMostThreads, bytes, card.hopper},
         stream, a, products, team, hot_count);
   });
@@ -80,8 +80,9 @@ absl::Status LaunchRanked(const Layout& layout, const SpmvOperands& operands, St
 }  // namespace
 
 absl::Status MultiplyRanked(const Layout& layout, const SpmvOperands& product, Stream& stream) {
-  return VisitReal(product.result.dtype(),
-                   [&]<typename T>(T) { return LaunchRanked<T>(layout, product, stream); });
+  return VisitPrecisions(product.result, product.values, [&]<typename T, typename V>(T, V) {
+    return LaunchRanked<T, V>(layout, product, stream);
+  });
 }
 
 }  // namespace sparsed::cuda::spmv

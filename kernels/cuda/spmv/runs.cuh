@@ -8,15 +8,15 @@
 namespace sparsed::cuda::spmv {
 
 // Each row has kLanes lanes, which take its entries in turn.
-template <int kLanes, typename T, int kVectors, typename Store>
+template <int kLanes, typename V, typename T, int kVectors, typename Store>
 __device__ void SumRuns(const Tile& tile, const T* const (&x)[kVectors], Store store) {
   constexpr int kLoads = kVectors == 1 ? kRunLoads : kWideLoads;
   const int lane = threadIdx.x % kLanes;
 #pragma unroll 1
   for (int at = threadIdx.x; (at & -kWarpSize) < tile.rows * kLanes; at += blockDim.x) {
     const int index = static_cast<unsigned>(at) / kLanes;
-    const StagedRow<T> row = Staged<T>::RowOfRun(tile, min(index, tile.rows - 1));
-    const T* values = row.values + lane;
+    const StagedRow<V> row = Staged<V>::RowOfRun(tile, min(index, tile.rows - 1));
+    const V* values = row.values + lane;
     const uint32_t* list = SharedAt<uint32_t>() + row.list + lane;
     const T* from[kVectors];
     for (int k = 0; k < kVectors; ++k) from[k] = Opaque(x[k] + row.shift);
@@ -33,7 +33,8 @@ __device__ void SumRuns(const Tile& tile, const T* const (&x)[kVectors], Store s
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         if (i > 0 && i * kLanes >= left) continue;
-        for (int k = 0; k < kVectors; ++k) sums[k] = fma(values[i * kLanes], loaded[i][k], sums[k]);
+        const T value = values[i * kLanes];
+        for (int k = 0; k < kVectors; ++k) sums[k] = fma(value, loaded[i][k], sums[k]);
       }
       values += kLoads * kLanes;
       list += kLoads * kLanes;
@@ -47,13 +48,13 @@ __device__ void SumRuns(const Tile& tile, const T* const (&x)[kVectors], Store s
 }
 
 // Calls store(vector, row, sum) for each. A sum has the same bits for any number of vectors.
-template <typename T, int kVectors, typename Store>
+template <typename V, typename T, int kVectors, typename Store>
 __device__ void MultiplyRuns(const Tile& tile, const T* const (&x)[kVectors], Store store) {
   const int bits = ThreadBitsPerRow(tile.rows, blockDim.x);
-  if (bits <= 0) return SumRuns<1>(tile, x, store);
-  if (bits == 1) return SumRuns<2>(tile, x, store);
-  if (bits == 2) return SumRuns<4>(tile, x, store);
-  SumRuns<8>(tile, x, store);
+  if (bits <= 0) return SumRuns<1, V>(tile, x, store);
+  if (bits == 1) return SumRuns<2, V>(tile, x, store);
+  if (bits == 2) return SumRuns<4, V>(tile, x, store);
+  SumRuns<8, V>(tile, x, store);
 }
 
 }  // namespace sparsed::cuda::spmv

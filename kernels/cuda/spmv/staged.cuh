@@ -23,7 +23,8 @@ class Staged {
   __device__ static int Bytes(const Tile& tile) { return ValuesAt(tile) + Count(tile) * sizeof(T); }
 
   // The whole block calls it, once. Also waits for earlier kernels.
-  __device__ static void Load(const Matrix<T>& a, const Tile& tile) {
+  template <typename Sum>
+  __device__ static void Load(const Matrix<Sum, T>& a, const Tile& tile) {
 #if __CUDA_ARCH__ >= 900
     // A bulk copy cannot stop within a chunk, as the arrays' ends may.
     if (a.bulk_copies && First(tile) + Count(tile) <= a.entries) return LoadInBulk(a, tile);
@@ -94,7 +95,8 @@ class Staged {
   }
 
 #if __CUDA_ARCH__ >= 900
-  __device__ static void LoadInBulk(const Matrix<T>& a, const Tile& tile) {
+  template <typename Sum>
+  __device__ static void LoadInBulk(const Matrix<Sum, T>& a, const Tile& tile) {
     __shared__ Barrier landed;
     if (threadIdx.x == 0) {
       const auto copy = [&](int to, const void* from, int bytes) {

@@ -8,19 +8,19 @@ namespace sparsed::cuda::spmv {
 namespace {
 
 // Neighbouring blocks take the same tile for kVectors products each, and so share it through L2.
-template <typename T, int kMost, int kVectors, int kResident>
+template <typename T, typename V, int kMost, int kVectors, int kResident>
 __global__ void __launch_bounds__(kMostThreads, kResident)
-    MultiplyTile(const Matrix<T> a, const __grid_constant__ Products<T, kMost> products) {
+    MultiplyTile(const Matrix<T, V> a, const __grid_constant__ Products<T, kMost> products) {
   const unsigned groups = (products.size() + kVectors - 1) / kVectors;
   const unsigned first = blockIdx.x % groups * kVectors;
   const unsigned count = kVectors == 1 ? 1 : min(kVectors, products.size() - first);
   const Tile tile = a.TileAt(blockIdx.x / groups);
   if (tile.has_runs()) {
-    Staged<T>::Load(a, tile);
+    Staged<V>::Load(a, tile);
     LetNextKernelStart();
     const T* x[kVectors];
     for (unsigned k = 0; k < kVectors; ++k) x[k] = products[first + min(k, count - 1)].x;
-    return MultiplyRuns(tile, x, [&](unsigned k, int row, T sum) {
+    return MultiplyRuns<V>(tile, x, [&](unsigned k, int row, T sum) {
       if (k < count) products[first + k].Store(row, sum);
     });
   }
@@ -34,9 +34,9 @@ __global__ void __launch_bounds__(kMostThreads, kResident)
   }
 }
 
-template <typename T>
+template <typename T, typename V>
 __global__ void __launch_bounds__(kMostThreads, kVectorBlocks<T>)
-    MultiplyTileAndDot(const Matrix<T> a, const T* x, T* result, double* dots) {
+    MultiplyTileAndDot(const Matrix<T, V> a, const T* x, T* result, double* dots) {
   double dot = 0;
   const auto store = [&](const auto&, int row, T sum) {
     dot = fma(static_cast<double>(LoadX(x + row)), static_cast<double>(sum), dot);
@@ -44,10 +44,10 @@ __global__ void __launch_bounds__(kMostThreads, kVectorBlocks<T>)
   };
   const Tile tile = a.TileAt(blockIdx.x);
   if (tile.has_runs()) {
-    Staged<T>::Load(a, tile);
+    Staged<V>::Load(a, tile);
     LetNextKernelStart();
     const T* vectors[] = {x};
-    MultiplyRuns(tile, vectors, store);
+    MultiplyRuns<V>(tile, vectors, store);
   } else {
     MultiplyEntries(a, tile, x, store);
   }
@@ -64,18 +64,18 @@ __global__ void __launch_bounds__(kMostThreads, kVectorBlocks<T>)
 template <typename T>
 LaunchShape ShapeFor(const Layout& layout, int64_t blocks_per_tile) {
   return {dim3(layout.tiling.count * blocks_per_tile), VectorThreads(layout, DTypeOf<T>()),
-          layout.survey.vector_bytes[sizeof(T) / 8], layout.card.hopper};
+          layout.survey.vector_bytes[kPrecision<T>], layout.card.hopper};
 }
 
-template <typename T, int kMost, int kVectors, int kResident>
+template <typename T, typename V, int kMost, int kVectors, int kResident>
 absl::Status LaunchTiles(const Layout& layout, std::span<const SpmvOperands> operands,
                          Stream& stream) {
   Products<T, kMost> products{.count = static_cast<unsigned>(operands.size())};
   for (unsigned k = 0; k < products.count; ++k) products.each[k] = Product<T>(operands[k]);
   return WithSplitRows(layout, products.count, products, stream, [&] {
-    return LaunchKernel(MultiplyTile<T, kMost, kVectors, kResident>,
+    return LaunchKernel(MultiplyTile<T, V, kMost, kVectors, kResident>,
                         ShapeFor<T>(layout, CeilDiv(products.count, kVectors)), stream,
-                        Matrix<T>(layout, operands[0].values), products);
+                        Matrix<T, V>(layout, operands[0].values), products);
   });
 }
 
@@ -83,27 +83,34 @@ absl::Status LaunchTiles(const Layout& layout, std::span<const SpmvOperands> ope
 
 absl::StatusOr<bool> HasHopperCode() {
   cudaFuncAttributes attributes;
-  SPARSED_CUDA_TRY(cudaFuncGetAttributes(&attributes, MultiplyTile<double, 1, 1, kBlocks>));
+  SPARSED_CUDA_TRY(cudaFuncGetAttributes(&attributes, MultiplyTile<double, double, 1, 1, kBlocks>));
   return attributes.ptxVersion >= 90;
+}
+
+absl::Status MultiplyVector(const Layout& layout, const SpmvOperands& product, Stream& stream) {
+  return VisitPrecisions(product.result, product.values, [&]<typename T, typename V>(T, V) {
+    const auto launch = HasManyTiles(layout) ? LaunchTiles<T, V, 1, 1, kVectorBlocks<T>>
+                                             : LaunchTiles<T, V, 1, 1, kBlocks>;
+    return launch(layout, {&product, 1}, stream);
+  });
 }
 
 absl::Status MultiplyVectors(const Layout& layout, std::span<const SpmvOperands> products,
                              Stream& stream) {
+  if (products.size() == 1) return MultiplyVector(layout, products[0], stream);
   return VisitReal(products[0].result.dtype(), [&]<typename T>(T) {
-    const auto alone = HasManyTiles(layout) ? LaunchTiles<T, 1, 1, kVectorBlocks<T>>
-                                            : LaunchTiles<T, 1, 1, kBlocks>;
-    const auto together = IsMostlyRuns(layout)
-                              ? LaunchTiles<T, kMostVectors, kVectorsPerBlock, kSharingBlocks>
-                              : LaunchTiles<T, kMostVectors, 1, kVectorBlocks<T>>;
-    return (products.size() == 1 ? alone : together)(layout, products, stream);
+    const auto launch = IsMostlyRuns(layout)
+                            ? LaunchTiles<T, T, kMostVectors, kVectorsPerBlock, kSharingBlocks>
+                            : LaunchTiles<T, T, kMostVectors, 1, kVectorBlocks<T>>;
+    return launch(layout, products, stream);
   });
 }
 
 absl::Status MultiplyVectorAndDot(const Layout& layout, const SpmvOperands& product,
                                   const DeviceArray& dots, Stream& stream) {
-  return VisitReal(product.result.dtype(), [&]<typename T>(T) {
-    return LaunchKernel(MultiplyTileAndDot<T>, ShapeFor<T>(layout, 1), stream,
-                        Matrix<T>(layout, product.values), product.x.data<T>(),
+  return VisitPrecisions(product.result, product.values, [&]<typename T, typename V>(T, V) {
+    return LaunchKernel(MultiplyTileAndDot<T, V>, ShapeFor<T>(layout, 1), stream,
+                        Matrix<T, V>(layout, product.values), product.x.data<T>(),
                         product.result.data<T>(), dots.data<double>());
   });
 }

@@ -1,6 +1,7 @@
 // The forms in which the GPU holds a pattern, against the CPU backend.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "kernels/cuda/spmv/tuning.h"
@@ -166,6 +167,29 @@ TEST_P(SpmvLayoutTest, EveryFormMultipliesLargeMixedMatrices) {
   ExpectTheCpusResult(b, 1);
   EXPECT_THAT(Plan(b)->layout().summary, testing::AllOf(HasSubstr("runs"), HasSubstr("offsets16"),
                                                         HasSubstr("pages16"), HasSubstr("csr")));
+}
+
+TEST_P(SpmvLayoutTest, AnF32MatrixGivesWhatItsValuesGiveInTheVectorsTypeInEveryForm) {
+  for (const Matrix& a : {Mixed(50'000, 3000), Stencil(1'200'000, {-900, -1, 0, 1, 900})}) {
+    const std::vector<double> numbers = Fractions(a.offsets.back());
+    const std::array values = {Put(numbers, DType::kF32), Put(numbers, dtype())};
+    for (const int width : {1, 3, 4}) {
+      if (a.rows() > kColumns && width > 1) continue;
+      const DeviceArray x = Put(Fractions(a.columns * width), dtype());
+      const DeviceArray y = Put(Fractions(a.rows() * width), dtype());
+      for (const std::optional<SpmvForm> form : kForms) {
+        const auto plan = Plan(a, {form, /*portable=*/width == 3});
+        const auto product = [&](const DeviceArray& of) {
+          const DeviceArray result = stream().Allocate(dtype(), y.size()).value();
+          EXPECT_OK(plan->Multiply({of, x, y, result, 0.3, 0.7, width}, stream()));
+          return stream().ToHost(result).value();
+        };
+        const HostArray narrow = product(values[0]);
+        const HostArray wide = product(values[1]);
+        EXPECT_EQ(std::memcmp(narrow.data(), wide.data(), wide.bytes()), 0) << width;
+      }
+    }
+  }
 }
 
 TEST_P(SpmvLayoutTest, TakesANarrowFormUpToItsLimitAndNoFurther) {
