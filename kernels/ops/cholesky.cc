@@ -18,6 +18,9 @@ absl::Status CheckOperands(const CholeskyOperands& operands) {
   const int64_t order = operands.layout.order;
   const DType dtype = operands.a.dtype();
   if (!IsReal(dtype)) return Invalid("a is {}, not f32 or f64", DTypeName(dtype));
+  if (operands.factored && operands.job == CholeskyJob::kFactor) {
+    return Invalid("a factor cannot be factored");
+  }
   SPARSED_RETURN_IF_ERROR(CheckedElementCount({count, order, order}).status());
   SPARSED_RETURN_IF_ERROR(CheckArray("a", operands.a, dtype, count * operands.layout.size()));
   if (operands.job == CholeskyJob::kSolve) {
@@ -63,7 +66,7 @@ absl::Status VendorCholesky([[maybe_unused]] const CholeskyOperands& operands,
 
 const char* CholeskyAlgorithm(const CholeskyOperands& operands, Backend backend) {
   if (backend == Backend::kCpu) return "cpu-cholesky";
-  if (operands.layout.order > cuda::kMostFusedOrder) return "cusolver";
+  if (!cuda::IsFused(operands)) return "cusolver";
   const int threads =
       cuda::TeamShapeFor(static_cast<int>(operands.layout.order), SizeOf(operands.a.dtype()),
                          operands.job == CholeskyJob::kInverse)

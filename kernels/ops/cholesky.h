@@ -10,8 +10,8 @@ namespace sparsed {
 // wrong type or size are INVALID_ARGUMENT.
 //
 // On a GPU, orders up to 128 take one kernel of ours, which neither waits nor allocates. Larger
-// ones go to cuSOLVER, with scratch from the stream. Either way a matrix's bits depend neither on
-// its place in the batch nor on the batch's size.
+// ones, and inverses from factors, go to cuSOLVER, with scratch from the stream. Either way a
+// matrix's bits depend neither on its place in the batch nor on the batch's size.
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream);
 
 // The same through cuSOLVER and cuBLAS at any order, for comparison, with no promise about bits.

@@ -6,7 +6,7 @@
 namespace sparsed::cuda {
 
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
-  if (operands.layout.order > kMostFusedOrder) {
+  if (!IsFused(operands)) {
     return vendor::Cholesky(operands, vendor::Pieces::kUniform, stream);
   }
   return operands.job == CholeskyJob::kInverse ? LaunchInverse(operands, stream)

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(Tuned::kShape.block_threads, Tuned::kShape.res
   }
 
   Exchange<T, kSide, kSpan, kTeams> exchange(team);
-  Sweep<kInvert>(a, exchange);
+  solve&& batch.factored ? AdoptFactor(a, exchange) : Sweep<kInvert>(a, exchange);
 
   const int info = Judge<T, kSide, kSpan>(exchange, order, member % kSide);
   const bool reports = active && member == 0 && blockIdx.y == 0;

@@ -19,6 +19,7 @@ CholeskyBatch<T> DescribeBatch(const CholeskyOperands& operands, const TeamShape
       .order = static_cast<int>(operands.layout.order),
       .size = static_cast<int>(operands.layout.size()),
       .solve = solve,
+      .factored = operands.factored,
       .upper = operands.layout.triangle == Triangle::kUpper,
       .packed = operands.layout.packed,
   };

@@ -23,6 +23,7 @@ struct CholeskyBatch {
   int order;
   int size;  // The values of one matrix of `a`.
   bool solve;
+  bool factored;  // Only with `solve`.
   bool upper;
   bool packed;
 

@@ -39,15 +39,19 @@ absl::Status JudgePiece(const CholeskyOperands& operands, const Piece<T>& piece,
   const int order = static_cast<int>(operands.layout.order);
   int32_t* info = operands.info.data<int32_t>();
   T* log_determinant = operands.log_determinant.data<T>();
+  const bool factored = operands.factored;
   // A whole warp takes each matrix.
   return ForEach(piece.count * kWarpSize, stream, [=] __device__(int64_t item) {
     const int64_t slot = item / kWarpSize;
     const int lane = item % kWarpSize;
-    int first_bad = piece.info[slot] > 0 ? piece.info[slot] - 1 : order;
+    int first_bad = !factored && piece.info[slot] > 0 ? piece.info[slot] - 1 : order;
     double sum = 0;
     for (int k = lane; k < first_bad; k += kWarpSize) {
-      const T root = piece.a[slot * piece.a_stride + k * (order + int64_t{1})];
-      if (!IsGoodPivot(root * root)) first_bad = k;
+      const T* row = piece.a + slot * piece.a_stride + k;
+      const T root = row[int64_t{k} * order];
+      bool good = IsGoodDiagonal(root);
+      for (int64_t j = 0; factored && j < k; ++j) good &= isfinite(row[j * order]);
+      if (!good) first_bad = k;
       if (log_determinant != nullptr) sum += log(double{root});
     }
     first_bad = __reduce_min_sync(kFullWarp, first_bad);

@@ -22,7 +22,7 @@ struct Piece {
   T* b;
   T** a_pointers;
   T** b_pointers;
-  int32_t* info;  // potrf's.
+  int32_t* info;  // potrf's, unless the operands are factored already.
 };
 
 // Sets the pointers and copies the operands in. Spare slots, and the right-hand sides of an

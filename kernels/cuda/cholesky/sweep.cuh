@@ -97,6 +97,35 @@ __device__ void Sweep(Fragment<T, kSide, kSpan>& a, TeamExchange& exchange) {
   }
 }
 
+// Given the Cholesky factor L * sqrt(D), leaves what Sweep does without kInvert. A row's pivot is
+// bad if its diagonal entry is not positive, or any of its entries is not finite.
+template <typename T, int kSide, int kSpan, typename TeamExchange>
+__device__ void AdoptFactor(Fragment<T, kSide, kSpan>& a, TeamExchange& exchange) {
+  const bool on_diagonal = a.seat.row == a.seat.column;
+#pragma unroll
+  for (int r = 0; r < kSpan; ++r) {
+    const T root = a.entries[r][r];
+    exchange.PublishPivotIf(on_diagonal & (a.Row(r) < a.order), a.Row(r), root * fabs(root));
+  }
+  exchange.Synchronize();
+#pragma unroll
+  for (int r = 0; r < kSpan; ++r) {
+    bool spoiled = false;
+#pragma unroll
+    for (int c = 0; c <= r; ++c) spoiled |= a.Column(c) < a.Row(r) && !isfinite(a.entries[r][c]);
+    if (spoiled && a.Row(r) < a.order) exchange.PublishPivotIf(true, a.Row(r), NAN);
+  }
+  exchange.Synchronize();
+#pragma unroll
+  for (int c = 0; c < kSpan; ++c) {
+    const T pivot = exchange.Pivot(min(a.Column(c), a.order - 1));
+    const T scale = Reciprocal(sqrt(pivot));
+#pragma unroll
+    for (int r = c; r < kSpan; ++r) a.entries[r][c] *= scale;
+    if (on_diagonal) a.entries[c][c] = -Reciprocal(pivot);
+  }
+}
+
 // LAPACK's info. The whole warp calls it, with `lane` counting through each kSide threads. NaN or
 // infinity in row i of the triangle reaches pivot i and no earlier one.
 template <typename T, int kSide, int kSpan, typename TeamExchange>

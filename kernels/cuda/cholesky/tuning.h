@@ -1,11 +1,18 @@
 // Which threads work on a matrix of each order. Tuned on an H100.
 #pragma once
 
+#include "kernels/core/cholesky_operands.h"
 #include "kernels/cuda/batch/tile.h"
 
 namespace sparsed::cuda {
 
 inline constexpr int kMostFusedOrder = 128;
+
+// Whether our kernel takes the job. Its inverse has no stage at which it holds a factor.
+inline bool IsFused(const CholeskyOperands& operands) {
+  return operands.layout.order <= kMostFusedOrder &&
+         !(operands.factored && operands.job == CholeskyJob::kInverse);
+}
 
 // How a team reaches its matrix. Going straight to global memory leaves the other triangle unread
 // and takes no shared memory, but is slow where neighbouring threads fill only part of a sector.

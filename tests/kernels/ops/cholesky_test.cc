@@ -151,6 +151,59 @@ TEST_P(CholeskyTest, RunsEveryShapeOfTeam) {
   }
 }
 
+TEST_P(CholeskyTest, SolvesAndInvertsFromAFactorInEveryLayout) {
+  constexpr int kCount = 3;
+  constexpr int kWidth = 2;
+  for (const int order : kEdgeOrders) {
+    const Numbers a = Matrices(order, kCount);
+    const Numbers b = Fractions(kCount * order * kWidth);
+    for (const Triangle triangle : {Triangle::kLower, Triangle::kUpper}) {
+      for (const bool packed : {false, true}) {
+        const TriangleLayout layout{order, triangle, packed};
+        const Numbers factor = Get(Run(kFactor, {order, triangle}, a).result);
+        for (const CholeskyJob job : {kInverse, kSolve}) {
+          CholeskyOperands operands = Run(job, layout, InLayout(a, layout, kNan), b);
+          const Numbers result = Get(operands.result);
+          const Numbers logarithms = Get(operands.log_determinant);
+          operands.a = Put(InLayout(factor, layout, kNan), dtype());
+          operands.factored = true;
+          operands = Run(operands);
+          // The condition is 100, and the inverse's entries are up to that large.
+          const auto near = testing::DoubleNear(1e4 * order * epsilon());
+          ASSERT_THAT(Get(operands.info), Each(0)) << order;
+          ASSERT_THAT(Get(operands.result), testing::Pointwise(near, result)) << order;
+          ASSERT_THAT(Get(operands.log_determinant), testing::Pointwise(near, logarithms)) << order;
+        }
+      }
+    }
+  }
+}
+
+TEST_P(CholeskyTest, ReportsTheFirstBadRowOfAFactor) {
+  for (const int order : {3, 9, 33, 128, 129}) {
+    const int size = order * order;
+    Numbers factors = Get(Run(kFactor, {order}, Matrices(order, 5)).result);
+    factors[size + order + 1] *= -1;
+    factors[2 * size] = 0;
+    factors[3 * size + 2 * order] = INFINITY;
+    factors[4 * size + (order - 1) * order + 1] = kNan;
+    for (const CholeskyJob job : {kInverse, kSolve}) {
+      const CholeskyOperands done = Run({.job = job,
+                                         .count = 5,
+                                         .layout = {order},
+                                         .width = 1,
+                                         .a = Put(factors, dtype()),
+                                         .b = Put(Fractions(5 * order), dtype()),
+                                         .factored = true});
+      EXPECT_THAT(Get(done.info), testing::ElementsAre(0, 2, 1, 3, order));
+      const Numbers result = Get(done.result);
+      const auto second = result.begin() + done.result_size();
+      EXPECT_THAT(Numbers(result.begin(), second), Each(testing::Not(IsNan())));
+      EXPECT_TRUE(std::all_of(second, result.end(), [](double x) { return std::isnan(x); }));
+    }
+  }
+}
+
 TEST_P(CholeskyTest, PassesLapacksRatiosAtEveryCondition) {
   for (const int order : {2, 3, 4, 5, 6, 7, 8, 11, 16, 21, 32, 45}) {
     for (double condition = 1; condition <= (single() ? 1e5 : 1e12); condition *= 10) {
