@@ -19,6 +19,7 @@ enum class FeatureAxis {
 
 // result = activation(op(W) * x + bias), where op(W) is outputs x inputs. The arrays share one
 // type: f16 or bf16, which are summed in f32 and rounded once, or f32. The outputs overlap nothing.
+// A NaN or an infinity in `x` reaches only the outputs that a block connects it to.
 struct BsmmOperands {
   DeviceArray values;  // W's, as in Bsr.
   DeviceArray x;       // `inputs` features of each sample.
@@ -63,11 +64,8 @@ class BlockSparsePlan {
   absl::Status Sddmm(const SddmmOperands& operands, Stream& stream) const;
 
   // A short name, for people, of the algorithm that the call would run. Of the arrays, only the
-  // type of `x` is read.
-  //
-  // It starts with "dense" where Bsmm also multiplies by zeros outside W's blocks. A NaN or an
-  // infinity in `x` may then reach any output of its sample, and not only those that a block
-  // connects it to. The choice depends on the pattern, the shapes, the type and the card alone.
+  // type of `x` is read. The choice depends on the pattern, the shapes, the type and the card
+  // alone.
   virtual const char* BsmmAlgorithm(const BsmmOperands& operands) const = 0;
   virtual const char* SddmmAlgorithm(const SddmmOperands& operands) const = 0;
 

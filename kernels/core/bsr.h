@@ -16,6 +16,11 @@ constexpr bool IsBlockType(DType dtype) {
   return dtype == DType::kF16 || dtype == DType::kBF16 || dtype == DType::kF32;
 }
 
+template <typename Visitor>
+constexpr decltype(auto) VisitBlockType(DType dtype, Visitor&& visit) {
+  return VisitOneOf<float, Half, BFloat16>(dtype, visit);
+}
+
 // The most blocks of one matrix.
 inline constexpr int64_t kMaxBlocks = int64_t{1} << 27;
 

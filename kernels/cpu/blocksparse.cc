@@ -17,12 +17,6 @@ constexpr int64_t kGrain = 1 << 16;
 constexpr int64_t kStrip = 128;
 using Strip = std::array<float, kStrip>;
 
-template <typename Visitor>
-void VisitBlockType(DType dtype, Visitor visit) {
-  if (dtype == DType::kF32) return visit(float{});
-  return dtype == DType::kF16 ? visit(Half{}) : visit(BFloat16{});
-}
-
 // An f32 copy of a matrix with `columns` columns, or of its transpose.
 absl::StatusOr<DeviceArray> Widen(const DeviceArray& matrix, int64_t columns, bool transpose,
                                   Stream& stream) {

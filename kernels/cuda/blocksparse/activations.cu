@@ -38,8 +38,9 @@ absl::Status CopyRows(const DeviceArray& from, const DeviceArray& to, int64_t ro
 absl::Status ChangePitch(const DeviceArray& from, const DeviceArray& to, int64_t rows,
                          Stream& stream) {
   if (from.data() == to.data()) return absl::OkStatus();
-  return from.dtype() == DType::kF32 ? CopyRows<uint32_t>(from, to, rows, stream)
-                                     : CopyRows<uint16_t>(from, to, rows, stream);
+  return VisitBlockType(from.dtype(), [&]<typename T>(T) {
+    return CopyRows<std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>>(from, to, rows, stream);
+  });
 }
 
 }  // namespace
@@ -75,6 +76,7 @@ absl::Status FinishSums(const DeviceArray& sums, const Epilogue& epilogue, Strea
   return ForEach(sums.size(), stream, [=] __device__(int64_t at) {
     const int64_t row = at / columns;
     const int64_t column = at % columns;
+    if (epilogue.needs_repair != nullptr && isnan(sum[at])) *epilogue.needs_repair = 1;
     FinishSum(epilogue, rows ? row : column, rows ? column : row, sum[at]);
   });
 }

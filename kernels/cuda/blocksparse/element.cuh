@@ -8,11 +8,12 @@
 
 namespace sparsed::cuda {
 
-// `dtype` is f16, bf16 or f32 throughout.
+// `dtype` is f16, bf16 or f32 throughout: BlockSparsePlan refuses any other before a kernel runs.
 
 __device__ inline float LoadValue(const void* array, int64_t at, DType dtype) {
   if (dtype == DType::kF16) return __half2float(static_cast<const __half*>(array)[at]);
   if (dtype == DType::kBF16) return __bfloat162float(static_cast<const __nv_bfloat16*>(array)[at]);
+  if (dtype != DType::kF32) __trap();
   return static_cast<const float*>(array)[at];
 }
 

@@ -14,10 +14,14 @@ __device__ inline float Activate(const Epilogue& epilogue, float sum) {
   return epilogue.activation == Activation::kRelu ? Relu(sum) : sum;
 }
 
+__device__ inline int64_t PlaceOf(const Epilogue& epilogue, int64_t output, int64_t sample) {
+  return epilogue.features == FeatureAxis::kRows ? output * epilogue.samples + sample
+                                                 : sample * epilogue.outputs + output;
+}
+
 __device__ inline void FinishSum(const Epilogue& epilogue, int64_t output, int64_t sample,
                                  float sum) {
-  const int64_t at = epilogue.features == FeatureAxis::kRows ? output * epilogue.samples + sample
-                                                             : sample * epilogue.outputs + output;
+  const int64_t at = PlaceOf(epilogue, output, sample);
   if (epilogue.bias != nullptr) sum += LoadValue(epilogue.bias, output, epilogue.dtype);
   if (epilogue.pre_activation != nullptr) {
     StoreValue(epilogue.pre_activation, at, epilogue.dtype, sum);

@@ -24,6 +24,9 @@ struct Epilogue {
   DType dtype;
   FeatureAxis features;
   Activation activation;
+  // For a route that multiplies by zeros outside W's blocks: where it tells mma::Repair that a sum
+  // is not finite. Otherwise null.
+  unsigned* needs_repair = nullptr;
 };
 
 // Applies the epilogue to the f32 `sums` of a library's product, which lie like the result.

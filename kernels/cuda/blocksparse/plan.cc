@@ -28,10 +28,7 @@ class GpuPlan final : public BlockSparsePlan {
   const char* BsmmAlgorithm(const BsmmOperands& operands) const override {
     const Route route = RouteOf(operands);
     if (route == Route::kCublas) return "dense-cublas";
-    if (route == Route::kWgmma) {
-      // Smaller blocks share a warpgroup with their neighbours, with zeros in the gaps.
-      return pattern().block_size < hopper::kHalfRows ? "dense-panels-wgmma" : "wgmma";
-    }
+    if (route == Route::kWgmma) return hopper_->FillsGaps() ? "dense-panels-wgmma" : "wgmma";
     return operands.samples <= mma::kFewSamples ? "few-samples" : PortableName(operands);
   }
 
@@ -78,10 +75,16 @@ class GpuPlan final : public BlockSparsePlan {
 
   absl::Status RunBsmm(const BsmmOperands& operands, Stream& stream) const override {
     const Route route = RouteOf(operands);
-    if (route == Route::kCublas) return vendor::MaskedBsmm(pattern(), operands, stream);
-    if (route == Route::kWgmma) return hopper_->Bsmm(operands, stream);
-    return mma::Bsmm(operands.transpose ? transposed_ : Assembly{pattern().blocks},
-                     pattern().block_size, operands, stream);
+    const Assembly blocks = operands.transpose ? transposed_ : Assembly{pattern().blocks};
+    const int size = pattern().block_size;
+    if (route == Route::kMma) return mma::Bsmm(blocks, size, operands, stream);
+    SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix x,
+                             AlignInput(operands.x, operands.samples, operands.features, stream));
+    SPARSED_RETURN_IF_ERROR(route == Route::kCublas
+                                ? vendor::MaskedBsmm(pattern(), operands, stream)
+                                : hopper_->Bsmm(operands, x, stream));
+    if (route == Route::kWgmma && !hopper_->FillsGaps()) return absl::OkStatus();
+    return mma::Repair(blocks, size, operands, x, stream);
   }
 
   absl::Status RunSddmm(const SddmmOperands& operands, Stream& stream) const override {

@@ -17,6 +17,8 @@ struct Workspace {
   static constexpr int kSlots = 2048;
 
   unsigned int ticket;  // Zero between kernels: the last block to draw one resets it.
+  // Zero between block-sparse products: one that meets NaN or infinity sets it for its repair.
+  unsigned int needs_repair;
   double slots[kSlots];
 };
 

@@ -310,26 +310,77 @@ TEST_P(BlockSparseTest, KeepsEveryBitOfF32UnlessTf32IsAllowed) {
   }
 }
 
-TEST_P(BlockSparseTest, SaysWhenNanMayCrossTheGapsBetweenBlocks) {
+TEST_P(BlockSparseTest, NanAndInfinityReachOnlyTheOutputsThatABlockConnects) {
+  constexpr int64_t kRows = 250;
+  constexpr int64_t kColumns = 300;
+  constexpr int64_t kSamples = 267;
+  for (const int size : kBlockSizes) {
+    const HostWeight weight = MakeWeight(kRows, kColumns, size, Uneven(10));
+    const Bsr w = Upload(weight, stream());
+    ASSERT_OK_AND_ASSIGN(const auto plan, Plan(w.pattern));
+    for (const bool transpose : {false, true}) {
+      const int64_t inputs = transpose ? kRows : kColumns;
+      const int64_t outputs = transpose ? kColumns : kRows;
+      Numbers x = Integers(kKinds * inputs);
+      x[inputs - 1] = NAN;
+      x[inputs + 5] = x[2 * inputs + 3] = INFINITY;
+      x[2 * inputs + 140] = -INFINITY;
+      const Numbers bias = Integers(outputs);
+      Numbers sums(kKinds * outputs);
+      for (size_t at = 0; at < sums.size(); ++at) sums[at] = bias[at % outputs];
+      for (const HostWeight::Entry& entry : weight.entries) {
+        for (int kind = 0; kind < kKinds && weight.Holds(entry); ++kind) {
+          sums[kind * outputs + (transpose ? entry.column : entry.row)] +=
+              entry.value * x[kind * inputs + (transpose ? entry.row : entry.column)];
+        }
+      }
+      Numbers y = sums;
+      std::ranges::transform(y, y.begin(), Relu<double>);
+      for (const FeatureAxis axis : kAxes) {
+        const std::vector<int32_t> kinds = DrawKinds(kSamples);
+        const BsmmOperands with{.values = w.values,
+                                .x = Spread(x, kinds, axis),
+                                .bias = Put(bias, dtype()),
+                                .result = Nans(dtype(), outputs * kSamples, stream()),
+                                .pre_activation = Nans(dtype(), outputs * kSamples, stream()),
+                                .samples = kSamples,
+                                .transpose = transpose,
+                                .features = axis,
+                                .activation = Activation::kRelu};
+        ASSERT_OK(plan->Bsmm(with, stream()));
+        const auto same = [](double a, double b) {
+          return a == b || (std::isnan(a) && std::isnan(b));
+        };
+        EXPECT_TRUE(
+            std::ranges::equal(Get(with.result), Get(Spread(y, kinds, axis)), same) &&
+            std::ranges::equal(Get(with.pre_activation), Get(Spread(sums, kinds, axis)), same))
+            << plan->BsmmAlgorithm(with) << ", blocks of " << size << ", transpose " << transpose;
+      }
+    }
+  }
+}
+
+TEST_P(BlockSparseTest, OneNanLeavesTheOtherSamplesBitsAndTheGradientsPaddingAlone) {
   constexpr int64_t kOrder = 250;
-  constexpr int64_t kSamples = 40;
+  constexpr int64_t kSamples = 300;
   for (const int size : kBlockSizes) {
     const auto diagonal = [](int64_t row, int64_t column) { return row == column; };
     const HostWeight weight = MakeWeight(kOrder, kOrder, size, diagonal);
     const Bsr w = Upload(weight, stream());
     ASSERT_OK_AND_ASSIGN(const auto plan, Plan(w.pattern));
-    Numbers x = Integers(kOrder * kSamples);
-    x[(kOrder - 1) * kSamples] = NAN;  // The first sample's last feature.
-    const DeviceArray poisoned = Put(x, dtype());
-    ASSERT_OK_AND_ASSIGN(const Results results, Step(*plan, w.values, poisoned, stream()));
+    Numbers x = Fractions(kOrder * kSamples);
+    ASSERT_OK_AND_ASSIGN(const Results clean, Step(*plan, w.values, Put(x, dtype()), stream()));
+    x.back() = NAN;  // The last sample's last feature.
+    ASSERT_OK_AND_ASSIGN(const Results results, Step(*plan, w.values, Put(x, dtype()), stream()));
 
-    const std::string name = plan->BsmmAlgorithm({.x = poisoned, .samples = kSamples});
-    EXPECT_TRUE(route() != BlockRoute::kDense || name.starts_with("dense")) << name;
+    const Numbers expected = Get(clean.y);
     const Numbers y = Get(results.y);
     for (int64_t at = 0; at < std::ssize(y); ++at) {
-      const bool connected = at % kSamples == 0 && at / kSamples / size == (kOrder - 1) / size;
-      if (!connected && at % kSamples == 0 && name.starts_with("dense")) continue;
-      if (std::isnan(y[at]) != connected) FAIL() << name << ", value " << at << " is " << y[at];
+      const bool last = at % kSamples == kSamples - 1;
+      const bool connected = last && at / kSamples / size == (kOrder - 1) / size;
+      if (std::isnan(y[at]) != connected || (!last && y[at] != expected[at])) {
+        FAIL() << "blocks of " << size << ", value " << at << " is " << y[at];
+      }
     }
     const Numbers dw = Get(results.dw);
     for (size_t at = 0; at < dw.size(); ++at) {

@@ -183,8 +183,21 @@ struct BsmmProduct {
     for (int i = 0; i < kSumsPerThread; ++i) sums[i] += bias[i / 2 % 2];
   }
 
+  // A NaN or an infinity in X spoils all the half's sums for its sample, so one of the thread's two
+  // rows shows it.
+  __device__ __forceinline__ void AskForRepairIfSpoiled(const Sums& sums) const {
+    float probes[4] = {};
+#pragma unroll
+    for (int i = 0; i < kSumsPerThread; ++i) {
+      float& probe = probes[i / 4 % 2 * 2 + i % 2];
+      if (i / 2 % 2 == 0) probe = fmaf(sums[i], 0, probe);
+    }
+    if (isnan(probes[0] + probes[1] + probes[2] + probes[3])) *job.epilogue.needs_repair = 1;
+  }
+
   __device__ __forceinline__ void Finish(const Tile& tile, Sums& sums, uint32_t staging) const {
     const Epilogue& epilogue = job.epilogue;
+    if (epilogue.needs_repair != nullptr) AskForRepairIfSpoiled(sums);
     if (epilogue.bias != nullptr) AddBias(tile, sums);
     if (epilogue.pre_activation != nullptr) Store(job.pre_activation, tile, sums, staging);
     if (epilogue.activation == Activation::kRelu) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/blocksparse/hopper/jobs.h"
-#include "kernels/cuda/runtime/error.h"
+#include "kernels/cuda/runtime/stream.h"
 
 namespace sparsed::cuda::hopper {
 namespace {
@@ -91,7 +91,8 @@ absl::StatusOr<Products> Products::Analyse(const BsrPattern& pattern, const Asse
   return products;
 }
 
-absl::Status Products::Bsmm(const BsmmOperands& operands, Stream& stream) const {
+absl::Status Products::Bsmm(const BsmmOperands& operands, const AlignedMatrix& x,
+                            Stream& stream) const {
   const Panels& panels = PanelsOf(operands);
   const int64_t samples = operands.samples;
   const FeatureAxis features = operands.features;
@@ -100,8 +101,7 @@ absl::Status Products::Bsmm(const BsmmOperands& operands, Stream& stream) const 
               .table = panels.table(),
               .panels = panels.ranges.data<StepRange>(),
               .sharing = SharingFor(panels, CeilDiv(samples, kTileColumns))};
-  SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix x,
-                           AlignInput(operands.x, samples, features, stream));
+  if (FillsGaps()) job.epilogue.needs_repair = &AsCuda(stream).workspace()->needs_repair;
   SPARSED_RETURN_IF_ERROR(DescribeWeights(pattern_, operands, job));
   SPARSED_RETURN_IF_ERROR(DescribeInput(x, features, job));
   SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix result,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/core/blocksparse_plan.h"
+#include "kernels/cuda/blocksparse/activations.h"
 #include "kernels/cuda/blocksparse/hopper/panels.h"
 
 namespace sparsed::cuda::hopper {
@@ -18,7 +19,11 @@ class Products {
   static absl::StatusOr<Products> Analyse(const BsrPattern& pattern, const Assembly& transposed,
                                           Stream& stream);
 
-  absl::Status Bsmm(const BsmmOperands& operands, Stream& stream) const;
+  // `x` is the operands', aligned.
+  absl::Status Bsmm(const BsmmOperands& operands, const AlignedMatrix& x, Stream& stream) const;
+  // Smaller blocks share a warpgroup with their neighbours, with zeros in the gaps. mma::Repair
+  // must then follow Bsmm.
+  bool FillsGaps() const { return pattern_.block_size < kHalfRows; }
 
   // Leaves the padding to the caller.
   absl::Status Sddmm(const SddmmOperands& operands, Stream& stream) const;

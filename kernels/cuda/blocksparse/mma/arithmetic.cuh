@@ -11,8 +11,10 @@ namespace sparsed::cuda::mma {
 enum class Arithmetic { kF16, kBF16, kTf32, kF32 };
 
 inline Arithmetic ArithmeticFor(DType dtype, bool allow_tf32) {
-  if (dtype == DType::kF32) return allow_tf32 ? Arithmetic::kTf32 : Arithmetic::kF32;
-  return dtype == DType::kF16 ? Arithmetic::kF16 : Arithmetic::kBF16;
+  return VisitBlockType(dtype, [&]<typename T>(T) {
+    if (std::is_same_v<T, float>) return allow_tf32 ? Arithmetic::kTf32 : Arithmetic::kF32;
+    return std::is_same_v<T, Half> ? Arithmetic::kF16 : Arithmetic::kBF16;
+  });
 }
 
 #define SPARSED_MMA(form)                                                                         \

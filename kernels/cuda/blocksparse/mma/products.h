@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/core/blocksparse_plan.h"
+#include "kernels/cuda/blocksparse/activations.h"
 
 namespace sparsed::cuda::mma {
 
@@ -10,7 +11,13 @@ namespace sparsed::cuda::mma {
 absl::Status Bsmm(const Assembly& blocks, int block_size, const BsmmOperands& operands,
                   Stream& stream);
 
-// The same for at most kFewSamples samples in f16 or bf16. Bsmm hands those on to it.
+// Follows a route that also multiplied by zeros outside W's blocks, where a NaN or an infinity in X
+// makes a NaN. If that route set Workspace::needs_repair, computes the outputs that are NaN again,
+// and otherwise returns at once. `x` is the operands', aligned.
+absl::Status Repair(const Assembly& blocks, int block_size, const BsmmOperands& operands,
+                    const AlignedMatrix& x, Stream& stream);
+
+// Bsmm for at most kFewSamples samples in f16 or bf16. It hands those on to this.
 absl::Status BsmmOfFewSamples(const Assembly& blocks, int block_size, const BsmmOperands& operands,
                               Stream& stream);
 

@@ -97,8 +97,7 @@ absl::Status Sddmm(const BsrPattern& pattern, const SddmmOperands& operands, Str
     return Launch(SddmmKernel<Tile>, tiles * (size / Tile::kStrip), Tile::kSharedBytes, job,
                   stream);
   };
-  return dtype == DType::kF32 ? VisitTile<4, false>(size, launch)
-                              : VisitTile<2, false>(size, launch);
+  return VisitWideTile(dtype, size, launch);
 }
 
 }  // namespace sparsed::cuda::mma

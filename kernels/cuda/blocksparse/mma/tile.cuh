@@ -113,6 +113,12 @@ absl::Status VisitTile(int block_size, Visitor visit) {
   return visit(static_cast<Tile<kBytes, kTallestStrip, kNarrow>*>(nullptr));
 }
 
+template <typename Visitor>
+absl::Status VisitWideTile(DType dtype, int block_size, Visitor visit) {
+  return VisitBlockType(
+      dtype, [&]<typename T>(T) { return VisitTile<sizeof(T), false>(block_size, visit); });
+}
+
 template <typename Job>
 absl::Status Launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
                     Stream& stream) {
