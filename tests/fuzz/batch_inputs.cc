@@ -52,6 +52,14 @@ constexpr const char* kSteps[] = {
     "cast { x { $blocks } dtype: D_TYPE_BF16 }",
     "reshape { x { $matrix } shape: [4, -1] }",
     "gather { x { $matrix } indices { $indices } }",
+    "gather { x { $matrix } indices { dense { shape: 3 values { dtype: D_TYPE_BOOL } } } }",
+    "map { function: FUNCTION_XOR operands { dense { shape: 2 values { dtype: D_TYPE_I64 integers: "
+    "[-9223372036854775808, 7] } } } operands { dense { values { dtype: D_TYPE_BOOL data: 'a' } } "
+    "} "
+    "bool_result: true }",
+    "sum { x { $indices } dtype: D_TYPE_I64 }",
+    "cholesky_inverse { a { $batch } factored: true }",
+    "with_values { a { $sparse } values { $sparse } }",
     "values { a { $blocks } }",
     "with_values { a { $coo } values { $vector } order: VALUE_ORDER_AS_UPLOADED }",
     "transpose { a { $csc } }",
@@ -106,7 +114,9 @@ std::vector<T*> Every(Message& root) {
   return found;
 }
 
-bool IsEmpty(const v1::Array& array) { return array.data().empty() && array.numbers().empty(); }
+bool IsEmpty(const v1::Array& array) {
+  return array.data().empty() && array.numbers().empty() && array.integers().empty();
+}
 
 void Fill(v1::Dense& dense) {
   const Shape shape(dense.shape().begin(), dense.shape().end());

@@ -35,6 +35,23 @@ TEST_P(BatchedTest, FactorsInvertsAndSolvesInEachLayout) {
   EXPECT_THAT(Compute("cholesky_inverse { a { " + Dense({0, 2, 2}, {}) + " } }"), ElementsAre());
 }
 
+TEST_P(BatchedTest, AFactorStandsForItsMatrix) {
+  const std::string factor = "steps { id: 'L' cholesky { a { " + kLower + " } } }";
+  EXPECT_THAT(
+      Compute("cholesky_solve { factored: true a { step: 'L' } b { " + Dense({2}, {8, 6}) + " } }",
+              factor),
+      ElementsAre(1, 2));
+  EXPECT_THAT(Compute("cholesky_inverse { factored: true a { step: 'L' } }", factor),
+              ElementsAre(0.5, -0.5, -0.5, 1));
+}
+
+TEST_P(BatchedTest, AnAddendWithoutBetaIsRefused) {
+  EXPECT_THAT(Evaluate(fmt::format("matmul {{ a {{ {0} }} b {{ {0} }} c {{ {0} }} }}", kLower)),
+              test::IsInvalid("C is given but beta is zero or unset"));
+  EXPECT_THAT(Evaluate("spmv { a { name: 'A' } x { name: 'x' } y { name: 'x' } }"),
+              test::IsInvalid("y is given but beta is zero or unset"));
+}
+
 TEST_P(BatchedTest, CountsTheFailuresAndNamesTheFirst) {
   const std::string step =
       "steps { outputs { output: 'info' name: 'x' } outputs { encoding: ENCODING_NUMBERS } "
@@ -92,7 +109,7 @@ TEST_P(BatchedTest, RefusesShapesThatDoNotFit) {
             "A has 1 columns but B has 2 rows"},
            {"matmul { a { " + two + " } b { " + Dense({3, 1, 1}, {1, 1, 1}) + " } }",
             "B has 3 matrices"},
-           {"matmul { a { " + two + " } b { " + two + " } c { " + kLower + " } }",
+           {"matmul { a { " + two + " } b { " + two + " } beta: 1 c { " + kLower + " } }",
             "C has matrices of 2x2"}}) {
     EXPECT_THAT(Evaluate(operation), IsMismatch(cause)) << operation;
   }

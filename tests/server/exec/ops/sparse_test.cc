@@ -109,6 +109,47 @@ TEST_P(SparseTest, WithValuesSharesThePatternButNotTheTransposedValues) {
   EXPECT_THAT(Compute(transposed), ElementsAre(30, 0, 1));
 }
 
+TEST_P(SparseTest, WithValuesTakesAMatrixOnlyOfTheSamePattern) {
+  const Entries a = {{{0, 1}, 1}, {{7, 2}, 2}, {{7, 9}, 3}, {{39, 0}, 4}};
+  ASSERT_OK(Upload("a", Sparse(a)));
+  const auto with = [](const Entries& entries) {
+    return "with_values { a { name: 'a' } values { " + Sparse(entries) + " } }";
+  };
+  Entries other = a;
+  other[{7, 9}] = -5;
+  ASSERT_OK(Execute("steps { outputs { name: 'b' } " + with(other) + " }"));
+  EXPECT_EQ(Find("b")->value.matrix()->pattern(), Find("a")->value.matrix()->pattern());
+  EXPECT_THAT(Read("b"), ElementsAre(1, 2, -5, 4));
+  other.erase({7, 9});
+  EXPECT_THAT(Evaluate(with(other)), IsMismatch("another pattern than A \"a\", first in row 7"));
+  other[{7, 8}] = 1;
+  EXPECT_THAT(Evaluate(with(other)), IsMismatch("first in row 7"));
+  EXPECT_THAT(Evaluate(with({})), IsMismatch("first in row 0"));
+  EXPECT_THAT(Evaluate("with_values { a { name: 'a' } values { name: 'A' } }"), IsMismatch("3x3"));
+}
+
+TEST_P(SparseTest, SaysWhetherAStepMadeAPattern) {
+  ASSERT_OK(Execute(R"(steps { outputs { name: 'T' } transpose { a { name: 'A' } } }
+                       steps { outputs { name: 'B' } cast { x { name: 'A' } dtype: D_TYPE_F32 } })"));
+  EXPECT_TRUE(InfoOf(*Find("T")).computed());
+  EXPECT_FALSE(InfoOf(*Find("B")).computed());
+}
+
+TEST_P(SparseTest, AnF32MatrixDoesNotRoundF64Vectors) {
+  const std::string narrow = "steps { id: 'A' cast { x { name: 'A' } dtype: D_TYPE_F32 } }";
+  constexpr double kFine = 1 + 0x1p-40;
+  EXPECT_THAT(Compute("spmv { a { step: 'A' } x { " + Dense({3}, {kFine, 0, 0}) +
+                          " } y { name: 'x' } beta: 1 transpose: true }",
+                      narrow),
+              ElementsAre(kFine + 1, 2, 2 * kFine + 3));
+  EXPECT_THAT(
+      Compute("spmv { a { step: 'A' } x { " + Dense({3, 2}, {0, 0, kFine, 1, 0, 0}) + " } }",
+              narrow),
+      ElementsAre(0, 0, 3 * kFine, 3, 0, 0));
+  EXPECT_THAT(Evaluate("spmv { a { name: 'A' } x { " + Dense({3}, {1, 2, 3}, "F32") + " } }"),
+              IsMismatch("x is f32"));
+}
+
 TEST_P(SparseTest, WithValuesTakesBothOrdersAndNeverGuesses) {
   const std::string coo = R"(sparse { format: SPARSE_FORMAT_COO rows: 2 columns: 2
     row_indices { numbers: [1, 0, 1] } column_indices { numbers: [1, 0, 1] } values { numbers: [1, 1, 1] })";
