@@ -97,11 +97,12 @@ absl::Status Measure(const char* name, int64_t side, const Bench& bench) {
   SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<const SpmvPlan> plan, PlanSpmv(a.pattern, stream));
   CgSystem system{OperatorOf(a, std::move(plan)), {}, {}, a.values};
   Row row{name};
-  SPARSED_ASSIGN_OR_RETURN(row.analysis_us, TimeCalls(stream, 1, [&] {
-                             SPARSED_ASSIGN_OR_RETURN(
-                                 system.on_chip, PlanOnChip(a.pattern, DType::kF64, 0, stream));
-                             return FindAsymmetry(a, stream).status();
-                           }));
+  SPARSED_ASSIGN_OR_RETURN(
+      row.analysis_us, TimeCalls(stream, 1, [&] {
+        SPARSED_ASSIGN_OR_RETURN(system.on_chip, PlanOnChip(a.pattern, DType::kF64, 0, stream));
+        SPARSED_ASSIGN_OR_RETURN(system.preconditioner, InvertDiagonalBlocks(a, 0, stream));
+        return FindAsymmetry(a, stream).status();
+      }));
 
   DeviceArray x;
   const auto solve = [&]() -> absl::Status {

@@ -14,6 +14,8 @@ struct CgOptions {
   double absolute_tolerance = 0;
   int32_t max_iterations = 1;  // At least 1.
   bool keep_history = false;
+  // Whether an x that cannot reach the tolerance has converged if a further cycle moves it by less.
+  bool may_settle = false;
 };
 
 struct CgOutputs {
@@ -39,6 +41,7 @@ struct CgGroup {
 
   // These have the group's columns alone. Once q = A p has been used, its place is z's.
   DeviceArray r, p, q;
+  DeviceArray best;           // The saved iterate.
   DeviceArray true_residual;  // f64.
   DeviceArray states;         // A CgState for each column.
 };
@@ -51,11 +54,13 @@ struct CgView {
         columns(group.columns),
         block_size(group.preconditioner.block_size),
         inverses(group.preconditioner.inverses.data<T>()),
+        weights(group.preconditioner.weights.data<T>()),
         b(group.b.data<T>()),
         x(group.outputs.x.data<T>()),
         r(group.r.data<T>()),
         p(group.p.data<T>()),
         q(group.q.data<T>()),
+        best(group.best.data<T>()),
         true_residual(group.true_residual.data<double>()),
         history(group.outputs.history.data<double>()),
         states(group.states.data<CgState>()) {}
@@ -68,7 +73,13 @@ struct CgView {
     return row * columns.stride + columns.first + column;
   }
 
-  SPARSED_HOST_DEVICE void Record(int column, const CgState& state) const {
+  // The row's element of W.
+  SPARSED_HOST_DEVICE T Weight(int64_t row) const {
+    if (block_size == 1) return inverses[row];
+    return weights == nullptr ? 1 : weights[row];
+  }
+
+  SPARSED_HOST_DEVICE void Record(int column, const CgCycle& state) const {
     if (history != nullptr) history[InAll(state.iterations, column)] = state.carried();
   }
 
@@ -76,11 +87,13 @@ struct CgView {
   ColumnRange columns;
   int block_size;
   const T* inverses;
+  const T* weights;
   const T* b;
   T* x;
   T* r;
   T* p;
   T* q;
+  T* best;
   double* true_residual;
   double* history;
   CgState* states;

@@ -35,16 +35,30 @@ class LinearOperator {
                                 Stream& stream) const = 0;
 };
 
-// The inverses of the square blocks along a matrix's diagonal. Blocks of one are Jacobi's.
+// What a solver takes from a matrix's diagonal: the inverses of the square blocks along it, of
+// which those of one are Jacobi's, and a weight for each row.
 struct Preconditioner {
   static constexpr int kLargestBlock = 32;
 
-  int64_t bytes() const { return inverses.bytes(); }
+  int64_t bytes() const { return inverses.bytes() + weights.bytes(); }
 
-  int block_size = 0;    // Zero for no preconditioner.
-  DeviceArray inverses;  // Each exactly symmetric. The identity fills the last block.
+  int block_size = 0;  // Zero for no preconditioner.
+  // Each exactly symmetric. In larger blocks than one, the identity fills the last and stands in
+  // for empty rows.
+  DeviceArray inverses;
   // The first row of the first block that is not positive definite and finite, or -1.
   int64_t failed_row = -1;
+  // One over each row's diagonal entry, or over its largest if that is zero; only the magnitude
+  // counts. Zero for an empty row. There are none if all are equal, or if `inverses` are the same.
+  DeviceArray weights;
+  int64_t empty_row = -1;  // The first that holds nothing but zeros, or -1.
+};
+
+// The first rows of each kind, or the number of rows.
+struct DiagonalSummary {
+  int64_t not_positive;  // Of those that are not empty.
+  int64_t empty;
+  int64_t unlike_first;
 };
 
 // Entry (row, column) of a matrix and its mirror image, which is zero if it is not stored.

@@ -35,12 +35,21 @@ absl::StatusOr<CgSolver> CgSolver::Start(CgSystem system, DeviceArray b, DeviceA
                                          int64_t columns, const CgOptions& options,
                                          Stream& stream) {
   const int64_t rows = system.a->rows();
-  const DType dtype = system.values.empty() ? b.dtype() : system.values.dtype();
+  const DType dtype =
+      system.values.empty() || b.dtype() == DType::kF64 ? b.dtype() : system.values.dtype();
   if (!IsReal(dtype)) return Invalid("b is {}, not f32 or f64", DTypeName(dtype));
   SPARSED_RETURN_IF_ERROR(CheckOptions(options));
   SPARSED_ASSIGN_OR_RETURN(const int64_t size, CheckedElementCount({rows, columns}));
   SPARSED_RETURN_IF_ERROR(CheckArray("b", b, dtype, size));
   if (!guess.empty()) SPARSED_RETURN_IF_ERROR(CheckArray("the guess", guess, dtype, size));
+
+  // The products read f32 values as they are. What the other passes read is small, and is widened.
+  if (!system.on_chip.fits()) system.values = {};
+  for (DeviceArray* array :
+       {&system.values, &system.preconditioner.inverses, &system.preconditioner.weights}) {
+    if (array->empty()) continue;
+    SPARSED_ASSIGN_OR_RETURN(*array, Cast(*array, dtype, stream));
+  }
 
   CgSolver solver(std::move(system), options);
   solver.group_ = {rows,
@@ -81,7 +90,8 @@ absl::Status CgSolver::BeginGroup(Stream& stream) {
       std::min<int64_t>(system_.on_chip.fits() ? system_.on_chip.teams : kStreamedColumns,
                         columns.stride - columns.first));
   if (std::exchange(columns.width, width) != width) {
-    for (DeviceArray* vector : {&group_.r, &group_.p, &group_.q, &group_.true_residual}) {
+    for (DeviceArray* vector :
+         {&group_.r, &group_.p, &group_.q, &group_.best, &group_.true_residual}) {
       *vector = {};
       const DType dtype = vector == &group_.true_residual ? DType::kF64 : group_.outputs.x.dtype();
       SPARSED_ASSIGN_OR_RETURN(*vector, stream.Allocate(dtype, group_.rows * width));
@@ -173,7 +183,7 @@ int64_t CgSolver::stopped() const {
 
 const CgState* CgSolver::slowest() const {
   const auto distance = [](const CgState& state) {
-    return state.phase == CgPhase::kDone ? -1 : state.carried() / state.target;
+    return state.phase == CgPhase::kDone ? -1 : state.carried_misfit() / state.tolerance();
   };
   return states_.empty() ? nullptr : &*std::ranges::max_element(states_, {}, distance);
 }

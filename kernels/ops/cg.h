@@ -32,7 +32,8 @@ struct CgSummary {
 class CgSolver {
  public:
   // `b` is row-major with `columns` right-hand sides, and `guess` is like it, or empty for zeros.
-  // Takes four vectors of scratch for each column that is worked on at once, one of them in f64.
+  // They have the matrix's type, or f64.
+  // Takes five vectors of scratch for each column that is worked on at once, one of them in f64.
   static absl::StatusOr<CgSolver> Start(CgSystem system, DeviceArray b, DeviceArray guess,
                                         int64_t columns, const CgOptions& options, Stream& stream);
 
@@ -42,6 +43,7 @@ class CgSolver {
 
   bool done() const { return summary_.finished == group_.columns.stride; }
   const CgSummary& summary() const { return summary_; }
+  const Preconditioner& preconditioner() const { return group_.preconditioner; }
   // Once it is done. The history then has summary().iterations + 1 rows.
   const CgOutputs& outputs() const { return group_.outputs; }
   // The right-hand sides that have stopped. The summary has them only once their whole group has.

@@ -48,6 +48,24 @@ absl::Status CheckBlockSize(int block_size) {
   return Invalid("a preconditioner cannot have blocks of {}", block_size);
 }
 
+// Sets `inverses` and `failed_row`.
+absl::Status InvertBlocks(const Csr& a, Preconditioner& result, Stream& stream) {
+  const int size = result.block_size;
+  CholeskyOperands job{CholeskyJob::kInverse, CeilDiv(a.pattern.rows, size), {size}};
+  SPARSED_ASSIGN_OR_RETURN(job.a, DiagonalBlocks(a, size, stream));
+  if (result.empty_row >= 0) {
+    SPARSED_RETURN_IF_ERROR(
+        SPARSED_DISPATCH(stream, FillEmptyRows(job.a, size, result.weights, stream)));
+  }
+  SPARSED_ASSIGN_OR_RETURN(job.result, stream.Allocate(job.a.dtype(), job.a.size()));
+  SPARSED_ASSIGN_OR_RETURN(job.info, stream.Allocate(DType::kI32, job.count));
+  SPARSED_RETURN_IF_ERROR(Cholesky(job, stream));
+  SPARSED_ASSIGN_OR_RETURN(const CholeskyFailures failures, CountFailures(job.info, stream));
+  result.inverses = job.result;
+  if (failures.count > 0) result.failed_row = failures.first * size;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::shared_ptr<const LinearOperator> OperatorOf(Csr a, std::shared_ptr<const SpmvPlan> plan) {
@@ -66,15 +84,21 @@ absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& str
 absl::StatusOr<Preconditioner> InvertDiagonalBlocks(const Csr& a, int block_size, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
   SPARSED_RETURN_IF_ERROR(CheckBlockSize(block_size));
-  if (block_size == 0 || a.pattern.rows == 0) return Preconditioner();
-  CholeskyOperands job{CholeskyJob::kInverse, CeilDiv(a.pattern.rows, block_size), {block_size}};
-  SPARSED_ASSIGN_OR_RETURN(job.a, DiagonalBlocks(a, block_size, stream));
-  SPARSED_ASSIGN_OR_RETURN(job.result, stream.Allocate(job.a.dtype(), job.a.size()));
-  SPARSED_ASSIGN_OR_RETURN(job.info, stream.Allocate(DType::kI32, job.count));
-  SPARSED_RETURN_IF_ERROR(Cholesky(job, stream));
-  SPARSED_ASSIGN_OR_RETURN(const CholeskyFailures failures, CountFailures(job.info, stream));
-  return Preconditioner{block_size, job.result,
-                        failures.count == 0 ? -1 : failures.first * block_size};
+  const int64_t rows = a.pattern.rows;
+  if (rows == 0) return Preconditioner();
+  Preconditioner result{block_size};
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray weights, stream.Allocate(a.values.dtype(), rows));
+  SPARSED_ASSIGN_OR_RETURN(const DiagonalSummary first,
+                           SPARSED_DISPATCH(stream, WeighRows(a, weights, stream)));
+  if (first.empty < rows) result.empty_row = first.empty;
+  if (block_size == 1) {
+    result.inverses = weights;
+    if (first.not_positive < rows) result.failed_row = first.not_positive;
+    return result;
+  }
+  if (first.unlike_first < rows || first.empty < rows) result.weights = weights;
+  if (block_size > 1) SPARSED_RETURN_IF_ERROR(InvertBlocks(a, result, stream));
+  return result;
 }
 
 absl::StatusOr<OnChipPlan> PlanOnChip(const CsrPattern& pattern, [[maybe_unused]] DType dtype,

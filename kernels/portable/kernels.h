@@ -6,6 +6,7 @@
 #include "kernels/core/bsr.h"
 #include "kernels/core/device.h"
 #include "kernels/core/elementwise.h"
+#include "kernels/core/linear_operator.h"
 
 namespace sparsed::cpu {
 #include "kernels/portable/kernels.inc"

@@ -22,5 +22,10 @@ absl::Status CountEntries(const BsrPattern& a, int64_t rows, int64_t columns,
                           const DeviceArray& result, Stream& stream);
 absl::StatusOr<double> CountMaskedProducts(const CsrPattern& a, const CsrPattern& b,
                                            const CsrPattern& mask, Stream& stream);
+// Fills Preconditioner::weights, negative where the diagonal entry is no good pivot.
+absl::StatusOr<DiagonalSummary> WeighRows(const Csr& a, const DeviceArray& weights, Stream& stream);
+// Puts a one on the diagonal of the blocks in each row whose weight is zero.
+absl::Status FillEmptyRows(const DeviceArray& blocks, int block_size, const DeviceArray& weights,
+                           Stream& stream);
 // `result` gets an Asymmetry, which lies on the diagonal if there is none.
 absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream);

@@ -1,47 +1,11 @@
 // Kernels that make one sparse matrix from others. Each takes one entry at a time and finds its row
 // by bisection, so a huge row is shared out like any other.
-#include <limits>
-
-#include "kernels/core/linear_operator.h"
 #include "kernels/core/spgemm.h"
 #include "kernels/portable/backend.h"
+#include "kernels/portable/pattern_view.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
-
-// A pattern with offsets of either width.
-class PatternView {
- public:
-  explicit PatternView(const CsrPattern& pattern)
-      : rows(pattern.rows), indices(pattern.indices.data<int32_t>()), offsets_(pattern.offsets) {}
-
-  SPARSED_HOST_DEVICE int64_t Offset(int64_t row) const { return offsets_[row]; }
-  SPARSED_HOST_DEVICE void SetOffset(int64_t row, int64_t offset) const {
-    offsets_.Set(row, offset);
-  }
-  SPARSED_HOST_DEVICE int64_t Length(int64_t row) const { return Offset(row + 1) - Offset(row); }
-  SPARSED_HOST_DEVICE int64_t RowOf(int64_t entry) const {
-    return PartitionPoint(rows, [&](int64_t row) { return Offset(row + 1) <= entry; });
-  }
-
-  struct Place {
-    int64_t entry;  // Where the entry is, or would be put.
-    bool found;
-  };
-  SPARSED_HOST_DEVICE Place Find(int64_t row, int64_t column) const {
-    const int64_t begin = Offset(row);
-    const int64_t length = Offset(row + 1) - begin;
-    const int64_t at =
-        PartitionPoint(length, [&](int64_t i) { return indices[begin + i] < column; });
-    return {begin + at, at < length && indices[begin + at] == column};
-  }
-
-  int64_t rows;
-  int32_t* indices;
-
- private:
-  OffsetsView offsets_;
-};
 
 absl::StatusOr<Csr> AllocateLike(const Csr& a, int64_t entries, Stream& stream) {
   Csr c{{a.pattern.rows, a.pattern.columns}};
@@ -160,40 +124,6 @@ struct GridAxis {
   int64_t block_size;
 };
 
-template <typename T>
-absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& stream) {
-  constexpr double kRounding = 256 * std::numeric_limits<T>::epsilon();
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
-  const int64_t entries = matrix.pattern.entries();
-  const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
-    const PatternView::Place place = a.Find(row, column);
-    return place.found ? values[place.entry] : 0;
-  };
-  // The largest of these counts back to the first entry that differs.
-  const auto rank = SPARSED_LAMBDA(int64_t entry)->double {
-    const int64_t row = a.RowOf(entry);
-    const int64_t column = a.indices[entry];
-    const double value = values[entry];
-    const double mirrored = at(column, row);
-    const double gap = std::fabs(value - mirrored);
-    // An entry in which terms cancelled has the rounding error of its diagonal's size.
-    const bool differs =
-        gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
-        gap > kRounding * sqrt(std::fabs(at(row, row))) * sqrt(std::fabs(at(column, column)));
-    return differs ? entries - entry : 0;
-  };
-  return FoldAll(
-      entries, stream, rank, SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
-      SPARSED_LAMBDA(double largest) {
-        *result = {};
-        if (largest == 0) return;
-        const int64_t entry = entries - static_cast<int64_t>(largest);
-        const int64_t row = a.RowOf(entry);
-        *result = {row, a.indices[entry], values[entry], at(a.indices[entry], row)};
-      });
-}
-
 }  // namespace
 
 absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
@@ -270,12 +200,6 @@ absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& left, const CsrPatter
       SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
       SPARSED_LAMBDA(double rows) { *first = a.rows - static_cast<int64_t>(rows); }));
   return stream.ReadIndex(result, 0);
-}
-
-absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream) {
-  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
-    return FindAsymmetryAs<T>(a, result.data<Asymmetry>(), stream);
-  });
 }
 
 absl::StatusOr<double> CountMaskedProducts(const CsrPattern& left, const CsrPattern& right,

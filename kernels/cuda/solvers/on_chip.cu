@@ -8,8 +8,8 @@ namespace {
 
 constexpr int kThreads = kOnChip.threads;
 
-// For each part: one for p . q, and two for r . r and r . z.
-constexpr int kSumLetters = 3;
+// For each part: one for p . q, and three for r . r, r . z and ||W r||^2.
+constexpr int kSumLetters = 4;
 
 template <typename T>
 struct OnChipOperands {
@@ -113,14 +113,18 @@ class HeldPart {
   }
 
   // Updates r and z, and sends z to the parts that have the row as a ghost. Returns this
-  // thread's shares of r . r and r . z.
-  __device__ Sums<2> Step(const CgState& state, Letter<T>* letters, uint32_t stamp) const {
-    Sums<2> sums{};
+  // thread's shares of the sums that end an iteration.
+  __device__ Sums<3> Step(const CgCycle& state, const T* weights, Letter<T>* letters,
+                          uint32_t stamp) const {
+    Sums<3> sums{};
     const auto set_z = [&](int i, T r, T z) {
       if (rows_[i].is_ghost) letters[part_.first_row + i].Send(z, stamp);
       z_[i] = z;
       sums[0] += static_cast<double>(r) * r;
       sums[1] += static_cast<double>(r) * z;
+      double weighted = block_size_ == 1 ? z : r;
+      if (weights != nullptr) weighted *= __ldg(&weights[part_.first_row + i]);
+      sums[2] += state.WeightedSquare(weighted);
     };
     for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
       const T r = r_[i] - static_cast<T>(state.alpha) * z_[i];
@@ -155,7 +159,12 @@ class HeldPart {
   }
 
   // Takes the step along p, and turns p. A ghost gets the bits that its owner computes.
-  __device__ void Turn(const CgState& state) const {
+  __device__ void Turn(const CgCycle& state, const CgView<T>& v, int column) const {
+    if (state.best == CgBest::kSave) {
+      for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
+        v.best[v.At(part_.first_row + i, column)] = x_[i];
+      }
+    }
     for (int i = threadIdx.x; i < part_.rows + part_.ghosts; i += kThreads) {
       const T p = p_[i];
       p_[i] = fma(static_cast<T>(state.beta), p, z_[i]);
@@ -189,7 +198,7 @@ __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> op
   extern __shared__ __align__(16) std::byte memory[];
   const CgView<T>& v = operands.v;
   const int column = blockIdx.y;
-  CgState state = v.states[column];
+  CgCycle state = v.states[column];
   if (state.phase != CgPhase::kIterate) return;
   const bool leads = blockIdx.x == 0 && threadIdx.x == kThreads - 1;
   Letter<double>* const sum_letters = operands.sums + column * gridDim.x * kSumLetters;
@@ -200,14 +209,15 @@ __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> op
   for (int stamp = 1; stamp <= count && state.phase == CgPhase::kIterate; ++stamp) {
     state.ChooseStep(SumOverTeam<1>({held.Multiply()}, sum_letters, stamp, [] {})[0]);
     if (state.phase != CgPhase::kIterate) break;
-    const Sums<2> sums = SumOverTeam<2>(held.Step(state, z_letters, stamp), sum_letters + gridDim.x,
-                                        stamp, [&] { held.ReceiveGhosts(z_letters, stamp); });
-    state.EndIteration(sums[0], sums[1]);
+    const Sums<3> sums =
+        SumOverTeam<3>(held.Step(state, v.weights, z_letters, stamp), sum_letters + gridDim.x,
+                       stamp, [&] { held.ReceiveGhosts(z_letters, stamp); });
+    state.EndIteration(sums[0], sums[1], sums[2]);
     if (leads) v.Record(column, state);
-    held.Turn(state);
+    held.Turn(state, v, column);
   }
   held.Store(v, column);
-  if (leads) v.states[column] = state;
+  if (leads) static_cast<CgCycle&>(v.states[column]) = state;
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "kernels/core/spmv_plan.h"
 #include "kernels/cuda/runtime/reduce.cuh"
 #include "kernels/cuda/solvers/residual.h"
 
@@ -8,9 +9,9 @@ constexpr int kResidualThreads = 256;
 
 // A solve runs this about twice, so it reads plain CSR. A thread sums a short row for one column of
 // x, and its warp sums each long one together.
-template <typename T>
+template <typename T, typename Value>
 __global__ void __launch_bounds__(kResidualThreads)
-    ResidualKernel(int64_t rows, OffsetsView offsets, const int32_t* indices, const T* values,
+    ResidualKernel(int64_t rows, OffsetsView offsets, const int32_t* indices, const Value* values,
                    const T* b, const T* x, ColumnRange columns, double* result) {
   const int64_t row = int64_t{blockIdx.x} * kResidualThreads + threadIdx.x;
   const int64_t column = columns.first + blockIdx.y;
@@ -44,10 +45,10 @@ absl::Status Residual(const Csr& a, const DeviceArray& b, const DeviceArray& x,
   const CsrPattern& pattern = a.pattern;
   if (pattern.rows == 0) return absl::OkStatus();
   const dim3 blocks(CeilDiv(pattern.rows, kResidualThreads), columns.width);
-  VisitReal(b.dtype(), [&]<typename T>(T) {
-    ResidualKernel<T><<<blocks, kResidualThreads, 0, Native(stream)>>>(
+  VisitPrecisions(b, a.values, [&]<typename T, typename Value>(T, Value) {
+    ResidualKernel<T, Value><<<blocks, kResidualThreads, 0, Native(stream)>>>(
         pattern.rows, OffsetsView(pattern.offsets), pattern.indices.data<int32_t>(),
-        a.values.data<T>(), b.data<T>(), x.data<T>(), columns, result.data<double>());
+        a.values.data<Value>(), b.data<T>(), x.data<T>(), columns, result.data<double>());
   });
   return Check(cudaGetLastError(), "ResidualKernel");
 }

@@ -43,7 +43,7 @@ absl::StatusOr<int> BlockSizeOf(const v1::Solve& op) {
   return op.block_size() == 0 ? kDefaultBlockSize : static_cast<int>(op.block_size());
 }
 
-absl::StatusOr<CgOptions> OptionsOf(const v1::Solve& op, const Argument& a) {
+absl::StatusOr<CgOptions> OptionsOf(const v1::Solve& op, const Argument& b) {
   for (const auto& [name, tolerance] : {std::pair{"relative", op.relative_tolerance()},
                                         std::pair{"absolute", op.absolute_tolerance()}}) {
     if (std::isfinite(tolerance) && tolerance >= 0) continue;
@@ -52,12 +52,15 @@ absl::StatusOr<CgOptions> OptionsOf(const v1::Solve& op, const Argument& a) {
   if (op.max_iterations() < 0 || op.max_iterations() > INT32_MAX) {
     return Invalid("max_iterations is from 0 to {}, not {}", INT32_MAX, op.max_iterations());
   }
-  const double usual = a.dtype == DType::kF64 ? 1e-8 : 1e-5;
+  const double usual = b.dtype == DType::kF64 ? 1e-8 : 1e-5;
   const int64_t limit = op.max_iterations() > 0
                             ? op.max_iterations()
-                            : std::clamp<int64_t>(10 * a.shape[0], 1000, INT32_MAX);
-  return CgOptions{op.has_relative_tolerance() ? op.relative_tolerance() : usual,
-                   op.absolute_tolerance(), static_cast<int32_t>(limit)};
+                            : std::clamp<int64_t>(10 * b.shape[0], 1000, INT32_MAX);
+  return CgOptions{
+      .relative_tolerance = op.has_relative_tolerance() ? op.relative_tolerance() : usual,
+      .absolute_tolerance = op.absolute_tolerance(),
+      .max_iterations = static_cast<int32_t>(limit),
+      .may_settle = !op.has_relative_tolerance() && op.absolute_tolerance() == 0};
 }
 
 absl::Status NotSymmetric(const Argument& a, const Asymmetry& pair) {
@@ -90,7 +93,7 @@ absl::Status Prepare(Stage stage, const Request& request, StepContext& step, CgS
         system.preconditioner,
         matrix.InvertDiagonalBlocks(request.block_size, step.stream, step.claims));
   } else if (!request.vendor) {
-    SPARSED_ASSIGN_OR_RETURN(const auto on_chip, pattern.OnChip(request.a.dtype, request.block_size,
+    SPARSED_ASSIGN_OR_RETURN(const auto on_chip, pattern.OnChip(request.b.dtype, request.block_size,
                                                                 step.stream, step.claims));
     system.on_chip = *on_chip;
   }
@@ -100,8 +103,8 @@ absl::Status Prepare(Stage stage, const Request& request, StepContext& step, CgS
 // A solve under way. The step's `resume` holds it.
 class Solving : public std::enable_shared_from_this<Solving> {
  public:
-  Solving(Request request, CgSolver solver, int64_t failed_row)
-      : request_(std::move(request)), solver_(std::move(solver)), failed_row_(failed_row) {}
+  Solving(Request request, CgSolver solver)
+      : request_(std::move(request)), solver_(std::move(solver)) {}
 
   absl::Status Advance(StepContext& step) {
     SPARSED_RETURN_IF_ERROR(solver_.Advance(step.stream));
@@ -129,8 +132,8 @@ class Solving : public std::enable_shared_from_this<Solving> {
     progress.set_right_hand_sides(request_.columns());
     if (const CgState* slowest = solver_.slowest()) {
       progress.set_iterations(slowest->iterations);
-      progress.set_relative_residual(slowest->carried() / slowest->b_norm);
-      progress.set_target(slowest->target / slowest->b_norm);
+      progress.set_relative_residual(slowest->carried_misfit());
+      progress.set_target(slowest->tolerance());
     }
     return progress;
   }
@@ -167,27 +170,36 @@ class Solving : public std::enable_shared_from_this<Solving> {
       }
       return fmt::format("the numbers overflowed after {} iterations", state.iterations);
     }
-    if (failed_row_ >= 0) {
+    const Preconditioner& diagonal = solver_.preconditioner();
+    if (diagonal.failed_row >= 0) {
       return fmt::format("{} is not positive definite, as its diagonal {} row {} shows", a,
-                         request_.block_size == 1 ? "entry in" : "block from", failed_row_);
+                         request_.block_size == 1 ? "entry in" : "block from", diagonal.failed_row);
     }
+    if (state.loads_empty_row) {
+      return fmt::format(
+          "{} must be zero in the rows of {} that are empty, of which {} is the first",
+          request_.b.label(), a, diagonal.empty_row);
+    }
+    const bool hidden = state.residual <= state.target;
+    const std::string shortfall = fmt::format(
+        "with a relative residual of {:.3g}{} where {:.3g} was asked for",
+        hidden ? state.weighted / state.b_weighted : state.residual / state.b_norm,
+        hidden ? " once each row is divided by its diagonal entry," : "", state.tolerance());
     if (state.status == CgStatus::kNotPositiveDefinite) {
-      return fmt::format("{} is not positive definite, as iteration {} shows", a,
-                         int64_t{state.iterations} + 1);
+      return fmt::format(
+          "{} is not positive definite, as iteration {} shows. If it is singular, {} is not in its "
+          "range. x is the best iterate, {}",
+          a, int64_t{state.iterations} + 1, request_.b.label(), shortfall);
     }
-    const std::string shortfall =
-        fmt::format("with a relative residual of {:.3g} where {:.3g} was asked for",
-                    state.residual / state.b_norm, state.target / state.b_norm);
     if (state.status == CgStatus::kIterationLimit) {
       return fmt::format("it reached the limit of {} iterations {}", state.iterations, shortfall);
     }
     return fmt::format("it stagnated at the precision of {} after {} iterations, {}",
-                       DTypeName(request_.a.dtype), state.iterations, shortfall);
+                       DTypeName(request_.b.dtype), state.iterations, shortfall);
   }
 
   const Request request_;
   CgSolver solver_;
-  const int64_t failed_row_;  // Of the preconditioner.
 };
 
 absl::Status Run(const Request& request, Stage stage, CgSystem system, StepContext& step) {
@@ -196,13 +208,12 @@ absl::Status Run(const Request& request, Stage stage, CgSystem system, StepConte
     step.resume = std::bind_front(Run, request, static_cast<Stage>(stage + 1), std::move(system));
     return absl::OkStatus();
   }
-  const int64_t failed_row = system.preconditioner.failed_row;
   SPARSED_ASSIGN_OR_RETURN(
       CgSolver solver,
       CgSolver::Start(std::move(system), step[request.b.slot].values(),
                       request.guess == kNoSlot ? DeviceArray() : step[request.guess].values(),
                       request.columns(), request.options, step.stream));
-  return std::make_shared<Solving>(request, std::move(solver), failed_row)->Advance(step);
+  return std::make_shared<Solving>(request, std::move(solver))->Advance(step);
 }
 
 absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
@@ -211,7 +222,7 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   if (!MayEqual(a.shape[0], a.shape[1])) {
     return Mismatch("{} must be square, but is {}", a.label(), Describe(a));
   }
-  SPARSED_RETURN_IF_ERROR(CheckSameDType(b, a));
+  SPARSED_RETURN_IF_ERROR(CheckVectorDType(b, a));
   if (b.shape.empty() || b.shape.size() > 2 || b.shape.back() > kMaxDimension) {
     return Mismatch("{} must be a vector or a matrix of at most {} columns, but is {}", b.label(),
                     kMaxDimension, Describe(b));
@@ -223,18 +234,19 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   if (op.has_initial_guess()) {
     SPARSED_ASSIGN_OR_RETURN(const Argument guess,
                              operands.Dense(op.initial_guess(), "the initial guess"));
-    SPARSED_RETURN_IF_ERROR(CheckSameDType(guess, a));
+    SPARSED_RETURN_IF_ERROR(CheckSameDType(guess, b));
     SPARSED_RETURN_IF_ERROR(CheckSameShape(guess, b));
     request.guess = guess.slot;
   }
-  SPARSED_ASSIGN_OR_RETURN(request.options, OptionsOf(op, a));
+  SPARSED_ASSIGN_OR_RETURN(request.options, OptionsOf(op, b));
   request.options.keep_history = operands.IsUsed(kHistory);
   SPARSED_ASSIGN_OR_RETURN(request.block_size, BlockSizeOf(op));
   SPARSED_ASSIGN_OR_RETURN(request.vendor, WantsVendor(op.algorithm()));
+  if (request.vendor) SPARSED_RETURN_IF_ERROR(CheckSameDType(b, a));
 
   const Shape each = request.ForEachColumn();
   // It waits for its stream, so the clock measures it and no graph can hold it.
-  Kernel kernel{{ValueType::Dense(a.dtype, b.shape), ValueType::Dense(DType::kI32, each),
+  Kernel kernel{{ValueType::Dense(b.dtype, b.shape), ValueType::Dense(DType::kI32, each),
                  ValueType::Dense(DType::kI32, each), ValueType::Dense(DType::kF64, each),
                  ValueType::Dense(DType::kF64, request.ForEachColumn({kUnknown}))},
                 std::bind_front(Run, request, kSymmetry, CgSystem()),

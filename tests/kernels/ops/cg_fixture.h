@@ -51,6 +51,9 @@ struct CgJob {
   double absolute_tolerance = 0;
   int32_t max_iterations = 5000;
   int stretch = INT32_MAX;
+  bool may_settle = false;
+  bool has_heavy_rows = false;
+  std::optional<DType> matrix_dtype;
 };
 
 struct CgResult {
@@ -88,7 +91,7 @@ class CgTest : public DeviceFixture,
     return numbers;
   }
 
-  Csr ToCsr(const Rows& a) const {
+  Csr ToCsr(const Rows& a, DType type = dtype()) const {
     std::vector<int32_t> offsets = {0};
     std::vector<int32_t> indices;
     Numbers values;
@@ -99,11 +102,11 @@ class CgTest : public DeviceFixture,
       }
       offsets.push_back(static_cast<int32_t>(indices.size()));
     }
-    return {{std::ssize(a), std::ssize(a), Put(offsets), Put(indices)}, Put(values, dtype())};
+    return {{std::ssize(a), std::ssize(a), Put(offsets), Put(indices)}, Put(values, type)};
   }
 
   absl::StatusOr<CgSolver> Start(const Rows& a, const Numbers& b, const CgJob& job) const {
-    const Csr csr = ToCsr(a);
+    const Csr csr = ToCsr(a, job.matrix_dtype.value_or(dtype()));
     CgSystem system{OperatorOf(csr, PlanSpmv(csr.pattern, stream()).value()),
                     InvertDiagonalBlocks(csr, job.block_size, stream()).value(),
                     {},
@@ -113,7 +116,7 @@ class CgTest : public DeviceFixture,
     }
     return CgSolver::Start(system, Put(b, dtype()), Put(job.guess, dtype()), job.columns,
                            {job.relative_tolerance.value_or(tolerance()), job.absolute_tolerance,
-                            job.max_iterations, /*keep_history=*/true},
+                            job.max_iterations, /*keep_history=*/true, job.may_settle},
                            stream());
   }
 
@@ -162,8 +165,18 @@ class CgTest : public DeviceFixture,
     const double target =
         std::max<double>(job.relative_tolerance.value_or(tolerance()) * std::sqrt(b_squares),
                          job.absolute_tolerance);
-    EXPECT_EQ(converged, result.residual[column] <= target) << "column " << column;
+    if (job.may_settle) return;
+    // Where the diagonal varies, a residual that meets the tolerance may still hide some rows.
+    const bool meets = result.residual[column] <= target;
+    EXPECT_TRUE(job.has_heavy_rows ? meets || !converged : meets == converged) << column;
   }
 };
 
 }  // namespace sparsed::test
+
+#define SPARSED_ON_EACH_CG_ROUTE(suite)                                                   \
+  INSTANTIATE_TEST_SUITE_P(                                                               \
+      , suite,                                                                            \
+      testing::Combine(testing::Values(CgRoute::kCpu, CgRoute::kFused, CgRoute::kOnChip), \
+                       testing::Values(DType::kF32, DType::kF64)),                        \
+      CgTest::NameOf)

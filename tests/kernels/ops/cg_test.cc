@@ -204,7 +204,8 @@ TEST_P(CgTest, ConvergingInTheLastAllowedIterationIsConverging) {
   const Numbers b = Random(400);
   const auto needed = static_cast<int32_t>(Solve(a, b).iterations[0]);
   EXPECT_EQ(Solve(a, b, {.max_iterations = needed}).StatusOf(), CgStatus::kConverged);
-  EXPECT_EQ(Solve(a, b, {.max_iterations = needed - 1}).StatusOf(), CgStatus::kIterationLimit);
+  EXPECT_EQ(Solve(a, b, {.max_iterations = needed - 1, .has_heavy_rows = true}).StatusOf(),
+            CgStatus::kIterationLimit);
 }
 
 TEST_P(CgTest, AToleranceBeyondTheTypeStagnatesAtItsBest) {
@@ -300,11 +301,7 @@ TEST_P(CgTest, FindsTheFirstAsymmetryThatIsMoreThanRounding) {
   EXPECT_THAT(found, testing::FieldsAre(9000, 17, 0.25, 0));
 }
 
-INSTANTIATE_TEST_SUITE_P(, CgTest,
-                         testing::Combine(testing::Values(CgRoute::kCpu, CgRoute::kFused,
-                                                          CgRoute::kOnChip),
-                                          testing::Values(DType::kF32, DType::kF64)),
-                         CgTest::NameOf);
+SPARSED_ON_EACH_CG_ROUTE(CgTest);
 
 }  // namespace
 }  // namespace sparsed::test

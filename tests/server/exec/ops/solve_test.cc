@@ -109,6 +109,40 @@ TEST_P(SolveTest, SaysInWordsWhyItFailed) {
               HasSubstr("it stagnated at the precision of f64"));
 }
 
+TEST_P(SolveTest, SaysWhichRowsAreInTheWay) {
+  ASSERT_OK(Upload("S", R"(sparse { rows: 3 columns: 3 offsets { numbers: [0, 1, 1, 2] }
+      column_indices { numbers: [0, 2] } values { numbers: [1, 1] } })"));
+  EXPECT_THAT(
+      ResultOf(Solve("name: 'x'")).failure(),
+      HasSubstr(R"(b "x" must be zero in the rows of A "S" that are empty, of which 1 is)"));
+  ASSERT_OK(Upload("S", R"(sparse { rows: 3 columns: 3 offsets { numbers: [0, 2, 5, 7] }
+      column_indices { numbers: [0, 1, 0, 1, 2, 1, 2] }
+      values { numbers: [1e20, -1, -1, 2, -1, -1, 2] } })"));
+  EXPECT_THAT(ResultOf(Solve(Dense({3}, {1e20, 0, 0}), "max_iterations: 1")).failure(),
+              HasSubstr("0.5 once each row is divided by its diagonal entry"));
+}
+
+TEST_P(SolveTest, OnlyTheDefaultToleranceGivesWayToRounding) {
+  ASSERT_OK(Upload("S", Line(300)));
+  ASSERT_OK(Execute(R"(steps { outputs { name: 'S' } cast { x { name: 'S' } dtype: D_TYPE_F32 } }
+      steps { outputs { name: 'b' } fill { shape: 300 dtype: D_TYPE_F32 value: 0.3 } })"));
+  EXPECT_EQ(ResultOf(Solve("name: 'b'")).solve().status(), v1::SOLVE_STATUS_CONVERGED);
+  EXPECT_EQ(ResultOf(Solve("name: 'b'", "relative_tolerance: 1e-5")).solve().status(),
+            v1::SOLVE_STATUS_STAGNATED);
+}
+
+TEST_P(SolveTest, AnF32MatrixIsSolvedInF64ForAnF64RightHandSide) {
+  ASSERT_OK(Upload("S", Line(3, 3)));
+  ASSERT_OK(Execute("steps { outputs { name: 'S' } cast { x { name: 'S' } dtype: D_TYPE_F32 } }"));
+  for (const char* preconditioner : {"NONE", "JACOBI", "BLOCK_JACOBI"}) {
+    EXPECT_THAT(
+        Compute(Solve(Dense({3}, {0.1, 0.2, 0.7}),
+                      fmt::format("relative_tolerance: 1e-14 preconditioner: PRECONDITIONER_{}",
+                                  preconditioner))),
+        Pointwise(DoubleNear(1e-14), Numbers{0.1, 0.2, 0.3}));
+  }
+}
+
 TEST_P(SolveTest, AFailureOrARefusalLeavesNoTrace) {
   const std::string before = Snapshot();
   EXPECT_THAT(Execute("steps { require_success: true outputs { name: 'x' } " +
