@@ -52,14 +52,15 @@ absl::StatusOr<Assembly> Sort(const RawPattern& raw, Stream& stream) {
     return at == bounds[row] || entries[at].column != entries[at - 1].column;
   };
   std::atomic<int64_t> stored = 0;
-  ParallelFor(raw.rows, 1 << 10, [&](int64_t first, int64_t last) {
+  const auto sort_rows = [&](int64_t first, int64_t last) {
     int64_t runs = 0;
     for (int64_t row = first; row < last; ++row) {
       std::sort(entries + bounds[row], entries + bounds[row + 1]);
       for (int64_t at = bounds[row]; at < bounds[row + 1]; ++at) runs += opens_run(row, at);
     }
     stored += runs;
-  });
+  };
+  SPARSED_RETURN_IF_ERROR(InterruptibleFor(raw.rows, 1 << 10, sort_rows));
 
   Assembly result{{raw.rows, raw.columns}};
   CsrPattern& pattern = result.pattern;

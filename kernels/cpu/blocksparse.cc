@@ -104,8 +104,7 @@ class CpuPlan final : public BlockSparsePlan {
         }
       }
     };
-    ParallelFor(outputs * CeilDiv(samples, kStrip), CeilDiv(kGrain, work), run);
-    return absl::OkStatus();
+    return InterruptibleFor(outputs * CeilDiv(samples, kStrip), CeilDiv(kGrain, work), run);
   }
 
   absl::Status RunSddmm(const SddmmOperands& operands, Stream& stream) const override {
@@ -133,8 +132,7 @@ class CpuPlan final : public BlockSparsePlan {
         for (int64_t i = 0; i < size; ++i) Store(operands.result, line * size + i, sums[i]);
       }
     };
-    ParallelFor(w.block_count() * size, CeilDiv(kGrain, size * samples), run);
-    return absl::OkStatus();
+    return InterruptibleFor(w.block_count() * size, CeilDiv(kGrain, size * samples), run);
   }
 
   const Assembly forward_;

@@ -8,6 +8,7 @@
 
 #include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
+#include "kernels/cpu/interrupt_meter.h"
 
 namespace sparsed::cpu {
 namespace {
@@ -15,7 +16,8 @@ namespace {
 // Multiply-adds below which a second thread costs more than it saves.
 constexpr int64_t kGrain = 1 << 16;
 
-// Works on one matrix after another, in a packed lower triangle of its own.
+// Works on one matrix after another, in a packed lower triangle of its own. After an interruption
+// its loops end early, and leave numbers that mean nothing.
 template <typename T>
 class Factorizer {
  public:
@@ -27,7 +29,7 @@ class Factorizer {
 
   // Computes L row by row, and returns LAPACK's info.
   int32_t Factor(const T* a) {
-    for (int64_t i = 0; i < order_; ++i) {
+    for (int64_t i = 0; i < order_ && GoesOn(order_); ++i) {
       T* row = Row(i);
       for (int64_t j = 0; j <= i; ++j) {
         const T* earlier = Row(j);
@@ -60,7 +62,7 @@ class Factorizer {
   // Replaces L by the lower triangle of L^-T * L^-1.
   void Invert() {
     // Row i of L^-1 is a combination of the rows above it, which are inverted already.
-    for (int64_t i = 0; i < order_; ++i) {
+    for (int64_t i = 0; i < order_ && GoesOn(order_); ++i) {
       T* row = Row(i);
       std::fill_n(sums_.begin(), i, T{0});
       for (int64_t k = 0; k < i; ++k) AddMultiple(-row[k], Row(k), k + 1, sums_.data());
@@ -69,7 +71,7 @@ class Factorizer {
       for (int64_t j = 0; j <= i; ++j) row[j] = sums_[j] / diagonal;
     }
     // Row i of the product needs only the rows of L^-1 from i on.
-    for (int64_t i = 0; i < order_; ++i) {
+    for (int64_t i = 0; i < order_ && GoesOn(order_); ++i) {
       std::fill_n(sums_.begin(), i + 1, T{0});
       for (int64_t k = i; k < order_; ++k) AddMultiple(Row(k)[i], Row(k), i + 1, sums_.data());
       std::copy_n(sums_.begin(), i + 1, Row(i));
@@ -81,11 +83,11 @@ class Factorizer {
     const auto divide = [&](int64_t i) {
       for (int64_t column = 0; column < width; ++column) x[i * width + column] /= Row(i)[i];
     };
-    for (int64_t i = 0; i < order_; ++i) {
+    for (int64_t i = 0; i < order_ && GoesOn(width); ++i) {
       for (int64_t k = 0; k < i; ++k) AddMultiple(-Row(i)[k], x + k * width, width, x + i * width);
       divide(i);
     }
-    for (int64_t i = order_ - 1; i >= 0; --i) {
+    for (int64_t i = order_ - 1; i >= 0 && GoesOn(width); --i) {
       divide(i);
       for (int64_t k = 0; k < i; ++k) AddMultiple(-Row(i)[k], x + i * width, width, x + k * width);
     }
@@ -108,12 +110,16 @@ class Factorizer {
     for (int64_t i = 0; i < count; ++i) to[i] += multiple * from[i];
   }
 
+  // Before a step that takes up to `width` multiply-adds for each row of the matrix.
+  bool GoesOn(int64_t width) { return !meter_.Interrupted(order_ * width); }
+
   T* Row(int64_t i) { return triangle_.data() + i * (i + 1) / 2; }
 
   const TriangleLayout layout_;
   const int64_t order_;
   std::vector<T> triangle_;
   std::vector<T> sums_;
+  InterruptMeter meter_;
 };
 
 template <typename T>
@@ -154,11 +160,11 @@ absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(stream.device().budget().Reserve(scratch));
   const int64_t values = operands.layout.size() + operands.result_size();
   const int64_t grain = CeilDiv(CeilDiv(kGrain, values), operands.layout.order);
-  ParallelFor(operands.count, grain, [&](int64_t begin, int64_t end) {
+  absl::Status status = InterruptibleFor(operands.count, grain, [&](int64_t begin, int64_t end) {
     VisitReal(operands.a.dtype(), [&]<typename T>(T) { RunRange<T>(operands, begin, end); });
   });
   stream.device().budget().Release(scratch);
-  return absl::OkStatus();
+  return status;
 }
 
 absl::StatusOr<CholeskyFailures> CountFailures(const DeviceArray& info, Stream&) {

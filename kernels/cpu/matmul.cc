@@ -53,11 +53,10 @@ void MultiplyRows(const MatmulOperands& operands, int64_t begin, int64_t end) {
 
 absl::Status Matmul(const MatmulOperands& operands, Stream&) {
   const int64_t grain = CeilDiv(kGrain, operands.columns * (operands.depth + 1));
-  ParallelFor(operands.count * operands.rows, grain, [&](int64_t begin, int64_t end) {
+  return InterruptibleFor(operands.count * operands.rows, grain, [&](int64_t begin, int64_t end) {
     VisitReal(operands.result.dtype(),
               [&]<typename T>(T) { MultiplyRows<T>(operands, begin, end); });
   });
-  return absl::OkStatus();
 }
 
 }  // namespace sparsed::cpu

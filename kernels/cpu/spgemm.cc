@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
+#include "kernels/cpu/interrupt_meter.h"
 
 namespace sparsed::cpu {
 namespace {
@@ -63,14 +64,16 @@ ProductSize LeastSize(const CsrPattern& a, const CsrPattern& b) {
 
 // Calls visit(row, its columns in no order) for each row of the product.
 template <typename Visit>
-void ForEachRowOfColumns(const CsrPattern& a, const CsrPattern& b, Visit visit) {
+absl::Status ForEachRowOfColumns(const CsrPattern& a, const CsrPattern& b, Visit visit) {
   const Rows left(a);
   const Rows right(b);
-  ParallelFor(a.rows, GrainOf(a, b), [&](int64_t begin, int64_t end) {
+  return InterruptibleFor(a.rows, GrainOf(a, b), [&](int64_t begin, int64_t end) {
     absl::flat_hash_set<int32_t> columns;
+    InterruptMeter meter;
     for (int64_t row = begin; row < end; ++row) {
       columns.clear();
       for (const int32_t inner : left[row].columns) {
+        if (meter.Interrupted(std::ssize(right[inner].columns))) return;
         columns.insert(right[inner].columns.begin(), right[inner].columns.end());
       }
       visit(row, columns);
@@ -99,12 +102,15 @@ void Intersect(std::span<const int32_t> few, std::span<const int32_t> many, Meet
 }
 
 // Calls add(entry of A's row, entry of C's row, product) for the products of one row, in order.
+// Returns how many entries of B it has passed over.
 template <typename T, typename Add>
-void ForEachProduct(const Csr& a, const Csr& b, const Row& left, const Row& target, Add add) {
+int64_t ForEachProduct(const Csr& a, const Csr& b, const Row& left, const Row& target, Add add) {
   const Rows rows_of_b(b.pattern);
+  int64_t work = 0;
   for (int64_t entry = 0; entry < std::ssize(left.columns); ++entry) {
     const T factor = a.values.data<T>()[left.first + entry];
     const Row right = rows_of_b[left.columns[entry]];
+    work += std::ssize(right.columns);
     const T* values = b.values.data<T>() + right.first;
     const auto meet = [&](int64_t in_b, int64_t in_c) { add(entry, in_c, factor * values[in_b]); };
     if (right.columns.size() <= target.columns.size()) {
@@ -114,10 +120,12 @@ void ForEachProduct(const Csr& a, const Csr& b, const Row& left, const Row& targ
                 [&](int64_t in_c, int64_t in_b) { meet(in_b, in_c); });
     }
   }
+  return work;
 }
 
+// Returns what ForEachProduct does.
 template <typename T>
-void SumRow(const Csr& a, const Csr& b, const Csr& c, int64_t row) {
+int64_t SumRow(const Csr& a, const Csr& b, const Csr& c, int64_t row) {
   const Row left = Rows(a.pattern)[row];
   const Row target = Rows(c.pattern)[row];
   const std::span sums(c.values.data<T>() + target.first, target.columns.size());
@@ -128,12 +136,15 @@ void SumRow(const Csr& a, const Csr& b, const Csr& c, int64_t row) {
   }
   std::vector<T> partials(sums.size());
   std::vector<int32_t> segments(sums.size());
-  ForEachProduct<T>(a, b, left, target, [&](int64_t entry, int64_t at, T term) {
-    const auto segment = static_cast<int32_t>(entry / kSegment);
-    if (std::exchange(segments[at], segment) != segment) sums[at] += std::exchange(partials[at], 0);
-    partials[at] += term;
-  });
+  const int64_t work =
+      ForEachProduct<T>(a, b, left, target, [&](int64_t entry, int64_t at, T term) {
+        const auto segment = static_cast<int32_t>(entry / kSegment);
+        if (std::exchange(segments[at], segment) != segment)
+          sums[at] += std::exchange(partials[at], 0);
+        partials[at] += term;
+      });
   for (size_t at = 0; at < sums.size(); ++at) sums[at] += partials[at];
+  return work;
 }
 
 }  // namespace
@@ -144,9 +155,9 @@ absl::StatusOr<CsrPattern> SpgemmPattern(const CsrPattern& a, const CsrPattern& 
   SPARSED_RETURN_IF_ERROR(check(size));
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI32, a.rows));
   const std::span lengths(memory.data<int32_t>(), a.rows);
-  ForEachRowOfColumns(a, b, [&](int64_t row, const auto& columns) {
+  SPARSED_RETURN_IF_ERROR(ForEachRowOfColumns(a, b, [&](int64_t row, const auto& columns) {
     lengths[row] = static_cast<int32_t>(columns.size());
-  });
+  }));
   size.entries = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   size.exact = true;
   SPARSED_RETURN_IF_ERROR(check(size));
@@ -158,20 +169,23 @@ absl::StatusOr<CsrPattern> SpgemmPattern(const CsrPattern& a, const CsrPattern& 
   offsets.Set(0, 0);
   for (int64_t row = 0; row < a.rows; ++row) offsets.Set(row + 1, offsets[row] + lengths[row]);
   const Rows product(c);
-  ForEachRowOfColumns(a, b, [&](int64_t row, const auto& columns) {
+  SPARSED_RETURN_IF_ERROR(ForEachRowOfColumns(a, b, [&](int64_t row, const auto& columns) {
     std::ranges::copy(columns, product[row].columns.begin());
     std::ranges::sort(product[row].columns);
-  });
+  }));
   return c;
 }
 
 absl::Status SpgemmValues(const Csr& a, const Csr& b, const Csr& c, Target, Stream&) {
-  ParallelFor(c.pattern.rows, GrainOf(a.pattern, b.pattern), [&](int64_t begin, int64_t end) {
+  const int64_t grain = GrainOf(a.pattern, b.pattern);
+  return InterruptibleFor(c.pattern.rows, grain, [&](int64_t begin, int64_t end) {
     VisitReal(c.values.dtype(), [&]<typename T>(T) {
-      for (int64_t row = begin; row < end; ++row) SumRow<T>(a, b, c, row);
+      InterruptMeter meter;
+      for (int64_t row = begin; row < end; ++row) {
+        if (meter.Interrupted(SumRow<T>(a, b, c, row))) return;
+      }
     });
   });
-  return absl::OkStatus();
 }
 
 }  // namespace sparsed::cpu

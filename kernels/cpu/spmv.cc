@@ -61,14 +61,14 @@ void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t fir
 
 // The products share a width. Each takes its turn on a block of A while that is in the cache.
 template <typename T, typename Value, typename Offset>
-void MultiplyBlocks(const CsrPattern& a, std::span<const SpmvOperands> products) {
+absl::Status MultiplyBlocks(const CsrPattern& a, std::span<const SpmvOperands> products) {
   // Threads divide entries plus rows, so that neither long nor empty rows pile up on one of them.
   const Offset* offsets = a.offsets.data<Offset>();
   const auto first_row_from = [&](int64_t work) {
     return PartitionPoint(a.rows, [&](int64_t row) { return offsets[row] + row < work; });
   };
   const int64_t grain = CeilDiv(kGrain, products[0].width * std::ssize(products));
-  ParallelFor(a.entries() + a.rows, grain, [&](int64_t begin, int64_t end) {
+  return InterruptibleFor(a.entries() + a.rows, grain, [&](int64_t begin, int64_t end) {
     for (int64_t first = first_row_from(begin); begin < end; begin += kPieceEntries) {
       const int64_t last = first_row_from(std::min(begin + kPieceEntries, end));
       for (const SpmvOperands& product : products)
@@ -88,12 +88,12 @@ class RowPlan final : public SpmvPlan {
 
   absl::Status MultiplyTogether(std::span<const SpmvOperands> products, Stream&) const override {
     if (products.empty() || products[0].result.empty()) return absl::OkStatus();
-    VisitPrecisions(products[0].x, products[0].values, [&]<typename T, typename Value>(T, Value) {
-      VisitIndex(pattern_.offsets.dtype(), [&]<typename Offset>(Offset) {
-        MultiplyBlocks<T, Value, Offset>(pattern_, products);
-      });
-    });
-    return absl::OkStatus();
+    return VisitPrecisions(
+        products[0].x, products[0].values, [&]<typename T, typename Value>(T, Value) {
+          return VisitIndex(pattern_.offsets.dtype(), [&]<typename Offset>(Offset) {
+            return MultiplyBlocks<T, Value, Offset>(pattern_, products);
+          });
+        });
   }
 
   bool gains_from_company() const override { return true; }

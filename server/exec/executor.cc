@@ -1,5 +1,6 @@
 #include "server/exec/executor.h"
 
+#include "kernels/core/parallel.h"
 #include "server/exec/batch.h"
 #include "server/observe/meters.h"
 #include "server/observe/range.h"
@@ -25,6 +26,14 @@ absl::Status ShuttingDown() {
 
 const char* ShareOf(const Caller& caller) {
   return caller.has_rivals ? ", and one namespace gets half of what the others leave" : "";
+}
+
+// Many small fields take far more memory than they did on the wire. Counting it takes longer than a
+// small request does.
+int64_t BytesHeldBy(const v1::ExecuteRequest& request) {
+  constexpr size_t kSmall = 4 << 10;
+  const size_t on_wire = request.ByteSizeLong();
+  return static_cast<int64_t>(on_wire <= kSmall ? on_wire : request.SpaceUsedLong());
 }
 
 // A namespace's name has no slash.
@@ -187,8 +196,7 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   SPARSED_RETURN_IF_ERROR(CheckOpen());
   const auto job = std::make_shared<Job>();
   const std::string client = request->session().empty() ? caller.peer : request->session();
-  SPARSED_ASSIGN_OR_RETURN(job->place,
-                           Enter(caller, static_cast<int64_t>(request->ByteSizeLong())));
+  SPARSED_ASSIGN_OR_RETURN(job->place, Enter(caller, BytesHeldBy(*request)));
   SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
   // QUEUE_FULL invites a second run, so such a batch gets it before its first or not at all.
   if (job->batch->overwrites_operand() && job->batch->ReturnsAnything()) {
@@ -290,13 +298,17 @@ absl::Status Executor::CheckMayGoOn(const Job& job) const {
 std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
   const FreeOn free_on(*lanes[0]);
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
-  SPARSED_ASSIGN_OR_RETURN(const bool done, job.batch->RunSlice(lanes));
+  const auto may_go_on = [&] { return CheckMayGoOn(job); };
+  SPARSED_ASSIGN_OR_RETURN(const bool done, [&] {
+    const InterruptWhen interruption(may_go_on);
+    return job.batch->RunSlice(lanes);
+  }());
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
   if (job.needs_room)
     SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
-  return job.batch->Finish(*lanes[0], [&] { return CheckMayGoOn(job); });
+  return job.batch->Finish(*lanes[0], may_go_on);
 }
 
 }  // namespace sparsed
