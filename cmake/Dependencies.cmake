@@ -15,6 +15,7 @@ pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 find_package(PNG REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # Protobuf 22 and later must be found through their own package file, which 3.21 lacks on Debian.
 find_package(Protobuf CONFIG QUIET)

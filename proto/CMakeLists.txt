@@ -39,3 +39,7 @@ sparsed_library(stubs
 # gRPC answers health checks by itself, but reflection can describe them only with these linked in.
 sparsed_generate(health ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES grpc/health/v1/health.proto)
 sparsed_library(health_messages OBJECT SOURCES ${health} PUBLIC sparsed::messages)
+
+sparsed_generate(reflection ROOT ${CMAKE_CURRENT_SOURCE_DIR}
+  FILES grpc/reflection/v1alpha/reflection.proto)
+sparsed_library(reflection_messages SOURCES ${reflection} PUBLIC sparsed::messages)

@@ -27,7 +27,7 @@ file(GLOB rpc_sources CONFIGURE_DEPENDS rpc/*.cc)
 sparsed_library(rpc
   SOURCES ${rpc_sources}
   PUBLIC sparsed::exec sparsed::stubs spdlog::spdlog
-  PRIVATE gRPC::grpc++_reflection CLI11::CLI11 OpenSSL::SSL)
+  PRIVATE sparsed::reflection_messages CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB)
 target_compile_definitions(sparsed_rpc PUBLIC SPARSED_VERSION="${PROJECT_VERSION}")
 
 # Apart from the program, so that a test can link it with operations that fail.

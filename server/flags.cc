@@ -56,8 +56,9 @@ void AddSecurityFlags(CLI::App& app, ServerOptions& server) {
            "Clients need a certificate from one of these authorities");
   add_file("--tokens", server.token_file,
            "Clients need a token: TOKEN NAMESPACE ROLE [QUOTA] a line");
-  app.add_flag("--insecure", server.insecure,
-               "Let other hosts connect without both TLS and authentication");
+  app.add_flag(
+      "--insecure", server.insecure,
+      "Admit every user of this host, and other hosts without both TLS and authentication");
 }
 
 void AddFlags(CLI::App& app, Arguments& arguments) {
@@ -72,6 +73,9 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
   AddNumber(
       app, "--host-memory-limit", arguments.server.host_memory_limit, 0, kMaxElements,
       "For idle objects that make room on the GPU; by default a quarter of RAM, or 0 on the CPU");
+  AddNumber(
+      app, "--threads", arguments.threads, 1, INT32_MAX,
+      "For a loop on the CPU; by default the cores that the affinity and the CPU quota allow");
   app.add_option("--data-dir", arguments.server.data_dir, "Where persistent objects are kept")
       ->type_name("DIR");
   app.add_option("--server-id", arguments.server.id,

@@ -5,11 +5,13 @@
 #include <csignal>
 
 #include "absl/synchronization/mutex.h"
+#include "kernels/core/parallel.h"
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/open_device.h"
 #include "server/flags.h"
 #include "server/observe/log.h"
+#include "server/rpc/acceptor.h"
 #include "server/rpc/grpc_log.h"
 #include "server/store/watch.h"
 
@@ -63,6 +65,7 @@ int Supervise(Server& server, const sigset_t& signals, seconds watchdog,
     if (const absl::Status health = server.CheckDevice(); !health.ok()) {
       server.Drain(Clock::now());
       spdlog::critical("{}", std::string(health.message()));
+      std::thread([&server] { server.LogTransientNames(); }).detach();  // It may never get a lock.
       std::this_thread::sleep_for(kLastWords);
       Abandon();
     }
@@ -86,6 +89,8 @@ absl::Status Serve(Arguments arguments) {
   // Otherwise gRPC would take that number for a descriptor of its own.
   if (ready.valid() && fcntl(ready.get(), F_GETFD) < 0)
     return Invalid("--ready-fd {} is not open", ready.get());
+  RaiseDescriptorLimit();
+  SetCoreCount(arguments.threads);
   SPARSED_ASSIGN_OR_RETURN(const auto device, ChooseDevice(arguments));
   ChooseDefaults(arguments, device->backend());
   SPARSED_ASSIGN_OR_RETURN(auto server, Server::Start(arguments.server, device));
@@ -112,6 +117,7 @@ absl::Status Serve(Arguments arguments) {
     spdlog::critical("exiting with work that would not stop");
     Abandon();
   });
+  server->LogTransientNames();
   server.reset();
   return absl::OkStatus();
 }

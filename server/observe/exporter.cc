@@ -6,6 +6,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
 
 #include "kernels/core/text.h"
@@ -55,7 +56,8 @@ class State final : public prometheus::Collectable {
         Family("sparsed_build_info", "Always 1.",
                {{1, {{"version", now.version}, {"backend", now.backend}, {"device", now.device}}}}),
         Family("sparsed_start_time_seconds", "When the server started, since 1970.", {{started_}}),
-        Family("sparsed_serving", "1, or 0 while the server drains or after its device has failed.",
+        Family("sparsed_serving",
+               "1, or 0 while the server drains or has lost its device or its data directory.",
                {{now.serving}}),
         Family("sparsed_memory_limit_bytes", "Of the device: --memory-limit.",
                {{now.memory_limit}}),
@@ -92,11 +94,33 @@ class State final : public prometheus::Collectable {
   const int64_t started_ = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 };
 
+// Each task holds a connection. httplib's own pool would queue them until the descriptors ran out.
+class BoundedPool final : public httplib::TaskQueue {
+ public:
+  // Later versions of httplib return a bool.
+  decltype(std::declval<TaskQueue&>().enqueue({})) enqueue(std::function<void()> task) override {
+    running_.wait(kThreads);
+    ++running_;
+    return pool_.enqueue([this, task = std::move(task)] {
+      task();
+      --running_;
+      running_.notify_one();
+    });
+  }
+  void shutdown() override { pool_.shutdown(); }
+
+ private:
+  static constexpr int kThreads = 4;
+
+  std::atomic<int> running_ = 0;
+  httplib::ThreadPool pool_{kThreads};
+};
+
 // prometheus-cpp has a server of its own, but Debian builds that with stacks of 100 KiB. Its
 // threads cannot start beside the thread-local storage of NVIDIA's libraries.
 std::unique_ptr<httplib::Server> MakeServer(std::function<Snapshot()> read) {
   auto server = std::make_unique<httplib::Server>();
-  server->new_task_queue = [] { return new httplib::ThreadPool(4); };
+  server->new_task_queue = [] { return new BoundedPool; };
   // By default, a second server could take the same port.
   server->set_socket_options([](int socket) {
     const int on = 1;

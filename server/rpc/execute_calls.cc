@@ -5,13 +5,15 @@
 #include <mutex>
 #include <optional>
 
+#include "server/rpc/parsing.h"
+
 namespace sparsed {
 namespace {
 
-absl::Status Serialize(const Reply& reply, grpc::ByteBuffer* bytes) {
-  SPARSED_RETURN_IF_ERROR(reply.status());
+template <typename Message>
+absl::Status Serialize(const Message& reply, grpc::ByteBuffer* bytes) {
   bool owned = false;
-  return grpc::SerializationTraits<v1::ExecuteResponse>::Serialize(*reply, bytes, &owned).ok()
+  return grpc::SerializationTraits<Message>::Serialize(reply, bytes, &owned).ok()
              ? absl::OkStatus()
              : absl::InternalError("the batch has run, but its reply cannot be serialized");
 }
@@ -28,7 +30,7 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
       // First, or others would find the same room free for as long as it takes to serialize.
       if (const int64_t bytes = reply.ok() ? reply->ByteSizeLong() : 0; bytes >= kLargeReply)
         unsent_ = responder.HoldReply(call.context(), caller, bytes);
-      status_ = call.End(Serialize(reply, response));
+      status_ = call.End(reply.ok() ? Serialize(*reply, response) : reply.status());
       if (other_came_first_.exchange(true)) Finish(status_);
     };
     cancel_ = responder.executor().Execute(request, caller, on_reply);
@@ -56,9 +58,8 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
 // A pipeline of three places: one request is read ahead, one runs, and one reply is written.
 // Nothing moves into a place that is taken, so a client that does not read its replies is not read
 // either.
-class ExecuteStreamCall final
-    : public grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>,
-      public std::enable_shared_from_this<ExecuteStreamCall> {
+class ExecuteStreamCall final : public ExecuteStreamReactor,
+                                public std::enable_shared_from_this<ExecuteStreamCall> {
  public:
   ExecuteStreamCall(const Call& call, const Responder& responder)
       : call_(call), responder_(responder) {}
@@ -115,7 +116,7 @@ class ExecuteStreamCall final
     if (reply_ && !writing_) {
       writing_ = true;
       unsent_ = std::move(waiting_);
-      return [this, reply = *std::exchange(reply_, std::nullopt)]() mutable { Write(reply); };
+      return [this, reply = *std::exchange(reply_, std::nullopt)] { Write(reply); };
     }
     if (has_request_ && !running_ && !reply_) {
       has_request_ = false;
@@ -126,9 +127,13 @@ class ExecuteStreamCall final
   }
 
   void Run() {
-    auto request = std::make_shared<v1::ExecuteRequest>(std::move(*incoming_.mutable_request()));
     // A stream may outlive its token.
     const absl::StatusOr<Caller> caller = responder_.Admit(call_.context(), v1::ROLE_READ);
+    v1::ExecuteStreamRequest received;
+    absl::Status status = caller.status();
+    if (status.ok()) status = ParseRequest(incoming_, received, responder_.limits());
+    incoming_.Clear();
+    auto request = std::make_shared<v1::ExecuteRequest>(std::move(*received.mutable_request()));
     const auto on_reply = [this, owner = caller.value_or(Caller()),
                            batch = call_.ForBatch(request->request_id())](Reply reply) {
       v1::ExecuteStreamResponse message;
@@ -145,18 +150,17 @@ class ExecuteStreamCall final
         reply_ = std::move(message);
       });
     };
-    if (caller.ok()) {
+    if (status.ok()) {
       Executor& executor = responder_.executor();
       executor.RunWarm([&] { cancel_ = executor.Execute(request, *caller, on_reply); });
     } else {
-      on_reply(caller.status());
+      on_reply(status);
     }
     StartRead(&incoming_);
   }
 
-  void Write(v1::ExecuteStreamResponse& reply) {
-    outgoing_ = std::move(reply);
-    StartWrite(&outgoing_);
+  void Write(const v1::ExecuteStreamResponse& reply) {
+    Serialize(reply, &outgoing_).ok() ? StartWrite(&outgoing_) : OnWriteDone(false);
   }
 
   const Call call_;
@@ -164,8 +168,8 @@ class ExecuteStreamCall final
   std::shared_ptr<ExecuteStreamCall> self_;
 
   // Touched only by the thread that is moving, or by gRPC.
-  v1::ExecuteStreamRequest incoming_;
-  v1::ExecuteStreamResponse outgoing_;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
   Cancel cancel_;
 
   std::mutex mutex_;
@@ -190,9 +194,8 @@ grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& respon
   if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
   const auto start = [&]() -> Reactor* {
     const auto batch = std::make_shared<v1::ExecuteRequest>();
-    if (!grpc::SerializationTraits<v1::ExecuteRequest>::Deserialize(request, batch.get()).ok()) {
-      return new Refusal<Reactor>(Invalid("the message is not a {}", batch->GetTypeName()), call);
-    }
+    const absl::Status parsed = ParseRequest(*request, *batch, responder.limits());
+    if (!parsed.ok()) return new Refusal<Reactor>(parsed, call);
     const Call part = call.ForBatch(batch->request_id());
     return (new ExecuteCall)->Start(part, responder, *caller, batch, response);
   };
@@ -201,11 +204,9 @@ grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& respon
   return reactor;
 }
 
-grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>* StartExecuteStream(
-    const Call& call, const Responder& responder) {
-  using Reactor = grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>;
+ExecuteStreamReactor* StartExecuteStream(const Call& call, const Responder& responder) {
   const absl::StatusOr<Caller> caller = responder.Admit(call.context(), v1::ROLE_READ);
-  if (!caller.ok()) return new Refusal<Reactor>(caller.status(), call);
+  if (!caller.ok()) return new Refusal<ExecuteStreamReactor>(caller.status(), call);
   const auto reactor = std::make_shared<ExecuteStreamCall>(call, responder);
   reactor->Start();
   return reactor.get();

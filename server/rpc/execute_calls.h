@@ -10,8 +10,7 @@ namespace sparsed {
 grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& responder,
                                        grpc::ByteBuffer* request, grpc::ByteBuffer* response);
 
-using ExecuteStreamReactor =
-    grpc::ServerBidiReactor<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>;
+using ExecuteStreamReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 ExecuteStreamReactor* StartExecuteStream(const Call& call, const Responder& responder);
 

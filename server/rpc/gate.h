@@ -16,7 +16,7 @@ namespace sparsed {
 // Thread-safe, but for Reload.
 class Gate {
  public:
-  // Without a `token_file`, every caller is an admin of the default namespace.
+  // Without a `token_file`, every caller that gets this far is an admin of the default namespace.
   static absl::StatusOr<std::unique_ptr<Gate>> Open(const std::string& token_file,
                                                     Namespaces& namespaces);
 

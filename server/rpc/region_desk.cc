@@ -90,7 +90,11 @@ void RegionDesk::Serve(const std::stop_token& stop) {
     if ((watched[0].revents & POLLIN) != 0 && !stop.stop_requested()) {
       if (visitors.size() == kMostVisitors) visitors.pop_front();
       Descriptor connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      visitors.push_back({std::move(connection), Clock::now() + kVisitTime});
+      if (connection.valid()) {
+        visitors.push_back({std::move(connection), Clock::now() + kVisitTime});
+      } else {
+        poll(nullptr, 0, kPollMs);  // Out of descriptors. The visitor waits in the backlog.
+      }
     }
     visitors.remove_if(
         [&](Visitor& visitor) { return Attend(visitor) || Clock::now() > visitor.leaves; });

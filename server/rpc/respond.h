@@ -19,10 +19,11 @@ class Responder {
   using Context = grpc::CallbackServerContext;
 
   // The arguments outlive it.
-  Responder(const Gate& gate, Executor& executor, UnreadReplies& unread)
-      : gate_(gate), executor_(executor), unread_(unread) {}
+  Responder(const Gate& gate, Executor& executor, UnreadReplies& unread, const Limits& limits)
+      : gate_(gate), executor_(executor), unread_(unread), limits_(limits) {}
 
   Executor& executor() const { return executor_; }
+  const Limits& limits() const { return limits_; }
 
   // Refuses a call whose token lacks the role, and any call once the device is lost.
   absl::StatusOr<Caller> Admit(const Context* context, v1::Role role) const;
@@ -46,6 +47,7 @@ class Responder {
   const Gate& gate_;
   Executor& executor_;
   UnreadReplies& unread_;
+  const Limits& limits_;
 };
 
 // Of use until the call is finished.

@@ -1,8 +1,6 @@
 #include "server/rpc/server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/resource_quota.h>
 #include <spdlog/spdlog.h>
 
 #include <climits>
@@ -10,8 +8,7 @@
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
-#include "proto/cpp/grpc_lifetime.h"
-#include "proto/cpp/side_socket.h"
+#include "server/rpc/frontend.h"
 #include "server/rpc/service.h"
 #include "server/store/random_token.h"
 #include "server/store/watch.h"
@@ -21,24 +18,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kLastReplies(2000);
 constexpr milliseconds kChorePeriod(250);
-constexpr int kStreamsPerConnection = 1024;
-
-void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
-  // With SO_REUSEPORT, a second server would silently share the port.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(limits.message_bytes));
-  // gRPC buffers requests before a handler sees them, so its own memory needs a bound too.
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kStreamsPerConnection);
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(limits.queued_bytes + 16 * Limits().message_bytes));
-  // Pings find a client whose host has vanished, and so cancel its calls. Clients may ping too.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
-}
 
 std::string IdOf(const ServerOptions& options) {
   if (!options.id.empty()) return Escaped(options.id);
@@ -54,6 +34,9 @@ absl::Status CheckExposure(const ServerOptions& options) {
   const auto exposed = std::ranges::find_if_not(options.listen, IsLocal);
   const bool encrypts = !options.tls.certificate.empty();
   const bool authenticates = !options.token_file.empty() || !options.tls.client_ca.empty();
+  if (exposed == options.listen.end() && options.insecure && !authenticates) {
+    spdlog::warn("INSECURE: every user of this host can read and delete objects");
+  }
   if (exposed == options.listen.end() || (encrypts && authenticates)) return absl::OkStatus();
   const std::string risk = fmt::format(
       "other hosts can reach {}, and {}", Quoted(*exposed),
@@ -70,7 +53,9 @@ absl::Status CheckExposure(const ServerOptions& options) {
 }  // namespace
 
 Server::Server(const Limits& limits)
-    : host_regions_(limits.region_bytes), unread_(std::chrono::seconds(limits.stall_seconds)) {}
+    : limits_(limits),
+      host_regions_(limits.region_bytes),
+      unread_(std::chrono::seconds(limits.stall_seconds)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       const std::shared_ptr<Device>& device) {
@@ -91,48 +76,18 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   }
   SPARSED_ASSIGN_OR_RETURN(server->executor_, Executor::Start(device, server->reclaimer_,
                                                               options.limits, options.executor));
-  server->service_ = MakeService({*device, *server->reclaimer_, *server->namespaces_,
-                                  Responder(*server->gate_, *server->executor_, server->unread_),
-                                  server->regions_.get(), IdOf(options)});
+  server->service_ =
+      MakeService({*device, *server->reclaimer_, *server->namespaces_,
+                   Responder(*server->gate_, *server->executor_, server->unread_, server->limits_),
+                   server->regions_.get(), IdOf(options)});
   SPARSED_RETURN_IF_ERROR(server->ServeMetrics(options, device));
-  SPARSED_RETURN_IF_ERROR(server->Listen(options));
+  SPARSED_ASSIGN_OR_RETURN(server->frontend_, Frontend::Start(options, *server->service_));
   server->StartChores(options, device);
   server->KeepAwake();
   return server;
 }
 
-absl::Status Server::Listen(const ServerOptions& options) {
-  NeverShutGrpcDown();
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  Configure(builder, options.limits);
-  builder.RegisterService(service_.get());
-  const auto plain = grpc::InsecureServerCredentials();
-  const auto over_tcp = options.tls.certificate.empty() ? plain : TlsCredentials(options.tls);
-  std::vector<int> ports(options.listen.size());
-  for (size_t i = 0; i < ports.size(); ++i) {
-    // gRPC would unlink the socket of a running server, and take its place.
-    const auto path = SocketPathOf(options.listen[i]);
-    if (path) SPARSED_RETURN_IF_ERROR(CheckSocketIsFree(*path));
-    SPARSED_ASSIGN_OR_RETURN(const std::string target, GrpcTarget(options.listen[i]));
-    builder.AddListeningPort(target, path ? plain : over_tcp, &ports[i]);
-  }
-  server_ = builder.BuildAndStart();
-  if (server_ == nullptr) {
-    return absl::UnavailableError(
-        fmt::format("cannot listen on {}: an address is in use or is not this machine's, or a "
-                    "socket's folder is missing",
-                    options.listen));
-  }
-  server_->GetHealthCheckService()->SetServingStatus(v1::SparseService::service_full_name(), true);
-  for (size_t i = 0; i < ports.size(); ++i) {
-    const std::string& address = options.listen[i];
-    addresses_.push_back(SocketPathOf(address) ? address
-                                               : fmt::format("{}:{}", HostOf(address), ports[i]));
-  }
-  return absl::OkStatus();
-}
+const std::vector<std::string>& Server::addresses() const { return frontend_->addresses(); }
 
 absl::Status Server::ServeMetrics(const ServerOptions& options,
                                   const std::shared_ptr<Device>& device) {
@@ -141,7 +96,7 @@ absl::Status Server::ServeMetrics(const ServerOptions& options,
     observe::Snapshot now{.version = SPARSED_VERSION,
                           .backend = device->backend() == Backend::kCuda ? "cuda" : "cpu",
                           .device = device->name(),
-                          .serving = executor_->CheckOpen().ok(),
+                          .serving = executor_->CheckOpen().ok() && data_dir_is_there_,
                           .memory_limit = device->budget().limit(),
                           .memory_used = device->budget().used(),
                           .object_bytes = reclaimer_->resident_bytes(),
@@ -186,11 +141,26 @@ void Server::StartChores(const ServerOptions& options, const std::shared_ptr<Dev
     if (std::exchange(*last_outcome, outcome) == outcome || outcome.ok()) return;
     spdlog::error("new connections may fail: {}", std::string(outcome.message()));
   }));
+  if (namespaces_->has_data_dir()) {
+    chores_.push_back(Periodically(kChorePeriod, [this] { WatchDataDir(); }));
+  }
   sweeper_ = Periodically(kChorePeriod, [this] { unread_.Sweep(); });
 }
 
+// Calls go on without the directory, since what is in memory can still be fetched.
+void Server::WatchDataDir() {
+  const absl::Status status = namespaces_->CheckDataDir();
+  if (data_dir_is_there_.exchange(status.ok()) == status.ok()) return;
+  if (status.ok()) {
+    spdlog::info("the data directory is back");
+  } else {
+    spdlog::error("{}", std::string(status.message()));
+  }
+  frontend_->SetServing(status.ok());
+}
+
 void Server::Drain(Clock::time_point deadline) {
-  server_->GetHealthCheckService()->Shutdown();
+  frontend_->StopServing();
   executor_->Stop(deadline);
 }
 
@@ -200,7 +170,7 @@ bool Server::idle() const {
 }
 
 void Server::LoseDevice(std::string_view cause) {
-  server_->GetHealthCheckService()->Shutdown();
+  frontend_->StopServing();
   executor_->LoseDevice(cause);
 }
 
@@ -208,7 +178,7 @@ void Server::LoseDevice(std::string_view cause) {
 // call that arrives while all are asleep waits. Only an event on their own queue keeps one awake,
 // and the one way to put it there is a call.
 void Server::KeepAwake() {
-  const std::shared_ptr stub = v1::SparseService::NewStub(server_->InProcessChannel({}));
+  const std::shared_ptr stub = v1::SparseService::NewStub(frontend_->InProcessChannel());
   chores_.push_back(Periodically(kChorePeriod, [this, stub] {
     grpc::ClientContext context;
     context.AddMetadata("authorization", gate_->own_authorization());
@@ -219,9 +189,9 @@ void Server::KeepAwake() {
 
 Server::~Server() {
   chores_.clear();
-  if (server_ == nullptr) return;
+  if (frontend_ == nullptr) return;
   Drain(Clock::now());
-  server_->Shutdown(std::chrono::system_clock::now() + kLastReplies);
+  frontend_->Shutdown();
   sweeper_ = {};
   unread_.Sweep();
 }

@@ -1,6 +1,7 @@
 // A running server: the store, the executor and gRPC, put together.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
@@ -14,21 +15,22 @@
 #include "server/rpc/unread_replies.h"
 
 namespace grpc {
-class Server;
 class Service;
 }  // namespace grpc
 
 namespace sparsed {
 
+class Frontend;
+
 struct ServerOptions {
   std::vector<std::string> listen;  // host:port or unix:PATH. Port 0 takes a free one.
   std::string shared_socket;        // Empty turns regions off.
   std::string data_dir;             // Empty turns persistence off.
-  std::string token_file;           // Empty lets everyone in.
+  std::string token_file;           // Empty admits the server's own user, its group and root.
   std::string id;                   // Empty makes one of the host's name and the first address.
   std::string metrics_listen;       // host:port. Empty serves no metrics.
   TlsOptions tls;
-  bool insecure = false;  // Allows other hosts in without TLS and authentication.
+  bool insecure = false;  // Allows other users and hosts in without TLS and authentication.
   int64_t host_memory_limit = 0;
   Limits limits;
   ExecutorOptions executor;
@@ -52,17 +54,21 @@ class Server {
   absl::Status CheckDevice() const { return executor_->CheckDevice(); }
   void LoseDevice(std::string_view cause);
 
+  // Logs how many named objects end with the process.
+  void LogTransientNames() const { namespaces_->LogTransientNames(); }
+
   // As in the options, with the ports that were taken.
-  const std::vector<std::string>& addresses() const { return addresses_; }
+  const std::vector<std::string>& addresses() const;
 
  private:
   explicit Server(const Limits& limits);
 
-  absl::Status Listen(const ServerOptions& options);
   void StartChores(const ServerOptions& options, const std::shared_ptr<Device>& device);
+  void WatchDataDir();
   void KeepAwake();
   absl::Status ServeMetrics(const ServerOptions& options, const std::shared_ptr<Device>& device);
 
+  const Limits limits_;
   MemoryBudget host_regions_;
   std::shared_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<Namespaces> namespaces_;
@@ -72,8 +78,8 @@ class Server {
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<observe::Exporter> exporter_;
   std::unique_ptr<grpc::Service> service_;
-  std::unique_ptr<grpc::Server> server_;
-  std::vector<std::string> addresses_;
+  std::unique_ptr<Frontend> frontend_;
+  std::atomic<bool> data_dir_is_there_ = true;
   std::vector<std::jthread> chores_;
   std::jthread sweeper_;
 };

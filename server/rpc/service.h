@@ -2,8 +2,7 @@
 #pragma once
 
 #include "server/rpc/region_desk.h"
-#include "server/rpc/respond.h"
-#include "sparsed/v1/service.grpc.pb.h"
+#include "server/rpc/service_base.h"
 
 namespace sparsed {
 
@@ -15,17 +14,6 @@ struct ServiceParts {
   Responder responder;
   RegionDesk* regions;  // Null turns regions off.
   std::string id;
-};
-
-// The methods that take and give bytes, and the rest.
-class ServiceBase : public v1::SparseService::WithRawCallbackMethod_Execute<
-                        v1::SparseService::WithRawCallbackMethod_Upload<
-                            v1::SparseService::WithRawCallbackMethod_Download<
-                                v1::SparseService::WithRawCallbackMethod_WriteChunk<
-                                    v1::SparseService::WithRawCallbackMethod_ReadChunk<
-                                        v1::SparseService::CallbackService>>>>> {
- protected:
-  explicit ServiceBase(const Responder&) {}
 };
 
 std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts);

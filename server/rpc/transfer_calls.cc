@@ -5,6 +5,7 @@
 
 #include "proto/cpp/chunk_frame.h"
 #include "proto/cpp/errors.h"
+#include "server/rpc/parsing.h"
 #include "server/store/outgoing.h"
 #include "server/store/upload.h"
 
@@ -86,7 +87,7 @@ class UploadCall final : public grpc::ServerReadReactor<grpc::ByteBuffer>,
 
   absl::Status Take(const grpc::ByteBuffer& frame, Stream& stream) {
     v1::UploadRequest request;
-    SPARSED_ASSIGN_OR_RETURN(const ChunkData data, UnframeChunk(frame, request));
+    SPARSED_ASSIGN_OR_RETURN(const ChunkData data, ParseChunk(frame, request, store_.limits()));
     if (id_.empty()) {
       SPARSED_ASSIGN_OR_RETURN(id_, BeginUpload(request.header(), caller_, executor_, stream));
     } else if (request.has_header()) {
@@ -163,7 +164,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 
   absl::StatusOr<grpc::ByteBuffer> Header(const grpc::ByteBuffer& frame) {
     v1::DownloadRequest request;
-    SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
+    SPARSED_RETURN_IF_ERROR(ParseChunk(frame, request, store_.limits()).status());
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(request.chunk_bytes(), store_.limits()));
     chunk_bytes_ = request.chunk_bytes() == 0 ? kDefaultChunkBytes : request.chunk_bytes();
     SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request.object()));
@@ -249,7 +250,7 @@ absl::StatusOr<std::string> BeginUpload(const v1::UploadHeader& header, const Ca
 
 absl::Status WriteChunk(const grpc::ByteBuffer& frame, Store& store, Stream& stream) {
   v1::WriteChunkRequest request;
-  SPARSED_ASSIGN_OR_RETURN(const ChunkData data, UnframeChunk(frame, request));
+  SPARSED_ASSIGN_OR_RETURN(const ChunkData data, ParseChunk(frame, request, store.limits()));
   SPARSED_ASSIGN_OR_RETURN(const auto upload, store.Lookup<Upload>(request.upload()));
   if (!request.has_region()) return upload->Write(request.place(), data.pieces, stream);
   if (data.bytes > 0) return Invalid("a chunk has data or a region, not both");
@@ -270,7 +271,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, const 
                                            const Responder& responder, Stream& stream) {
   Store& store = *caller.store;
   v1::ReadChunkRequest request;
-  SPARSED_RETURN_IF_ERROR(UnframeChunk(frame, request).status());
+  SPARSED_RETURN_IF_ERROR(ParseChunk(frame, request, store.limits()).status());
   SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
   SPARSED_ASSIGN_OR_RETURN(const Residence::View view, object.home->Look(stream));
   const int64_t bytes = request.length();

@@ -60,15 +60,18 @@ class Server:
         env=None,
         backend="cuda" if NEEDS_GPU else None,
         program="sparsed",
+        under=(),
+        preexec_fn=None,
     ):
         reader, writer = os.pipe()
-        words = [BIN / program, f"--ready-fd={writer}", *map(str, flags)]
+        words = [*under, BIN / program, f"--ready-fd={writer}", *map(str, flags)]
         words += ["--listen", listen] if listen else []
         words += [f"--backend={backend}"] if backend else []
         self.process = subprocess.Popen(
             words,
             env=ENVIRONMENT | (env or {}),
             pass_fds=[writer],
+            preexec_fn=preexec_fn,
             stderr=subprocess.PIPE,
             text=True,
         )
@@ -89,6 +92,10 @@ class Server:
         return [info[key] for key in ("memory_used", "sessions", "queued_requests")], self.json(
             "ls"
         )
+
+    def cpu_seconds(self):
+        ticks = Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def __enter__(self):
         return self

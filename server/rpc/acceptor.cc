@@ -1,0 +1,134 @@
+#include "server/rpc/acceptor.h"
+
+#include <fcntl.h>
+#include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+namespace sparsed {
+namespace {
+
+constexpr std::chrono::seconds kQuietTime(10);
+constexpr int kMostRefused = 4096;
+constexpr std::chrono::milliseconds kPauseAfterShortage(50);
+
+// Connections are moved to the numbers above a reserve. That caps them without counting, which we
+// cannot do since gRPC closes them, and leaves the low numbers to files, regions and metrics, whose
+// library uses select().
+struct DescriptorRanges {
+  int limit;
+  int first_tcp;
+  int first_unix;    // Lower, so that probes still get in when TCP has taken all it may.
+  int last_refused;  // Those who are only told to go away leave room for the others.
+
+  static DescriptorRanges Now() {
+    rlimit limits{};
+    getrlimit(RLIMIT_NOFILE, &limits);
+    const int limit = static_cast<int>(std::min<rlim_t>(limits.rlim_cur, INT32_MAX));
+    const int reserve = std::min(limit / 4, 1024);
+    return {limit, reserve, reserve - reserve / 8,
+            reserve + std::min((limit - reserve) / 2, kMostRefused)};
+  }
+};
+
+}  // namespace
+
+void RaiseDescriptorLimit() {
+  rlimit limits{};
+  getrlimit(RLIMIT_NOFILE, &limits);
+  limits.rlim_cur = limits.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limits);
+  // Grows the table now. Once threads share it, that waits for milliseconds.
+  const Descriptor high(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, DescriptorRanges::Now().first_tcp));
+}
+
+absl::StatusOr<std::unique_ptr<Acceptor>> Acceptor::Start(std::vector<Route> routes) {
+  Descriptor stop_event(eventfd(0, EFD_CLOEXEC));
+  if (!stop_event.valid()) return absl::ErrnoToStatus(errno, "cannot accept connections");
+  return std::unique_ptr<Acceptor>(new Acceptor(std::move(routes), std::move(stop_event)));
+}
+
+Acceptor::Acceptor(std::vector<Route> routes, Descriptor stop_event)
+    : routes_(std::move(routes)),
+      stop_event_(std::move(stop_event)),
+      thread_([this] { Serve(); }) {}
+
+Acceptor::~Acceptor() { eventfd_write(stop_event_.get(), 1); }
+
+void Acceptor::Serve() {
+  std::vector<pollfd> watched = {{stop_event_.get(), POLLIN}};
+  for (const Route& route : routes_) {
+    for (const Descriptor& socket : route.listener.sockets()) {
+      watched.push_back({socket.get(), POLLIN});
+    }
+  }
+  while (watched.front().revents == 0) {
+    if (poll(watched.data(), watched.size(), -1) < 0) {
+      std::this_thread::sleep_for(kPauseAfterShortage);
+      continue;
+    }
+    auto next = watched.begin();
+    for (const Route& route : routes_) {
+      for (const Descriptor& socket : route.listener.sockets()) {
+        if ((++next)->revents != 0) Accept(socket, route);
+      }
+    }
+  }
+}
+
+void Acceptor::Accept(const Descriptor& socket, const Route& route) {
+  const Descriptor accepted(accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!accepted.valid()) {
+    const int error = errno;
+    if (error == EAGAIN || error == ECONNABORTED) return;
+    // The connection waits in the backlog.
+    Warn(quiet_about_shortage_,
+         "cannot accept connections for now: " + std::generic_category().message(error));
+    std::this_thread::sleep_for(kPauseAfterShortage);
+    return;
+  }
+  const absl::Status verdict = route.refused ? users_.Check(accepted) : absl::OkStatus();
+  if (absl::IsAborted(verdict)) return;
+  if (!verdict.ok()) {
+    Warn(quiet_about_refusals_,
+         fmt::format("refusing the calls of a connection: {} (see --tokens and --insecure)",
+                     std::string(verdict.message())));
+  }
+
+  const DescriptorRanges ranges = DescriptorRanges::Now();
+  const bool is_unix = route.listener.is_unix();
+  const int first = is_unix ? ranges.first_unix : ranges.first_tcp;
+  const int moved = fcntl(accepted.get(), F_DUPFD_CLOEXEC, first);
+  if (moved < 0) {
+    Warn(quiet_about_shortage_,
+         fmt::format("closing new connections: the limit of {} descriptors (ulimit -n) allows {}",
+                     ranges.limit, ranges.limit - first));
+    return;
+  }
+  if (!verdict.ok() && moved > ranges.last_refused) {
+    close(moved);
+    return;
+  }
+  const int on = 1;
+  if (!is_unix) setsockopt(moved, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
+      .listener_fd = socket.get(), .fd = moved};
+  (verdict.ok() ? route.admitted : route.refused)->HandleNewConnection(&connection);
+}
+
+void Acceptor::Warn(Clock::time_point& quiet_until, const std::string& message) {
+  if (Clock::now() < quiet_until) return;
+  quiet_until = Clock::now() + kQuietTime;
+  spdlog::warn("{}", message);
+}
+
+}  // namespace sparsed
