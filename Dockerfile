@@ -12,6 +12,8 @@ FROM toolchain AS build
 COPY . .
 # How many files compile at once; by default, one for each core.
 ARG JOBS
+# Which cards to build for, such as 90a-real; by default, all.
+ARG CUDAARCHS
 RUN --mount=type=cache,target=/root/.cache/ccache \
     cmake --preset release -DSPARSED_TESTS=OFF && \
     cmake --build build --parallel "${JOBS:-$(nproc)}" --target sparsed sparsectl
@@ -36,7 +38,7 @@ LABEL org.opencontainers.image.title=sparsed \
       org.opencontainers.image.description="gRPC server for sparse linear algebra on a GPU" \
       org.opencontainers.image.licenses=Apache-2.0
 # These addresses are not loopback, so the server wants TLS and tokens, or else --insecure.
-# CUDA keeps there what it compiles for a card newer than Hopper.
+# CUDA keeps there what it compiles for a card that the build has no code for.
 ENV SPARSED_LISTEN=0.0.0.0:7770,unix:/run/sparsed/sparsed.sock \
     SPARSED_METRICS_LISTEN=0.0.0.0:7771 \
     SPARSED_SHARED_SOCKET=/run/sparsed/regions.sock \

@@ -6,6 +6,7 @@
 #include "kernels/core/host_device.h"
 #include "kernels/core/text.h"
 #include "kernels/cuda/runtime/open.h"
+#include "kernels/cuda/runtime/probe.h"
 #include "kernels/cuda/runtime/stream.h"
 
 namespace sparsed::cuda {
@@ -25,6 +26,24 @@ absl::StatusOr<OwnedPool> CreatePool(int ordinal) {
   SPARSED_CUDA_TRY(
       cudaMemPoolSetAttribute(pool.get(), cudaMemPoolReuseAllowInternalDependencies, &allow));
   return pool;
+}
+
+// Kernels load lazily, so without this the first request would be the one to find out.
+absl::Status CheckKernelsLoad(const cudaDeviceProp& card) {
+  const cudaError_t error = RunProbeKernel();
+  if (error == cudaSuccess) return absl::OkStatus();
+  absl::Status failure = Failure(error, "an empty kernel");
+  if (!absl::IsInternal(failure)) return failure;
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  const auto release = [](int version) {
+    return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+  };
+  return absl::NotFoundError(fmt::format(
+      "this build's kernels do not load on the {}: {}. Build with CUDAARCHS={}{}, or use a driver "
+      "for CUDA {} or later; this one is for {}",
+      std::string(card.name), cudaGetErrorString(error), card.major, card.minor,
+      release(CUDART_VERSION), release(driver)));
 }
 
 }  // namespace
@@ -56,6 +75,7 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_l
     return WithContext(opened, "other processes have its memory, or too many of them use it");
   }
   SPARSED_RETURN_IF_ERROR(opened);
+  SPARSED_RETURN_IF_ERROR(CheckKernelsLoad(properties));
   size_t free = 0;
   size_t total = 0;
   SPARSED_CUDA_TRY(cudaMemGetInfo(&free, &total));

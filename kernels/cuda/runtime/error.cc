@@ -7,12 +7,16 @@
 namespace sparsed::cuda {
 namespace {
 
-absl::StatusCode CodeOf(cudaError_t error) {
+// After one of these, every call on the context fails.
+bool IsSticky(cudaError_t error) {
   switch (error) {
-    case cudaErrorMemoryAllocation: return absl::StatusCode::kResourceExhausted;
-    // After one of these, every call on the context returns it.
+#if CUDART_VERSION >= 12080
+    case cudaErrorContained:
+    case cudaErrorTensorMemoryLeak:
+#endif
     case cudaErrorAssert:
     case cudaErrorECCUncorrectable:
+    case cudaErrorExternalDevice:
     case cudaErrorHardwareStackError:
     case cudaErrorIllegalAddress:
     case cudaErrorIllegalInstruction:
@@ -20,9 +24,16 @@ absl::StatusCode CodeOf(cudaError_t error) {
     case cudaErrorInvalidPc:
     case cudaErrorLaunchFailure:
     case cudaErrorLaunchTimeout:
-    case cudaErrorMisalignedAddress: return absl::StatusCode::kUnavailable;
-    default: return absl::StatusCode::kInternal;
+    case cudaErrorMisalignedAddress:
+    case cudaErrorMpsClientTerminated:
+    case cudaErrorNvlinkUncorrectable: return true;
+    default: return false;
   }
+}
+
+absl::StatusCode CodeOf(cudaError_t error) {
+  if (error == cudaErrorMemoryAllocation) return absl::StatusCode::kResourceExhausted;
+  return IsSticky(error) ? absl::StatusCode::kUnavailable : absl::StatusCode::kInternal;
 }
 
 }  // namespace

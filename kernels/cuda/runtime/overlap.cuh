@@ -34,8 +34,7 @@ absl::Status LaunchKernel(void (*kernel)(Parameters...), const LaunchShape& shap
                           const Arguments&... arguments) {
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  // Before CUDA 12.3 a graph could not record it.
-  const unsigned attributes = shape.overlap && CUDART_VERSION >= 12030 ? 1 : 0;
+  const unsigned attributes = shape.overlap ? 1 : 0;
   const cudaLaunchConfig_t config{
       shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes), Native(stream),
       &overlap,     attributes};
