@@ -39,8 +39,8 @@ persistence:
   # Empty means the cluster's default.
   storageClass: ""
 
-# These name Secrets in the release's namespace. The servers reload them when they change. Unless
-# there is TLS, and tokens or a client CA, the servers run with --insecure.
+# These name Secrets in the release's namespace. The servers reload them when they change. The chart
+# makes a certificate unless you give one, and a token unless you give tokens or a client CA.
 tls:
   # With tls.crt and tls.key, for *.SERVICE.NAMESPACE.svc.
   secretName: ""
@@ -49,6 +49,9 @@ tls:
 tokens:
   # With the key "tokens", which holds the token file.
   secretName: ""
+# Makes no certificate or token, and runs with --insecure unless you give your own. Whoever reaches a
+# server without tokens can read and delete every object.
+allowUnprotected: false
 
 networkPolicy:
   enabled: true
@@ -59,8 +62,6 @@ networkPolicy:
   scrapers:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-# Must be set to run with --insecure and no network policy, open to the whole cluster.
-allowUnprotected: false
 
 disruptionBudget:
   enabled: true
@@ -96,9 +97,9 @@ job:
   server: all
   # Further flags of `sparsectl run`.
   extraArgs: []
-  # With the key "token".
+  # With the key "token". Empty means the token that the chart made.
   tokenSecretName: ""
-  # With ca.crt, to check the server by. Empty means that of tls.secretName.
+  # With ca.crt, to check the server by. Empty means that of tls.secretName, or the chart's own.
   caSecretName: ""
   # With tls.crt and tls.key, for mutual TLS.
   certSecretName: ""

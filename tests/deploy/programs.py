@@ -1,5 +1,6 @@
 """Runs other people's programs. A test that needs one which is absent is skipped."""
 
+import base64
 import contextlib
 import shutil
 import socket
@@ -58,9 +59,16 @@ def settings(values):
 
 
 def render(*values):
-    """The chart's objects by kind."""
+    """The chart's objects by kind, and under "Secret" the text of each Secret's files."""
     text = call("helm", "template", "sparsed", CHART, "--namespace=lab", *settings(values)).stdout
-    return {item["kind"]: item for item in yaml.safe_load_all(text) if item}
+    objects = {}
+    for item in filter(None, yaml.safe_load_all(text)):
+        if item["kind"] == "Secret":
+            files = {key: base64.b64decode(data).decode() for key, data in item["data"].items()}
+            objects.setdefault("Secret", {})[item["metadata"]["name"]] = files
+        else:
+            objects[item["kind"]] = item
+    return objects
 
 
 def make_certificate(folder, name, host=None, issuer=None):

@@ -1,5 +1,6 @@
 """Helm and a real API server judge the chart. Nothing runs pods here; test_pods.py does."""
 
+import base64
 import json
 import secrets
 import subprocess
@@ -151,15 +152,53 @@ def test_the_api_server_takes_the_chart_and_its_pods(cluster, form):
     done = call("helm", *words, env=cluster)
     assert not done.stderr
     assert f"sparsed-0.sparsed.{space}.svc:7770" in done.stdout
-    assert ("--insecure" in done.stdout) == (form != "secured")
+    assert ("--insecure" in done.stdout) == (form == "bare")
 
     rendered = render(*FORMS[form])
-    listed = call("kubectl", "get", "-n", space, "-o=json", ",".join(rendered), env=cluster).stdout
-    stored = json.loads(listed)["items"]
-    assert sorted(item["kind"] for item in stored) == sorted(rendered)
-    assert len(rendered) == {"default": 4, "secured": 8, "bare": 2}[form]
+    words = ["get", "-n", space, "-o=json", "--selector=owner!=helm", ",".join(rendered)]
+    stored = json.loads(call("kubectl", *words, env=cluster).stdout)["items"]
+    assert {item["kind"] for item in stored} == set(rendered)
+    assert len(rendered) == {"default": 5, "secured": 8, "bare": 2}[form]
     workloads = [item for item in stored if item["kind"] in ("StatefulSet", "Job")]
     create(cluster, space, *map(pod_of, workloads))
+
+
+def test_the_notes_fetch_credentials_that_outlast_an_upgrade(cluster, tmp_path):
+    make_restricted_namespace(cluster, "kept")
+
+    def credentials(verb, *values):
+        words = [verb, "sparsed", CHART, "--namespace=kept", *settings(values)]
+        notes = call("helm", *words, env=cluster).stdout.split("To connect:")[1]
+        commands = [line for line in notes.splitlines() if line.startswith("  ")]
+        script = "\n".join([*commands, 'cat "$SPARSED_CA_CERT" "$SPARSED_TOKEN_FILE"'])
+        fetched = call("bash", "-euo", "pipefail", "-c", script, env=cluster).stdout
+        words = ["get", "-n", "kept", "-o=jsonpath={.data}", "secret/sparsed-server"]
+        return fetched, json.loads(call("kubectl", *words, env=cluster).stdout)
+
+    first = fetched, server = credentials("install")
+    assert fetched == "".join(base64.b64decode(server[key]).decode() for key in ("ca.crt", "token"))
+    assert (tmp_path / "sparsed.token").stat().st_mode & 0o077 == 0
+    assert credentials("upgrade", "replicas=2") == first
+    call("kubectl", "delete", "-n", "kept", "secret/sparsed-server", env=cluster)
+    _, renewed = credentials("upgrade")
+    assert all(renewed[key] != server[key] for key in server)
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ("networkPolicy.enabled=false", {"--tls-cert", "--tokens"}),
+        ("tls.secretName=a", {"--tls-cert", "--tokens"}),
+        ("tokens.secretName=a", {"--tls-cert", "--tokens"}),
+        ("tls.clientCaSecretName=a", {"--tls-cert", "--tls-client-ca"}),
+        ("allowUnprotected=true", {"--insecure"}),
+        ("allowUnprotected=true,tokens.secretName=a", {"--insecure", "--tokens"}),
+    ],
+)
+def test_only_an_explicit_value_leaves_the_servers_open(values, flags):
+    (container,) = pod_of(render(values)["StatefulSet"])["spec"]["containers"]
+    given = {word.split("=")[0] for word in container["args"]}
+    assert given & {"--insecure", "--tls-cert", "--tls-client-ca", "--tokens"} == flags
 
 
 def test_the_api_server_would_refuse_a_fault(cluster):
@@ -188,10 +227,7 @@ def test_the_commands_of_the_guide_work(cluster, tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ("networkPolicy.enabled=false", "nothing would protect"),
-        ("networkPolicy.enabled=false,tls.secretName=a", "nothing would protect"),
-        ("networkPolicy.enabled=false,tokens.secretName=a", "nothing would protect"),
-        ("tls.clientCaSecretName=a", "needs tls.secretName"),
+        ("allowUnprotected=true,tls.clientCaSecretName=a", "needs tls.secretName"),
         ("tls.secretname=a", "secretname"),
         ("image.tag=20261229", "tag"),
         ("job.file=a", "job.claimName"),

@@ -16,6 +16,8 @@ SECURED = (
     "tls.secretName=tls,tls.clientCaSecretName=clients,tokens.secretName=tokens,"
     "job.tokenSecretName=token,job.certSecretName=cert"
 )
+OPEN = "allowUnprotected=true"
+OWN_TOKENS = "tokens.secretName=tokens,job.tokenSecretName=token"
 SOLVE = """
 inputs: {A: a.mtx, x: ones.npy}
 steps:
@@ -85,6 +87,9 @@ def deploy(host, tmp_path):
 
     def pods(*values):
         objects = render(JOB, *values)
+        # As in a cluster, the Secrets that the chart makes stay as they first were.
+        for name, files in objects.get("Secret", {}).items():
+            secret_data.setdefault(name, files)
         return [Pod(host, objects[kind], claims, secret_data) for kind in ("StatefulSet", "Job")]
 
     pods.work = claims["work"]
@@ -93,12 +98,12 @@ def deploy(host, tmp_path):
 
 @pytest.mark.parametrize(
     "values",
-    [[], [SECURED], ["tokens.secretName=tokens,job.tokenSecretName=token,metricsHost=[::]"]],
-    ids=["default", "secured", "tokens and IPv6"],
+    [[], [SECURED], [OPEN], [OWN_TOKENS, "metricsHost=[::]"], [OWN_TOKENS, OPEN]],
+    ids=["default", "secured", "open", "tokens and IPv6", "tokens in the clear"],
 )
 def test_a_server_passes_its_probes_runs_the_job_and_keeps_its_objects(deploy, values):
     server, job = deploy(BACKEND, *values)
-    assert ("--insecure" in server.command) == (SECURED not in values)
+    assert ("--insecure" in server.command) == (OPEN in values)
     with server.started():
         for kind in ("readiness", "liveness"):
             server.run(*server.probe(kind))
@@ -112,6 +117,19 @@ def test_a_server_passes_its_probes_runs_the_job_and_keeps_its_objects(deploy, v
     with server.started():
         assert [o["name"] for o in json.loads(job.run("sparsectl", "--json", "ls").stdout)] == ["a"]
         assert "1 skipped" in job.run(*job.command).stdout
+
+
+def test_with_no_values_a_server_refuses_a_caller_without_the_token(deploy):
+    server, client = deploy()
+    if not NEEDS_GPU:
+        server.command[server.command.index("--backend=cuda")] = "--backend=cpu"
+    with server.started():
+        without_token = ["env", "--unset=SPARSED_TOKEN_FILE"]
+        assert "needs a token" in client.run(*without_token, "sparsectl", "ls", status=1).stderr
+        in_the_clear = [*without_token, "--unset=SPARSED_CA_CERT"]
+        client.run(*in_the_clear, "sparsectl", "ls", status=1)
+        for forwarded in ([], ["--server=127.0.0.1:7770"]):
+            client.run("sparsectl", *forwarded, "ls")
 
 
 def test_a_secured_server_refuses_a_job_that_lacks_something(deploy):

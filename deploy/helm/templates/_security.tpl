@@ -1,6 +1,17 @@
+{{/* Empty unless the chart makes the certificate. */}}
+{{- define "sparsed.makesTls" -}}
+{{- if not (or .Values.allowUnprotected .Values.tls.secretName) }}yes{{ end }}
+{{- end }}
+
+{{/* Empty unless the chart makes a token. */}}
+{{- define "sparsed.makesToken" -}}
+{{- if not (or .Values.allowUnprotected .Values.tokens.secretName .Values.tls.clientCaSecretName) }}yes{{ end }}
+{{- end }}
+
 {{/* Empty if the server needs no --insecure. */}}
 {{- define "sparsed.insecure" -}}
-{{- if not (and .Values.tls.secretName (or .Values.tokens.secretName .Values.tls.clientCaSecretName)) }}yes{{ end }}
+{{- $protected := and .Values.tls.secretName (or .Values.tokens.secretName .Values.tls.clientCaSecretName) }}
+{{- if and .Values.allowUnprotected (not $protected) }}yes{{ end }}
 {{- end }}
 
 {{/* With the next, this meets the Pod Security Standard "restricted". */}}

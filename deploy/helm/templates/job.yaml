@@ -14,11 +14,13 @@
 {{- if ne (toString $job.server) "all" }}
 {{- $servers = print (include "sparsed.host" (list . (int $job.server))) ":7770" }}
 {{- end }}
-{{- $ca := $job.caSecretName | default $v.tls.secretName }}
+{{- $own := print (include "sparsed.name" .) "-client" }}
+{{- $ca := $job.caSecretName | default (empty (include "sparsed.makesTls" .) | ternary $v.tls.secretName $own) }}
+{{- $token := $job.tokenSecretName | default (empty (include "sparsed.makesToken" .) | ternary "" $own) }}
 {{- $secrets := dict
       "ca" (list $ca "ca.crt")
       "cert" (list $job.certSecretName "tls.crt" "tls.key")
-      "token" (list $job.tokenSecretName "token") }}
+      "token" (list $token "token") }}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -71,7 +73,7 @@ spec:
             - {name: SPARSED_CLIENT_CERT, value: /etc/sparsed/cert/tls.crt}
             - {name: SPARSED_CLIENT_KEY, value: /etc/sparsed/cert/tls.key}
             {{- end }}
-            {{- if $job.tokenSecretName }}
+            {{- if $token }}
             - {name: SPARSED_TOKEN_FILE, value: /etc/sparsed/token/token}
             {{- if not $ca }}
             - {name: SPARSED_CLIENT_INSECURE, value: "1"}

@@ -1,15 +1,15 @@
 {{- $v := .Values }}
 {{- $gpu := eq $v.backend "cuda" }}
-{{- if and $v.tls.clientCaSecretName (not $v.tls.secretName) }}
+{{- $own := print (include "sparsed.name" .) "-server" }}
+{{- $tls := empty (include "sparsed.makesTls" .) | ternary $v.tls.secretName $own }}
+{{- $tokens := empty (include "sparsed.makesToken" .) | ternary $v.tokens.secretName $own }}
+{{- if and $v.tls.clientCaSecretName (not $tls) }}
 {{- fail "tls.clientCaSecretName needs tls.secretName" }}
 {{- end }}
-{{- if and (include "sparsed.insecure" .) (not $v.networkPolicy.enabled) (not $v.allowUnprotected) }}
-{{- fail "nothing would protect the servers: set tls.secretName and tokens.secretName, or networkPolicy.enabled, or allowUnprotected" }}
-{{- end }}
 {{- $secrets := dict
-      "tls" (list $v.tls.secretName "tls.crt" "tls.key")
+      "tls" (list $tls "tls.crt" "tls.key")
       "client-ca" (list $v.tls.clientCaSecretName "ca.crt")
-      "tokens" (list $v.tokens.secretName "tokens") }}
+      "tokens" (list $tokens "tokens") }}
 {{- $resources := deepCopy ($v.resources | default dict) }}
 {{- if $gpu }}
 {{- $resources = merge (dict "limits" (dict $v.gpuResource 1)) $resources }}
@@ -59,14 +59,14 @@ spec:
             {{- if $gpu }}
             - --host-memory-limit={{ $v.hostMemoryLimit }}
             {{- end }}
-            {{- if $v.tls.secretName }}
+            {{- if $tls }}
             - --tls-cert=/etc/sparsed/tls/tls.crt
             - --tls-key=/etc/sparsed/tls/tls.key
             {{- end }}
             {{- if $v.tls.clientCaSecretName }}
             - --tls-client-ca=/etc/sparsed/client-ca/ca.crt
             {{- end }}
-            {{- if $v.tokens.secretName }}
+            {{- if $tokens }}
             - --tokens=/etc/sparsed/tokens/tokens
             {{- end }}
             {{- if include "sparsed.insecure" . }}
