@@ -43,7 +43,7 @@ class Server:
 
     def call(self, method: str, **fields: Any) -> Any:
         request = getattr(service_pb2, f"{method}Request")(**fields).SerializeToString()
-        reply = self._channel.unary_unary(f"/sparsed.v1.SparseService/{method}")(request)
+        reply: bytes = self._channel.unary_unary(f"/sparsed.v1.SparseService/{method}")(request)
         return getattr(service_pb2, f"{method}Response").FromString(reply)
 
     def make(self, count: int, session: str = "") -> list[str]:

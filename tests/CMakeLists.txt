@@ -28,6 +28,10 @@ if(SPARSED_WITH_CUDA)
   target_compile_definitions(doomed_client PRIVATE SPARSED_WITH_CUDA)
 endif()
 
+# Runs the cluster's retry scenarios through the C++ client.
+add_executable(cluster_worker e2e/cluster_worker.cc)
+target_link_libraries(cluster_worker PRIVATE sparsed::client)
+
 # The server whose kernels fault and hang.
 add_executable(sparsed_faulty e2e/faulty_fill.cc)
 target_link_libraries(sparsed_faulty PRIVATE

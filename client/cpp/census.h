@@ -17,6 +17,11 @@ class Census {
   static absl::StatusOr<Census> Take(Roster& roster, const std::vector<v1::ObjectRef>& objects,
                                      absl::FunctionRef<absl::Status(const Census&)> judge);
 
+  // The same for a write, which needs every member, and their sequences.
+  static absl::StatusOr<Census> TakeForWrite(Roster& roster,
+                                             const std::vector<v1::ObjectRef>& objects,
+                                             absl::FunctionRef<absl::Status(const Census&)> judge);
+
   // Null for one that is down.
   const MemberPtr& member(int index) const { return members_[index]; }
   // `object` is a position among those that were asked for.
@@ -24,9 +29,16 @@ class Census {
     return copies_[index][object];
   }
 
-  // Fails unless every member is up, as a write needs.
-  absl::Status CheckAllUp() const;
-  // At least one, and all with the same version.
+  // Whether any member has a copy, and whether any has a persistent one.
+  bool Exists(size_t object) const;
+  bool IsPersistent(size_t object) const;
+
+  // These two need TakeForWrite.
+  // The highest on any member. A write that has returned has left its own on all of them.
+  int64_t last_sequence() const;
+  const std::string& start_id(int index) const { return servers_[index].start_id(); }
+
+  // The members with the newest copy; at least one.
   absl::StatusOr<std::vector<MemberPtr>> Holders(size_t object) const;
   // The members that hold all of the first `count` objects; at least one.
   absl::StatusOr<std::vector<MemberPtr>> Candidates(size_t count) const;
@@ -34,13 +46,19 @@ class Census {
  private:
   Census(const Roster& roster, std::vector<v1::ObjectRef> objects);
 
-  absl::Status Ask(Roster& roster, bool insist);
+  static absl::StatusOr<Census> Take(Roster& roster, const std::vector<v1::ObjectRef>& objects,
+                                     absl::FunctionRef<absl::Status(const Census&)> judge,
+                                     bool for_write);
+  absl::Status Ask(Roster& roster, bool insist, bool for_write);
+  absl::Status AskMember(const Member& member, bool for_write);
+  absl::Status CheckAllUp() const;
   bool all_up() const;
 
   const Roster* roster_;
   std::vector<v1::ObjectRef> objects_;
   std::vector<MemberPtr> members_;
   std::vector<absl::Status> failures_;
+  std::vector<v1::GetServerInfoResponse> servers_;
   std::vector<std::vector<std::optional<v1::ObjectInfo>>> copies_;
 };
 

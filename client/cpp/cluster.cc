@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <random>
-#include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "client/cpp/census.h"
@@ -13,6 +12,8 @@
 
 namespace sparsed {
 namespace {
+
+constexpr int kAttemptsPerServer = 3;
 
 std::string NewVersion() {
   std::random_device random;
@@ -32,14 +33,6 @@ bool LacksRoom(const absl::Status& status) {
          ReasonOf(status) == v1::ERROR_REASON_QUOTA_EXCEEDED;
 }
 
-// A restart gives a persistent object a new handle, and leaves it its version. Without one, only
-// the work's success shows that the object is new; but then it has no other copies to lose.
-bool IsUnchanged(const v1::ObjectInfo& before, const v1::ObjectInfo& now, bool succeeded) {
-  return before.handle() == now.handle() ||
-         (before.persistent() && now.persistent() && before.version() == now.version() &&
-          !(succeeded && now.version().empty()));
-}
-
 absl::Status CheckReplicas(const Placement& placement, int servers) {
   if (placement.replicas >= 1 && placement.replicas <= servers) return absl::OkStatus();
   return Invalid("cannot keep {} replicas on {} server{}", placement.replicas, servers,
@@ -56,37 +49,54 @@ absl::Status Combined(const Roster& roster, const std::vector<absl::Status>& out
   return all;
 }
 
-// Deletes the name on every member that is not among `kept`. All must have been up for `census`.
-absl::Status DropElsewhere(const Roster& roster, const Census& census, const std::string& name,
-                           const std::map<int, v1::ObjectInfo>& kept) {
+absl::Status AcceptAny(const Census&) { return absl::OkStatus(); }
+
+// Has every member that is not among `spared` drop the name, if its copy is older than this
+// sequence and version. Each so learns the sequence too.
+absl::Status DropOlder(const Roster& roster, const Census& census, const std::string& name,
+                       int64_t sequence, const std::string& version,
+                       const std::map<int, v1::ObjectInfo>& spared = {}) {
   const auto drop = [&](int i) {
-    if (kept.contains(i)) return absl::OkStatus();
-    const absl::Status status = census.member(i)->client.Delete(ByName(name));
-    return IsMissing(status) ? absl::OkStatus() : status;
+    if (spared.contains(i)) return absl::OkStatus();
+    return census.member(i)->client.DeleteOlder(name, sequence, version);
   };
   return Combined(roster, roster.ForEach(drop),
                   fmt::format("an old copy of {} may remain on", Quoted(name)));
 }
 
+// Makes `update`, which binds the name that is this `object` of `census`, the newest write of it.
+ObjectUpdate Ordered(ObjectUpdate update, const Census& census, size_t object) {
+  update.sequence = census.last_sequence() + 1;
+  if (update.version.value_or("").empty()) update.version = NewVersion();
+  if (!update.persist && census.IsPersistent(object)) update.persist = true;
+  return update;
+}
+
 // Updates an object on each of some members, which `handles` gives by their indices. If any has
-// taken a new name, all the other members drop that name, so that no old copy stands beside the
-// new.
+// taken an ordered update, all the other members drop their older copies of its name.
 absl::StatusOr<Copies> Publish(const Roster& roster, const Census& census,
                                const std::map<int, std::string>& handles,
                                const ObjectUpdate& update, const std::string& label) {
+  const std::string name = update.sequence > 0 ? update.name.value_or("") : "";
   std::mutex mutex;
   std::map<int, v1::ObjectInfo> taken;
   const auto take = [&](int i) -> absl::Status {
     if (!handles.contains(i)) return absl::OkStatus();
-    SPARSED_ASSIGN_OR_RETURN(v1::ObjectInfo info,
-                             census.member(i)->client.Update(ByHandle(handles.at(i)), update));
+    const Client& client = census.member(i)->client;
+    SPARSED_ASSIGN_OR_RETURN(v1::ObjectInfo info, client.Update(ByHandle(handles.at(i)), update));
+    if (!name.empty() && info.name().empty()) {
+      // A newer write has won. This one counts as having come just before it.
+      client.Delete(ByHandle(info.handle())).IgnoreError();
+      info.set_name(name);
+    }
     const std::lock_guard lock(mutex);
     taken[i] = std::move(info);
     return absl::OkStatus();
   };
   const absl::Status took = Combined(roster, roster.ForEach(take), label + " was not taken by");
-  if (!taken.empty() && !update.name.value_or("").empty()) {
-    const absl::Status dropped = DropElsewhere(roster, census, *update.name, taken);
+  if (!taken.empty() && !name.empty()) {
+    const absl::Status dropped =
+        DropOlder(roster, census, name, update.sequence, update.version.value_or(""), taken);
     if (!dropped.ok())
       return took.ok() ? dropped : WithContext(dropped, std::string(took.message()));
   }
@@ -96,31 +106,52 @@ absl::StatusOr<Copies> Publish(const Roster& roster, const Census& census,
   return copies;
 }
 
-// Gives a version to each name that work has bound on `member`, and drops it elsewhere. Work that
-// failed may have bound them too. The names are the last objects of `census`, from `first` on.
-// Returns whether there was any.
+// Has the other members drop each name that work has bound on `member`. Work that failed may have
+// bound them too. Returns whether there was any.
 absl::StatusOr<bool> PublishResults(const Roster& roster, const Census& census,
                                     const Member& member, const std::vector<std::string>& names,
-                                    size_t first, bool succeeded) {
+                                    bool succeeded) {
   bool any = false;
-  absl::Status status;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::optional<v1::ObjectInfo>& before = census.copy(member.index, first + i);
-    const absl::StatusOr<v1::ObjectInfo> now = member.client.Stat(ByName(names[i]));
-    if (!now.ok() && (succeeded || !IsMissing(now.status()))) {
-      status.Update(
-          WithContext(now.status(), fmt::format("{} may have been lost with {}, and its "
-                                                "old copies were left alone",
-                                                Quoted(names[i]), Escaped(member.address))));
+  const auto publish = [&](const std::string& name) -> absl::Status {
+    const absl::StatusOr<v1::ObjectInfo> now = member.client.Stat(ByName(name));
+    if (now.ok()) {
+      if (now->sequence() <= census.last_sequence()) return absl::OkStatus();
+      any = true;
+      return DropOlder(roster, census, name, now->sequence(), now->version(),
+                       {{member.index, *now}});
     }
-    if (!now.ok() || (before && IsUnchanged(*before, *now, succeeded))) continue;
-    any = true;
-    status.Update(Publish(roster, census, {{member.index, now->handle()}},
-                          {.name = names[i], .version = NewVersion()}, Quoted(names[i]))
-                      .status());
-  }
+    absl::Status failure = now.status();
+    if (IsMissing(failure)) {
+      // Unless the server has restarted, the work did not bind it, or a newer write has won.
+      if (!succeeded) return absl::OkStatus();
+      const auto info = member.client.InfoWith({.timeout = kAnswerTime});
+      if (info.ok() && info->start_id() == census.start_id(member.index)) return absl::OkStatus();
+      failure = info.ok() ? absl::UnavailableError("it has restarted") : info.status();
+    }
+    return WithContext(
+        failure, fmt::format("{} may have been lost with {}, and its old copies were left alone",
+                             Quoted(name), Escaped(member.address)));
+  };
+  absl::Status status;
+  for (const std::string& name : names) status.Update(publish(name));
   SPARSED_RETURN_IF_ERROR(status);
   return any;
+}
+
+// For work that has missed an object: whether the member has lost one of the first `reads` objects
+// of `census`, or all that it had. If not, the mistake is the work's own.
+bool HasLostOperand(Roster& roster, const Census& census, const MemberPtr& member, size_t reads) {
+  const Client& client = member->client;
+  const auto info = client.InfoWith({.timeout = kAnswerTime});
+  if (!info.ok() || info->start_id() != client.InfoAtConnect().start_id()) {
+    roster.MarkDown(member, info.ok() ? absl::UnavailableError("it has restarted") : info.status());
+    return true;
+  }
+  for (size_t object = 0; object < reads; ++object) {
+    const std::optional<v1::ObjectInfo>& copy = census.copy(member->index, object);
+    if (copy && !client.Stat(ByHandle(copy->handle()), {.timeout = kAnswerTime}).ok()) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -159,7 +190,10 @@ absl::StatusOr<Copies> Cluster::Put(const HostObject& object, const UploadOption
     };
   }
   ObjectUpdate update{.name = options.name};
-  if (options.persist) update.persist = true;
+  if (options.persist && options.transient) {
+    return Invalid("an upload cannot set both persist and transient");
+  }
+  if (options.persist || options.transient) update.persist = options.persist;
   if (options.pin) update.pin = true;
   const auto upload = [&](const Member& member) {
     ++uploads;
@@ -178,7 +212,7 @@ absl::StatusOr<Copies> Cluster::Put(Maker make, const ObjectUpdate& update,
     return Update(made.ref(), update);
   }
   SPARSED_ASSIGN_OR_RETURN(const Census census,
-                           Census::Take(*roster_, {ByName(name)}, &Census::CheckAllUp));
+                           Census::TakeForWrite(*roster_, {ByName(name)}, AcceptAny));
   std::vector<std::string> ids;
   for (int i = 0; i < size(); ++i) ids.push_back(census.member(i)->id());
   std::vector<int> chosen =
@@ -196,7 +230,7 @@ absl::StatusOr<Copies> Cluster::Put(Maker make, const ObjectUpdate& update,
   }
   ObjectUpdate versioned = update;
   versioned.version = NewVersion();
-  return Publish(*roster_, census, handles, versioned, Quoted(name));
+  return Publish(*roster_, census, handles, Ordered(versioned, census, 0), Quoted(name));
 }
 
 absl::StatusOr<Copies> Cluster::Find(const v1::ObjectRef& ref) const {
@@ -207,8 +241,10 @@ absl::StatusOr<Copies> Cluster::Find(const v1::ObjectRef& ref) const {
   const auto found = [](const Census& census) { return census.Holders(0).status(); };
   SPARSED_ASSIGN_OR_RETURN(const Census census, Census::Take(*roster_, {ref}, found));
   Copies copies;
-  for (int i = 0; i < size(); ++i) {
-    if (const auto& info = census.copy(i, 0)) copies.push_back({roster_->address(i), *info});
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, census.Holders(0));
+  for (const MemberPtr& holder : holders) {
+    if (const auto& info = census.copy(holder->index, 0))
+      copies.push_back({holder->address, *info});
   }
   return copies;
 }
@@ -218,31 +254,43 @@ absl::StatusOr<Copies> Cluster::Update(const v1::ObjectRef& ref, const ObjectUpd
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, only->client.Update(ref, update));
     return Copies{{only->address, info}};
   }
-  const auto writable = [](const Census& census) {
-    SPARSED_RETURN_IF_ERROR(census.CheckAllUp());
-    return census.Holders(0).status();
-  };
-  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::Take(*roster_, {ref}, writable));
+  const std::string name = update.name.value_or("");
+  std::vector<v1::ObjectRef> objects = {ref};
+  if (!name.empty()) objects.push_back(ByName(name));
+  const auto found = [](const Census& census) { return census.Holders(0).status(); };
+  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::TakeForWrite(*roster_, objects, found));
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, census.Holders(0));
   std::map<int, std::string> handles;
+  v1::ObjectInfo newest;
+  for (const MemberPtr& holder : holders) {
+    newest = census.copy(holder->index, 0).value_or(newest);
+    handles[holder->index] = newest.handle();
+  }
+  // An older copy would stand for the name once the newest have left it.
+  if (ref.has_name() && newest.sequence() > 0) {
+    SPARSED_RETURN_IF_ERROR(
+        DropOlder(*roster_, census, ref.name(), newest.sequence(), newest.version()));
+  }
   ObjectUpdate change = update;
-  for (int i = 0; i < size(); ++i) {
-    const std::optional<v1::ObjectInfo>& info = census.copy(i, 0);
-    if (!info) continue;
-    handles[i] = info->handle();
-    // The name that it has already must not be dropped anywhere.
-    if (change.name == info->name()) change.name.reset();
+  if (change.name == newest.name()) {
+    change.name.reset();  // It must not be dropped where the update fails.
+  } else if (!name.empty()) {
+    if (!change.version) change.version = newest.version();
+    change = Ordered(change, census, 1);
   }
   return Publish(*roster_, census, handles, change, "the change of " + QuotedRef(ref));
 }
 
 absl::Status Cluster::Delete(const v1::ObjectRef& ref) const {
   if (const MemberPtr only = Only()) return only->client.Delete(ref);
-  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::Take(*roster_, {ref}, &Census::CheckAllUp));
-  std::vector<absl::Status> outcomes =
-      roster_->ForEach([&](int i) { return census.member(i)->client.Delete(ref); });
-  if (std::ranges::all_of(outcomes, IsMissing)) return outcomes.front();
-  std::ranges::replace_if(outcomes, IsMissing, absl::OkStatus());
-  return Combined(*roster_, outcomes, fmt::format("a copy of {} may remain on", QuotedRef(ref)));
+  const auto exists = [](const Census& census) {
+    return census.Exists(0) ? absl::OkStatus() : census.Holders(0).status();
+  };
+  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::TakeForWrite(*roster_, {ref}, exists));
+  if (ref.has_name())
+    return DropOlder(*roster_, census, ref.name(), census.last_sequence() + 1, "");
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, census.Holders(0));
+  return holders.front()->client.Delete(ref);
 }
 
 absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
@@ -251,28 +299,37 @@ absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
   std::vector<v1::ObjectRef> objects = reads;
   for (const std::string& name : writes) objects.push_back(ByName(name));
   const auto runnable = [&](const Census& census) {
-    if (!writes.empty()) SPARSED_RETURN_IF_ERROR(census.CheckAllUp());
     return census.Candidates(reads.size()).status();
   };
   const int closings = roster_->closings();
-  std::set<int> tried;
-  const auto was_tried = [&](const MemberPtr& member) { return tried.contains(member->index); };
-  for (int attempt = 0;; ++attempt) {
-    SPARSED_ASSIGN_OR_RETURN(const Census census, Census::Take(*roster_, objects, runnable));
+  std::map<int, int> attempts;
+  const auto was_tried = [&](const MemberPtr& member) { return attempts.contains(member->index); };
+  while (true) {
+    SPARSED_ASSIGN_OR_RETURN(const Census census,
+                             writes.empty() ? Census::Take(*roster_, objects, runnable)
+                                            : Census::TakeForWrite(*roster_, objects, runnable));
     std::vector<MemberPtr> candidates = *census.Candidates(reads.size());
     if (!std::ranges::all_of(candidates, was_tried)) std::erase_if(candidates, was_tried);
     const MemberPtr member = roster_->Acquire(candidates);
-    tried.insert(member->index);
+    const bool is_last = ++attempts[member->index] == kAttemptsPerServer;
+    Member assigned = *member;
+    if (!writes.empty()) {
+      v1::WriteOrder order;
+      order.set_after(census.last_sequence());
+      for (size_t i = 0; i < writes.size(); ++i) {
+        if (census.IsPersistent(reads.size() + i)) order.add_persistent_names(writes[i]);
+      }
+      assigned.client = member->client.Ordered(std::move(order));
+    }
     std::optional<absl::StatusOr<bool>> outcome;
     const auto publish = [&](bool succeeded) -> const absl::StatusOr<bool>& {
-      if (!outcome)
-        outcome = PublishResults(*roster_, census, *member, writes, reads.size(), succeeded);
+      if (!outcome) outcome = PublishResults(*roster_, census, *member, writes, succeeded);
       return *outcome;
     };
     absl::Status status = absl::UnknownError("the work has thrown");
     {
       const absl::Cleanup release = [&] { roster_->Release(*member, status.ok()); };
-      status = work({*member, [&] { return publish(true).status(); }});
+      status = work({assigned, [&] { return publish(true).status(); }});
     }
     const bool failed = absl::IsUnavailable(status);
     if (failed) roster_->MarkDown(member, status);
@@ -282,14 +339,18 @@ absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
       if (status.ok() || status == published.status()) return published.status();
       return WithContext(status, std::string(published.status().message()));
     }
-    const bool full = LacksRoom(status);
-    if (full) status = WithContext(status, Escaped(member->address));
-    const bool another_may_do = IsMissing(status) || IsDamaged(status) ||
-                                (full && !std::ranges::all_of(candidates, was_tried));
-    // The work may have caused DEVICE_LOST. A batch whose connection broke may yet bind its names.
-    const bool goes_on = failed ? writes.empty() && ReasonOf(status) != v1::ERROR_REASON_DEVICE_LOST
-                                : another_may_do && !*published;
-    if (!goes_on || attempt == size() || closings != roster_->closings()) return status;
+    bool goes_on = false;
+    if (failed) {
+      // The work may have caused DEVICE_LOST. A batch whose connection broke may yet bind its
+      // names.
+      goes_on = writes.empty() && ReasonOf(status) != v1::ERROR_REASON_DEVICE_LOST;
+    } else if (LacksRoom(status)) {
+      status = WithContext(status, Escaped(member->address));
+      goes_on = !std::ranges::all_of(candidates, was_tried);
+    } else if (IsMissing(status) || IsDamaged(status)) {
+      goes_on = HasLostOperand(*roster_, census, member, reads.size());
+    }
+    if (!goes_on || *published || is_last || closings != roster_->closings()) return status;
   }
 }
 

@@ -40,8 +40,8 @@ class Assignment : public Member {
   Assignment(const Assignment&) = delete;
   Assignment& operator=(const Assignment&) = delete;
 
-  // Has the other servers drop the names that the work has bound, now and not when it ends: until
-  // then their copies disagree. The work must bind no more afterwards.
+  // Has the other servers drop the names that the work has bound, now and not when it ends, so
+  // that no older copy stays should this process die. The work must bind no more afterwards.
   absl::Status Publish() const { return publish_(); }
 
  private:
@@ -69,6 +69,7 @@ class Cluster {
   int size() const { return roster_->size(); }
 
   // Binds `options.name` on the servers that `placement` chooses, and deletes it on the others.
+  // Of writes of one name at the same time, all succeed and one is left.
   absl::StatusOr<Copies> Put(const HostObject& object, const UploadOptions& options,
                              const Placement& placement = {}) const;
   // The same for an unnamed object that `make` makes on each of those servers in turn. `update` has
@@ -77,7 +78,7 @@ class Cluster {
   absl::StatusOr<Copies> Put(Maker make, const ObjectUpdate& update,
                              const Placement& placement = {}) const;
 
-  // The copies on the servers that are up, which are all of one put.
+  // The newest copies on the servers that are up.
   absl::StatusOr<Copies> Find(const v1::ObjectRef& ref) const;
   // Changes every copy where it is. A handle stands for one copy, here and in Delete.
   absl::StatusOr<Copies> Update(const v1::ObjectRef& ref, const ObjectUpdate& update) const;
@@ -85,8 +86,8 @@ class Cluster {
 
   // Calls `work` with the least busy server that holds all of `reads`. If that server fails, loses
   // an object or lacks the memory, `work` is called again with another, so it must be fit to start
-  // over. `writes` are the names that it binds: they are deleted on the other servers, and work
-  // that may have bound one is never repeated.
+  // over. `writes` are the names that it binds, through the client that it is given: their older
+  // copies are deleted on the other servers, and work that may have bound one is never repeated.
   using Work = absl::FunctionRef<absl::Status(const Assignment&)>;
   absl::Status Run(const std::vector<v1::ObjectRef>& reads, const std::vector<std::string>& writes,
                    Work work) const;

@@ -14,6 +14,7 @@ from client_certificates import NAME, make_certificates
 from conftest import BIN, ENVIRONMENT, Server, sparsectl
 from several_servers import Cluster, name_on, ranking
 from unreliable import Proxy, Refuser
+from wire import Wire
 
 from sparsed.v1 import service_pb2
 
@@ -244,6 +245,26 @@ def test_copies_that_disagree_are_an_error_until_the_next_put(cluster):
     assert [cluster[i].address in error for i in ranking("m")] == [True, False, True]
     cluster.put("m", 2)
     assert cluster.value("m") == 2
+
+
+def test_an_older_copy_that_a_write_has_left_is_never_read(cluster):
+    cluster.put("m", 1)
+    cluster.put("m", 2)
+    # A restart forgets that the second write has passed here.
+    cluster.kill(ranking("m")[2])
+    cluster.start(ranking("m")[2])
+    old = Wire(cluster[ranking("m")[2]].address)
+    old(
+        "UpdateObject",
+        object={"handle": old.put("", [1.0]).handle},
+        name="m",
+        sequence=1,
+        version="v",
+    )
+    assert len(cluster.holders()["m"]) == 2
+    assert [cluster.value("m") for _ in range(4)] == [2] * 4
+    cluster.ctl("set", "m", "--name=n")
+    assert cluster.holders() == {"n": {ranking("m")[0]}}
 
 
 def test_a_job_spreads_and_loses_no_result_with_a_server(empty, proxies, job):

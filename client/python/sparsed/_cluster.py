@@ -6,15 +6,15 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from sparsed import _connection as rpc
 from sparsed import _retry, _split, errors
+from sparsed._cancellation import thread_pool
 from sparsed._credentials import Credentials, File
 from sparsed._endpoint import Endpoint
-from sparsed._members import Link, Members, MembersDownError, endpoints_of, summary
-from sparsed._names import MemberClient, Names, check_name, look_up, new_version
+from sparsed._members import Link, Members, MembersDownError, describe, endpoints_of, summary
+from sparsed._names import MemberClient, Names, Write, look_up
 from sparsed._operations import Algorithm, Triangle
 from sparsed.client import Client
 from sparsed.results import CholeskyResult
@@ -23,7 +23,7 @@ from sparsed.values import Operand, Value
 
 # One item travels while the other is computed.
 _ITEMS_PER_SERVER = 2
-_RETRIES_PER_SERVER = 2
+_ATTEMPTS_PER_SERVER = 3
 
 T = TypeVar("T")
 
@@ -92,9 +92,7 @@ class Cluster:
             if self._only is not None:
                 return self._only
             connection = rpc.Connection(endpoint, lease, timeout, retry_seconds, alone=False)
-            client = MemberClient(connection, shared_memory, progress)
-            client.names = self._names
-            return client
+            return MemberClient(connection, shared_memory, progress, self._names)
 
         self._only: Client | None = None
         if len(endpoints) == 1:
@@ -148,13 +146,14 @@ class Cluster:
         *,
         replicas: int = 1,
         affinity: str | None = None,
-        persist: bool = False,
+        persist: bool | None = None,
         pin: bool = False,
         **options: Any,
     ) -> Any:
         """Uploads to `replicas` servers, drops the name from the others, and returns one copy.
 
-        Names with the same `affinity` go to the same servers. The rest is as in `Client.put`.
+        Names with the same `affinity` go to the same servers. Of writes of one name at the same
+        time, all succeed and one is left. The rest is as in `Client.put`.
         """
         members = self._members
         members.check_replicas(replicas)
@@ -162,19 +161,18 @@ class Cluster:
             raise ValueError("a put to a cluster needs a name; in `run`, a client's needs none")
         if self._only is not None:
             return self._only.put(given, name, persist=persist, pin=pin, **options)
-        check_name(name)
-        members.require_all()
+        write = self._names.begin_write([name])
         chosen = members.ranked(affinity or name)[:replicas]
         copies, refused = members.each(chosen, lambda _, client: client.put(given, **options))
-        changes = {"persist": persist or None, "pin": pin or None}
         try:
             if refused:
                 raise summary(f"nothing was changed, since these did not take {name!r}", refused)
-            self._names.bind(copies, name=name, version=new_version(), **changes)
-        finally:
+            self._names.bind(copies, pin=pin or None, **write.binding(name, persist))
+        except BaseException:
             # A traceback would keep those that got no name.
             for copy in copies.values():
                 copy._client._connection.drop(copy._info())
+            raise
         return copies[chosen[0]]
 
     def find(self, name: str, *more: str) -> Any:
@@ -231,28 +229,31 @@ class Cluster:
 
         If that server is lost or lacks the memory, or a name is bound anew meanwhile, `work` is
         called again, so it should download what it returns. `writes` are the names that it binds,
-        which the other servers drop when it ends. Such work needs every server, and is never
-        called again.
+        whose older copies the other servers drop when it ends. Such work needs every server, and
+        is not called again once it may have bound one.
         """
         if self._only is not None:
             return work(self._only, *map(self._only.find, names))
-        if writes:
-            return self._write(work, names, [writes] if isinstance(writes, str) else writes)
-        failed: list[Link] = []
+        writes = [writes] if isinstance(writes, str) else writes
+        tried: list[Link] = []
         while True:
+            write = self._names.begin_write(writes) if writes else None
             candidates = self._names.together(names)
-            with self._members.least_busy(candidates.keys() - failed or candidates) as link:
+            with self._members.least_busy(candidates.keys() - tried or candidates) as link:
+                tried.append(link)
                 try:
-                    return link.call(functools.partial(_apply, work, candidates[link]))
-                except (errors.OutOfMemoryError, errors.QuotaExceededError) as error:
-                    if not candidates.keys() - {link, *failed}:
-                        error.args = (f"{link.address}: {error}",)
+                    result = link.call(functools.partial(_apply, work, candidates[link], write))
+                except BaseException as error:
+                    if write and self._may_have_bound(error, link, writes, write):
                         raise
-                except errors.SparsedError as error:
-                    spent = failed.count(link) >= _RETRIES_PER_SERVER
-                    if spent or not _another_may_do(error, link, candidates[link]):
+                    untried = bool(candidates.keys() - tried)
+                    spent = tried.count(link) == _ATTEMPTS_PER_SERVER
+                    if not _another_may_do(error, link, candidates[link], untried) or spent:
                         raise
-            failed.append(link)
+                    continue
+                if write:
+                    self._names.publish(link, writes, write, succeeded=True)
+                return result
 
     def map(self, work: Callable[..., T], items: Iterable[Any], *names: str) -> list[T]:
         """`work(client, item, *values)` for each item, as in `run`, on all servers at once.
@@ -264,15 +265,16 @@ class Cluster:
             return self.run(lambda client, *values: work(client, item, *values), *names)
 
         threads = _ITEMS_PER_SERVER * len(self._members.links)
-        with ThreadPoolExecutor(threads, "sparsed-map") as pool:
+        with thread_pool(threads, "sparsed-map") as pool:
             return list(pool.map(run_one, items))
 
     def cholesky_inverse(
         self,
         a: Operand,
         *,
-        triangle: Triangle = "lower",
-        packed: bool = False,
+        triangle: Triangle | None = None,
+        packed: bool | None = None,
+        factored: bool | None = None,
         log_determinant: bool = False,
         require_success: bool = False,
         algorithm: Algorithm = "ours",
@@ -282,7 +284,7 @@ class Cluster:
         Its results are then in this process too. A value or a name is inverted where it is.
         """
         options: dict[str, Any] = {"triangle": triangle, "packed": packed, "algorithm": algorithm}
-        options["log_determinant"] = log_determinant
+        options |= {"factored": factored, "log_determinant": log_determinant}
         whole: dict[str, Any] = options | {"require_success": require_success}
         if isinstance(a, str):
             return self.run(functools.partial(Client.cholesky_inverse, **whole), a)
@@ -290,74 +292,38 @@ class Cluster:
             return a._client.cholesky_inverse(a, **whole)
         if self._only is not None:
             return self._only.cholesky_inverse(a, **whole)
-        pieces = _split.pieces_of(a, packed, len(self._members.links))
+        pieces = _split.pieces_of(a, bool(packed), len(self._members.links))
         inverted = self.map(functools.partial(_split.invert, **options), pieces)
         return _split.join(inverted, require_success)
 
-    def _write(self, work: Callable[..., T], names: Sequence[str], writes: Sequence[str]) -> T:
-        for name in writes:
-            check_name(name)
-        self._members.require_all()
-        candidates = self._names.together(names)
-        with self._members.least_busy(candidates) as link:
-            before = link.call(functools.partial(_present, writes))
-            try:
-                result = link.call(functools.partial(_apply, work, candidates[link]))
-            except BaseException:
-                # Work that raises may have bound some of its names too.
-                if link.client is not None:
-                    self._publish(link, writes, before, succeeded=False)
-                raise
-            self._publish(link, writes, before, succeeded=True)
-            return result
-
-    def _publish(
-        self, link: Link, names: Sequence[str], before: dict[str, Value], succeeded: bool
-    ) -> None:
-        link.connect()
-        try:
-            after = link.call(functools.partial(_present, names))
-        except errors.UnavailableError as error:
-            raise errors.UnavailableError(
-                f"what the work wrote may have been lost with {link.address}, and the old copies "
-                f"were left alone: {error}"
-            ) from None
-        failures = []
-        for name, now in after.items():
-            if name in before and _is_unchanged(before[name]._info(), now._info(), succeeded):
-                continue
-            try:
-                self._names.bind({link: now.handle}, name=name, version=new_version())
-            except errors.SparsedError as error:
-                failures.append(error)
-        if failures:
-            raise type(failures[0])("; ".join(map(str, failures)))
+    def _may_have_bound(
+        self, error: BaseException, link: Link, names: Sequence[str], write: Write
+    ) -> bool:
+        """Publishes what failed work has bound. A batch whose connection broke may bind more."""
+        if link.client is None or self._names.publish(link, names, write, succeeded=False):
+            return True
+        return isinstance(error, errors.UnavailableError)
 
 
-def _apply(work: Callable[..., T], values: list[Value], client: Client) -> T:
-    return work(client, *values)
+def _apply(work: Callable[..., T], values: list[Value], write: Write | None, client: Client) -> T:
+    with cast(MemberClient, client).writing(write) if write else contextlib.nullcontext():
+        return work(client, *values)
 
 
-def _present(names: Sequence[str], client: Client) -> dict[str, Value]:
-    """Of those that the server has."""
-    return {name: found for name in names if (found := look_up(client, name)) is not None}
+def _has_lost(operands: list[Value], client: Client) -> bool:
+    """If not, the mistake of work that has missed an object is its own."""
+    if describe(client).start_id != client._connection.server.start_id:
+        raise errors.UnavailableError("it has restarted")
+    return any(look_up(client, operand.handle) is None for operand in operands)
 
 
-def _is_unchanged(before: data.ObjectInfo, now: data.ObjectInfo, succeeded: bool) -> bool:
-    """A restart gives a persistent object a new handle, and leaves it its version.
-
-    Without one, only the work's success shows that the object is new; but then it has no other
-    copies to lose.
-    """
-    restarted = before.persistent and now.persistent and before.version == now.version
-    return before.handle == now.handle or (restarted and not (succeeded and not now.version))
-
-
-def _another_may_do(error: errors.SparsedError, link: Link, operands: list[Value]) -> bool:
+def _another_may_do(error: BaseException, link: Link, operands: list[Value], untried: bool) -> bool:
+    if isinstance(error, errors.OutOfMemoryError | errors.QuotaExceededError):
+        error.args = (f"{link.address}: {error}",)
+        return untried
     if isinstance(error, errors.ObjectNotFoundError | errors.ObjectDamagedError):
-        handles = list({operand.handle for operand in operands})
         with contextlib.suppress(errors.UnavailableError):
-            return len(link.call(functools.partial(_present, handles))) < len(handles)
+            return link.call(functools.partial(_has_lost, operands))
         return True
     # A request that broke one GPU may break them all.
     final = isinstance(error, errors.DeviceLostError | MembersDownError)

@@ -11,7 +11,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
@@ -19,6 +18,7 @@ from google.protobuf.message import Message
 
 from sparsed import _connection as rpc
 from sparsed import errors
+from sparsed._cancellation import thread_pool
 from sparsed._credentials import Credentials
 from sparsed._endpoint import Endpoint
 from sparsed.client import Client
@@ -79,6 +79,10 @@ def ask(client: Client, method: rpc.Method[rpc.Response], request: Message) -> r
         return client._connection.call(method, request, rpc.SIGN_OF_LIFE_SECONDS)
     except errors.DeadlineExceededError:
         raise errors.UnavailableError(f"sparsed at {client.address} does not answer") from None
+
+
+def describe(client: Client) -> service.GetServerInfoResponse:
+    return ask(client, rpc.GET_SERVER_INFO, service.GetServerInfoRequest())
 
 
 class Link:
@@ -174,7 +178,7 @@ class Members:
     def connect(self) -> None:
         """Tries at once to reach those that are down."""
         if down := [link for link in self.links if link.client is None]:
-            with ThreadPoolExecutor(len(down), "sparsed-member") as pool:
+            with thread_pool(len(down), "sparsed-member") as pool:
                 list(pool.map(Link.connect, down))
 
     def each(
@@ -189,7 +193,7 @@ class Members:
                 return error.with_traceback(None)
 
         links = list(links)
-        with ThreadPoolExecutor(len(self.links), "sparsed-member") as pool:
+        with thread_pool(len(self.links), "sparsed-member") as pool:
             outcomes = dict(zip(links, pool.map(attempt, links), strict=True))
         return (
             {k: v for k, v in outcomes.items() if not isinstance(v, errors.SparsedError)},
@@ -229,19 +233,22 @@ class Members:
                     raise
             time.sleep(_FIRST_PAUSE)
 
-    def require_all(self, refusal: str = "nothing was changed") -> None:
+    def require_all(
+        self, refusal: str = "nothing was changed"
+    ) -> dict[Link, service.GetServerInfoResponse]:
         """A server that missed a write would bring its old copy back."""
 
-        def check() -> None:
-            request = service.GetServerInfoRequest()
-            answers, down = self.survey(lambda client: ask(client, rpc.GET_SERVER_INFO, request))
+        def check() -> dict[Link, service.GetServerInfoResponse]:
+            answers, down = self.survey(describe)
             if down:
                 raise summary(f"{refusal}, since that needs every server and these are down", down)
             for link, info in answers.items():
                 link.server_id = info.server_id
+            return answers
 
-        self.patiently(check)
+        answers = self.patiently(check)
         self.check_distinct(self.links)
+        return answers
 
     @staticmethod
     def check_distinct(links: Iterable[Link]) -> None:

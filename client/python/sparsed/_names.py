@@ -4,23 +4,61 @@ from __future__ import annotations
 
 import contextlib
 import secrets
+import threading
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from sparsed import _connection as rpc
 from sparsed import errors
 from sparsed._graph import Slot
-from sparsed._members import ApartWhileDownError, Failures, Link, Members, ask, listed, summary
+from sparsed._members import (
+    ApartWhileDownError,
+    Failures,
+    Link,
+    Members,
+    ask,
+    describe,
+    listed,
+    summary,
+)
 from sparsed.client import Client, _ref
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 from sparsed.values import Value
 
-# Copies differ for a moment while another client puts their name. In seconds.
+# A copy without a sequence disagrees for a moment while another client puts its name. In seconds.
 _PAUSES_FOR_A_PUT = (0.02, 0.05, 0.1, 0.2)
 
 Copies: TypeAlias = dict[Link, Value]
+
+
+class Revision(NamedTuple):
+    """As in ObjectInfo. The greater is the newer."""
+
+    sequence: int
+    version: str
+
+
+class Write(NamedTuple):
+    """What the servers said, just before a write of some names."""
+
+    servers: dict[Link, service.GetServerInfoResponse]
+    # Those of the names that have a copy, and those that have a persistent one.
+    present: set[str]
+    persistent: set[str]
+
+    @property
+    def after(self) -> int:
+        """A write that has returned has left its sequence on every server."""
+        return max(info.last_sequence for info in self.servers.values())
+
+    def binding(self, name: str, persist: bool | None, version: str = "") -> dict[str, Any]:
+        """The fields of the UpdateObject that makes an object the newest of that name."""
+        if persist is None and name in self.persistent:
+            persist = True
+        version = version or secrets.token_hex(16)
+        return {"name": name, "sequence": self.after + 1, "version": version, "persist": persist}
 
 
 def look_up(client: Client, word: str) -> Value | None:
@@ -38,31 +76,26 @@ def check_name(name: str) -> None:
         raise ValueError(f"the name {name!r} would be taken for a handle")
 
 
-def new_version() -> str:
-    return secrets.token_hex(16)
+def _revision(copy: Value) -> Revision:
+    info = copy._info()
+    return Revision(info.sequence, info.version)
 
 
-def _agreeing(word: str, found: Mapping[Link, Value | None], down: Failures) -> Copies:
+def _newest(word: str, found: Mapping[Link, Value | None], down: Failures) -> Copies:
     copies = {link: copy for link, copy in found.items() if copy is not None}
     if not copies and down:
         raise summary(f"no server that is up has {word!r}, and these are down", down)
     if not copies:
         raise errors.ObjectNotFoundError(f"none of {listed(found)} has the object {word!r}")
-    versions = {copy.version for copy in copies.values()}
-    if len(copies) > 1 and (len(versions) > 1 or None in versions):
+    revisions = set(map(_revision, copies.values()))
+    oldest, newest = min(revisions), max(revisions)
+    # A copy without a sequence may be older or newer than any other.
+    if len(copies) > 1 and not oldest.sequence and (oldest != newest or not newest.version):
         raise errors.CopiesDisagreeError(
             f"the copies of {word!r} on {listed(copies)} are not of one put: put or delete that "
             "name again"
         )
-    return copies
-
-
-def _drop(client: Client, name: str) -> bool:
-    """Returns whether the server had the name."""
-    with contextlib.suppress(errors.ObjectNotFoundError):
-        Client.delete(client, name)
-        return True
-    return False
+    return {link: copy for link, copy in copies.items() if _revision(copy) == newest}
 
 
 class Names:
@@ -88,8 +121,21 @@ class Names:
             time.sleep(pause)
         return self._members.patiently(look)
 
+    def begin_write(self, names: Sequence[str]) -> Write:
+        """Needs every server."""
+        for name in names:
+            check_name(name)
+        servers = self._members.require_all()
+        copies: list[data.ObjectInfo] = []
+        # A put may have moved a name between two servers' answers.
+        for _ in range(2):
+            if missing := set(names) - {copy.name for copy in copies}:
+                copies += self._every_copy(missing)
+        persistent = {copy.name for copy in copies if copy.persistent}
+        return Write(servers, {copy.name for copy in copies}, persistent)
+
     def bind(self, copies: Mapping[Link, Value | str], **changes: Any) -> data.ObjectInfo:
-        """Updates the copies. If that gives them a name, the other servers drop it."""
+        """Updates the copies. If that gives them a name, the other servers drop older ones."""
         members, name = self._members, changes.get("name")
         taken, refused = members.each(
             copies, lambda link, client: client._update(copies[link], **changes)
@@ -98,8 +144,8 @@ class Names:
             raise summary("no server took the change", refused)
         problems = [summary("these did not take it", refused)] if refused else []
         if name:
-            others = [link for link in members.links if link not in taken]
-            if kept := members.each(others, lambda _, client: _drop(client, name))[1]:
+            revision = Revision(changes["sequence"], changes["version"])
+            if kept := self._drop_older(name, revision, spared=taken):
                 problems.append(summary("these did not drop their old copy", kept))
         if problems:
             what = repr(name) if name else "the change"
@@ -108,36 +154,93 @@ class Names:
             )
         return next(iter(taken.values()))
 
+    def publish(self, link: Link, names: Sequence[str], write: Write, succeeded: bool) -> bool:
+        """Has the others drop each name that work has bound there. False if there is none."""
+        link.connect()
+        try:
+            found = link.call(lambda client: [look_up(client, name) for name in names])
+            # Unless it has restarted, the work did not bind that name, or a newer write has won.
+            missed = succeeded and any(copy is None for copy in found)
+            if missed and link.call(describe).start_id != write.servers[link].start_id:
+                raise errors.UnavailableError("it has restarted")
+        except errors.UnavailableError as error:
+            raise errors.UnavailableError(
+                f"what the work wrote may have been lost with {link.address}, and the old copies "
+                f"were left alone: {error}"
+            ) from None
+        bound = {
+            name: _revision(copy)
+            for name, copy in zip(names, found, strict=True)
+            if copy is not None and _revision(copy).sequence > write.after
+        }
+        failures = [
+            summary(f"{link.address} took {name!r}, but these did not drop their old copy", kept)
+            for name, revision in bound.items()
+            if (kept := self._drop_older(name, revision, spared=[link]))
+        ]
+        if failures:
+            raise type(failures[0])("; ".join(map(str, failures)))
+        return bool(bound)
+
     def update(
         self, target: Value | str, name: str | None, persist: bool | None, pin: bool | None
     ) -> data.ObjectInfo:
-        check_name(name or "")
-        self._members.require_all()
+        write = self.begin_write([name] if name else [])
         found = self._copies(target.handle if isinstance(target, Value) else target)
         first = next(iter(found.values()))
         if first.name and _ref(target).handle:
             found = self._copies(first.name)
-        copies: dict[Link, Value | str] = {link: copy.handle for link, copy in found.items()}
+        newest = _revision(next(iter(found.values())))
+        # An older copy would stand for the name once the newest have left it.
+        if first.name and newest.sequence and (kept := self._drop_older(first.name, newest, found)):
+            raise summary(f"these did not drop their old copy of {first.name!r}", kept)
+        # Should they lose their name, the user's copy stays while it is held, and the rest go.
+        copies: dict[Link, Value | str] = dict(found)
         if isinstance(target, Value):
-            # Should they lose their name, the user's copy stays while it is held, and the rest go.
             copies = {k: target if v.handle == target.handle else v for k, v in found.items()}
-        if name == first.name:  # That must not be dropped where the update fails.
-            name = None
-        version = new_version() if name and not (first.name and first.version) else None
-        return self.bind(copies, name=name, version=version, persist=persist, pin=pin)
+        elif not name:
+            copies = {link: copy.handle for link, copy in found.items()}
+        if name and name != first.name:
+            version = newest.version if first.name else ""
+            return self.bind(copies, pin=pin, **write.binding(name, persist, version))
+        # The name that it has must not be dropped where the update fails.
+        return self.bind(copies, name=None if name else name, persist=persist, pin=pin)
 
     def delete(self, target: Value | str) -> None:
-        members = self._members
-        members.require_all()
         reference = _ref(target)
-        word = reference.name
+        name = reference.name
         if reference.handle:
-            word = next(iter(self._copies(reference.handle).values())).name or reference.handle
-        had, kept = members.each(members.links, lambda _, client: _drop(client, word))
-        if kept:
-            raise summary(f"these did not drop their copy of {word!r}", kept)
-        if not any(had.values()):
-            raise errors.ObjectNotFoundError(f"none of {listed(had)} has the object {word!r}")
+            self._members.require_all()
+            link, copy = next(iter(self._copies(reference.handle).items()))
+            if not copy.name:
+                return link.call(lambda client: Client.delete(client, reference.handle))
+            name = copy.name
+        write = self.begin_write([name])
+        if not write.present:
+            raise errors.ObjectNotFoundError(
+                f"none of {listed(write.servers)} has the object {name!r}"
+            )
+        if kept := self._drop_older(name, Revision(write.after + 1, "")):
+            raise summary(f"these did not drop their copy of {name!r}", kept)
+
+    def _drop_older(self, name: str, revision: Revision, spared: Collection[Link] = ()) -> Failures:
+        """Each server that is asked learns the sequence too."""
+        request = service.DeleteObjectRequest(
+            object=_ref(name), sequence=revision.sequence, version=revision.version
+        )
+
+        def drop(_: Link, client: Client) -> None:
+            with contextlib.suppress(errors.ObjectNotFoundError):
+                client._connection.call(rpc.DELETE_OBJECT, request)
+
+        others = [link for link in self._members.links if link not in spared]
+        return self._members.each(others, drop)[1]
+
+    def _every_copy(self, names: set[str]) -> list[data.ObjectInfo]:
+        answers, down = self._members.survey(lambda c: [look_up(c, name) for name in names])
+        if down:
+            raise summary("nothing was changed, since these are down", down)
+        return [copy._info() for found in answers.values() for copy in found if copy is not None]
 
     def _copies(self, word: str) -> Copies:
         """On all the servers, since a write must miss none."""
@@ -148,7 +251,7 @@ class Names:
         if down and everywhere:
             raise summary("nothing was changed, since these are down", down)
         copies = {
-            word: _agreeing(word, {link: found[word] for link, found in answers.items()}, down)
+            word: _newest(word, {link: found[word] for link, found in answers.items()}, down)
             for word in words
         }
         if links := [link for link in answers if all(link in each for each in copies.values())]:
@@ -164,7 +267,33 @@ class Names:
 class MemberClient(Client):
     """Makes `A.delete()` and `A.rename()` reach every copy, as those of the cluster do."""
 
-    names: Names
+    def __init__(
+        self, connection: rpc.Connection, shared_memory: bool, progress: bool | None, names: Names
+    ) -> None:
+        super().__init__(connection, shared_memory, progress)
+        self.names = names
+        self._writes: list[Write] = []
+        self._writes_lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def writing(self, write: Write) -> Iterator[None]:
+        """Meanwhile the server gives each name that this client binds a sequence and a version."""
+        with self._writes_lock:
+            self._writes.append(write)
+            self._set_order()
+        try:
+            yield
+        finally:
+            with self._writes_lock:
+                self._writes.remove(write)
+                self._set_order()
+
+    def _set_order(self) -> None:
+        order = data.WriteOrder(
+            after=max((write.after for write in self._writes), default=0),
+            persistent_names=[name for write in self._writes for name in write.persistent],
+        )
+        self._connection.order = order if self._writes else None
 
     def update(
         self,

@@ -158,9 +158,9 @@ def test_a_write_that_loses_a_server_names_it(fleet, cluster, monkeypatch):
         cluster.put([2.0], "x")
     fleet.start(fleet.id_at(last))
     wait_until(lambda: all(member.up for member in cluster.members))
-    with pytest.raises(errors.CopiesDisagreeError, match="put or delete that name again"):
-        cluster.get("x")
-    cluster.delete("x")
+    assert last in fleet.holders("x")
+    assert [list(cluster.get("x")) for _ in range(3)] == [[2]] * 3
+    cluster.update("x", name="y")
     assert not fleet.holders("x")
 
 

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from conftest import wait_until
 
 import sparsed
 from sparsed import errors
@@ -163,6 +164,7 @@ def test_work_that_raises_after_a_persistent_put_leaves_no_old_copy(fleet, clust
 def test_work_passes_over_servers_that_are_full(fleet, cluster):
     def fill(address):
         with sparsed.connect(address) as gpu:
+            wait_until(lambda: gpu.info().memory_used == 0)
             gpu.put(np.zeros(255 << 17), name="ballast", pin=True)  # Or it would spill.
 
     def work(gpu, _):

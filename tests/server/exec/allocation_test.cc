@@ -62,6 +62,10 @@ const std::vector<std::string>& Steps() {
       R"(solve { a { name: 'S' } b { name: 'D' } preconditioner: PRECONDITIONER_BLOCK_JACOBI
          block_size: 2 })",
       "cholesky_inverse { a { name: 'P' } }",
+      "cholesky_inverse { a { name: 'P' } factored: true }",
+      "gather { x { name: 'D' } indices {" + Dense({3}, {1, 0, 1}, "BOOL") + "} }",
+      "sum { x {" + Dense({2}, {1, 2}, "I32") + "} }",
+      "with_values { a { name: 'A' } values { name: 'A' } }",
       "cholesky { a { name: 'P' } }",
       "cholesky_solve { a { name: 'P' } b { name: 'P' } }",
       "matmul { a { name: 'P' } b { name: 'P' } transpose_a: true }",
