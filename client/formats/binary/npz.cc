@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "client/formats/binary/elements.h"
@@ -166,6 +168,19 @@ absl::Status Fill(const Members& members, HostSparse& matrix) {
   return Check(matrix);
 }
 
+// Booleans add as "or", so of the true entries in one place, only one may count as 1.
+void ZeroRepeatedEntries(HostSparse& matrix) {
+  const std::span<double> values = matrix.values.As<double>();
+  std::vector<std::pair<int64_t, int64_t>> places;  // Each with its entry.
+  ForEachEntry(matrix, 0, matrix.values.size(), [&](int64_t entry, int64_t row, int64_t column) {
+    if (values[entry] != 0) places.emplace_back(row * matrix.columns + column, entry);
+  });
+  if (!std::ranges::is_sorted(places)) std::ranges::sort(places);
+  for (size_t i = 1; i < places.size(); ++i) {
+    if (places[i].first == places[i - 1].first) values[places[i].second] = 0;
+  }
+}
+
 absl::StatusOr<HostObject> ReadSparse(ArchiveReader& zip) {
   SPARSED_ASSIGN_OR_RETURN(const Members members, ReadMembers(zip));
   SPARSED_ASSIGN_OR_RETURN(const HostArray shape, members.Integers("shape"));
@@ -175,6 +190,7 @@ absl::StatusOr<HostObject> ReadSparse(ArchiveReader& zip) {
   HostSparse matrix{.rows = IndexAt(shape, 0), .columns = IndexAt(shape, 1)};
   SPARSED_RETURN_IF_ERROR(CheckDimensions(matrix.rows, matrix.columns));
   SPARSED_RETURN_IF_ERROR(Fill(members, matrix));
+  if (members.arrays.at("data").values.dtype() == DType::kBool) ZeroRepeatedEntries(matrix);
   return matrix;
 }
 

@@ -9,9 +9,14 @@
 namespace sparsed::formats {
 namespace {
 
-// The digits of a plain integer, without its sign and leading zeros. Empty for any other number.
+// The digits of a plain integer, without its sign, leading zeros and a fraction of zeros. Empty for
+// any other number.
 std::string_view DigitsOf(std::string_view text) {
   if (text.starts_with(kMinusSign)) text.remove_prefix(kMinusSign.size());
+  if (const size_t mark = text.find_first_of(".,");
+      mark != text.npos && text.find_first_not_of('0', mark + 1) == text.npos) {
+    text = text.substr(0, mark);
+  }
   const size_t first = text.find_first_not_of("+-0");
   if (first == text.npos || text.find_first_not_of("0123456789", first) != text.npos) return {};
   return text.substr(first);

@@ -51,6 +51,14 @@ TEST_F(NpzTest, ReadsUnsortedRowsWithValuesOfAnyType) {
             "csr 2x3 f64: 2 0 1 0 3 0");
 }
 
+TEST_F(NpzTest, AddsRepeatedBooleansAsOr) {
+  EXPECT_EQ(ReadArchive({{"format", Npy("|S3", "()", "coo")},
+                         {"row", Vector({1, 0, 1, 0})},
+                         {"col", Vector({2, 0, 2, 0})},
+                         {"data", Npy("|b1", "(4,)", Bytes<uint8_t>({1, 0, 1, 1}))}}),
+            "coo 2x3 f64: 1 0 0 0 0 1");
+}
+
 TEST_F(NpzTest, DropsThePaddingOfDiagonals) {
   EXPECT_EQ(ReadArchive({{"format", Npy("|S3", "()", "dia")},
                          {"offsets", Vector({-1, 1, INT32_MAX})},

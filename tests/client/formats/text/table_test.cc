@@ -74,8 +74,9 @@ TEST_F(TableTest, KeepsNanInfinityAndTheSignOfZero) {
 }
 
 TEST_F(TableTest, GivesI64OnlyForIntegersThatF64WouldRound) {
-  ExpectAllRead({"1;-9007199254740993\n", "1.0;\"-9007199254740993\"\n"},
-                "1x2 i64: 1 -9007199254740993");
+  ExpectAllRead(
+      {"1;-9007199254740993\n", "1;-9007199254740993,00\n", "1.0;\"-9007199254740993\"\n"},
+      "1x2 i64: 1 -9007199254740993");
   ExpectAllRead({"1;9007199254740992\n"}, "1x2 f64: 1 9007199254740992");
   ExpectAllRead({"0.5;9007199254740993\n"}, "1x2 f64: 0.5 9007199254740992");
   ExpectAllRead({"9007199254740993;-9223372036854775809\n"},
