@@ -105,7 +105,7 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
   const Operand right_hand_sides = staged.Widened(batch, *b, dtype);
   if (guess != nullptr) options.initial_guess = staged.WidenedLike(batch, *guess, *b, dtype);
   const Operand solution = batch.Solve(matrix, right_hand_sides, options);
-  const int64_t bytes = ElementCount(b->shape) * SizeOf(dtype);
+  const int64_t bytes = std::min(ElementCount(b->shape), kMaxElements) * SizeOf(dtype);
   const OutputKey x = staged.Keep(batch, {solution, bytes}, given.output);
   OutputKey history;
   if (given.plot || !given.history.empty()) {
