@@ -10,13 +10,13 @@
 #include "benchmarks/difference.h"
 #include "benchmarks/gpu_timer.h"
 #include "benchmarks/matrices.h"
+#include "kernels/blocksparse/vendor/blocksparse.h"
+#include "kernels/blocksparse/vendor/masked_gemm.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/blocksparse.h"
 #include "kernels/ops/bsr.h"
 #include "kernels/ops/dense.h"
-#include "kernels/vendor/blocksparse.h"
-#include "kernels/vendor/masked_gemm.h"
 
 namespace sparsed::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "benchmarks/suite.h"
-#include "kernels/core/blocksparse_plan.h"
+#include "kernels/blocksparse/plan.h"
 
 namespace sparsed::bench {
 

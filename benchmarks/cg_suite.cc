@@ -6,10 +6,10 @@
 #include "benchmarks/spmv_peers.h"
 #include "benchmarks/suite.h"
 #include "kernels/core/parallel.h"
-#include "kernels/ops/cg.h"
-#include "kernels/ops/linear_system.h"
 #include "kernels/ops/spmv.h"
-#include "kernels/vendor/cublas.h"
+#include "kernels/runtime/vendor/cublas.h"
+#include "kernels/solvers/cg/cg.h"
+#include "kernels/solvers/linear_system.h"
 
 namespace sparsed::bench {
 namespace {

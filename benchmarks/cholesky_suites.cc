@@ -9,8 +9,8 @@
 #include "kernels/core/text.h"
 #include "kernels/ops/cholesky.h"
 #include "kernels/ops/matmul.h"
-#include "kernels/vendor/cublas.h"
-#include "kernels/vendor/cusolver.h"
+#include "kernels/runtime/vendor/cublas.h"
+#include "kernels/runtime/vendor/cusolver.h"
 
 namespace sparsed::bench {
 namespace {
@@ -53,7 +53,7 @@ absl::StatusOr<DeviceArray> Addresses(const Case& batch, const DeviceArray& arra
 template <typename T>
 absl::Status MeasurePeers(const Case& batch, const CholeskyOperands& ours, Row& row,
                           Stream& stream) {
-  constexpr int kMostMatinvOrder = 32;
+  constexpr int kMaxMatinvOrder = 32;
   const int order = batch.order;
   const DeviceArray& a = ours.a;
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray factor, stream.Allocate(a.dtype(), a.size()));
@@ -108,7 +108,7 @@ absl::Status MeasurePeers(const Case& batch, const CholeskyOperands& ours, Row& 
   SPARSED_RETURN_IF_ERROR(measure("potrf_trsm", potrf_trsm));
   SPARSED_ASSIGN_OR_RETURN(const double reset_us, TimeCalls(stream, 1, reset));
   row.peers_us["potrf_trsm"] -= reset_us;
-  return order <= kMostMatinvOrder ? measure("matinv", matinv) : absl::OkStatus();
+  return order <= kMaxMatinvOrder ? measure("matinv", matinv) : absl::OkStatus();
 }
 
 absl::StatusOr<Row> Measure(const Bench& bench, const Case& batch, const DeviceArray& random) {

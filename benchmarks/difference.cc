@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "kernels/core/text.h"
-#include "kernels/cuda/runtime/stream.h"
-#include "kernels/vendor/cublas.h"
+#include "kernels/runtime/cuda/stream.h"
+#include "kernels/runtime/vendor/cublas.h"
 
 namespace sparsed::bench {
 

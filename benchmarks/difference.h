@@ -1,7 +1,7 @@
 // Compares dense results on the GPU, which spares the suites gigabytes of downloads.
 #pragma once
 
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed::bench {
 

@@ -1,5 +1,5 @@
 #include "benchmarks/divide.h"
-#include "kernels/cuda/runtime/stream.h"
+#include "kernels/runtime/cuda/stream.h"
 
 namespace sparsed::bench {
 namespace {

@@ -1,7 +1,7 @@
 // The one step of conjugate gradient that cuBLAS has no call for.
 #pragma once
 
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed::bench {
 

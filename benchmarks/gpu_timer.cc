@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/cuda/runtime/stream.h"
+#include "kernels/runtime/cuda/stream.h"
 
 namespace sparsed::bench {
 

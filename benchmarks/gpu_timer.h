@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed::bench {
 

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string_view>
 
-#include "kernels/core/csr.h"
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
+#include "kernels/sparse/csr.h"
 
 namespace sparsed::bench {
 

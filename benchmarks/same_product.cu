@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "benchmarks/same_product.h"
-#include "kernels/cuda/runtime/launch.cuh"
+#include "kernels/runtime/cuda/launch.cuh"
 
 namespace sparsed::bench {
 namespace {

@@ -2,8 +2,8 @@
 // downloads.
 #pragma once
 
-#include "kernels/core/csr.h"
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
+#include "kernels/sparse/csr.h"
 
 namespace sparsed::bench {
 

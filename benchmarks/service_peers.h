@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "benchmarks/gpu_timer.h"
-#include "client/cpp/host_object.h"
 #include "client/cpp/private_server.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::bench {
 

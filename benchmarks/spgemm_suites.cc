@@ -9,7 +9,7 @@
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/spgemm.h"
-#include "kernels/vendor/spgemm.h"
+#include "kernels/spgemm/vendor/spgemm.h"
 
 namespace sparsed::bench {
 namespace {

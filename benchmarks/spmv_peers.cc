@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/core/parallel.h"
-#include "kernels/vendor/cusparse.h"
+#include "kernels/runtime/vendor/cusparse.h"
 
 namespace sparsed::bench {
 namespace {

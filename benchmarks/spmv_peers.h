@@ -6,7 +6,7 @@
 #include <string>
 
 #include "benchmarks/gpu_timer.h"
-#include "kernels/core/csr.h"
+#include "kernels/sparse/csr.h"
 
 namespace sparsed::bench {
 

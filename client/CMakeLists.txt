@@ -2,7 +2,7 @@ add_subdirectory(formats)
 
 sparsed_library(generate SOURCES generate/generate.cc PUBLIC sparsed::core)
 
-file(GLOB client_sources CONFIGURE_DEPENDS cpp/*.cc)
+file(GLOB_RECURSE client_sources CONFIGURE_DEPENDS cpp/*.cc)
 sparsed_library(client SOURCES ${client_sources}
   PUBLIC sparsed::stubs Threads::Threads
   PRIVATE OpenSSL::Crypto)

@@ -27,9 +27,9 @@ set_property(TARGET sparsed_core APPEND PROPERTY INTERFACE_COMPILE_FEATURES cxx_
 sparsed_export(core core)
 sparsed_export(client client formats messages stubs)
 if(SPARSED_WITH_CUDA)
-  sparsed_export(kernels kernels cpu cuda)
+  sparsed_export(kernels kernels runtime cpu cuda)
 else()
-  sparsed_export(kernels kernels cpu host_kernels)
+  sparsed_export(kernels kernels runtime cpu host_kernels)
 endif()
 
 foreach(folder kernels/core kernels/ops client/cpp proto/cpp)

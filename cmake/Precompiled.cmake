@@ -28,7 +28,7 @@ function(sparsed_precompile name)
 endfunction()
 
 sparsed_precompile(base
-  FOR sparsed_core sparsed_cpu sparsed_host_kernels sparsed_kernels sparsed_cuda sparsed_formats
+  FOR sparsed_core sparsed_runtime sparsed_cpu sparsed_host_kernels sparsed_kernels sparsed_cuda sparsed_formats
       sparsed_generate)
 sparsed_precompile(message HEADERS <sparsed/v1/service.pb.h> LIBRARIES sparsed::messages
   FOR sparsed_observe sparsed_store sparsed_exec sparsed_operations)

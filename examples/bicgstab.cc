@@ -9,7 +9,7 @@ namespace sparsed {
 namespace {
 
 constexpr double kTolerance = 1e-8;
-constexpr int64_t kMostTurns = 10'000;
+constexpr int64_t kMaxTurns = 10'000;
 
 // Returns x, and gives ||b - A x|| / ||b|| in `residual`.
 Operand Bicgstab(BatchBuilder& batch, const Operand& a, const Operand& b, Operand& residual) {
@@ -27,7 +27,7 @@ Operand Bicgstab(BatchBuilder& batch, const Operand& a, const Operand& b, Operan
   const Operand zeros = batch.Map(v1::FUNCTION_SUBTRACT, {b, b});
   const Operand first_rho = batch.Dot(b, b);
 
-  Operand solution = batch.Repeat(kMostTurns, [&](LoopBuilder& loop) {
+  Operand solution = batch.Repeat(kMaxTurns, [&](LoopBuilder& loop) {
     const Operand x = loop.Carry("x", zeros);
     const Operand r = loop.Carry("r", b);
     const Operand p = loop.Carry("p", b);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kDamping = 0.85;
 constexpr double kTolerance = 1e-12;
-constexpr int64_t kMostTurns = 1000;
+constexpr int64_t kMaxTurns = 1000;
 
 Operand PageRank(BatchBuilder& batch, const RemoteObject& graph) {
   const int64_t nodes = graph.info().shape(0);
@@ -22,7 +22,7 @@ Operand PageRank(BatchBuilder& batch, const RemoteObject& graph) {
   const Operand divisor = batch.Map(v1::FUNCTION_MAXIMUM, {degree, Number(1)});
   const Operand uniform = batch.Fill({nodes}, DType::kF64, 1.0 / nodes);
 
-  const Operand ranks = batch.Repeat(kMostTurns, [&](LoopBuilder& loop) {
+  const Operand ranks = batch.Repeat(kMaxTurns, [&](LoopBuilder& loop) {
     const Operand rank = loop.Carry("rank", uniform);
     // A node passes its rank along its links. One without links spreads it over all nodes.
     const Operand share = batch.Map(v1::FUNCTION_DIVIDE, {rank, divisor});

@@ -1,14 +1,27 @@
 # Types and host arrays. Clients use these too, so nothing here depends on CUDA.
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.cc)
 sparsed_library(core
-  SOURCES core/allowance.cc core/cgroup.cc core/device.cc core/dtype.cc core/host_array.cc
-          core/memory_budget.cc core/parallel.cc core/shape.cc core/shortage.cc core/text.cc
+  SOURCES ${core_sources}
   PUBLIC absl::status absl::statusor absl::strings absl::function_ref fmt::fmt
   PRIVATE absl::cord TBB::tbb)
 
-file(GLOB portable_sources CONFIGURE_DEPENDS portable/*.cc)
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
-file(GLOB ops_sources CONFIGURE_DEPENDS ops/*.cc)
-sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::core
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
+sparsed_library(runtime SOURCES ${runtime_sources} PUBLIC sparsed::core PRIVATE absl::cord)
+
+# The other files are sorted by the name of a folder that they are in. What is in none of these picks
+# a backend: the entry points and the solvers.
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
+function(sources_in folders result)
+  list(FILTER all_sources INCLUDE REGEX "/(${folders})/")
+  set(${result} ${all_sources} PARENT_SCOPE)
+endfunction()
+sources_in(cpu cpu_sources)
+sources_in(portable portable_sources)
+sources_in(cuda|vendor cuda_sources)
+set(ops_sources ${all_sources})
+list(FILTER ops_sources EXCLUDE REGEX "^(core|runtime)/|/(cpu|portable|cuda|vendor)/")
+
+sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::runtime
   PRIVATE absl::flat_hash_set)
 
 # The operations on the CPU backend alone, for clients, which never link CUDA.
@@ -21,18 +34,18 @@ if(NOT SPARSED_WITH_CUDA)
   return()
 endif()
 
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cc cuda/*.cu vendor/*.cc)
 # The portable kernels are compiled a second time, as CUDA.
 foreach(source IN LISTS portable_sources)
-  cmake_path(GET source STEM stem)
-  file(CONFIGURE OUTPUT portable/${stem}.cu CONTENT "#include \"@source@\"\n")
-  list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/portable/${stem}.cu)
+  file(CONFIGURE OUTPUT ${source}.cu CONTENT "#include \"kernels/@source@\"\n")
+  list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/${source}.cu)
 endforeach()
 # Each of these folders' kernels are compiled as one file: reading their headers again for each file
 # and each card would take longer than the kernels do.
 foreach(folder blocksparse solvers spgemm spmv)
-  file(GLOB_RECURSE parts CONFIGURE_DEPENDS cuda/${folder}/*.cu)
+  set(parts ${cuda_sources})
+  list(FILTER parts INCLUDE REGEX "^${folder}/.*\\.cu$")
   list(REMOVE_ITEM cuda_sources ${parts})
+  list(TRANSFORM parts PREPEND kernels/)
   list(JOIN parts "\"\n#include \"" included)
   file(CONFIGURE OUTPUT ${folder}.cu CONTENT "#include \"@included@\"\n")
   list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/${folder}.cu)
@@ -45,7 +58,7 @@ if("80" IN_LIST CMAKE_CUDA_ARCHITECTURES AND "89-real" IN_LIST CMAKE_CUDA_ARCHIT
 endif()
 sparsed_library(cuda
   SOURCES ${cuda_sources}
-  PUBLIC sparsed::core CUDA::cudart_static CUDA::cusparse CUDA::cublas CUDA::cusolver)
+  PUBLIC sparsed::runtime CUDA::cudart_static CUDA::cusparse CUDA::cublas CUDA::cusolver)
 
 sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu PRIVATE sparsed::cuda)
 target_compile_definitions(sparsed_kernels PRIVATE SPARSED_WITH_CUDA)

@@ -11,9 +11,9 @@
 #include "kernels/ops/open_device.h"
 #include "server/flags.h"
 #include "server/observe/log.h"
+#include "server/observe/watchdog_scope.h"
 #include "server/rpc/acceptor.h"
 #include "server/rpc/grpc_log.h"
-#include "server/store/watch.h"
 
 namespace sparsed {
 namespace {
@@ -58,7 +58,7 @@ int Supervise(Server& server, const sigset_t& signals, seconds watchdog,
               absl::FunctionRef<bool()> done) {
   constexpr timespec kPeriod = {.tv_nsec = 50'000'000};
   while (true) {
-    if (watchdog > seconds::zero() && Watch::Longest() > watchdog) {
+    if (watchdog > seconds::zero() && WatchdogScope::Longest() > watchdog) {
       server.LoseDevice(
           fmt::format("a kernel has run for {} s (--watchdog-seconds)", watchdog.count()));
     }

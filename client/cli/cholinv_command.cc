@@ -17,7 +17,7 @@ constexpr int64_t kLargestPiece = 128 << 20;
 // Less than this is not worth sending to another server.
 constexpr int64_t kSmallestShare = 1 << 20;
 // For a server that is short of room, the pieces are cut at most this many times smaller.
-constexpr int64_t kMostShrinking = 8;
+constexpr int64_t kMaxShrinking = 8;
 
 struct Arguments {
   std::string batch;
@@ -45,12 +45,12 @@ struct Inverted {
 };
 
 // Adds the step, and returns the keys of its outputs in the order of Arguments::Outputs.
-std::vector<OutputKey> AddInverse(BatchBuilder& batch, Carrier& carrier, const Operand& a,
+std::vector<OutputKey> AddInverse(BatchBuilder& batch, BatchTransfer& transfer, const Operand& a,
                                   const Arguments& given) {
   const Operand step = batch.CholeskyInverse(a, given.options);
   std::vector<OutputKey> keys;
   for (const auto& [output, to] : given.Outputs()) {
-    keys.push_back(carrier.Expect(batch, OutputOf(step, output), to));
+    keys.push_back(transfer.Expect(batch, OutputOf(step, output), to));
   }
   return keys;
 }
@@ -58,8 +58,8 @@ std::vector<OutputKey> AddInverse(BatchBuilder& batch, Carrier& carrier, const O
 // `batch` has the steps that give `a`, if any do.
 absl::StatusOr<Inverted> InvertWhole(const Assignment& member, BatchBuilder& batch,
                                      const Operand& a, const Arguments& given) {
-  Carrier carrier(member.client);
-  const std::vector<OutputKey> keys = AddInverse(batch, carrier, a, given);
+  BatchTransfer transfer(member.client);
+  const std::vector<OutputKey> keys = AddInverse(batch, transfer, a, given);
   SPARSED_ASSIGN_OR_RETURN(const Results results, member.client.Execute(batch));
   SPARSED_RETURN_IF_ERROR(member.Publish());
   std::vector<Json> summaries;
@@ -69,7 +69,7 @@ absl::StatusOr<Inverted> InvertWhole(const Assignment& member, BatchBuilder& bat
       summaries.push_back(Summary(results.Kept(key).info()));
       continue;
     }
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object, carrier.Receive(results, key, to.word));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object, transfer.Receive(results, key, to.word));
     SPARSED_ASSIGN_OR_RETURN(summaries.emplace_back(), Write(to.word, object));
   }
   return Inverted{summaries.front(), results.StepOf(keys.front()).cholesky()};
@@ -154,7 +154,7 @@ class Pipeline {
     }
     int64_t servers = 0;
     for (const auto& [server, pace] : answers) {
-      if (!pace.ok() || pace->piece < largest / kMostShrinking) continue;
+      if (!pace.ok() || pace->piece < largest / kMaxShrinking) continue;
       pace_ = {std::min(pace_.piece, pace->piece), std::min(pace_.at_once, pace->at_once)};
       ++servers;
     }
@@ -212,10 +212,10 @@ class Pipeline {
     const bool in_messages = IsReadOnly(client);
     SPARSED_ASSIGN_OR_RETURN(const RemoteObject a,
                              in_messages ? RemoteObject() : client.Upload(piece));
-    Carrier carrier(client);
+    BatchTransfer transfer(client);
     BatchBuilder batch;
     const std::vector<OutputKey> keys =
-        AddInverse(batch, carrier, in_messages ? Inline(piece) : Resident(a), given_);
+        AddInverse(batch, transfer, in_messages ? Inline(piece) : Resident(a), given_);
     SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
     for (int i = 0; i < std::ssize(outputs_); ++i) {
       HostObject rows = RowsOf(outputs_[i], first, count);
@@ -274,11 +274,11 @@ absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
   Inverted inverted;
   const auto invert = [&](const Assignment& member) -> absl::Status {
     Staged staged(member.client, given.dtype);
-    Carrier carrier(member.client);
+    BatchTransfer transfer(member.client);
     BatchBuilder batch;
     Operand a;
     if (read) {
-      SPARSED_ASSIGN_OR_RETURN(a, carrier.Send(*read, given.batch));
+      SPARSED_ASSIGN_OR_RETURN(a, transfer.Send(*read, given.batch));
     } else {
       SPARSED_ASSIGN_OR_RETURN(const Staged::Input* input, staged.Add(given.batch, given.as()));
       SPARSED_RETURN_IF_ERROR(staged.StatObjects());

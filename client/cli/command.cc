@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/numbers.h"
-#include "client/cpp/settings.h"
+#include "client/cpp/internal/settings.h"
 
 namespace sparsed::cli {
 

@@ -3,8 +3,8 @@
 #include "client/cli/operands.h"
 #include "client/formats/file.h"
 #include "client/generate/generate.h"
-#include "kernels/cpu/device.h"
 #include "kernels/ops/assemble.h"
+#include "kernels/runtime/cpu/device.h"
 
 namespace sparsed::cli {
 namespace {

@@ -78,7 +78,7 @@ absl::StatusOr<Operand> OperandFor(const std::string& word) {
 std::string ResolvedPath(const std::string& path) {
   namespace fs = std::filesystem;
   // weakly_canonical stops at the first part that is absent, and follows no dangling link.
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   const fs::path whole = fs::absolute(path);
   std::deque<fs::path> parts(whole.begin(), whole.end());
   fs::path resolved;
@@ -87,7 +87,7 @@ std::string ResolvedPath(const std::string& path) {
     parts.pop_front();
     std::error_code no_link;
     const fs::path target = fs::read_symlink(next, no_link);
-    if (no_link || ++links > kMostLinks) {
+    if (no_link || ++links > kMaxLinks) {
       resolved = next;
     } else {
       parts.insert(parts.begin(), target.begin(), target.end());

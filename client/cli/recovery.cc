@@ -15,7 +15,7 @@ namespace sparsed::cli {
 namespace {
 
 // Work that makes its server crash must not do so for ever.
-constexpr int kMostAttempts = 4;
+constexpr int kMaxAttempts = 4;
 constexpr std::chrono::milliseconds kPollingTime{200};
 
 std::atomic<bool> stopped = false;
@@ -53,7 +53,7 @@ absl::Status Recovery::Run(const std::vector<std::string>& operands,
     absl::Status status = work();
     const bool away = absl::IsUnavailable(status);
     if (status.ok()) EndOutage();
-    if (!(away || IsLoss(status)) || stopped || attempt == kMostAttempts) return status;
+    if (!(away || IsLoss(status)) || stopped || attempt == kMaxAttempts) return status;
     // The work may have caused DEVICE_LOST.
     if (ReasonOf(status) == v1::ERROR_REASON_DEVICE_LOST) return status;
     if ((away && !AwaitServer(status)) || !std::ranges::all_of(operands, can_repeat)) return status;

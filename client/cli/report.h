@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/cpp/cluster.h"
-#include "client/cpp/host_object.h"
+#include "kernels/core/host_object.h"
 #include "kernels/core/text.h"
 #include "sparsed/v1/batch.pb.h"
 #include "sparsed/v1/data.pb.h"

@@ -10,8 +10,8 @@
 #include "absl/strings/strip.h"
 #include "client/cli/command.h"
 #include "client/cli/report.h"
-#include "client/cpp/endpoint.h"
-#include "client/cpp/server_list.h"
+#include "client/cpp/internal/endpoint.h"
+#include "client/cpp/internal/server_list.h"
 #include "grpc/health/v1/health.pb.h"
 
 namespace sparsed::cli {

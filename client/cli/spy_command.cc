@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "absl/strings/match.h"
-#include "client/cli/carrier.h"
+#include "client/cli/batch_transfer.h"
 #include "client/cli/command.h"
 #include "client/cli/picture.h"
 #include "client/formats/io/output_file.h"
@@ -48,13 +48,13 @@ absl::Status WritePng(const std::string& path, const Picture& picture) {
 
 absl::Status Draw(const Client& client, const Arguments& given, bool is_file, bool json) {
   const std::string& output = given.output;
-  Carrier carrier(client);
+  BatchTransfer transfer(client);
   Operand matrix;
   Json summary;
   if (is_file) {
     SPARSED_ASSIGN_OR_RETURN(const HostObject read,
                              ReadOperand(given.matrix, std::nullopt, As::kPattern));
-    SPARSED_ASSIGN_OR_RETURN(matrix, carrier.Send(read, given.matrix, {.skip_analysis = true}));
+    SPARSED_ASSIGN_OR_RETURN(matrix, transfer.Send(read, given.matrix, {.skip_analysis = true}));
     summary = Summary(given.matrix, read);
   } else {
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(given.matrix));
@@ -78,10 +78,10 @@ absl::Status Draw(const Client& client, const Arguments& given, bool is_file, bo
   Picture picture = Frame(shape[0], shape[1], size);
   BatchBuilder batch;
   const OutputKey key =
-      carrier.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), {},
-                     8 * picture.rows * picture.columns);
+      transfer.Expect(batch, batch.CountEntries(matrix, picture.rows, picture.columns), {},
+                      8 * picture.rows * picture.columns);
   SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
-  SPARSED_ASSIGN_OR_RETURN(const HostObject counts, carrier.Receive(results, key, "counts"));
+  SPARSED_ASSIGN_OR_RETURN(const HostObject counts, transfer.Receive(results, key, "counts"));
   picture.counts = ValuesOf(counts).As<double>();
 
   summary["grid"] = {picture.rows, picture.columns};

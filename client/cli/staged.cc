@@ -23,7 +23,7 @@ absl::StatusOr<const Staged::Input*> Staged::Add(const std::string& word, As as)
     SPARSED_ASSIGN_OR_RETURN(input.operand, OperandFor(word));
   } else {
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
-    SPARSED_ASSIGN_OR_RETURN(input.operand, carrier_.Send(object, word));
+    SPARSED_ASSIGN_OR_RETURN(input.operand, transfer_.Send(object, word));
     input.dtype = ValuesOf(object).dtype();
     input.shape = Summary(word, object)["shape"].get<Shape>();
   }
@@ -89,7 +89,7 @@ absl::StatusOr<Results> Staged::Execute(BatchBuilder& batch) {
     return Invalid("{}; --dtype casts the values of files",
                    std::string(outcome.status().message()));
   }
-  if (outcome.ok()) carrier_.Release();
+  if (outcome.ok()) transfer_.Release();
   return outcome;
 }
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "client/cli/carrier.h"
+#include "client/cli/batch_transfer.h"
 
 namespace sparsed::cli {
 
@@ -29,7 +29,7 @@ class Staged {
 
   // `dtype` is --dtype. Files are cast to it, and an object that it would round is refused.
   Staged(Client client, std::optional<DType> dtype)
-      : client_(client), carrier_(std::move(client)), dtype_(dtype) {}
+      : client_(client), transfer_(std::move(client)), dtype_(dtype) {}
 
   // Null for an empty word. A file that is named twice is read once.
   absl::StatusOr<const Input*> Add(const std::string& word, As as);
@@ -66,19 +66,19 @@ class Staged {
   // The parts of Run, for a command that has more to do with the reply. Keep marks an output for
   // its destination, and Deliver puts it there and returns its summary.
   OutputKey Keep(BatchBuilder& batch, const Result& result, const Destination& output) {
-    return carrier_.Expect(batch, result.output, output, result.bytes);
+    return transfer_.Expect(batch, result.output, output, result.bytes);
   }
   absl::StatusOr<Results> Execute(BatchBuilder& batch);
   absl::StatusOr<Json> Deliver(const Results& results, OutputKey key,
                                const std::string& output) const;
   absl::StatusOr<HostObject> Receive(const Results& results, OutputKey key,
                                      const std::string& label) const {
-    return carrier_.Receive(results, key, label);
+    return transfer_.Receive(results, key, label);
   }
 
  private:
   Client client_;
-  Carrier carrier_;
+  BatchTransfer transfer_;
   std::optional<DType> dtype_;
   std::map<std::pair<std::string, As>, Input> inputs_;
   bool needs_dtype_flag_ = false;  // Whether the types fit only if some values are rounded.

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "client/cpp/host_message.h"
+#include "client/cpp/internal/host_message.h"
 
 namespace sparsed {
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/host_object.h"
 #include "client/cpp/remote.h"
+#include "kernels/core/host_object.h"
 #include "sparsed/v1/service.pb.h"
 
 namespace sparsed {

@@ -2,9 +2,9 @@
 
 #include <stdexcept>
 
-#include "client/cpp/execute.h"
-#include "client/cpp/host_message.h"
-#include "client/cpp/transfer.h"
+#include "client/cpp/internal/execute.h"
+#include "client/cpp/internal/host_message.h"
+#include "client/cpp/internal/transfer.h"
 #include "proto/cpp/errors.h"
 
 namespace sparsed {

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/cpp/census.h"
-#include "client/cpp/placement.h"
+#include "client/cpp/internal/placement.h"
+#include "client/cpp/internal/replica_lookup.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/errors.h"
 
@@ -40,41 +40,41 @@ absl::Status CheckReplicas(const Placement& placement, int servers) {
 }
 
 // OK if all are. Otherwise it has the code and the reason of the first failure, and names them all.
-absl::Status Combined(const Roster& roster, const std::vector<absl::Status>& outcomes,
+absl::Status Combined(const Membership& membership, const std::vector<absl::Status>& outcomes,
                       const std::string& what) {
   const auto first = std::ranges::find_if_not(outcomes, &absl::Status::ok);
   if (first == outcomes.end()) return absl::OkStatus();
-  absl::Status all(first->code(), fmt::format("{} {}", what, roster.Describe(outcomes)));
+  absl::Status all(first->code(), fmt::format("{} {}", what, membership.Describe(outcomes)));
   first->ForEachPayload([&](auto key, const absl::Cord& value) { all.SetPayload(key, value); });
   return all;
 }
 
-absl::Status AcceptAny(const Census&) { return absl::OkStatus(); }
+absl::Status AcceptAny(const ReplicaLookup&) { return absl::OkStatus(); }
 
 // Has every member that is not among `spared` drop the name, if its copy is older than this
 // sequence and version. Each so learns the sequence too.
-absl::Status DropOlder(const Roster& roster, const Census& census, const std::string& name,
-                       int64_t sequence, const std::string& version,
+absl::Status DropOlder(const Membership& membership, const ReplicaLookup& lookup,
+                       const std::string& name, int64_t sequence, const std::string& version,
                        const std::map<int, v1::ObjectInfo>& spared = {}) {
   const auto drop = [&](int i) {
     if (spared.contains(i)) return absl::OkStatus();
-    return census.member(i)->client.DeleteOlder(name, sequence, version);
+    return lookup.member(i)->client.DeleteOlder(name, sequence, version);
   };
-  return Combined(roster, roster.ForEach(drop),
+  return Combined(membership, membership.ForEach(drop),
                   fmt::format("an old copy of {} may remain on", Quoted(name)));
 }
 
-// Makes `update`, which binds the name that is this `object` of `census`, the newest write of it.
-ObjectUpdate Ordered(ObjectUpdate update, const Census& census, size_t object) {
-  update.sequence = census.last_sequence() + 1;
+// Makes `update`, which binds the name that is this `object` of `lookup`, the newest write of it.
+ObjectUpdate Ordered(ObjectUpdate update, const ReplicaLookup& lookup, size_t object) {
+  update.sequence = lookup.last_sequence() + 1;
   if (update.version.value_or("").empty()) update.version = NewVersion();
-  if (!update.persist && census.IsPersistent(object)) update.persist = true;
+  if (!update.persist && lookup.IsPersistent(object)) update.persist = true;
   return update;
 }
 
 // Updates an object on each of some members, which `handles` gives by their indices. If any has
 // taken an ordered update, all the other members drop their older copies of its name.
-absl::StatusOr<Copies> Publish(const Roster& roster, const Census& census,
+absl::StatusOr<Copies> Publish(const Membership& membership, const ReplicaLookup& lookup,
                                const std::map<int, std::string>& handles,
                                const ObjectUpdate& update, const std::string& label) {
   const std::string name = update.sequence > 0 ? update.name.value_or("") : "";
@@ -82,7 +82,7 @@ absl::StatusOr<Copies> Publish(const Roster& roster, const Census& census,
   std::map<int, v1::ObjectInfo> taken;
   const auto take = [&](int i) -> absl::Status {
     if (!handles.contains(i)) return absl::OkStatus();
-    const Client& client = census.member(i)->client;
+    const Client& client = lookup.member(i)->client;
     SPARSED_ASSIGN_OR_RETURN(v1::ObjectInfo info, client.Update(ByHandle(handles.at(i)), update));
     if (!name.empty() && info.name().empty()) {
       // A newer write has won. This one counts as having come just before it.
@@ -93,31 +93,32 @@ absl::StatusOr<Copies> Publish(const Roster& roster, const Census& census,
     taken[i] = std::move(info);
     return absl::OkStatus();
   };
-  const absl::Status took = Combined(roster, roster.ForEach(take), label + " was not taken by");
+  const absl::Status took =
+      Combined(membership, membership.ForEach(take), label + " was not taken by");
   if (!taken.empty() && !name.empty()) {
     const absl::Status dropped =
-        DropOlder(roster, census, name, update.sequence, update.version.value_or(""), taken);
+        DropOlder(membership, lookup, name, update.sequence, update.version.value_or(""), taken);
     if (!dropped.ok())
       return took.ok() ? dropped : WithContext(dropped, std::string(took.message()));
   }
   SPARSED_RETURN_IF_ERROR(took);
   Copies copies;
-  for (const auto& [index, info] : taken) copies.push_back({roster.address(index), info});
+  for (const auto& [index, info] : taken) copies.push_back({membership.address(index), info});
   return copies;
 }
 
 // Has the other members drop each name that work has bound on `member`. Work that failed may have
 // bound them too. Returns whether there was any.
-absl::StatusOr<bool> PublishResults(const Roster& roster, const Census& census,
+absl::StatusOr<bool> PublishResults(const Membership& membership, const ReplicaLookup& lookup,
                                     const Member& member, const std::vector<std::string>& names,
                                     bool succeeded) {
   bool any = false;
   const auto publish = [&](const std::string& name) -> absl::Status {
     const absl::StatusOr<v1::ObjectInfo> now = member.client.Stat(ByName(name));
     if (now.ok()) {
-      if (now->sequence() <= census.last_sequence()) return absl::OkStatus();
+      if (now->sequence() <= lookup.last_sequence()) return absl::OkStatus();
       any = true;
-      return DropOlder(roster, census, name, now->sequence(), now->version(),
+      return DropOlder(membership, lookup, name, now->sequence(), now->version(),
                        {{member.index, *now}});
     }
     absl::Status failure = now.status();
@@ -125,7 +126,7 @@ absl::StatusOr<bool> PublishResults(const Roster& roster, const Census& census,
       // Unless the server has restarted, the work did not bind it, or a newer write has won.
       if (!succeeded) return absl::OkStatus();
       const auto info = member.client.InfoWith({.timeout = kAnswerTime});
-      if (info.ok() && info->start_id() == census.start_id(member.index)) return absl::OkStatus();
+      if (info.ok() && info->start_id() == lookup.start_id(member.index)) return absl::OkStatus();
       failure = info.ok() ? absl::UnavailableError("it has restarted") : info.status();
     }
     return WithContext(
@@ -139,16 +140,18 @@ absl::StatusOr<bool> PublishResults(const Roster& roster, const Census& census,
 }
 
 // For work that has missed an object: whether the member has lost one of the first `reads` objects
-// of `census`, or all that it had. If not, the mistake is the work's own.
-bool HasLostOperand(Roster& roster, const Census& census, const MemberPtr& member, size_t reads) {
+// of `lookup`, or all that it had. If not, the mistake is the work's own.
+bool HasLostOperand(Membership& membership, const ReplicaLookup& lookup, const MemberPtr& member,
+                    size_t reads) {
   const Client& client = member->client;
   const auto info = client.InfoWith({.timeout = kAnswerTime});
   if (!info.ok() || info->start_id() != client.InfoAtConnect().start_id()) {
-    roster.MarkDown(member, info.ok() ? absl::UnavailableError("it has restarted") : info.status());
+    membership.MarkDown(member,
+                        info.ok() ? absl::UnavailableError("it has restarted") : info.status());
     return true;
   }
   for (size_t object = 0; object < reads; ++object) {
-    const std::optional<v1::ObjectInfo>& copy = census.copy(member->index, object);
+    const std::optional<v1::ObjectInfo>& copy = lookup.copy(member->index, object);
     if (copy && !client.Stat(ByHandle(copy->handle()), {.timeout = kAnswerTime}).ok()) return true;
   }
   return false;
@@ -162,16 +165,16 @@ absl::StatusOr<Cluster> Cluster::Connect(const std::string& servers, const Clien
     SPARSED_ASSIGN_OR_RETURN(Client client, Client::Connect(listed.front().address, options));
     return Cluster(listed.front().address, std::move(client));
   }
-  auto roster = std::make_shared<Roster>(std::move(listed));
-  const auto any_up = [](const Census& census) { return census.Candidates(0).status(); };
-  SPARSED_RETURN_IF_ERROR(Census::Take(*roster, {}, any_up).status());
-  return Cluster(std::move(roster));
+  auto membership = std::make_shared<Membership>(std::move(listed));
+  const auto any_up = [](const ReplicaLookup& lookup) { return lookup.Candidates(0).status(); };
+  SPARSED_RETURN_IF_ERROR(ReplicaLookup::Take(*membership, {}, any_up).status());
+  return Cluster(std::move(membership));
 }
 
 Cluster::Cluster(std::string address, Client client)
-    : roster_(std::make_shared<Roster>(std::move(address), std::move(client))) {}
+    : membership_(std::make_shared<Membership>(std::move(address), std::move(client))) {}
 
-MemberPtr Cluster::Only() const { return size() == 1 ? *roster_->Reach(0, false) : nullptr; }
+MemberPtr Cluster::Only() const { return size() == 1 ? *membership_->Reach(0, false) : nullptr; }
 
 absl::StatusOr<Copies> Cluster::Put(const HostObject& object, const UploadOptions& options,
                                     const Placement& placement) const {
@@ -211,10 +214,10 @@ absl::StatusOr<Copies> Cluster::Put(Maker make, const ObjectUpdate& update,
     SPARSED_ASSIGN_OR_RETURN(const RemoteObject made, make(*only));
     return Update(made.ref(), update);
   }
-  SPARSED_ASSIGN_OR_RETURN(const Census census,
-                           Census::TakeForWrite(*roster_, {ByName(name)}, AcceptAny));
+  SPARSED_ASSIGN_OR_RETURN(const ReplicaLookup lookup,
+                           ReplicaLookup::TakeForWrite(*membership_, {ByName(name)}, AcceptAny));
   std::vector<std::string> ids;
-  for (int i = 0; i < size(); ++i) ids.push_back(census.member(i)->id());
+  for (int i = 0; i < size(); ++i) ids.push_back(lookup.member(i)->id());
   std::vector<int> chosen =
       RankServers(placement.affinity.empty() ? name : placement.affinity, ids);
   chosen.resize(placement.replicas);
@@ -223,14 +226,14 @@ absl::StatusOr<Copies> Cluster::Put(Maker make, const ObjectUpdate& update,
   std::vector<RemoteObject> unnamed;
   std::map<int, std::string> handles;
   for (const int index : chosen) {
-    const Member& member = *census.member(index);
+    const Member& member = *lookup.member(index);
     const absl::StatusOr<RemoteObject> made = make(member);
     SPARSED_RETURN_IF_ERROR(WithContext(made.status(), Escaped(member.address)));
     handles[index] = unnamed.emplace_back(*made).info().handle();
   }
   ObjectUpdate versioned = update;
   versioned.version = NewVersion();
-  return Publish(*roster_, census, handles, Ordered(versioned, census, 0), Quoted(name));
+  return Publish(*membership_, lookup, handles, Ordered(versioned, lookup, 0), Quoted(name));
 }
 
 absl::StatusOr<Copies> Cluster::Find(const v1::ObjectRef& ref) const {
@@ -238,12 +241,13 @@ absl::StatusOr<Copies> Cluster::Find(const v1::ObjectRef& ref) const {
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, only->client.Stat(ref));
     return Copies{{only->address, info}};
   }
-  const auto found = [](const Census& census) { return census.Holders(0).status(); };
-  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::Take(*roster_, {ref}, found));
+  const auto found = [](const ReplicaLookup& lookup) { return lookup.Holders(0).status(); };
+  SPARSED_ASSIGN_OR_RETURN(const ReplicaLookup lookup,
+                           ReplicaLookup::Take(*membership_, {ref}, found));
   Copies copies;
-  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, census.Holders(0));
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, lookup.Holders(0));
   for (const MemberPtr& holder : holders) {
-    if (const auto& info = census.copy(holder->index, 0))
+    if (const auto& info = lookup.copy(holder->index, 0))
       copies.push_back({holder->address, *info});
   }
   return copies;
@@ -257,39 +261,41 @@ absl::StatusOr<Copies> Cluster::Update(const v1::ObjectRef& ref, const ObjectUpd
   const std::string name = update.name.value_or("");
   std::vector<v1::ObjectRef> objects = {ref};
   if (!name.empty()) objects.push_back(ByName(name));
-  const auto found = [](const Census& census) { return census.Holders(0).status(); };
-  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::TakeForWrite(*roster_, objects, found));
-  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, census.Holders(0));
+  const auto found = [](const ReplicaLookup& lookup) { return lookup.Holders(0).status(); };
+  SPARSED_ASSIGN_OR_RETURN(const ReplicaLookup lookup,
+                           ReplicaLookup::TakeForWrite(*membership_, objects, found));
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, lookup.Holders(0));
   std::map<int, std::string> handles;
   v1::ObjectInfo newest;
   for (const MemberPtr& holder : holders) {
-    newest = census.copy(holder->index, 0).value_or(newest);
+    newest = lookup.copy(holder->index, 0).value_or(newest);
     handles[holder->index] = newest.handle();
   }
   // An older copy would stand for the name once the newest have left it.
   if (ref.has_name() && newest.sequence() > 0) {
     SPARSED_RETURN_IF_ERROR(
-        DropOlder(*roster_, census, ref.name(), newest.sequence(), newest.version()));
+        DropOlder(*membership_, lookup, ref.name(), newest.sequence(), newest.version()));
   }
   ObjectUpdate change = update;
   if (change.name == newest.name()) {
     change.name.reset();  // It must not be dropped where the update fails.
   } else if (!name.empty()) {
     if (!change.version) change.version = newest.version();
-    change = Ordered(change, census, 1);
+    change = Ordered(change, lookup, 1);
   }
-  return Publish(*roster_, census, handles, change, "the change of " + QuotedRef(ref));
+  return Publish(*membership_, lookup, handles, change, "the change of " + QuotedRef(ref));
 }
 
 absl::Status Cluster::Delete(const v1::ObjectRef& ref) const {
   if (const MemberPtr only = Only()) return only->client.Delete(ref);
-  const auto exists = [](const Census& census) {
-    return census.Exists(0) ? absl::OkStatus() : census.Holders(0).status();
+  const auto exists = [](const ReplicaLookup& lookup) {
+    return lookup.Exists(0) ? absl::OkStatus() : lookup.Holders(0).status();
   };
-  SPARSED_ASSIGN_OR_RETURN(const Census census, Census::TakeForWrite(*roster_, {ref}, exists));
+  SPARSED_ASSIGN_OR_RETURN(const ReplicaLookup lookup,
+                           ReplicaLookup::TakeForWrite(*membership_, {ref}, exists));
   if (ref.has_name())
-    return DropOlder(*roster_, census, ref.name(), census.last_sequence() + 1, "");
-  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, census.Holders(0));
+    return DropOlder(*membership_, lookup, ref.name(), lookup.last_sequence() + 1, "");
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<MemberPtr> holders, lookup.Holders(0));
   return holders.front()->client.Delete(ref);
 }
 
@@ -298,41 +304,42 @@ absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
   if (const MemberPtr only = Only()) return work({*only, [] { return absl::OkStatus(); }});
   std::vector<v1::ObjectRef> objects = reads;
   for (const std::string& name : writes) objects.push_back(ByName(name));
-  const auto runnable = [&](const Census& census) {
-    return census.Candidates(reads.size()).status();
+  const auto runnable = [&](const ReplicaLookup& lookup) {
+    return lookup.Candidates(reads.size()).status();
   };
-  const int closings = roster_->closings();
+  const int closings = membership_->closings();
   std::map<int, int> attempts;
   const auto was_tried = [&](const MemberPtr& member) { return attempts.contains(member->index); };
   while (true) {
-    SPARSED_ASSIGN_OR_RETURN(const Census census,
-                             writes.empty() ? Census::Take(*roster_, objects, runnable)
-                                            : Census::TakeForWrite(*roster_, objects, runnable));
-    std::vector<MemberPtr> candidates = *census.Candidates(reads.size());
+    SPARSED_ASSIGN_OR_RETURN(const ReplicaLookup lookup,
+                             writes.empty()
+                                 ? ReplicaLookup::Take(*membership_, objects, runnable)
+                                 : ReplicaLookup::TakeForWrite(*membership_, objects, runnable));
+    std::vector<MemberPtr> candidates = *lookup.Candidates(reads.size());
     if (!std::ranges::all_of(candidates, was_tried)) std::erase_if(candidates, was_tried);
-    const MemberPtr member = roster_->Acquire(candidates);
+    const MemberPtr member = membership_->Acquire(candidates);
     const bool is_last = ++attempts[member->index] == kAttemptsPerServer;
     Member assigned = *member;
     if (!writes.empty()) {
       v1::WriteOrder order;
-      order.set_after(census.last_sequence());
+      order.set_after(lookup.last_sequence());
       for (size_t i = 0; i < writes.size(); ++i) {
-        if (census.IsPersistent(reads.size() + i)) order.add_persistent_names(writes[i]);
+        if (lookup.IsPersistent(reads.size() + i)) order.add_persistent_names(writes[i]);
       }
       assigned.client = member->client.Ordered(std::move(order));
     }
     std::optional<absl::StatusOr<bool>> outcome;
     const auto publish = [&](bool succeeded) -> const absl::StatusOr<bool>& {
-      if (!outcome) outcome = PublishResults(*roster_, census, *member, writes, succeeded);
+      if (!outcome) outcome = PublishResults(*membership_, lookup, *member, writes, succeeded);
       return *outcome;
     };
     absl::Status status = absl::UnknownError("the work has thrown");
     {
-      const absl::Cleanup release = [&] { roster_->Release(*member, status.ok()); };
+      const absl::Cleanup release = [&] { membership_->Release(*member, status.ok()); };
       status = work({assigned, [&] { return publish(true).status(); }});
     }
     const bool failed = absl::IsUnavailable(status);
-    if (failed) roster_->MarkDown(member, status);
+    if (failed) membership_->MarkDown(member, status);
 
     const absl::StatusOr<bool>& published = publish(status.ok());
     if (!published.ok()) {
@@ -348,9 +355,9 @@ absl::Status Cluster::Run(const std::vector<v1::ObjectRef>& reads,
       status = WithContext(status, Escaped(member->address));
       goes_on = !std::ranges::all_of(candidates, was_tried);
     } else if (IsMissing(status) || IsDamaged(status)) {
-      goes_on = HasLostOperand(*roster_, census, member, reads.size());
+      goes_on = HasLostOperand(*membership_, lookup, member, reads.size());
     }
-    if (!goes_on || *published || is_last || closings != roster_->closings()) return status;
+    if (!goes_on || *published || is_last || closings != membership_->closings()) return status;
   }
 }
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/roster.h"
+#include "client/cpp/internal/membership.h"
 #include "kernels/core/status.h"
 
 namespace sparsed {
@@ -66,7 +66,7 @@ class Cluster {
   Cluster(std::string address, Client client);
 
   // With those that are down.
-  int size() const { return roster_->size(); }
+  int size() const { return membership_->size(); }
 
   // Binds `options.name` on the servers that `placement` chooses, and deletes it on the others.
   // Of writes of one name at the same time, all succeed and one is left.
@@ -96,12 +96,12 @@ class Cluster {
   template <typename T>
   std::vector<Answer<T>> Ask(absl::FunctionRef<absl::StatusOr<T>(const Client&)> question) const {
     std::vector<Answer<T>> answers(size());
-    roster_->ForEach([&](int i) {
-      const absl::StatusOr<MemberPtr> member = roster_->Reach(i, /*insist=*/true);
-      answers[i] = {roster_->address(i),
+    membership_->ForEach([&](int i) {
+      const absl::StatusOr<MemberPtr> member = membership_->Reach(i, /*insist=*/true);
+      answers[i] = {membership_->address(i),
                     member.ok() ? question((*member)->client) : member.status()};
       const absl::Status& status = answers[i].value.status();
-      if (member.ok() && IsDown(status)) roster_->MarkDown(*member, status);
+      if (member.ok() && IsDown(status)) membership_->MarkDown(*member, status);
       return status;
     });
     return answers;
@@ -109,15 +109,15 @@ class Cluster {
   std::vector<Answer<std::vector<v1::ObjectInfo>>> List() const;
 
   // As Client::CloseSession, on every server.
-  void CloseSessions() const { roster_->CloseSessions(); }
+  void CloseSessions() const { membership_->CloseSessions(); }
 
  private:
-  explicit Cluster(std::shared_ptr<Roster> roster) : roster_(std::move(roster)) {}
+  explicit Cluster(std::shared_ptr<Membership> membership) : membership_(std::move(membership)) {}
 
   // Null if there are several.
   MemberPtr Only() const;
 
-  std::shared_ptr<Roster> roster_;
+  std::shared_ptr<Membership> membership_;
 };
 
 }  // namespace sparsed

@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 #include "proto/cpp/side_socket.h"
 
 namespace sparsed {

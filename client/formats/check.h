@@ -1,10 +1,10 @@
-// Checks that an object keeps the promises of client/cpp/host_object.h.
+// Checks that an object keeps the promises of kernels/core/host_object.h.
 #pragma once
 
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "client/cpp/host_object.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

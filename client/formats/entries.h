@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "client/cpp/host_object.h"
 #include "client/formats/check.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

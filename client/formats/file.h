@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/host_object.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/host_object.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::generate {
 

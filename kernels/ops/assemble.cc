@@ -2,9 +2,9 @@
 
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
-#include "kernels/cpu/assemble.h"
-#include "kernels/cuda/sparse/assemble.h"
-#include "kernels/ops/dispatch.h"
+#include "kernels/runtime/dispatch.h"
+#include "kernels/sparse/cpu/assemble.h"
+#include "kernels/sparse/cuda/assemble.h"
 
 namespace sparsed {
 namespace {

@@ -1,8 +1,8 @@
 // Turns entries from outside into CSR that every kernel can trust, and transposes it.
 #pragma once
 
-#include "kernels/core/csr.h"
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
+#include "kernels/sparse/csr.h"
 
 namespace sparsed {
 

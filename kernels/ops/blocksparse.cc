@@ -1,12 +1,12 @@
 #include "kernels/ops/blocksparse.h"
 
+#include "kernels/blocksparse/cpu/blocksparse.h"
+#include "kernels/blocksparse/cuda/plan.h"
+#include "kernels/blocksparse/vendor/blocksparse.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
-#include "kernels/cpu/blocksparse.h"
-#include "kernels/cuda/blocksparse/plan.h"
 #include "kernels/ops/assemble.h"
-#include "kernels/ops/check_array.h"
-#include "kernels/vendor/blocksparse.h"
+#include "kernels/runtime/check_array.h"
 
 namespace sparsed {
 namespace {

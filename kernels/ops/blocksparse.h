@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "kernels/core/blocksparse_plan.h"
+#include "kernels/blocksparse/plan.h"
 
 namespace sparsed {
 

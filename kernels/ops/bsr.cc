@@ -1,11 +1,11 @@
 #include "kernels/ops/bsr.h"
 
+#include "kernels/blocksparse/kernels.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/assemble.h"
-#include "kernels/ops/check_array.h"
-#include "kernels/ops/dispatch.h"
-#include "kernels/portable/bsr.h"
+#include "kernels/runtime/check_array.h"
+#include "kernels/runtime/dispatch.h"
 
 namespace sparsed {
 namespace {

@@ -3,8 +3,8 @@
 // not IsBlockSize, a type that is not IsBlockType, and more than kMaxBlocks blocks.
 #pragma once
 
-#include "kernels/core/bsr.h"
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
+#include "kernels/sparse/bsr.h"
 
 namespace sparsed {
 

@@ -1,14 +1,14 @@
 #include "kernels/ops/cholesky.h"
 
+#include "kernels/batched/cpu/cholesky.h"
+#include "kernels/batched/cuda/cholesky/cholesky.h"
+#include "kernels/batched/cuda/cholesky/tuning.h"
+#include "kernels/batched/vendor/cholesky.h"
 #include "kernels/core/shape.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
-#include "kernels/cpu/cholesky.h"
-#include "kernels/cuda/cholesky/cholesky.h"
-#include "kernels/cuda/cholesky/tuning.h"
-#include "kernels/ops/check_array.h"
-#include "kernels/ops/dispatch.h"
-#include "kernels/vendor/cholesky.h"
+#include "kernels/runtime/check_array.h"
+#include "kernels/runtime/dispatch.h"
 
 namespace sparsed {
 namespace {

@@ -1,8 +1,8 @@
 // The Cholesky factor, inverse and solve on batches of symmetric positive definite matrices.
 #pragma once
 
-#include "kernels/core/cholesky_operands.h"
-#include "kernels/core/device.h"
+#include "kernels/batched/cholesky_operands.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed {
 

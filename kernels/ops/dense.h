@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "kernels/core/device.h"
-#include "kernels/core/elementwise.h"
+#include "kernels/dense/elementwise.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed {
 

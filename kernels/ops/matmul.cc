@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "kernels/batched/cpu/matmul.h"
+#include "kernels/batched/cuda/matmul/matmul.h"
+#include "kernels/batched/cuda/matmul/tuning.h"
+#include "kernels/batched/vendor/matmul.h"
 #include "kernels/core/shape.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
-#include "kernels/cpu/matmul.h"
-#include "kernels/cuda/matmul/matmul.h"
-#include "kernels/cuda/matmul/tuning.h"
-#include "kernels/ops/check_array.h"
-#include "kernels/ops/dispatch.h"
-#include "kernels/vendor/matmul.h"
+#include "kernels/runtime/check_array.h"
+#include "kernels/runtime/dispatch.h"
 
 namespace sparsed {
 namespace {

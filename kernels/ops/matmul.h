@@ -1,8 +1,8 @@
 // Dense matrix products on batches.
 #pragma once
 
-#include "kernels/core/device.h"
-#include "kernels/core/matmul_operands.h"
+#include "kernels/batched/matmul_operands.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed {
 

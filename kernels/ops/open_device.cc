@@ -1,7 +1,7 @@
 #include "kernels/ops/open_device.h"
 
-#include "kernels/cpu/device.h"
-#include "kernels/cuda/runtime/open.h"
+#include "kernels/runtime/cpu/device.h"
+#include "kernels/runtime/cuda/open.h"
 
 namespace sparsed {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "kernels/core/status.h"
-#include "kernels/ops/dispatch.h"
-#include "kernels/portable/kernels.h"
+#include "kernels/runtime/dispatch.h"
+#include "kernels/sparse/kernels.h"
 
 namespace sparsed {
 

@@ -2,9 +2,9 @@
 // the same inputs. Those that return a matrix wait for the stream, to learn its size.
 #pragma once
 
-#include "kernels/core/bsr.h"
-#include "kernels/core/device.h"
-#include "kernels/core/elementwise.h"
+#include "kernels/runtime/device.h"
+#include "kernels/sparse/bsr.h"
+#include "kernels/sparse/selection.h"
 
 namespace sparsed {
 

@@ -2,11 +2,11 @@
 
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
-#include "kernels/cpu/spgemm.h"
-#include "kernels/cuda/spgemm/spgemm.h"
-#include "kernels/ops/dispatch.h"
-#include "kernels/portable/kernels.h"
-#include "kernels/vendor/spgemm.h"
+#include "kernels/runtime/dispatch.h"
+#include "kernels/spgemm/cpu/spgemm.h"
+#include "kernels/spgemm/cuda/spgemm.h"
+#include "kernels/spgemm/kernels.h"
+#include "kernels/spgemm/vendor/spgemm.h"
 
 namespace sparsed {
 namespace {

@@ -1,11 +1,12 @@
 // The product of two sparse matrices, in two halves: its pattern, and its values on a pattern. Both
-// backends give the same bits, in the order that kernels/core/spgemm.h defines, however much memory
-// is free. Each call waits for the stream at least once, but may return with work still queued.
+// backends give the same bits, in the order that kernels/spgemm/summation_order.h defines, however
+// much memory is free. Each call waits for the stream at least once, but may return with work still
+// queued.
 #pragma once
 
-#include "kernels/core/csr.h"
-#include "kernels/core/device.h"
-#include "kernels/core/spgemm.h"
+#include "kernels/runtime/device.h"
+#include "kernels/sparse/csr.h"
+#include "kernels/spgemm/summation_order.h"
 
 namespace sparsed {
 

@@ -1,9 +1,9 @@
 #include "kernels/ops/spmv.h"
 
-#include "kernels/cpu/spmv.h"
-#include "kernels/cuda/spmv/plan.h"
-#include "kernels/ops/dispatch.h"
-#include "kernels/vendor/spmv.h"
+#include "kernels/runtime/dispatch.h"
+#include "kernels/spmv/cpu/spmv.h"
+#include "kernels/spmv/cuda/plan.h"
+#include "kernels/spmv/vendor/spmv.h"
 
 namespace sparsed {
 

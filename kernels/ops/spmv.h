@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "kernels/core/csr.h"
-#include "kernels/core/spmv_plan.h"
+#include "kernels/sparse/csr.h"
+#include "kernels/spmv/plan.h"
 
 namespace sparsed {
 

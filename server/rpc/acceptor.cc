@@ -18,7 +18,7 @@ namespace sparsed {
 namespace {
 
 constexpr std::chrono::seconds kQuietTime(10);
-constexpr int kMostRefused = 4096;
+constexpr int kMaxRefused = 4096;
 constexpr std::chrono::milliseconds kPauseAfterShortage(50);
 
 // Connections are moved to the numbers above a reserve. That caps them without counting, which we
@@ -36,7 +36,7 @@ struct DescriptorRanges {
     const int limit = static_cast<int>(std::min<rlim_t>(limits.rlim_cur, INT32_MAX));
     const int reserve = std::min(limit / 4, 1024);
     return {limit, reserve, reserve - reserve / 8,
-            reserve + std::min((limit - reserve) / 2, kMostRefused)};
+            reserve + std::min((limit - reserve) / 2, kMaxRefused)};
   }
 };
 

@@ -8,8 +8,8 @@
 #include <array>
 #include <string>
 
+#include "server/objects/leases.h"
 #include "server/observe/meters.h"
-#include "server/store/leases.h"
 
 namespace sparsed {
 

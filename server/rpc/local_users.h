@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "kernels/core/descriptor.h"
-#include "server/store/leases.h"
+#include "server/objects/leases.h"
 
 namespace sparsed {
 

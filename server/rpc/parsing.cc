@@ -31,11 +31,11 @@ constexpr int64_t kElementBytes = 8;
 
 // A request may take this many times the limit on a message, and always this much.
 constexpr int64_t kExpansion = 4;
-constexpr int64_t kLeastBudget = 4 << 20;
+constexpr int64_t kMinBudget = 4 << 20;
 // Of that, messages and fields may take this much for each step that a batch may have. They are
 // what takes long to make and to free.
 constexpr int64_t kPartBytesPerStep = 8 << 10;
-constexpr int64_t kLeastPartBudget = 32 << 20;
+constexpr int64_t kMinPartBudget = 32 << 20;
 
 absl::Status NotA(const pb::Descriptor& type) {
   return Invalid("the message is not a {}", std::string(type.full_name()));
@@ -88,8 +88,8 @@ class Measure {
  public:
   Measure(grpc::ByteBuffer& bytes, const Limits& limits)
       : limits_(limits),
-        budget_(std::max(kExpansion * limits.message_bytes, kLeastBudget)),
-        part_budget_(std::max(kPartBytesPerStep * limits.steps, kLeastPartBudget)),
+        budget_(std::max(kExpansion * limits.message_bytes, kMinBudget)),
+        part_budget_(std::max(kPartBytesPerStep * limits.steps, kMinPartBudget)),
         reader_(&bytes),
         input_(&reader_) {
     input_.PushLimit(static_cast<int>(bytes.Length()));
@@ -195,7 +195,7 @@ absl::Status Screen(grpc::ByteBuffer& bytes, const pb::Descriptor& type, const L
 
 bool IsSmallRequest(const grpc::ByteBuffer& bytes) {
   // A field has at least two bytes.
-  return static_cast<int64_t>(bytes.Length()) / 2 * kMessageBytes <= kLeastBudget &&
+  return static_cast<int64_t>(bytes.Length()) / 2 * kMessageBytes <= kMinBudget &&
          !IsCompressed(bytes);
 }
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/cpp/chunk_frame.h"
-#include "server/store/limits.h"
+#include "server/objects/limits.h"
 
 namespace sparsed {
 

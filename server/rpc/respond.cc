@@ -5,13 +5,15 @@
 namespace sparsed {
 
 bool Responder::IsOwn(const Context* context) const {
-  return MetadataOf(context, "authorization") == gate_.own_authorization();
+  return MetadataOf(context, "authorization") == authenticator_.own_authorization();
 }
 
 absl::StatusOr<Caller> Responder::Admit(const Context* context, v1::Role role) const {
   using std::chrono::system_clock;
   SPARSED_ASSIGN_OR_RETURN(
-      Caller caller, gate_.Check(gate_.wants_tokens() ? MetadataOf(context, "authorization") : ""));
+      Caller caller,
+      authenticator_.Check(authenticator_.wants_tokens() ? MetadataOf(context, "authorization")
+                                                         : ""));
   SPARSED_RETURN_IF_ERROR(caller.CheckRole(role, "make, change or delete objects"));
   SPARSED_RETURN_IF_ERROR(executor_.CheckDevice());
   caller.peer = context->peer();

@@ -6,10 +6,10 @@
 
 #include <functional>
 
-#include "server/exec/executor.h"
+#include "server/rpc/authenticator.h"
 #include "server/rpc/call.h"
-#include "server/rpc/gate.h"
 #include "server/rpc/unread_replies.h"
+#include "server/run/executor.h"
 
 namespace sparsed {
 
@@ -19,8 +19,9 @@ class Responder {
   using Context = grpc::CallbackServerContext;
 
   // The arguments outlive it.
-  Responder(const Gate& gate, Executor& executor, UnreadReplies& unread, const Limits& limits)
-      : gate_(gate), executor_(executor), unread_(unread), limits_(limits) {}
+  Responder(const Authenticator& authenticator, Executor& executor, UnreadReplies& unread,
+            const Limits& limits)
+      : authenticator_(authenticator), executor_(executor), unread_(unread), limits_(limits) {}
 
   Executor& executor() const { return executor_; }
   const Limits& limits() const { return limits_; }
@@ -44,7 +45,7 @@ class Responder {
   std::shared_ptr<void> HoldReply(Context* context, const Caller& caller, int64_t bytes) const;
 
  private:
-  const Gate& gate_;
+  const Authenticator& authenticator_;
   Executor& executor_;
   UnreadReplies& unread_;
   const Limits& limits_;

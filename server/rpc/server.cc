@@ -8,10 +8,10 @@
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
+#include "server/observe/watchdog_scope.h"
+#include "server/persist/random_token.h"
 #include "server/rpc/frontend.h"
 #include "server/rpc/service.h"
-#include "server/store/random_token.h"
-#include "server/store/watch.h"
 
 namespace sparsed {
 namespace {
@@ -69,17 +69,18 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                            Reclaimer::Create(*device, options.host_memory_limit));
   SPARSED_ASSIGN_OR_RETURN(server->namespaces_,
                            Namespaces::Open(options.limits, server->reclaimer_, options.data_dir));
-  SPARSED_ASSIGN_OR_RETURN(server->gate_, Gate::Open(options.token_file, *server->namespaces_));
+  SPARSED_ASSIGN_OR_RETURN(server->authenticator_,
+                           Authenticator::Open(options.token_file, *server->namespaces_));
   if (!options.shared_socket.empty()) {
     SPARSED_ASSIGN_OR_RETURN(server->regions_,
-                             RegionDesk::Open(options.shared_socket, server->host_regions_));
+                             RegionBroker::Open(options.shared_socket, server->host_regions_));
   }
   SPARSED_ASSIGN_OR_RETURN(server->executor_, Executor::Start(device, server->reclaimer_,
                                                               options.limits, options.executor));
-  server->service_ =
-      MakeService({*device, *server->reclaimer_, *server->namespaces_,
-                   Responder(*server->gate_, *server->executor_, server->unread_, server->limits_),
-                   server->regions_.get(), IdOf(options)});
+  server->service_ = MakeService(
+      {*device, *server->reclaimer_, *server->namespaces_,
+       Responder(*server->authenticator_, *server->executor_, server->unread_, server->limits_),
+       server->regions_.get(), IdOf(options)});
   SPARSED_RETURN_IF_ERROR(server->ServeMetrics(options, device));
   SPARSED_ASSIGN_OR_RETURN(server->frontend_, Frontend::Start(options, *server->service_));
   server->StartChores(options, device);
@@ -129,14 +130,14 @@ void Server::StartChores(const ServerOptions& options, const std::shared_ptr<Dev
     if (count > 0) spdlog::info("{} leases ran out", count);
   }));
   chores_.push_back(Periodically(kChorePeriod, [this, device] {
-    const Watch watch;
+    const WatchdogScope watch;
     if (const absl::Status health = device->Health(); !health.ok()) {
       LoseDevice(std::string(health.message()));
     }
   }));
   const auto last_outcome = std::make_shared<absl::Status>();
   chores_.push_back(Periodically(2 * kChorePeriod, [this, tls = options.tls, last_outcome] {
-    gate_->Reload();
+    authenticator_->Reload();
     const absl::Status outcome = CheckTlsFiles(tls);
     if (std::exchange(*last_outcome, outcome) == outcome || outcome.ok()) return;
     spdlog::error("new connections may fail: {}", std::string(outcome.message()));
@@ -181,7 +182,7 @@ void Server::KeepAwake() {
   const std::shared_ptr stub = v1::SparseService::NewStub(frontend_->InProcessChannel());
   chores_.push_back(Periodically(kChorePeriod, [this, stub] {
     grpc::ClientContext context;
-    context.AddMetadata("authorization", gate_->own_authorization());
+    context.AddMetadata("authorization", authenticator_->own_authorization());
     v1::GetServerInfoResponse response;
     stub->GetServerInfo(&context, {}, &response);
   }));

@@ -7,12 +7,12 @@
 #include <thread>
 #include <vector>
 
-#include "server/exec/executor.h"
 #include "server/observe/exporter.h"
-#include "server/rpc/gate.h"
-#include "server/rpc/region_desk.h"
+#include "server/rpc/authenticator.h"
+#include "server/rpc/region_broker.h"
 #include "server/rpc/tls.h"
 #include "server/rpc/unread_replies.h"
+#include "server/run/executor.h"
 
 namespace grpc {
 class Service;
@@ -72,9 +72,9 @@ class Server {
   MemoryBudget host_regions_;
   std::shared_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<Namespaces> namespaces_;
-  std::unique_ptr<Gate> gate_;
+  std::unique_ptr<Authenticator> authenticator_;
   UnreadReplies unread_;
-  std::unique_ptr<RegionDesk> regions_;
+  std::unique_ptr<RegionBroker> regions_;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<observe::Exporter> exporter_;
   std::unique_ptr<grpc::Service> service_;

@@ -2,10 +2,10 @@
 
 #include "proto/cpp/chunk_frame.h"
 #include "proto/cpp/errors.h"
-#include "server/exec/prepared.h"
+#include "server/objects/outgoing.h"
 #include "server/rpc/execute_calls.h"
 #include "server/rpc/transfer_calls.h"
-#include "server/store/outgoing.h"
+#include "server/run/prepared.h"
 
 namespace sparsed {
 namespace {
@@ -151,7 +151,7 @@ class Service final : public ServiceBase {
         Call::Of<"GetObject">(context), kRead, [&](const Caller& caller) -> absl::Status {
           SPARSED_ASSIGN_OR_RETURN(const Object object, caller.store->Find(request->object()));
           *response->mutable_object() = InfoOf(object);
-          *response->mutable_contents() = OutlineOf(object.home->blueprint());
+          *response->mutable_contents() = OutlineOf(object.storage->layout());
           return absl::OkStatus();
         });
   }

@@ -1,7 +1,7 @@
 // sparsed.v1.SparseService. A handler passes its call on, and never waits for other work.
 #pragma once
 
-#include "server/rpc/region_desk.h"
+#include "server/rpc/region_broker.h"
 #include "server/rpc/service_base.h"
 
 namespace sparsed {
@@ -12,7 +12,7 @@ struct ServiceParts {
   const Reclaimer& reclaimer;
   const Namespaces& namespaces;
   Responder responder;
-  RegionDesk* regions;  // Null turns regions off.
+  RegionBroker* regions;  // Null turns regions off.
   std::string id;
 };
 

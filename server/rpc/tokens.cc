@@ -10,8 +10,8 @@
 #include "kernels/core/shape.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
+#include "server/persist/sha256.h"
 #include "server/rpc/sizes.h"
-#include "server/store/sha256.h"
 
 namespace sparsed {
 namespace {

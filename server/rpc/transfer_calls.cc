@@ -5,9 +5,9 @@
 
 #include "proto/cpp/chunk_frame.h"
 #include "proto/cpp/errors.h"
+#include "server/objects/outgoing.h"
+#include "server/objects/upload.h"
 #include "server/rpc/parsing.h"
-#include "server/store/outgoing.h"
-#include "server/store/upload.h"
 
 namespace sparsed {
 namespace {
@@ -23,7 +23,7 @@ absl::Status CheckChunkSize(int64_t bytes, const Limits& limits) {
 }
 
 // The slice counts as an unsent reply for as long as gRPC holds it.
-absl::StatusOr<grpc::Slice> CopyOut(const Residence::View& view, const v1::ChunkPlace& place,
+absl::StatusOr<grpc::Slice> CopyOut(const ObjectStorage::View& view, const v1::ChunkPlace& place,
                                     int64_t bytes, const Caller& caller,
                                     grpc::CallbackServerContext* context,
                                     const Responder& responder, Stream& stream) {
@@ -132,8 +132,8 @@ struct Download {
   static constexpr ResourceKind kKind = {"download", "download", v1::ERROR_REASON_DEADLINE_EXCEEDED,
                                          /*is_transfer=*/true};
 
-  std::shared_ptr<Residence> home;
-  std::optional<Residence::View> view;  // From the first chunk on.
+  std::shared_ptr<ObjectStorage> storage;
+  std::optional<ObjectStorage::View> view;  // From the first chunk on.
 };
 
 class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
@@ -168,22 +168,22 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(request.chunk_bytes(), store_.limits()));
     chunk_bytes_ = request.chunk_bytes() == 0 ? kDefaultChunkBytes : request.chunk_bytes();
     SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request.object()));
-    const Blueprint& blueprint = object.home->blueprint();
-    bytes_ = {.values = blueprint.arrays[kValues].bytes(),
-              .offsets = blueprint.arrays[kOffsets].bytes(),
-              .column_indices = blueprint.arrays[kIndices].bytes()};
+    const ValueLayout& layout = object.storage->layout();
+    bytes_ = {.values = layout.arrays[kValues].bytes(),
+              .offsets = layout.arrays[kOffsets].bytes(),
+              .column_indices = layout.arrays[kIndices].bytes()};
     SPARSED_ASSIGN_OR_RETURN(id_,
-                             store_.Hold(std::make_shared<Download>(Download{object.home}), ""));
+                             store_.Hold(std::make_shared<Download>(Download{object.storage}), ""));
     v1::DownloadResponse response;
     *response.mutable_object() = InfoOf(object);
-    *response.mutable_contents() = OutlineOf(blueprint);
+    *response.mutable_contents() = OutlineOf(layout);
     return FrameChunk(response);
   }
 
   absl::StatusOr<grpc::ByteBuffer> NextChunk(Stream& stream) {
     SPARSED_ASSIGN_OR_RETURN(const auto download, store_.Lookup<Download>(id_));
     if (!download->view) {
-      SPARSED_ASSIGN_OR_RETURN(download->view, download->home->Look(stream));
+      SPARSED_ASSIGN_OR_RETURN(download->view, download->storage->Look(stream));
     }
     v1::DownloadResponse response;
     response.mutable_place()->set_array(*field_);
@@ -273,7 +273,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, const 
   v1::ReadChunkRequest request;
   SPARSED_RETURN_IF_ERROR(ParseChunk(frame, request, store.limits()).status());
   SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
-  SPARSED_ASSIGN_OR_RETURN(const Residence::View view, object.home->Look(stream));
+  SPARSED_ASSIGN_OR_RETURN(const ObjectStorage::View view, object.storage->Look(stream));
   const int64_t bytes = request.length();
   const HostBytes array = view.arrays[request.place().array()];
   SPARSED_RETURN_IF_ERROR(CheckPlace(request.place(), bytes, std::ssize(array)));

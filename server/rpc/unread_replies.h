@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "server/store/leases.h"
+#include "server/objects/leases.h"
 
 struct grpc_call;
 

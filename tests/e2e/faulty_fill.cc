@@ -2,7 +2,7 @@
 // hangs.
 #include <thread>
 
-#include "server/exec/operation.h"
+#include "server/plan/operation.h"
 #include "tests/e2e/faulty_kernels.h"
 
 namespace sparsed {

@@ -1,4 +1,4 @@
-#include "kernels/cuda/runtime/stream.h"
+#include "kernels/runtime/cuda/stream.h"
 #include "tests/e2e/faulty_kernels.h"
 
 namespace sparsed::test {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
 
 namespace sparsed::test {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <future>
 
-#include "kernels/cpu/device.h"
+#include "kernels/runtime/cpu/device.h"
 #include "proto/cpp/errors.h"
-#include "server/exec/executor.h"
-#include "server/store/reclaimer.h"
-#include "server/store/upload.h"
+#include "server/memory/reclaimer.h"
+#include "server/objects/upload.h"
+#include "server/run/executor.h"
 #include "tests/fuzz/batch_inputs.h"
 
 namespace sparsed::fuzz {

@@ -12,7 +12,7 @@
 namespace sparsed::fuzz {
 namespace {
 
-constexpr int64_t kMostElements = 1 << 14;
+constexpr int64_t kMaxElements = 1 << 14;
 constexpr int64_t kExtremes[] = {0, 0, 0, 1, INT32_MAX, INT32_MAX, 1 << 24, int64_t{1} << 40};
 
 // Sizes that must agree are equal and no others are, as ChangeEverywhere needs.
@@ -121,7 +121,7 @@ bool IsEmpty(const v1::Array& array) {
 void Fill(v1::Dense& dense) {
   const Shape shape(dense.shape().begin(), dense.shape().end());
   const int64_t count = CheckedElementCount(shape).value_or(0);
-  if (!IsEmpty(dense.values()) || count > kMostElements) return;
+  if (!IsEmpty(dense.values()) || count > kMaxElements) return;
   const int64_t width = shape.size() < 2 ? 1 : shape.back();
   for (int64_t i = 0; i < count; ++i) {
     const bool diagonal = i / width % width == i % width;
@@ -147,7 +147,7 @@ void Fill(v1::Sparse& matrix) {
         add(column, 1, row == column ? 3 : -1);
       }
     }
-  } else if (block > 0 && block <= 128 && rows <= kMostElements / block) {
+  } else if (block > 0 && block <= 128 && rows <= kMaxElements / block) {
     matrix.set_format(v1::SPARSE_FORMAT_BSR);
     matrix.mutable_offsets()->add_numbers(0);
     for (int64_t row = 0; row < rows; row += block) {

@@ -3,7 +3,7 @@
 #include "client/cli/job/job.h"
 #include "client/cli/job/pattern.h"
 #include "client/cli/job/promotion.h"
-#include "server/exec/program.h"
+#include "server/plan/program.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace sparsed::fuzz {

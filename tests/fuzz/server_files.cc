@@ -6,15 +6,15 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "kernels/cpu/device.h"
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/bsr.h"
+#include "kernels/runtime/cpu/device.h"
 #include "proto/cpp/errors.h"
+#include "server/objects/upload.h"
+#include "server/persist/sha256.h"
+#include "server/persist/stored_file.h"
+#include "server/persist/stored_header.h"
 #include "server/rpc/tokens.h"
-#include "server/store/sha256.h"
-#include "server/store/stored_file.h"
-#include "server/store/stored_header.h"
-#include "server/store/upload.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace sparsed::fuzz {
@@ -51,10 +51,10 @@ Seeds TokenSeeds() {
       fmt::format("SHA256:{} {} read 1\n", Sha256().Add(token).Finish(), kSecret)};
 }
 
-constexpr int64_t kMostBytes = 1 << 16;
+constexpr int64_t kMaxBytes = 1 << 16;
 
 std::shared_ptr<Stream> NewStream() {
-  return cpu::OpenDevice(16 * kMostBytes)->CreateStream().value();
+  return cpu::OpenDevice(16 * kMaxBytes)->CreateStream().value();
 }
 
 std::string Written(const StoredHeader& header, const Value& value, Stream& stream) {
@@ -70,7 +70,7 @@ std::string Repaired(const std::string& input) {
   if (!input.starts_with('{') || end < kChecksumOffset + Sha256::kDigits) return input;
   std::string file = std::string(reinterpret_cast<const char*>(&end), sizeof end) + input;
   if (const auto header = ParseHeader(input.substr(0, end)); header.ok()) {
-    file.resize(sizeof end + end + std::min(header->blueprint.bytes(), kMostBytes));
+    file.resize(sizeof end + end + std::min(header->layout.bytes(), kMaxBytes));
   }
   file.replace(kChecksumOffset, Sha256::kDigits, Sha256::kDigits, '0');
   return file.replace(kChecksumOffset, Sha256::kDigits, Sha256().Add(file).Finish());
@@ -110,9 +110,9 @@ std::optional<std::string> TryStored(const std::string& bytes, Stream& stream) {
     if (!IsResourceExhausted(value.status())) RequireDamage(value.status());
     return std::nullopt;
   }
-  Require(value->type() == header->blueprint.type, "the value is what its header says");
+  Require(value->type() == header->layout.type, "the value is what its header says");
   if (value->matrix() != nullptr) UseIndices(*value->matrix(), stream);
-  header->blueprint = BlueprintOf(*value);
+  header->layout = ValueLayoutOf(*value);
   return Written(*header, *value, stream);
 }
 
@@ -149,7 +149,7 @@ Seeds StoredSeeds() {
     const Value value =
         Upload::Begin(upload, store, *stream).value()->Finish(store, *stream)->value;
     const std::string file =
-        Written({"a", "b", "c", "d", 1, BlueprintOf(value), {2, "e"}}, value, *stream);
+        Written({"a", "b", "c", "d", 1, ValueLayoutOf(value), {2, "e"}}, value, *stream);
     const size_t end = file.rfind("}}") + 2;
     seeds.push_back(file);
     seeds.push_back(file.substr(8, end - 8) + file.substr((end + 7) / 8 * 8));

@@ -1,6 +1,6 @@
 #include "tests/server/fixture.h"
 
-#include "server/store/upload.h"
+#include "server/objects/upload.h"
 
 namespace sparsed::test {
 namespace {
@@ -75,7 +75,7 @@ absl::StatusOr<Object> ServerTest::Find(const std::string& name) {
 }
 
 Numbers ServerTest::Read(const std::string& name) {
-  return Get(Find(name).value().home->Fetch(stream()).value().value().values());
+  return Get(Find(name).value().storage->Fetch(stream()).value().value().values());
 }
 
 ServerTest::Running ServerTest::Start(const std::string& request, Caller caller) {

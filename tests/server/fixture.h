@@ -7,8 +7,8 @@
 #include <string>
 
 #include "proto/cpp/errors.h"
-#include "server/exec/executor.h"
-#include "server/store/namespaces.h"
+#include "server/objects/namespaces.h"
+#include "server/run/executor.h"
 #include "tests/support/device.h"
 
 namespace sparsed::test {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/core/device.h"
+#include "kernels/runtime/device.h"
 #include "tests/support/status.h"
 
 namespace sparsed::test {

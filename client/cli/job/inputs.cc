@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "client/cli/job/promotion.h"
-#include "client/cpp/host_message.h"
+#include "client/cpp/internal/host_message.h"
 #include "client/formats/binary/elements.h"
 #include "client/formats/file.h"
 #include "kernels/core/status.h"

@@ -20,15 +20,15 @@ namespace sparsed::cli {
 namespace {
 
 // The parser takes some hundred bytes of memory for each value.
-constexpr int64_t kMostFileBytes = 1 << 20;
+constexpr int64_t kMaxFileBytes = 1 << 20;
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   SPARSED_ASSIGN_OR_RETURN(const auto file, formats::InputFile::Open(path, {}));
-  std::string text(kMostFileBytes + 1, '\0');
+  std::string text(kMaxFileBytes + 1, '\0');
   SPARSED_ASSIGN_OR_RETURN(const int64_t size, file->Read(text.data(), std::ssize(text)));
-  if (size > kMostFileBytes) {
+  if (size > kMaxFileBytes) {
     return Invalid("a job file has at most {}: put data in input files",
-                   FormatBytes(kMostFileBytes));
+                   FormatBytes(kMaxFileBytes));
   }
   text.resize(size);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);

@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Matching backtracks over each one.
-constexpr size_t kMostPlaceholders = 4;
+constexpr size_t kMaxPlaceholders = 4;
 
 // Takes the text up to the next placeholder off the front of `pattern`.
 std::string TakeText(std::string_view& pattern) {
@@ -85,8 +85,8 @@ absl::StatusOr<std::set<std::string>> PlaceholdersOf(std::string_view pattern) {
       return Invalid("{} needs some text between its placeholders", whole);
     }
   }
-  if (names.size() <= kMostPlaceholders) return names;
-  return Invalid("{} has more than {} placeholders", whole, kMostPlaceholders);
+  if (names.size() <= kMaxPlaceholders) return names;
+  return Invalid("{} has more than {} placeholders", whole, kMaxPlaceholders);
 }
 
 std::string Literally(std::string_view text) {

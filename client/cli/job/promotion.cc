@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/core/elementwise.h"
+#include "kernels/core/function.h"
 #include "proto/cpp/arrays.h"
 
 namespace sparsed::cli {

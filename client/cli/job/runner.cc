@@ -32,13 +32,13 @@ Json OutcomeOf(v1::StepResult step) {
 }
 
 absl::StatusOr<Operand> Stage(const Member& member, const JobInput& input, Source& source,
-                              DType dtype, bool verify, Carrier& carrier) {
+                              DType dtype, bool verify, BatchTransfer& transfer) {
   const Client& client = member.client;
   if (input.from.is_object) return OperandFor(source.word);
   const UploadOptions options{.keep_mapping = input.keep_mapping};
   if (IsReadOnly(client)) {
     SPARSED_ASSIGN_OR_RETURN(const HostObject object, TakeContents(input, source, dtype));
-    return carrier.Send(object, source.word, options);
+    return transfer.Send(object, source.word, options);
   }
   std::unique_lock finding(source.mutex);
   auto& [mutex, uploaded] = source.uploads[{member.index, dtype}];
@@ -204,11 +204,11 @@ absl::Status Runner::Attempt(const Assignment& member, const JobRun& run, bool v
   }
   v1::ExecuteRequest request = RequestFor(run, client);
   SPARSED_ASSIGN_OR_RETURN(const OperandSizes sizes, InspectInputs(job_, run, client));
-  Carrier carrier(client);
+  BatchTransfer transfer(client);
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     const JobInput& input = job_.inputs[i];
     const absl::StatusOr<Operand> operand = Stage(
-        member, input, *run.inputs[i], sizes.inputs.at(input.variable).dtype, verify, carrier);
+        member, input, *run.inputs[i], sizes.inputs.at(input.variable).dtype, verify, transfer);
     SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
     (*request.mutable_inputs())[input.variable] = *operand;
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/carrier.h"
+#include "client/cli/batch_transfer.h"
 #include "client/cli/job/journal.h"
 #include "client/cli/job/runs.h"
 #include "client/cli/recovery.h"

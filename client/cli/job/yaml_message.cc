@@ -19,8 +19,8 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 // An alias may contain itself, or many others, so the file's size bounds neither of these.
-constexpr int kMostDepth = 64;
-constexpr int64_t kMostBytes = 32 << 20;
+constexpr int kMaxDepth = 64;
+constexpr int64_t kMaxBytes = 32 << 20;
 constexpr int64_t kBytesPerValue = 128;
 
 template <typename Descriptor, typename Get>
@@ -130,7 +130,7 @@ absl::StatusOr<std::string> TextOf(const YAML::Node& node, const std::string& wh
 absl::Status MessageReader::Read(const YAML::Node& node, const std::string& what, Message& message,
                                  int depth) {
   const auto& type = *message.GetDescriptor();
-  if (depth > kMostDepth) return AtLine(LineOf(node), Invalid("this is nested too deeply"));
+  if (depth > kMaxDepth) return AtLine(LineOf(node), Invalid("this is nested too deeply"));
   if (&type == v1::Operand::descriptor() && node.IsScalar()) {
     return AtLine(LineOf(node), Invalid("{0} is an operand: write {{variable: {1}}} for an input, "
                                         "{{step: {1}}} for a step's result or {{number: {1}}}",
@@ -167,9 +167,9 @@ absl::Status MessageReader::ReadValue(const YAML::Node& node, const FieldDescrip
                                       Message& message, int depth) {
   const std::string name = fmt::format("{}", field->name());
   bytes_ += kBytesPerValue + std::ssize(node.Scalar());
-  if (bytes_ > kMostBytes) {
+  if (bytes_ > kMaxBytes) {
     return AtLine(LineOf(node), Invalid("the steps take more than {}: put data in input files",
-                                        FormatBytes(kMostBytes)));
+                                        FormatBytes(kMaxBytes)));
   }
   if (field->message_type() == nullptr) {
     SPARSED_RETURN_IF_ERROR(TextOf(node, name).status());

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "client/cpp/host_object.h"
 #include "client/formats/io/stream.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

@@ -1,8 +1,8 @@
 // Zip archives of NumPy arrays, as scipy.sparse.save_npz and numpy.savez write them.
 #pragma once
 
-#include "client/cpp/host_object.h"
 #include "client/formats/io/input_file.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

@@ -1,8 +1,8 @@
 // The safetensors format: a dense tensor, or the sparse layout of docs/formats.md.
 #pragma once
 
-#include "client/cpp/host_object.h"
 #include "client/formats/io/input_file.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/host_object.h"
 #include "client/formats/io/stream.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

@@ -1,8 +1,8 @@
 // The Matrix Market exchange format.
 #pragma once
 
-#include "client/cpp/host_object.h"
 #include "client/formats/io/stream.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

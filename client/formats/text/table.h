@@ -1,8 +1,8 @@
 // Dense data as rows of text: .csv and .txt.
 #pragma once
 
-#include "client/cpp/host_object.h"
 #include "client/formats/io/stream.h"
+#include "kernels/core/host_object.h"
 
 namespace sparsed::formats {
 

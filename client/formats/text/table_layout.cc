@@ -15,8 +15,8 @@ namespace {
 using Cells = std::vector<Cell>;
 using Lines = std::span<const NumberedLine>;
 
-constexpr size_t kMostSampleLines = 200;
-constexpr size_t kMostSampleBytes = 1 << 20;
+constexpr size_t kMaxSampleLines = 200;
+constexpr size_t kMaxSampleBytes = 1 << 20;
 
 Cells Split(const NumberedLine& line, char separator) {
   return SplitCells(line.text.c_str(), separator);
@@ -72,7 +72,7 @@ bool HasEmptyCorner(const Cells& header) {
 absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
   std::vector<NumberedLine> lines;
   size_t bytes = 0;
-  while (lines.size() < kMostSampleLines && (bytes < kMostSampleBytes || lines.size() < 5)) {
+  while (lines.size() < kMaxSampleLines && (bytes < kMaxSampleBytes || lines.size() < 5)) {
     SPARSED_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.NextLine());
     if (!line) break;
     if (line->find("%MatrixMarket ") < 2) {

@@ -20,7 +20,7 @@ from sparsed.v1 import data_pb2, service_pb2
 R = TypeVar("R")
 
 # Each attempt after the first means that another client has changed the name's type again.
-MOST_ATTEMPTS = 100
+MAX_ATTEMPTS = 100
 
 
 class Binding(Slot):
@@ -113,7 +113,7 @@ def as_one_operation(function: Callable[[], R]) -> R:
         except (errors.NameReboundError, errors.ObjectNotFoundError) as error:
             rebound = isinstance(error, errors.NameReboundError)
             ours = any(rebound or errors.is_about(error, b.info.handle) for b in bindings.values())
-            if not ours or attempts == MOST_ATTEMPTS:
+            if not ours or attempts == MAX_ATTEMPTS:
                 raise
         finally:
             _of_operation.reset(token)

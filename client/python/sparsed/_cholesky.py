@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from sparsed._dtypes import I32
-from sparsed._glue import dense
+from sparsed._array_ops import dense
 from sparsed._graph import Factor
 from sparsed._host import Type
 from sparsed._recorder import Algorithm, Recorder, choice

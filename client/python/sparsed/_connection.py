@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from sparsed import _cancellation, _fork, _housekeeping, _retry, errors
 from sparsed._endpoint import Endpoint
-from sparsed._nursery import Nursery
+from sparsed._bulk_free import Nursery
 from sparsed._sending import Sending, request_ids, session_holder
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparsed import _connection as rpc
 from sparsed._host import UNKNOWN, HostObject, Type
-from sparsed._nursery import Generation
+from sparsed._bulk_free import Generation
 from sparsed.v1 import batch_pb2, data_pb2
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from sparsed import _cancellation, _retry, errors
 from sparsed import _connection as rpc
 from sparsed.v1 import service_pb2 as service
 
-_MOST_HANDLES_IN_A_CALL = 4096
+_MAX_HANDLES_IN_A_CALL = 4096
 # No less than a handle takes in a request.
 _HANDLE_BYTES = 128
 _SECONDS_BETWEEN_SWEEPS = 1.0
@@ -63,7 +63,7 @@ class Housekeeper:
     def _run(self) -> None:
         connection = self._connection
         room = connection.server.limits.message_bytes // _HANDLE_BYTES
-        most_handles = max(1, min(_MOST_HANDLES_IN_A_CALL, room))
+        most_handles = max(1, min(_MAX_HANDLES_IN_A_CALL, room))
         renewal = time.monotonic() + connection.lease / 3
         sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
         while not self._stopping:

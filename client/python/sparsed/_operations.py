@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from sparsed._cholesky import Cholesky
 from sparsed._cholesky import Triangle as Triangle
 from sparsed._dtypes import BLOCK_TYPES, F32, F64, I32, is_floating
-from sparsed._glue import broadcast, dense
+from sparsed._array_ops import broadcast, dense
 from sparsed._graph import Step
 from sparsed._host import UNKNOWN, Type
 from sparsed._promotion import real_type, result_type

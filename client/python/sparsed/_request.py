@@ -12,16 +12,16 @@ from sparsed import _binding, _retry, errors
 from sparsed import _connection as rpc
 from sparsed._graph import Slot, Step
 from sparsed._host import UNKNOWN, HostObject, Type
-from sparsed._nursery import Generation
+from sparsed._bulk_free import Generation
 from sparsed._region import Region
 from sparsed._transfer import Transfers
 from sparsed.errors import NumericalWarning
 from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
 
 # Anything larger is quicker in chunks than inside a request or a reply.
-_MOST_INLINE = 2 << 20
+_MAX_INLINE = 2 << 20
 # How often the operands of one request are uploaded again after the server has lost them.
-_MOST_REUPLOADS = 3
+_MAX_REUPLOADS = 3
 _FOLDER = os.path.dirname(__file__)
 
 # Set by a caller that reports numerical failures itself.
@@ -59,7 +59,7 @@ class Request:
         limit = connection.server.limits.message_bytes
         room = limit // 16 * 15 if connection.read_only else limit // 2
         self._request_room = self._reply_room = room
-        self._most_inline = room if connection.read_only else _MOST_INLINE
+        self._most_inline = room if connection.read_only else _MAX_INLINE
         self._large_outputs: list[tuple[Slot, dict[str, Any]]] = []
         self._regions: dict[Slot | int, Region] = {}
         # UNDER_ID once an output goes anywhere but into the reply.
@@ -114,7 +114,7 @@ class Request:
         """Replaces what the server has lost. Returns whether the request is worth sending again."""
         if (
             self._session
-            and self._reuploads < _MOST_REUPLOADS
+            and self._reuploads < _MAX_REUPLOADS
             and self._connection.has_lost(self._session)
         ):
             self._reuploads += 1
@@ -249,7 +249,7 @@ class Request:
         if slot.name:
             output["name"], output["persist"] = slot.name, slot.persist
         wanted = slot.fetch or not slot.type.shape
-        if wanted and 0 <= (size := slot.type.dense_bytes) <= min(_MOST_INLINE, self._reply_room):
+        if wanted and 0 <= (size := slot.type.dense_bytes) <= min(_MAX_INLINE, self._reply_room):
             self._reply_room -= size
             output |= {"encoding": batch_pb2.ENCODING_BYTES, "keep": slot.keep}
         if output["keep"] or slot.name:

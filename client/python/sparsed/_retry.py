@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sparsed import errors
 
 DEFAULT_SECONDS = 3.0
-_MOST_SECONDS = 86_400
+_MAX_SECONDS = 86_400
 _FIRST_BACKOFF = 0.02
 _LONGEST_BACKOFF = 1.0
 # Not the module's own generator, which a user may have seeded.
@@ -45,8 +45,8 @@ def seconds_from(given: float | None) -> float | None:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
-    if not 0 <= seconds <= _MOST_SECONDS:
-        raise ValueError(f"{source} is a number from 0 to {_MOST_SECONDS}, not {text!r}")
+    if not 0 <= seconds <= _MAX_SECONDS:
+        raise ValueError(f"{source} is a number from 0 to {_MAX_SECONDS}, not {text!r}")
     return seconds
 
 

@@ -10,7 +10,7 @@ from sparsed._endpoint import Endpoint, Metadata
 from sparsed.v1 import service_pb2 as service
 
 # A restart loses both the short-lived session that a batch may name, and the client's own.
-_MOST_NEW_SESSIONS = 2
+_MAX_NEW_SESSIONS = 2
 _ID_DIGITS = 32
 # What precedes the digits in a message that has only an id.
 _ID_HEAD = service.ExecuteRequest(request_id="0" * _ID_DIGITS).SerializeToString()[:-_ID_DIGITS]
@@ -107,7 +107,7 @@ class Sending(_retry.Retries):
         return (
             isinstance(failure, errors.SessionNotFoundError)
             and not isinstance(self._request, about_session)
-            and self._new_sessions < _MOST_NEW_SESSIONS
+            and self._new_sessions < _MAX_NEW_SESSIONS
         )
 
     def _encode(self) -> None:

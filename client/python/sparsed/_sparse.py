@@ -6,7 +6,7 @@ from typing import Literal
 
 from sparsed import _dtypes, _host
 from sparsed._dtypes import BLOCK_TYPES, F32, F64, DType
-from sparsed._glue import Glue, dense
+from sparsed._array_ops import ArrayOps, dense
 from sparsed._host import UNKNOWN, Type
 from sparsed._promotion import is_weak, real_type
 from sparsed._recorder import choice, one_request
@@ -15,7 +15,7 @@ from sparsed.v1 import operations_pb2 as operations
 from sparsed.values import Array, Operand, Value
 
 
-class SparseGlue(Glue):
+class SparseGlue(ArrayOps):
     def values(self, a: Operand) -> Array:
         """The values of a sparse or block-sparse matrix as a vector, in stored order."""
         (a,) = self._alike(a)

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from sparsed import _connection as rpc
 from sparsed import _dtypes, _host, _named, _retry, errors
-from sparsed._binding import MOST_ATTEMPTS, Binding
+from sparsed._binding import MAX_ATTEMPTS, Binding
 from sparsed._credentials import Credentials, File
 from sparsed._endpoint import Endpoint
 from sparsed._graph import Slot, Step, open_scopes
@@ -212,7 +212,7 @@ class Client(_named.Following):
         """Downloads a value, or the object of that name, as NumPy's array or SciPy's matrix."""
         if not isinstance(target, str):
             return target._read().to_user()
-        for _ in range(MOST_ATTEMPTS - 1):
+        for _ in range(MAX_ATTEMPTS - 1):
             found = self.find(target)
             with contextlib.suppress(errors.ObjectNotFoundError):  # It was bound anew meanwhile.
                 return self.get(found)

@@ -75,7 +75,7 @@ class Prepared:
             slots = [self._client._alike(example)[0] for example in examples]
             return Trace(self._client, function, slots, self._local, self._keeps).installed(slots)
 
-        for _ in range(_binding.MOST_ATTEMPTS - 1):
+        for _ in range(_binding.MAX_ATTEMPTS - 1):
             with contextlib.suppress(errors.NameReboundError):
                 return attempt()
         return attempt()
@@ -86,7 +86,7 @@ class Prepared:
         """Replaces a trace that is lost or outdated. Returns whether to make the call again."""
         lost = isinstance(error, errors.PreparedNotFoundError)
         outdated = isinstance(error, errors.NameReboundError)
-        if not (lost or outdated) or attempts == _binding.MOST_ATTEMPTS:
+        if not (lost or outdated) or attempts == _binding.MAX_ATTEMPTS:
             failed.constants.advise(error)
             return False
         with self._renewing, contextlib.suppress(errors.NameReboundError):

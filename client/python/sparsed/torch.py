@@ -20,7 +20,7 @@ from sparsed.values import Array
 R = TypeVar("R")
 
 # The server may lose its objects again while they are being replaced.
-_MOST_ATTEMPTS = 4
+_MAX_ATTEMPTS = 4
 
 
 def _version(tensor: torch.Tensor) -> int:
@@ -48,7 +48,7 @@ class _Pass:
 
     def _despite_losses(self, attempt: Callable[[], R]) -> R:
         """After a restart of the server or an expired lease, uploads everything again."""
-        for _ in range(_MOST_ATTEMPTS - 1):
+        for _ in range(_MAX_ATTEMPTS - 1):
             try:
                 return attempt()
             except errors.ObjectNotFoundError:

@@ -1,4 +1,4 @@
-#include "client/cpp/retry.h"
+#include "client/cpp/internal/retry.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "client/cpp/execute.h"
+#include "client/cpp/internal/execute.h"
 #include "kernels/core/descriptor.h"
 #include "tests/client/cpp/fixture.h"
 #include "tests/support/files.h"

@@ -120,7 +120,7 @@ def test_a_busy_client_frees_small_results_together(gpu, monkeypatch):
 
 def test_results_that_are_held_survive_those_around_them(gpu, monkeypatch):
     monkeypatch.setattr(_nursery, "_BUSY", 1)
-    monkeypatch.setattr(_nursery, "_MOST_RESULTS", 5)
+    monkeypatch.setattr(_nursery, "_MAX_RESULTS", 5)
     with sparsed.connect(gpu.address, lease=2) as client:
         x, held = client.put([0.0]), []
         for turn in range(100):
@@ -132,7 +132,7 @@ def test_results_that_are_held_survive_those_around_them(gpu, monkeypatch):
         wait_until(lambda: len(gpu.objects()) == len(held))
         time.sleep(1.5)  # Past the lease, with those sweeps.
         assert [float(value.sum()) for value in held] == [*range(1, 101, 9), 101]
-        assert gpu.info().sessions <= 3 + _nursery._MOST_GENERATIONS
+        assert gpu.info().sessions <= 3 + _nursery._MAX_GENERATIONS
     assert (gpu.objects(), gpu.info().sessions) == ([], 2)
 
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/batched/cholesky_operands.h"
+#include "kernels/runtime/device.h"
+
+namespace sparsed::cuda {
+
+// The operands are checked, and `a` is not empty.
+absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream);
+
+absl::StatusOr<CholeskyFailures> CountFailures(const DeviceArray& info, Stream& stream);
+
+}  // namespace sparsed::cuda

@@ -1,0 +1,97 @@
+// Which threads work on a matrix of each order. Tuned on an H100.
+#pragma once
+
+#include "kernels/batched/cholesky_operands.h"
+#include "kernels/batched/cuda/tile.h"
+
+namespace sparsed::cuda {
+
+inline constexpr int kMaxFusedOrder = 128;
+
+// Whether our kernel takes the job. Its inverse has no stage at which it holds a factor.
+inline bool IsFused(const CholeskyOperands& operands) {
+  return operands.layout.order <= kMaxFusedOrder &&
+         !(operands.factored && operands.job == CholeskyJob::kInverse);
+}
+
+// How a team reaches its matrix. Going straight to global memory leaves the other triangle unread
+// and takes no shared memory, but is slow where neighbouring threads fill only part of a sector.
+enum class Access { kThroughTile, kDirect };
+
+// A team of side x side threads holds one matrix in its registers, cut into span x span blocks of
+// which each thread has one entry. So a shape serves orders up to side * span.
+struct TeamShape {
+  int side;
+  int span;
+  int block_threads;
+  int resident_warps;  // A multiprocessor must have registers for this many.
+  Access access = Access::kThroughTile;
+
+  constexpr int order() const { return side * span; }
+  constexpr int threads() const { return side * side; }
+  constexpr int resident_blocks() const { return resident_warps * 32 / block_threads; }
+  constexpr int teams() const { return block_threads / threads(); }
+};
+
+// Whether a block of rows lies within every order that a shape serves, and so needs no guards.
+constexpr bool IsWholeBlock(int side, int span, int block) { return side == 1 || block < span - 2; }
+
+// Up to this order a thread has a matrix to itself, and each order has its own code.
+inline constexpr int kMaxOrderOfOneThread = 8;
+
+// A step costs a thread span^2 / 2 multiply-adds for 2 * span values fetched, so the longest span
+// that fits the registers is the best. Each entry is {side, span, block_threads, resident_warps}.
+inline constexpr TeamShape kDoubleShapes[] = {
+    {2, 6, 64, 16},
+    {2, 8, 32, 12},
+    {4, 6, 64, 16},
+    {4, 8, 32, 12},
+    {4, 10, 32, 8},
+    {4, 12, 32, 8},
+    {8, 8, 64, 16, Access::kDirect},
+    {8, 10, 64, 12, Access::kDirect},
+    {8, 12, 64, 8, Access::kDirect},
+    {16, 7, 256, 16, Access::kDirect},
+    {16, 8, 256, 16, Access::kDirect},
+};
+inline constexpr TeamShape kFloatInverseShapes[] = {
+    {2, 6, 64, 24},  {2, 8, 64, 20},  {2, 10, 32, 16}, {2, 12, 32, 12}, {4, 8, 32, 20},
+    {4, 10, 32, 16}, {4, 12, 32, 12}, {4, 14, 32, 8},  {4, 16, 32, 8},  {8, 10, 64, 16},
+    {8, 12, 64, 12}, {8, 14, 64, 8},  {8, 16, 64, 8},
+};
+
+// Code grows with the cube of the span. A factor is a third of an inverse's arithmetic, and does
+// not earn the build time of the longest ones.
+inline constexpr TeamShape kFloatFactorShapes[] = {
+    {2, 6, 64, 24},
+    {2, 8, 64, 20},
+    {4, 6, 64, 24},
+    {4, 8, 32, 20},
+    {4, 10, 32, 16},
+    {4, 12, 32, 12},
+    {8, 8, 64, 24, Access::kDirect},
+    {8, 10, 64, 16, Access::kDirect},
+    {8, 12, 64, 12, Access::kDirect},
+    {16, 7, 256, 24, Access::kDirect},
+    {16, 8, 256, 24, Access::kDirect},
+};
+
+// The first shape that serves `order`, which is at most kMaxFusedOrder.
+constexpr TeamShape TeamShapeFor(int order, int value_bytes, bool invert) {
+  const bool wide = value_bytes == sizeof(double);
+  if (order <= kMaxOrderOfOneThread) {
+    return {1, order, order <= 4 ? 256 : 64, wide && order > 4 ? 12 : 24};
+  }
+  const TeamShape* shape =
+      wide ? kDoubleShapes : (invert ? kFloatInverseShapes : kFloatFactorShapes);
+  while (shape->order() < order) ++shape;
+  return *shape;
+}
+
+// Right-hand sides that a thread carries through one pass over the factor, if there are many.
+constexpr int ColumnsPerThread(int side) { return side >= 8 ? 4 : 2; }
+
+// Right-hand sides pass through a tile too, while the block's shared memory stays about this size.
+inline constexpr int kMaxBytesWithRightHandSides = 72 << 10;
+
+}  // namespace sparsed::cuda

@@ -1,0 +1,84 @@
+// The element-wise passes around a product.
+#include "kernels/blocksparse/cuda/activations.h"
+#include "kernels/blocksparse/cuda/epilogue.cuh"
+#include "kernels/runtime/cuda/async_copy.cuh"
+#include "kernels/runtime/cuda/launch.cuh"
+
+namespace sparsed::cuda {
+namespace {
+
+// Cuts each row short, or fills it up with zeros.
+template <typename Bits>
+absl::Status CopyRows(const DeviceArray& from, const DeviceArray& to, int64_t rows,
+                      Stream& stream) {
+  const Bits* source = from.data<Bits>();
+  Bits* target = to.data<Bits>();
+  const int64_t source_pitch = from.size() / rows;
+  const int64_t target_pitch = to.size() / rows;
+  // A warp takes a stretch of one row, so that one division serves many values.
+  constexpr int kTurns = 8;
+  const int64_t stretches = CeilDiv(target_pitch, kTurns * kWarpSize);
+  return ForEach(rows * stretches * kWarpSize, stream, [=] __device__(uint64_t item) {
+    const int64_t row = item / kWarpSize / stretches;
+    const int64_t first = item / kWarpSize % stretches * kTurns * kWarpSize + item % kWarpSize;
+    Bits values[kTurns];
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) {
+      const int64_t column = first + i * kWarpSize;
+      values[i] = column < source_pitch ? source[row * source_pitch + column] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) {
+      const int64_t column = first + i * kWarpSize;
+      if (column < target_pitch) target[row * target_pitch + column] = values[i];
+    }
+  });
+}
+
+absl::Status ChangePitch(const DeviceArray& from, const DeviceArray& to, int64_t rows,
+                         Stream& stream) {
+  if (from.data() == to.data()) return absl::OkStatus();
+  return VisitBlockType(from.dtype(), [&]<typename T>(T) {
+    return CopyRows<std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>>(from, to, rows, stream);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<AlignedMatrix> AlignOutput(const DeviceArray& array, int64_t samples,
+                                          FeatureAxis features, Stream& stream) {
+  const int64_t count = array.size() / samples;
+  AlignedMatrix matrix = features == FeatureAxis::kRows ? AlignedMatrix{array, count, samples}
+                                                        : AlignedMatrix{array, samples, count};
+  const int64_t chunk = kChunkBytes / SizeOf(array.dtype());
+  matrix.pitch = CeilDiv(matrix.columns, chunk) * chunk;
+  if (matrix.pitch == matrix.columns) return matrix;
+  SPARSED_ASSIGN_OR_RETURN(matrix.array,
+                           stream.Allocate(array.dtype(), matrix.rows * matrix.pitch));
+  return matrix;
+}
+
+absl::StatusOr<AlignedMatrix> AlignInput(const DeviceArray& array, int64_t samples,
+                                         FeatureAxis features, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(AlignedMatrix matrix, AlignOutput(array, samples, features, stream));
+  SPARSED_RETURN_IF_ERROR(ChangePitch(array, matrix.array, matrix.rows, stream));
+  return matrix;
+}
+
+absl::Status CopyBack(const AlignedMatrix& matrix, const DeviceArray& array, Stream& stream) {
+  return ChangePitch(matrix.array, array, matrix.rows, stream);
+}
+
+absl::Status FinishSums(const DeviceArray& sums, const Epilogue& epilogue, Stream& stream) {
+  const float* sum = sums.data<float>();
+  const bool rows = epilogue.features == FeatureAxis::kRows;
+  const int64_t columns = rows ? epilogue.samples : epilogue.outputs;
+  return ForEach(sums.size(), stream, [=] __device__(int64_t at) {
+    const int64_t row = at / columns;
+    const int64_t column = at % columns;
+    if (epilogue.needs_repair != nullptr && isnan(sum[at])) *epilogue.needs_repair = 1;
+    FinishSum(epilogue, rows ? row : column, rows ? column : row, sum[at]);
+  });
+}
+
+}  // namespace sparsed::cuda

@@ -1,0 +1,27 @@
+// Dense operands with rows that 16-byte copies and the tensor copy engine can take.
+#pragma once
+
+#include "kernels/blocksparse/plan.h"
+
+namespace sparsed::cuda {
+
+// A row-major matrix whose rows start on multiples of 16 bytes.
+struct AlignedMatrix {
+  DeviceArray array;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t pitch = 0;  // Values from one row to the next.
+};
+
+// Each takes activations of `samples` samples, at least one, and shares them if they are aligned.
+
+// Otherwise a copy, with zeros behind each row.
+absl::StatusOr<AlignedMatrix> AlignInput(const DeviceArray& array, int64_t samples,
+                                         FeatureAxis features, Stream& stream);
+
+// Otherwise scratch, which CopyBack then moves to `array`.
+absl::StatusOr<AlignedMatrix> AlignOutput(const DeviceArray& array, int64_t samples,
+                                          FeatureAxis features, Stream& stream);
+absl::Status CopyBack(const AlignedMatrix& matrix, const DeviceArray& array, Stream& stream);
+
+}  // namespace sparsed::cuda

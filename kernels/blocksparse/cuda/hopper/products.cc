@@ -1,0 +1,176 @@
+#include "kernels/blocksparse/cuda/hopper/products.h"
+
+#include <algorithm>
+
+#include "kernels/blocksparse/cuda/hopper/jobs.h"
+#include "kernels/runtime/cuda/stream.h"
+
+namespace sparsed::cuda::hopper {
+namespace {
+
+absl::Status DescribeWeights(const BsrPattern& pattern, const BsmmOperands& operands,
+                             BsmmJob& job) {
+  const uint64_t side = pattern.block_size;
+  const uint64_t blocks = pattern.block_count();
+  const int piece = job.table.piece;
+  job.values = operands.values.data();
+  job.block_size = pattern.block_size;
+  job.work.left = operands.transpose ? LinesAcrossDepth(piece, kHalfRows, piece)
+                                     : LinesAlongDepth(piece, kHalfRows);
+  job.work.has_plain_copies = piece < kHalfRows;
+  if (job.work.has_plain_copies) return absl::OkStatus();
+  SPARSED_ASSIGN_OR_RETURN(
+      job.weights, MapOf({operands.values.data(), {side, side, blocks}, {side, side * side}},
+                         {piece, piece, 1}));
+  return absl::OkStatus();
+}
+
+absl::Status DescribeInput(const AlignedMatrix& x, FeatureAxis features, BsmmJob& job) {
+  const int run = job.table.run;
+  const bool rows = features == FeatureAxis::kRows;
+  job.work.right =
+      rows ? LinesAcrossDepth(kLongestLine, kTileColumns, run) : LinesAlongDepth(run, kTileColumns);
+  // Where rows are whole lines, a third axis can count those, and one box can span several.
+  job.x_in_lines = rows && x.columns % kLongestLine == 0;
+  job.boxes_per_run = job.sharing == Sharing::kInput ? 2 : 1;
+  if (rows && !job.x_in_lines) job.boxes_per_run = kTileColumns / kLongestLine;
+  const int samples = kTileColumns / job.boxes_per_run;
+  if (job.x_in_lines) {
+    const uint64_t pitch = x.pitch;
+    const Tensor lines{x.array.data(),
+                       {kLongestLine, static_cast<uint64_t>(x.rows), pitch / kLongestLine},
+                       {pitch, kLongestLine}};
+    SPARSED_ASSIGN_OR_RETURN(job.x, MapOf(lines, {kLongestLine, run, samples / kLongestLine}));
+  } else {
+    SPARSED_ASSIGN_OR_RETURN(job.x, rows ? MapOf(x, samples, run) : MapOf(x, run, samples));
+  }
+  return absl::OkStatus();
+}
+
+Sharing SharingFor(const Panels& panels, int64_t sample_tiles) {
+  if (panels.paired) return Sharing::kInput;
+  // Only the copy engine can load for two. An odd tile out would leave its partner idle.
+  const bool even = sample_tiles % 2 == 0 || sample_tiles > kTuning.odd_tiles_matter;
+  return panels.piece == kHalfRows && even ? Sharing::kWeights : Sharing::kNothing;
+}
+
+// Cuts `count` items of `steps` steps each into equal launches, which may have `least` in any case.
+int64_t ItemsPerLaunch(int64_t count, int64_t steps, int64_t least) {
+  const int64_t most = std::max(least, kTuning.steps_per_launch / steps);
+  return CeilDiv(count, CeilDiv(count, most));
+}
+
+}  // namespace
+
+absl::StatusOr<Products::ForEachAxis> Products::Find(const Assembly& blocks, PanelUse use,
+                                                     Stream& stream) {
+  const int size = pattern_.block_size;
+  SPARSED_ASSIGN_OR_RETURN(const Panels rows,
+                           FindPanels(blocks, size, use, FeatureAxis::kRows, stream));
+  bytes_ += rows.bytes();
+  if (rows.run >= kTuning.short_line) return ForEachAxis{rows, rows};
+  SPARSED_ASSIGN_OR_RETURN(const Panels columns,
+                           FindPanels(blocks, size, use, FeatureAxis::kColumns, stream));
+  if (columns.run == rows.run) return ForEachAxis{rows, rows};
+  bytes_ += columns.bytes();
+  return ForEachAxis{rows, columns};
+}
+
+absl::StatusOr<Products> Products::Analyse(const BsrPattern& pattern, const Assembly& transposed,
+                                           Stream& stream) {
+  using enum PanelUse;
+  Products products;
+  products.pattern_ = pattern;
+  SPARSED_ASSIGN_OR_RETURN(products.forward_, products.Find({pattern.blocks}, kProduct, stream));
+  SPARSED_ASSIGN_OR_RETURN(products.transposed_, products.Find(transposed, kProduct, stream));
+  SPARSED_ASSIGN_OR_RETURN(products.gradient_, products.Find({pattern.blocks}, kGradient, stream));
+  int ordinal = 0;
+  SPARSED_CUDA_TRY(cudaGetDevice(&ordinal));
+  SPARSED_CUDA_TRY(
+      cudaDeviceGetAttribute(&products.multiprocessors_, cudaDevAttrMultiProcessorCount, ordinal));
+  return products;
+}
+
+absl::Status Products::Bsmm(const BsmmOperands& operands, const AlignedMatrix& x,
+                            Stream& stream) const {
+  const Panels& panels = PanelsOf(operands);
+  const int64_t samples = operands.samples;
+  const FeatureAxis features = operands.features;
+  BsmmJob job{.epilogue = Epilogue(operands),
+              .work = {.dtype = operands.result.dtype()},
+              .table = panels.table(),
+              .panels = panels.ranges.data<StepRange>(),
+              .sharing = SharingFor(panels, CeilDiv(samples, kTileColumns))};
+  if (FillsGaps()) job.epilogue.needs_repair = &AsCuda(stream).workspace()->needs_repair;
+  SPARSED_RETURN_IF_ERROR(DescribeWeights(pattern_, operands, job));
+  SPARSED_RETURN_IF_ERROR(DescribeInput(x, features, job));
+  SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix result,
+                           AlignOutput(operands.result, samples, features, stream));
+  SPARSED_ASSIGN_OR_RETURN(job.result, MapOf(result, kLongestLine, kHalfRows));
+  AlignedMatrix pre_activation;
+  if (!operands.pre_activation.empty()) {
+    SPARSED_ASSIGN_OR_RETURN(pre_activation,
+                             AlignOutput(operands.pre_activation, samples, features, stream));
+    SPARSED_ASSIGN_OR_RETURN(job.pre_activation, MapOf(pre_activation, kLongestLine, kHalfRows));
+  }
+
+  const int panels_per_ticket = job.sharing == Sharing::kInput ? 2 : 1;
+  const int tiles_per_ticket = job.sharing == Sharing::kWeights ? 2 : 1;
+  job.work.paired = job.sharing != Sharing::kNothing;
+  job.panel_count = static_cast<int>(panels.count / panels_per_ticket);
+  job.heavy_panels = static_cast<int>(panels.heavy / panels_per_ticket);
+  const bool cached = operands.values.bytes() <= kTuning.cached_weight_bytes;
+  job.band_tiles = (cached ? kTuning.band_tiles : kTuning.wide_band_tiles) / tiles_per_ticket;
+  const int64_t sample_tiles = CeilDiv(samples, kTileColumns * tiles_per_ticket);
+  const int64_t per_launch = ItemsPerLaunch(sample_tiles, panels.steps * tiles_per_ticket,
+                                            CeilDiv(multiprocessors_, panels.count));
+  for (int64_t first = 0; first < sample_tiles; first += per_launch) {
+    job.first_sample_tile = static_cast<int>(first);
+    job.sample_tiles = static_cast<int>(std::min(per_launch, sample_tiles - first));
+    job.work.tickets = job.panel_count * job.sample_tiles;
+    SPARSED_RETURN_IF_ERROR(Launch(job, multiprocessors_, stream));
+  }
+  SPARSED_RETURN_IF_ERROR(CopyBack(pre_activation, operands.pre_activation, stream));
+  return CopyBack(result, operands.result, stream);
+}
+
+absl::Status Products::Sddmm(const SddmmOperands& operands, Stream& stream) const {
+  const Panels& panels = gradient_[static_cast<int>(operands.features)];
+  const int64_t samples = operands.samples;
+  const FeatureAxis features = operands.features;
+  SddmmJob job{.work = {.dtype = operands.x.dtype()},
+               .table = panels.table(),
+               .result = operands.result.data(),
+               .result_dtype = operands.result.dtype(),
+               .features = features,
+               .block_size = pattern_.block_size,
+               .steps = static_cast<int>(CeilDiv(samples, kStepDepth))};
+  SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix dy,
+                           AlignInput(operands.dy, samples, features, stream));
+  SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix x,
+                           AlignInput(operands.x, samples, features, stream));
+  SPARSED_ASSIGN_OR_RETURN(job.dy, MapOf(dy, kLongestLine, kHalfRows));
+  if (features == FeatureAxis::kRows) {
+    job.work.left = LinesAlongDepth(kStepDepth, kHalfRows);
+    job.work.right = LinesAlongDepth(kStepDepth, kTileColumns);
+    SPARSED_ASSIGN_OR_RETURN(job.x, MapOf(x, kStepDepth, panels.run));
+  } else {
+    job.work.left = LinesAcrossDepth(kHalfRows, kHalfRows, kStepDepth);
+    job.work.right = LinesAcrossDepth(panels.run, kTileColumns, kStepDepth);
+    SPARSED_ASSIGN_OR_RETURN(job.x, MapOf(x, panels.run, kStepDepth));
+  }
+
+  // All tiles take equally long, so a launch gets whole rounds of them.
+  const int64_t tiles = panels.ranges.bytes() / sizeof(StepRange);
+  const int64_t per_launch =
+      multiprocessors_ *
+      ItemsPerLaunch(CeilDiv(tiles, multiprocessors_), int64_t{job.steps} * multiprocessors_, 1);
+  for (int64_t first = 0; first < tiles; first += per_launch) {
+    job.ranges = panels.ranges.data<StepRange>() + first;
+    job.work.tickets = std::min(per_launch, tiles - first);
+    SPARSED_RETURN_IF_ERROR(Launch(job, multiprocessors_, stream));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sparsed::cuda::hopper

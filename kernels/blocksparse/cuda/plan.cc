@@ -1,0 +1,125 @@
+#include "kernels/blocksparse/cuda/plan.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "kernels/blocksparse/cuda/hopper/products.h"
+#include "kernels/blocksparse/cuda/mma/products.h"
+#include "kernels/blocksparse/cuda/mma/tuning.h"
+#include "kernels/blocksparse/cuda/tuning.h"
+#include "kernels/blocksparse/kernels.h"
+#include "kernels/blocksparse/vendor/masked_gemm.h"
+#include "kernels/core/status.h"
+
+namespace sparsed::cuda {
+namespace {
+
+enum class Route { kWgmma, kMma, kCublas };
+
+class GpuPlan final : public BlockSparsePlan {
+ public:
+  GpuPlan(const BsrPattern& pattern, Assembly transposed, BlockSparsePath path,
+          std::optional<hopper::Products> hopper)
+      : BlockSparsePlan(pattern),
+        transposed_(std::move(transposed)),
+        path_(path),
+        hopper_(std::move(hopper)) {}
+
+  const char* BsmmAlgorithm(const BsmmOperands& operands) const override {
+    const Route route = RouteOf(operands);
+    if (route == Route::kCublas) return "dense-cublas";
+    if (route == Route::kWgmma) return hopper_->FillsGaps() ? "dense-panels-wgmma" : "wgmma";
+    return operands.samples <= mma::kFewSamples ? "few-samples" : PortableName(operands);
+  }
+
+  const char* SddmmAlgorithm(const SddmmOperands& operands) const override {
+    const Route route = RouteOf(operands);
+    if (route == Route::kCublas) return "dense-cublas";
+    return route == Route::kWgmma ? "wgmma" : PortableName(operands);
+  }
+
+  int64_t bytes() const override {
+    return transposed_.pattern.bytes() + transposed_.map.bytes() + (hopper_ ? hopper_->bytes() : 0);
+  }
+
+ private:
+  template <typename Operands>
+  static bool UsesTensorCores(const Operands& operands) {
+    return operands.x.dtype() != DType::kF32 || operands.allow_tf32;
+  }
+
+  template <typename Operands>
+  static const char* PortableName(const Operands& operands) {
+    return UsesTensorCores(operands) ? "mma" : "fma";
+  }
+
+  bool IsTooNarrowForHopper(const SddmmOperands&) const { return false; }
+  bool IsTooNarrowForHopper(const BsmmOperands& operands) const {
+    const hopper::Panels& panels = hopper_->PanelsOf(operands);
+    return operands.samples <= mma::kFewSamples ||
+           AreStripsFaster(pattern(), operands.samples, panels.steps / panels.count);
+  }
+
+  template <typename Operands>
+  Route RouteOf(const Operands& operands) const {
+    if (pattern().block_count() == 0) return Route::kMma;
+    if (path_ == BlockSparsePath::kDense) return Route::kCublas;
+    const bool free = path_ == BlockSparsePath::kAuto;
+    const bool fits =
+        operands.x.dtype() != DType::kF32 && operands.samples <= hopper::kLongestExtent;
+    if (hopper_ && fits && !(free && IsTooNarrowForHopper(operands))) return Route::kWgmma;
+    return free && IsDenseFaster(pattern(), operands.samples, UsesTensorCores(operands))
+               ? Route::kCublas
+               : Route::kMma;
+  }
+
+  absl::Status RunBsmm(const BsmmOperands& operands, Stream& stream) const override {
+    const Route route = RouteOf(operands);
+    const Assembly blocks = operands.transpose ? transposed_ : Assembly{pattern().blocks};
+    const int size = pattern().block_size;
+    if (route == Route::kMma) return mma::Bsmm(blocks, size, operands, stream);
+    SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix x,
+                             AlignInput(operands.x, operands.samples, operands.features, stream));
+    SPARSED_RETURN_IF_ERROR(route == Route::kCublas
+                                ? vendor::MaskedBsmm(pattern(), operands, stream)
+                                : hopper_->Bsmm(operands, x, stream));
+    if (route == Route::kWgmma && !hopper_->FillsGaps()) return absl::OkStatus();
+    return mma::Repair(blocks, size, operands, x, stream);
+  }
+
+  absl::Status RunSddmm(const SddmmOperands& operands, Stream& stream) const override {
+    const Route route = RouteOf(operands);
+    if (route == Route::kCublas) return vendor::MaskedSddmm(pattern(), operands, stream);
+    SPARSED_RETURN_IF_ERROR(route == Route::kWgmma ? hopper_->Sddmm(operands, stream)
+                                                   : mma::Sddmm(pattern(), operands, stream));
+    // The zeros outside one operand may have met NaN or infinity in the other.
+    return ZeroPadding(pattern(), operands.result, stream);
+  }
+
+  const Assembly transposed_;
+  const BlockSparsePath path_;
+  const std::optional<hopper::Products> hopper_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<BlockSparsePlan>> PlanBlockSparse(const BsrPattern& pattern,
+                                                                 const Assembly& transposed,
+                                                                 BlockSparsePath path,
+                                                                 Stream& stream) {
+  std::optional<hopper::Products> analysis;
+  if (path == BlockSparsePath::kAuto || path == BlockSparsePath::kHopper) {
+    SPARSED_ASSIGN_OR_RETURN(const bool has_wgmma, hopper::CanRun(stream));
+    if (!has_wgmma && path == BlockSparsePath::kHopper) {
+      return absl::FailedPreconditionError("wgmma needs an sm_90 card and a build for sm_90a");
+    }
+    if (has_wgmma && pattern.block_count() > 0 &&
+        std::max(pattern.rows, pattern.columns) <= hopper::kLongestExtent) {
+      SPARSED_ASSIGN_OR_RETURN(analysis, hopper::Products::Analyse(pattern, transposed, stream));
+    }
+  }
+  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  return std::make_unique<GpuPlan>(pattern, transposed, path, std::move(analysis));
+}
+
+}  // namespace sparsed::cuda

@@ -1,0 +1,129 @@
+// Where one object's arrays are: on the device, spilled to the host, or only on disk.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "server/memory/quota.h"
+#include "server/values/value_layout.h"
+
+namespace sparsed {
+
+class ObjectFile;
+class Reclaimer;
+
+// Holding one keeps the object, but not on the device: that takes a Use. Thread-safe.
+class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
+ public:
+  // Keeps the value on the device for as long as it lives.
+  class Use {
+   public:
+    Use() = default;
+    Use(Use&&) = default;
+    Use& operator=(Use&& other) noexcept;
+    ~Use();
+
+    explicit operator bool() const { return storage_ != nullptr; }
+    const Value& value() const { return value_; }
+
+   private:
+    friend class ObjectStorage;
+
+    std::shared_ptr<ObjectStorage> storage_;
+    Value value_;
+  };
+
+  // Keeps the arrays where they are, for copying out.
+  struct View {
+    PerArray<HostBytes> arrays;  // Device addresses, unless `host` is set.
+    Use use;
+    std::shared_ptr<const void> host;
+  };
+
+  // Without a `reclaimer`, it never leaves the device. `on_lost` is called once its file has turned
+  // out to be damaged.
+  static std::shared_ptr<ObjectStorage> Create(const Value& value,
+                                               std::shared_ptr<Reclaimer> reclaimer,
+                                               std::function<void()> on_lost);
+  static std::shared_ptr<ObjectStorage> Create(std::shared_ptr<ObjectFile> file,
+                                               std::shared_ptr<Reclaimer> reclaimer,
+                                               std::function<void()> on_lost);
+  ~ObjectStorage();
+
+  const ValueLayout& layout() const { return layout_; }
+
+  // It counts from the first call on, also while a request keeps it after its deletion.
+  void CountIn(Usage usage);
+
+  struct State {
+    v1::Location location;
+    Value value;  // If it is on the device.
+    bool pinned;
+  };
+  State Peek() const;
+
+  // Empty unless it is on the device. Never waits.
+  Use TryUse();
+  // Brings it to the device if need be, and then waits for the stream.
+  absl::StatusOr<Use> Fetch(Stream& stream);
+  // Likewise, but waits a moment for other requests to leave room.
+  absl::StatusOr<Use> FetchSoon(Stream& stream);
+  // Fetches it only if it is on disk alone.
+  absl::StatusOr<View> Look(Stream& stream);
+
+  // These need it on the device, as a Use keeps it, unless they only unpin it.
+  void SetPinned(bool pinned);
+  void SetFile(std::shared_ptr<ObjectFile> file);
+
+ private:
+  friend class Reclaimer;
+  struct HostCopy;
+
+  // What could be freed now. Nothing, while it is in use.
+  struct Yield {
+    int64_t caches = 0;
+    int64_t arrays = 0;
+    int64_t host_bytes = 0;  // That freeing the arrays would take.
+    // Of a matrix. The bytes of a pattern with several holders are not among `arrays`.
+    const Pattern* pattern = nullptr;
+    int64_t holders = 0;
+    int64_t shared = 0;
+
+    bool is_nothing() const { return caches + arrays + shared == 0; }
+  };
+
+  ObjectStorage(ValueLayout layout, std::shared_ptr<Reclaimer> reclaimer,
+                std::function<void()> on_lost);
+
+  // Tells the reclaimer that it has come to the device, with 1, or left it, with -1.
+  void CountResident(int sign) const;
+  Yield yield() const;
+  void DropCaches();
+  // False if it has to stay, as when the host has no room.
+  bool Spill(MemoryBudget& host, Stream& stream);
+  absl::StatusOr<Value> Restore(Stream& stream);
+
+  const ValueLayout layout_;
+  const std::shared_ptr<Reclaimer> reclaimer_;
+  const std::function<void()> on_lost_;
+  Usage usage_;
+
+  std::mutex moving_;         // Held while it leaves or returns.
+  mutable std::mutex mutex_;  // Guards the following, and is never held for long.
+  std::optional<Value> value_;
+  std::shared_ptr<const HostCopy> host_;
+  std::shared_ptr<ObjectFile> file_;
+  std::weak_ptr<const Pattern> pattern_;  // Other matrices may keep it on the device.
+  bool was_analysed_ = true;              // When it left.
+  int users_ = 0;
+  bool pinned_ = false;
+
+  // The reclaimer's, under its lock.
+  std::list<ObjectStorage*>* line_ = nullptr;
+  std::list<ObjectStorage*>::iterator place_;
+};
+
+}  // namespace sparsed

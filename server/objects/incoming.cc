@@ -1,0 +1,169 @@
+#include "server/objects/incoming.h"
+
+#include "kernels/core/text.h"
+#include "kernels/ops/assemble.h"
+#include "kernels/ops/bsr.h"
+#include "server/observe/meters.h"
+
+namespace sparsed {
+
+absl::StatusOr<Incoming> Incoming::Check(const v1::Dense& dense, Store& store) {
+  Incoming incoming;
+  SPARSED_RETURN_IF_ERROR(incoming.CheckArrays(ArraysOf(dense), store));
+  const ArrayType& values = incoming.types_.values;
+  const Shape shape(dense.shape().begin(), dense.shape().end());
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count, CheckedElementCount(shape));
+  // The shape says how many values there are, so a message without them need not say it again.
+  if (values.length == 0 && !HasElements(dense.values())) {
+    incoming.types_.values.length = count;
+    incoming.given_.values = count == 0;
+  }
+  if (values.length != count) {
+    return Invalid("the shape is {}, which has {} element{}, but there are {} values",
+                   FormatShape(shape), count, count == 1 ? "" : "s", values.length);
+  }
+  incoming.type_ = ValueType::Dense(values.dtype, shape);
+  return incoming;
+}
+
+absl::StatusOr<Incoming> Incoming::Check(const v1::Sparse& sparse, Store& store) {
+  Incoming incoming;
+  SPARSED_RETURN_IF_ERROR(incoming.CheckArrays(ArraysOf(sparse), store));
+  incoming.keep_mapping_ = sparse.keep_mapping();
+  if (sparse.skip_analysis()) incoming.spmv_.form = SpmvForm::kCsr;
+  if (sparse.format() == v1::SPARSE_FORMAT_BSR) {
+    SPARSED_RETURN_IF_ERROR(incoming.CheckBlocks(sparse));
+    return incoming;
+  }
+  if (sparse.block_size() != 0) return Invalid("only SPARSE_FORMAT_BSR has a block_size");
+  SPARSED_ASSIGN_OR_RETURN(incoming.format_, FromMessage(sparse.format()));
+  const PerArray<ArrayType>& types = incoming.types_;
+  if (!IsReal(types.values.dtype)) {
+    return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(types.values.dtype));
+  }
+  SPARSED_RETURN_IF_ERROR(CheckLengths(incoming.format_, sparse.rows(), sparse.columns(),
+                                       {types.offsets.length, types.row_indices.length,
+                                        types.column_indices.length, types.values.length}));
+  incoming.type_ =
+      ValueType::Sparse(types.values.dtype, {sparse.rows(), sparse.columns()}, kUnknown);
+  return incoming;
+}
+
+absl::Status Incoming::CheckBlocks(const v1::Sparse& sparse) {
+  const int64_t size = sparse.block_size();
+  const int64_t blocks = types_.column_indices.length;
+  SPARSED_RETURN_IF_ERROR(CheckBsrShape(sparse.rows(), sparse.columns(), size, blocks));
+  type_ = ValueType::BlockSparse(types_.values.dtype, {sparse.rows(), sparse.columns()}, size,
+                                 kUnknown);
+  if (!type_.CanHold(type_.dtype)) {
+    return Invalid("a block-sparse matrix holds f16, bf16 or f32, not {}", DTypeName(type_.dtype));
+  }
+  const PerArray<int64_t> lengths = {blocks * size * size, CeilDiv(sparse.rows(), size) + 1, 0,
+                                     blocks};
+  for (const v1::ArrayField field : kArrayFields) {
+    if (types_[field].length == lengths[field]) continue;
+    return Invalid("{} has {} elements, but BSR with {} rows and {} blocks of {} needs {}",
+                   FieldName(field), types_[field].length, sparse.rows(), blocks, size,
+                   lengths[field]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Incoming::CheckArrays(const PerArray<const v1::Array*>& arrays, Store& store) {
+  arrays_ = arrays;
+  for (const v1::ArrayField field : kArrayFields) {
+    SPARSED_RETURN_IF_ERROR(WithContext(CheckArray(field, store), FieldName(field)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Incoming::CheckArray(v1::ArrayField field, Store& store) {
+  const v1::Array& array = *arrays_[field];
+  if (array.has_region()) {
+    SPARSED_ASSIGN_OR_RETURN(regions_[field], FindSlice(array.region(), store));
+  }
+  SPARSED_ASSIGN_OR_RETURN(types_[field], TypeOf(array, field));
+  given_[field] = HasElements(array) || types_[field].length == 0;
+  if (field != v1::ARRAY_FIELD_VALUES && types_[field].length > 0 &&
+      !IsInteger(types_[field].dtype)) {
+    return Invalid("must be i32 or i64, not {}", DTypeName(types_[field].dtype));
+  }
+  return absl::OkStatus();
+}
+
+bool Incoming::InRegion() const {
+  return std::ranges::any_of(kArrayFields, [&](auto field) { return regions_[field].size > 0; });
+}
+
+absl::Status Incoming::RequireElements() const {
+  for (const v1::ArrayField field : kArrayFields) {
+    if (given_[field]) continue;
+    return Invalid("{} needs {} elements in data, numbers or region, and has none",
+                   FieldName(field), types_[field].length);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PerArray<DeviceArray>> Incoming::Begin(Stream& stream) const {
+  PerArray<DeviceArray> arrays;
+  for (const v1::ArrayField field : kArrayFields) {
+    auto array = stream.Allocate(types_[field].dtype, types_[field].length);
+    if (!array.ok()) return WithContext(array.status(), FieldName(field));
+    arrays[field] = *std::move(array);
+  }
+  for (const v1::ArrayField field : kArrayFields) {
+    SPARSED_RETURN_IF_ERROR(WithContext(Copy(field, arrays[field], stream), FieldName(field)));
+  }
+  return arrays;
+}
+
+absl::Status Incoming::Copy(v1::ArrayField field, const DeviceArray& to, Stream& stream) const {
+  if (to.empty() || !given_[field]) return absl::OkStatus();
+  observe::CountBytesIn(to.bytes());
+  const v1::Array& array = *arrays_[field];
+  if (array.has_region()) return stream.Copy(to.data(), regions_[field].data.get(), to.bytes());
+  if (!HasNumbers(array)) {
+    return stream.CopyToDevice(to.data(), array.data().data(), to.bytes());
+  }
+  SPARSED_ASSIGN_OR_RETURN(const HostArray numbers, NumbersOf(array, to.dtype()));
+  return stream.CopyToDevice(to.data(), numbers.data(), to.bytes());
+}
+
+template <typename Assembled>
+Value Incoming::MatrixOf(const Assembled& assembly, DeviceArray values) const {
+  UploadOrder order;
+  if (!assembly.map.identity()) order = {true, keep_mapping_, types_.values.length};
+  const auto pattern = std::make_shared<Pattern>(assembly.pattern, order,
+                                                 keep_mapping_ ? assembly.map : EntryMap(), spmv_);
+  return Value(std::make_shared<Matrix>(pattern, std::move(values)));
+}
+
+absl::StatusOr<Value> Incoming::FinishBlocks(const PerArray<DeviceArray>& arrays,
+                                             Stream& stream) const {
+  SPARSED_ASSIGN_OR_RETURN(const BsrAssembly assembly,
+                           AssembleBsr({type_.shape[0], type_.shape[1], type_.block_size,
+                                        arrays.offsets, arrays.column_indices},
+                                       stream));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray values,
+                           MapBlockValues(assembly.pattern, assembly.map, arrays.values, stream));
+  return MatrixOf(assembly, values);
+}
+
+absl::StatusOr<Value> Incoming::Finish(const PerArray<DeviceArray>& arrays, Stream& stream) const {
+  if (type_.kind == Kind::kDense) return Value(type_.shape, arrays.values);
+  if (type_.kind == Kind::kBlockSparse) return FinishBlocks(arrays, stream);
+  SPARSED_ASSIGN_OR_RETURN(const Assembly assembly,
+                           Assemble({format_, type_.shape[0], type_.shape[1], arrays.offsets,
+                                     arrays.row_indices, arrays.column_indices},
+                                    stream));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray values,
+                           MapValues(assembly.map, arrays.values, stream));
+  return MatrixOf(assembly, values);
+}
+
+absl::StatusOr<Value> Incoming::Load(Stream& stream) const {
+  SPARSED_ASSIGN_OR_RETURN(const PerArray<DeviceArray> arrays, Begin(stream));
+  return Finish(arrays, stream);
+}
+
+}  // namespace sparsed

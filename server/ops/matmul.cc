@@ -1,0 +1,91 @@
+#include "kernels/ops/matmul.h"
+
+#include <algorithm>
+
+#include "server/ops/step_length.h"
+
+namespace sparsed {
+namespace {
+
+// Up to this order, our own kernel runs, which a graph can hold.
+constexpr int64_t kSurelyOurs = 16;
+
+// The shape of one matrix of `operand`. Widens `batch`, which has no extent or one, to cover it.
+absl::StatusOr<Shape> MatrixShape(const Argument& operand, bool transpose, Shape& batch) {
+  if (!IsReal(operand.dtype) || operand.shape.size() < 2 ||
+      std::max(operand.shape.end()[-1], operand.shape.end()[-2]) > kMaxDimension) {
+    return Mismatch("{} must be a matrix of f32 or f64, or a batch of them, but is {}",
+                    operand.label(), Describe(operand));
+  }
+  if (operand.shape.size() == 3) {
+    const int64_t count = operand.shape[0];
+    if (batch.empty() || batch[0] == 1) batch = {count};
+    if (count != 1 && !MayEqual(count, batch[0])) {
+      return Mismatch("{} has {} matrices but the batch has {}", operand.label(), count, batch[0]);
+    }
+  }
+  Shape shape(operand.shape.end() - 2, operand.shape.end());
+  if (transpose) std::swap(shape[0], shape[1]);
+  return shape;
+}
+
+absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Dense(op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument b, operands.Dense(op.b(), "B"));
+  SPARSED_ASSIGN_OR_RETURN(const bool vendor, WantsVendor(op.algorithm()));
+  SPARSED_RETURN_IF_ERROR(CheckSameDType(b, a));
+  Shape shape;
+  SPARSED_ASSIGN_OR_RETURN(const Shape left, MatrixShape(a, op.transpose_a(), shape));
+  SPARSED_ASSIGN_OR_RETURN(const Shape right, MatrixShape(b, op.transpose_b(), shape));
+  if (!MayEqual(left[1], right[0])) {
+    return Mismatch("{}{} has {} columns but {}{} has {} rows",
+                    op.transpose_a() ? "the transpose of " : "", a.label(), left[1],
+                    op.transpose_b() ? "the transpose of " : "", b.label(), right[0]);
+  }
+  const Shape product = {left[0], right[1]};
+  SPARSED_RETURN_IF_ERROR(CheckAddend(op.has_c(), "C", op.beta()));
+  Argument c;
+  if (op.beta() != 0) {
+    SPARSED_ASSIGN_OR_RETURN(c, operands.Dense(op.c(), "C"));
+    SPARSED_RETURN_IF_ERROR(CheckSameDType(c, a));
+    SPARSED_ASSIGN_OR_RETURN(const Shape addend, MatrixShape(c, false, shape));
+    if (!MayEqual(addend, product)) {
+      return Mismatch("{} has matrices of {} but the products are {}", c.label(),
+                      FormatShape(addend), FormatShape(product));
+    }
+  }
+  const MatmulOperands job{CountOf(shape),
+                           left[0],
+                           right[1],
+                           left[1],
+                           op.transpose_a(),
+                           op.transpose_b(),
+                           op.has_alpha() ? op.alpha() : 1,
+                           op.beta()};
+  shape.insert(shape.end(), product.begin(), product.end());
+
+  const double results = 1.0 * job.count * job.rows * job.columns;
+  const auto run = [=, a = a.slot, b = b.slot, c = c.slot](StepContext& step) -> absl::Status {
+    SPARSED_RETURN_IF_ERROR(CheckStepLength(results * job.depth, step.stream));
+    MatmulOperands filled = job;
+    filled.a = step[a].values();
+    filled.b = step[b].values();
+    if (c != kNoSlot) filled.c = step[c].values();
+    SPARSED_ASSIGN_OR_RETURN(filled.result,
+                             step.stream.Allocate(filled.a.dtype(), ElementCount(shape)));
+    SPARSED_RETURN_IF_ERROR((vendor ? VendorMatmul : Matmul)(filled, step.stream));
+    step.algorithm = vendor ? "cublas" : MatmulAlgorithm(filled, step.stream.device().backend());
+    return step.Return(shape, filled.result);
+  };
+  // The card does about eight multiply-adds in the time in which it moves a byte.
+  const double cost = results * (job.depth / 8.0 + 8) + a.bytes() + b.bytes();
+  return Kernel{{ValueType::Dense(a.dtype, shape)},
+                run,
+                !vendor && std::max({job.rows, job.columns, job.depth}) <= kSurelyOurs,
+                static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+}
+
+const Registration<v1::Matmul> kMatmul({"result"}, Check);
+
+}  // namespace
+}  // namespace sparsed

@@ -1,0 +1,103 @@
+// reshape, gather and transpose.
+#include <algorithm>
+
+#include "kernels/ops/bsr.h"
+#include "kernels/ops/dense.h"
+#include "server/plan/operation.h"
+
+namespace sparsed {
+namespace {
+
+absl::StatusOr<Kernel> CheckReshape(const v1::Reshape& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
+  Shape shape(op.shape().begin(), op.shape().end());
+  const auto free = std::ranges::find(shape, -1);
+  if (free != shape.end()) *free = 1;
+  SPARSED_ASSIGN_OR_RETURN(const int64_t fixed, CheckedElementCount(shape));
+  const int64_t count = CountOf(x.shape);
+  if (free != shape.end())
+    *free = count == kUnknown ? kUnknown : count / std::max<int64_t>(fixed, 1);
+  if (!MayEqual(CountOf(shape), count)) {
+    return Mismatch("{} has {} elements, which do not make the shape {}", x.label(), count,
+                    FormatShape({op.shape().begin(), op.shape().end()}));
+  }
+  const auto run = [x = x.slot, shape](StepContext& step) {
+    return step.Return(shape, step[x].values());
+  };
+  return Kernel{{ValueType::Dense(x.dtype, shape)}, run, true, /*cost=*/1};
+}
+
+absl::StatusOr<Kernel> CheckMask(const Argument& x, const Argument& mask) {
+  const auto rest = x.shape.begin() + std::min(std::ssize(mask.shape), std::ssize(x.shape));
+  if (mask.shape.empty() || !MayEqual(mask.shape, {x.shape.begin(), rest})) {
+    return Mismatch("{} is a mask of the shape {}, but {} has the shape {}", mask.label(),
+                    FormatShape(mask.shape), x.label(), FormatShape(x.shape));
+  }
+  Shape shape = {kUnknown};
+  shape.insert(shape.end(), rest, x.shape.end());
+  const auto run = [x = x.slot, mask = mask.slot, shape](StepContext& step) -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(MaskedRows rows,
+                             GatherMasked(step[x].values(), step[mask].values(), step.stream));
+    Shape found = shape;
+    found[0] = rows.count;
+    return step.Return(found, std::move(rows.values));
+  };
+  return Kernel{{ValueType::Dense(x.dtype, shape)}, run, /*recordable=*/false};
+}
+
+absl::StatusOr<Kernel> CheckGather(const v1::Gather& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument indices, operands.Dense(op.indices(), "indices"));
+  if (x.shape.empty()) return Mismatch("{} is a scalar, and has no rows to gather", x.label());
+  if (indices.dtype == DType::kBool) return CheckMask(x, indices);
+  if (!IsInteger(indices.dtype)) {
+    return Mismatch("{} must be i32, i64 or bool, but is {}", indices.label(),
+                    DTypeName(indices.dtype));
+  }
+  Shape shape = indices.shape;
+  shape.insert(shape.end(), x.shape.begin() + 1, x.shape.end());
+  const auto run = [x = x.slot, indices = indices.slot, shape](StepContext& step) {
+    return step.Return(
+        shape, Gather(step[x].values(), step[x].shape(), step[indices].values(), step.stream));
+  };
+  return Kernel{{ValueType::Dense(x.dtype, shape)}, run, /*recordable=*/false};
+}
+
+absl::StatusOr<Kernel> CheckTranspose(const v1::Transpose& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.DenseOrSparse(op.a(), "A"));
+  if (a.shape.size() < 2) return Mismatch("{} must be a matrix, but is {}", a.label(), Describe(a));
+  Shape shape = a.shape;
+  std::swap(shape.end()[-1], shape.end()[-2]);
+  if (a.kind == Kind::kDense) {
+    const auto run = [a = a.slot, shape](StepContext& step) {
+      return step.Return(shape, Transpose(step[a].values(), step[a].shape(), step.stream));
+    };
+    return Kernel{{ValueType::Dense(a.dtype, shape)}, run};
+  }
+  if (a.kind == Kind::kBlockSparse) {
+    const auto run = [a = a.slot](StepContext& step) -> absl::Status {
+      SPARSED_ASSIGN_OR_RETURN(const Bsr blocks, Transpose(step[a].matrix()->bsr(), step.stream));
+      step.outputs[0] = Value(std::make_shared<Matrix>(blocks));
+      return absl::OkStatus();
+    };
+    return Kernel{{ValueType::BlockSparse(a.dtype, shape, a.block_size, a.entries)},
+                  run,
+                  /*recordable=*/false};
+  }
+  const auto run = [a = a.slot](StepContext& step) -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(const auto matrix,
+                             step[a].matrix()->Transpose(step.stream, step.claims));
+    // Only the arrays are shared. Otherwise transposes of transposes would own one another in a
+    // chain.
+    step.outputs[0] = Value(std::make_shared<Matrix>(matrix->csr()));
+    return absl::OkStatus();
+  };
+  return Kernel{{ValueType::Sparse(a.dtype, shape, a.entries)}, run, /*recordable=*/false};
+}
+
+const Registration<v1::Reshape> kReshape({"result"}, CheckReshape);
+const Registration<v1::Gather> kGather({"result"}, CheckGather);
+const Registration<v1::Transpose> kTranspose({"result"}, CheckTranspose);
+
+}  // namespace
+}  // namespace sparsed

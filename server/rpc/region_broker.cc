@@ -1,0 +1,121 @@
+#include "server/rpc/region_broker.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <filesystem>
+#include <list>
+#include <vector>
+
+#include "proto/cpp/errors.h"
+#include "proto/cpp/side_socket.h"
+#include "server/persist/random_token.h"
+
+namespace sparsed {
+namespace {
+
+// Each open ticket and each visitor holds a file descriptor, of which gRPC needs its share.
+constexpr int64_t kMaxTickets = 256;
+constexpr size_t kMaxVisitors = 64;
+constexpr auto kVisitTime = std::chrono::seconds(2);
+constexpr int kPollMs = 100;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RegionBroker>> RegionBroker::Open(const std::string& socket_path,
+                                                                 MemoryBudget& host_budget) {
+  // Clients are told the path, and run in other folders.
+  const std::string path = std::filesystem::absolute(socket_path);
+  SPARSED_ASSIGN_OR_RETURN(Descriptor listener, ListenAt(path));
+  return std::unique_ptr<RegionBroker>(new RegionBroker(path, std::move(listener), host_budget));
+}
+
+RegionBroker::RegionBroker(std::string path, Descriptor listener, MemoryBudget& host_budget)
+    : path_(std::move(path)),
+      listener_(std::move(listener)),
+      host_budget_(host_budget),
+      open_tickets_(kMaxTickets),
+      thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
+
+RegionBroker::~RegionBroker() {
+  unlink(path_.c_str());
+  thread_.request_stop();
+  shutdown(listener_.get(), SHUT_RDWR);  // Wakes the thread.
+}
+
+absl::StatusOr<v1::CreateRegionResponse> RegionBroker::Create(
+    const v1::CreateRegionRequest& request, const Caller& caller, Stream& stream) {
+  Store& store = *caller.store;
+  SPARSED_RETURN_IF_ERROR(store.KeepAlive(request.session()));
+  if (!v1::RegionKind_IsValid(request.kind())) {
+    return Invalid("there is no kind of region {}", static_cast<int>(request.kind()));
+  }
+  SPARSED_ASSIGN_OR_RETURN(Charge charge,
+                           Charge::Take(caller.quota, CountedRegionBytes(request.bytes())));
+  v1::CreateRegionResponse response;
+  std::shared_ptr<Region> region;
+  if (request.kind() == v1::REGION_KIND_GPU) {
+    SPARSED_ASSIGN_OR_RETURN(region, CreateGpuRegion(request.bytes(), stream));
+    response.set_cuda_ipc_handle(region->cuda_ipc_handle);
+  } else {
+    SPARSED_ASSIGN_OR_RETURN(region,
+                             CreateHostRegion(request.bytes(), host_budget_, stream.device()));
+    SPARSED_ASSIGN_OR_RETURN(*response.mutable_ticket(), IssueTicket(region, caller));
+    response.set_socket_path(path_);
+  }
+  region->charge = std::move(charge);
+  SPARSED_ASSIGN_OR_RETURN(*response.mutable_region(), store.Hold(region, request.session()));
+  return response;
+}
+
+absl::StatusOr<std::string> RegionBroker::IssueTicket(const std::shared_ptr<Region>& region,
+                                                      const Caller& caller) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(tickets_, [](const auto& ticket) { return ticket.second.region.expired(); });
+  const std::optional<FairLimit::Hold> place = open_tickets_.TryTake(caller, 1);
+  if (!place) {
+    return Error(v1::ERROR_REASON_LIMIT_REACHED,
+                 "{} regions are waiting for their tickets to be used", tickets_.size());
+  }
+  return tickets_.emplace(RandomToken(kTicketBytes / 16), Ticket{region, *place}).first->first;
+}
+
+void RegionBroker::Serve(const std::stop_token& stop) {
+  std::list<Visitor> visitors;
+  while (!stop.stop_requested()) {
+    std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
+    for (const Visitor& visitor : visitors) watched.push_back({visitor.connection.get(), POLLIN});
+    poll(watched.data(), watched.size(), visitors.empty() ? 10 * kPollMs : kPollMs);
+    if ((watched[0].revents & POLLIN) != 0 && !stop.stop_requested()) {
+      if (visitors.size() == kMaxVisitors) visitors.pop_front();
+      Descriptor connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (connection.valid()) {
+        visitors.push_back({std::move(connection), Clock::now() + kVisitTime});
+      } else {
+        poll(nullptr, 0, kPollMs);  // Out of descriptors. The visitor waits in the backlog.
+      }
+    }
+    visitors.remove_if(
+        [&](Visitor& visitor) { return Attend(visitor) || Clock::now() > visitor.leaves; });
+  }
+}
+
+bool RegionBroker::Attend(Visitor& visitor) {
+  std::array<char, kTicketBytes> buffer{};
+  const ssize_t got = recv(visitor.connection.get(), buffer.data(),
+                           kTicketBytes - visitor.ticket.size(), MSG_DONTWAIT);
+  if (got <= 0) return got == 0 || errno != EAGAIN;
+  visitor.ticket.append(buffer.data(), got);
+  if (visitor.ticket.size() < kTicketBytes) return false;
+
+  std::unique_lock lock(mutex_);
+  const auto ticket = tickets_.extract(visitor.ticket);
+  lock.unlock();
+  if (const std::shared_ptr<Region> region = ticket ? ticket.mapped().region.lock() : nullptr) {
+    SendDescriptor(visitor.connection, std::exchange(region->memfd, {}));
+  }
+  return true;
+}
+
+}  // namespace sparsed

@@ -1,0 +1,284 @@
+#include "server/run/batch.h"
+
+#include <thread>
+
+#include "kernels/runtime/shortage.h"
+#include "server/objects/outgoing.h"
+#include "server/observe/meters.h"
+
+namespace sparsed {
+namespace {
+
+constexpr int64_t kBriefBytes = 4 << 20;
+
+// Running batches need room for their results. So a batch would rather wait a little than fetch
+// objects that leave them less than as much again, or than one part in this many of the memory.
+constexpr int kHeadroom = 4;
+constexpr auto kWaitForHeadroom = std::chrono::seconds(1);
+constexpr auto kPause = std::chrono::microseconds(200);
+
+// A batch that runs short of memory beside others begins again, after a pause that doubles.
+constexpr Clock::duration kFirstStepBack = std::chrono::milliseconds(2);
+constexpr Clock::duration kLastStepBack = std::chrono::seconds(1);
+constexpr auto kMaxWorkToRedo = std::chrono::seconds(5);
+
+bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
+bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
+
+// False on the first use of a plan or a transpose, which others should not have to wait for.
+bool BenefitsFromCoalescing(const Matrix& matrix, bool transpose) {
+  const auto transposed = transpose ? matrix.known_transpose() : nullptr;
+  if (transpose && transposed == nullptr) return false;
+  const auto plan = (transpose ? *transposed : matrix).pattern()->known_plan();
+  return plan != nullptr && plan->benefits_from_coalescing();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
+    const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
+    Reclaimer& reclaimer) {
+  Store& store = *caller.store;
+  std::unique_ptr<Batch> batch(new Batch(request, caller, reclaimer));
+  if (!request->session().empty()) SPARSED_RETURN_IF_ERROR(store.CheckSession(request->session()));
+  if (request->prepared().empty()) {
+    SPARSED_ASSIGN_OR_RETURN(batch->own_program_, Link(request->steps(), store.limits()));
+  } else if (request->steps().empty()) {
+    SPARSED_ASSIGN_OR_RETURN(batch->prepared_, store.Lookup<Prepared>(request->prepared()));
+  } else {
+    return Invalid("a request has steps or a prepared batch, not both");
+  }
+
+  const Program& program = batch->program();
+  if (std::ranges::any_of(program.deliveries,
+                          [](const auto& one) { return IsKept(*one.output); })) {
+    SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_WRITE, "keep or name an output"));
+  }
+  SPARSED_ASSIGN_OR_RETURN(batch->bindings_,
+                           Bind(program, request->inputs(), /*examples=*/false, store));
+  if (batch->prepared_ != nullptr) {
+    SPARSED_ASSIGN_OR_RETURN(batch->checked_,
+                             batch->prepared_->CheckFor(batch->bindings_.types, store.limits()));
+  } else {
+    SPARSED_ASSIGN_OR_RETURN(Checked checked,
+                             Check(program, batch->bindings_.types, store.limits()));
+    batch->checked_ = std::make_shared<Checked>(std::move(checked));
+  }
+  batch->held_.resize(program.deliveries.size());
+  batch->results_.resize(program.deliveries.size());
+  return batch;
+}
+
+bool Batch::IsBrief() const {
+  constexpr int kMaxSteps = 8;
+  return checked_->recordable && program().instruction_count <= kMaxSteps &&
+         checked_->cost + checked_->boundary_bytes <= kBriefBytes;
+}
+
+bool Batch::ReturnsAnything() const {
+  return std::ranges::any_of(program().deliveries,
+                             [](const auto& one) { return IsReturned(*one.output); });
+}
+
+bool Batch::TryGetReady() {
+  const auto is_named = [](const Delivery& delivery) { return !delivery.output->name().empty(); };
+  if (store_.has_data_dir() && std::ranges::any_of(program().deliveries, is_named)) return false;
+  return bindings_.TryUse();
+}
+
+std::optional<Sharing> Batch::HowToShare() {
+  if (!checked_->recordable || request_->timings()) return std::nullopt;
+  if (prepared_ != nullptr && prepared_->PaysAsGraph(*checked_)) return std::nullopt;
+  const Kernel& first = checked_->kernels[program().block.front().number];
+  if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
+    return std::nullopt;
+  const auto& storage = bindings_.externals[program().ExternalAt(first.shares->matrix)].storage;
+  const std::shared_ptr<const Matrix> matrix = storage ? storage->Peek().value.matrix() : nullptr;
+  if (matrix == nullptr || !BenefitsFromCoalescing(*matrix, first.shares->transpose))
+    return std::nullopt;
+
+  // Others wait for a pass, so copies stay out of it.
+  bool has_data = false;
+  int64_t bytes = matrix->pattern()->shape()[first.shares->transpose ? 1 : 0] *
+                  SizeOf(matrix->values().dtype());
+  for (size_t i = 0; i < bindings_.externals.size(); ++i) {
+    if (!bindings_.externals[i].data) continue;
+    has_data = true;
+    bytes += bindings_.types[i].bytes();
+  }
+  // Kernels take products by fours, each at about a third of its cost, and a pass should be a
+  // slice.
+  const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
+  return Sharing{
+      .key = {matrix.get(), first.shares->transpose},
+      .most = most,
+      .slices_before = has_data ? 1 : 0,
+      .bytes = bytes,
+      .take_part = [this, key = matrix.get()](SharedPass& pass) { TakePartIn(pass, key); }};
+}
+
+void Batch::TakePartIn(SharedPass& pass, const void* matrix) {
+  if (pause_ > Clock::duration() || (loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
+  const Slot slot = checked_->kernels[program().block.front().number].shares.value().matrix;
+  if (bindings_.externals[program().ExternalAt(slot)].object().matrix().get() != matrix) return;
+  const ChargeTo charge_to(charge_.account());
+  began_at_ = Clock::now();
+  // With no data to copy, starting cannot fail.
+  if (interpreter_ || Start(pass.stream(), /*early=*/true).ok()) interpreter_->TakePartIn(pass);
+}
+
+absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
+  const bool pauses = reclaimer_.has_users() && Clock::now() < resumes_at_;
+  SPARSED_ASSIGN_OR_RETURN(const bool ready, pauses ? false : FetchObjects(*lanes[0]));
+  if (!ready) {
+    std::this_thread::sleep_for(kPause);
+    return false;
+  }
+  const ChargeTo charge_to(charge_.account());
+  if (!interpreter_) began_at_ = Clock::now();
+  const auto is_used = [](const Binding& binding) { return binding.storage != nullptr; };
+  const bool had_company = reclaimer_.uses() > std::ranges::count_if(bindings_.externals, is_used);
+  const absl::StatusOr<bool> done = Advance(lanes);
+  const absl::Status waited = lanes[0]->Synchronize();
+  if (waited.ok() && IsPassingShortage(done.status()) && StepBack(had_company)) return false;
+  // A library reports a lost device as a fault of its own.
+  return absl::IsUnavailable(waited) || (done.ok() && !waited.ok()) ? waited : done;
+}
+
+bool Batch::StepBack(bool had_company) {
+  if (bindings_.overwrites_operand || pause_ >= kLastStepBack) return false;
+  if (Clock::now() - began_at_ > kMaxWorkToRedo) return false;
+  interpreter_.reset();
+  loaded_early_.clear();
+  held_.assign(held_.size(), {});
+  results_.assign(results_.size(), {});
+  reply_bytes_ = 0;
+  bindings_.Release();
+  waits_since_.reset();
+  pause_ = std::max(2 * pause_, kFirstStepBack);
+  resumes_at_ = Clock::now() + pause_;
+  return had_company || reclaimer_.has_users();
+}
+
+absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {
+  if (bindings_.TryUse()) return true;
+  const std::unique_lock turn(reclaimer_.fetching(), std::try_to_lock);
+  if (!turn) return false;
+  const Clock::time_point since = waits_since_.emplace(waits_since_.value_or(Clock::now()));
+  const auto may_wait = [&](Clock::duration longest) {
+    return reclaimer_.has_users() && Clock::now() < since + longest;
+  };
+  MemoryBudget& budget = stream.device().budget();
+  const auto [all, absent] = bindings_.CountBytes();
+  const bool can_fit = all <= budget.limit();
+  const int64_t wanted = absent + std::min(absent, budget.limit() / kHeadroom);
+  if (can_fit && may_wait(kWaitForHeadroom) && budget.Room(wanted) < wanted) return false;
+  absl::Status fetched = bindings_.Fetch(program(), stream);
+  if (fetched.ok()) return true;
+  if (!can_fit || !absl::IsResourceExhausted(fetched)) return fetched;
+  if (may_wait(std::chrono::seconds(store_.limits().stall_seconds)) || tries_left_-- > 0)
+    return false;
+  return fetched;
+}
+
+absl::StatusOr<bool> Batch::Advance(Lanes lanes) {
+  if (!interpreter_ && loads_first_) {
+    SPARSED_RETURN_IF_ERROR(Start(*lanes[0], /*early=*/true));
+    return false;
+  }
+  if (!interpreter_) {
+    if (prepared_ != nullptr && !request_->timings()) {
+      SPARSED_ASSIGN_OR_RETURN(const bool replayed,
+                               prepared_->Replay(checked_, bindings_, *this, *lanes[0]));
+      if (replayed) return true;
+    }
+    SPARSED_RETURN_IF_ERROR(Start(*lanes[0], /*early=*/false));
+  }
+  return interpreter_->Advance(lanes, {});
+}
+
+absl::Status Batch::Start(Stream& stream, bool early) {
+  early |= bindings_.overwrites_operand;
+  Boundary& boundary = *this;
+  interpreter_.emplace(program(), *checked_, boundary, claims_, &reclaimer_.products(),
+                       request_->timings());
+  std::vector<Value> loaded;
+  for (const External& external : program().externals) {
+    if (external.is_literal() && !early) continue;
+    SPARSED_ASSIGN_OR_RETURN(Value value, Load(external.slot, stream));
+    if (early) loaded.push_back(external.is_literal() ? value : Value());
+    interpreter_->Set(external.slot, std::move(value));
+  }
+  loaded_early_ = std::move(loaded);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Value> Batch::Load(Slot external, Stream& stream) {
+  const size_t index = program().ExternalAt(external);
+  if (!loaded_early_.empty()) return std::exchange(loaded_early_[index], {});
+  const Binding& binding = bindings_.externals[index];
+  if (!binding.data) return binding.object();
+  absl::StatusOr<Value> value = binding.data->Load(stream);
+  if (value.ok()) return value;
+  const External& culprit = program().externals[index];
+  // Within a step, the interpreter names the step.
+  const bool in_step =
+      interpreter_ && culprit.is_literal() && !bindings_.overwrites_operand && !loads_first_;
+  return in_step ? WithContext(value.status(), culprit.field) : culprit.Blame(value.status());
+}
+
+absl::Status Batch::Deliver(int index, const Value& value, Stream& stream) {
+  const Delivery& delivery = program().deliveries[index];
+  const v1::Output& output = *delivery.output;
+  SPARSED_RETURN_IF_ERROR(CheckDelivery(delivery, value.type(), store_.limits(), reply_bytes_));
+  if (IsKept(output) || IsReturned(output)) held_[index] = value;
+  if (!output.has_region()) return absl::OkStatus();
+  *results_[index].mutable_contents() = OutlineOf(ValueLayoutOf(value));
+  observe::CountBytesOut(value.values().bytes());
+  return stream.Copy(bindings_.destinations[index].data.get(), value.values().data(),
+                     value.values().bytes());
+}
+
+absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream, const StillWanted& wanted) {
+  const std::vector<Delivery>& deliveries = program().deliveries;
+  std::vector<Object> kept;
+  for (size_t i = 0; i < deliveries.size(); ++i) {
+    const v1::Output& output = *deliveries[i].output;
+    if (IsKept(output)) {
+      kept.push_back({.name = output.name(), .value = held_[i]});
+      if (output.has_persist()) kept.back().persist = output.persist();
+    }
+    if (!IsReturned(output)) continue;
+    SPARSED_ASSIGN_OR_RETURN(
+        *results_[i].mutable_contents(),
+        ContentsOf(held_[i], output.encoding() == v1::ENCODING_NUMBERS, stream));
+  }
+  charge_.Close();
+  if (!kept.empty()) {
+    const v1::WriteOrder* order = request_->has_order() ? &request_->order() : nullptr;
+    SPARSED_RETURN_IF_ERROR(
+        store_.Publish(kept, request_->session(), {quota_, &stream, order, wanted}));
+  }
+  claims_.Confirm();
+  if (prepared_ != nullptr && interpreter_) prepared_->NoteRun(checked_, bindings_);
+
+  std::map<int, v1::StepResult> steps;
+  if (interpreter_) steps = interpreter_->TakeResults();
+  auto object = kept.begin();
+  for (size_t i = 0; i < deliveries.size(); ++i) {
+    results_[i].set_output(deliveries[i].output_name);
+    if (IsKept(*deliveries[i].output)) *results_[i].mutable_object() = InfoOf(*object++);
+    *steps[deliveries[i].place.position].add_outputs() = std::move(results_[i]);
+  }
+  v1::ExecuteResponse response;
+  response.set_ran_as_graph(!interpreter_);
+  if (interpreter_) response.set_coalesced_with(interpreter_->company());
+  for (auto& [position, result] : steps) {
+    result.set_index(position);
+    result.set_id(program().block[position].place.step->id());
+    *response.add_steps() = std::move(result);
+  }
+  return response;
+}
+
+}  // namespace sparsed

@@ -1,0 +1,99 @@
+// One Execute request, from its admission to its reply.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "server/memory/reclaimer.h"
+#include "server/run/prepared.h"
+#include "sparsed/v1/service.pb.h"
+
+namespace sparsed {
+
+// Destroying it between slices gives back all that it holds and publishes nothing.
+class Batch final : private Boundary {
+ public:
+  // Resolves the operands, and checks every step. Touches no device.
+  static absl::StatusOr<std::unique_ptr<Batch>> Admit(
+      const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
+      Reclaimer& reclaimer);
+
+  v1::Step::OperationCase main_operation() const { return checked_->main_operation; }
+
+  // Whether it is a few small kernels: tens of microseconds on a GPU.
+  bool IsBrief() const;
+
+  // Keeps its objects on the device if it can then run without the disk or a copy from the host.
+  bool TryGetReady();
+
+  // Set if most of its work is a first step that can share a pass over a resident matrix.
+  std::optional<Sharing> HowToShare();
+  // Before the first slice, if it is to share in that way.
+  void Share(const Sharing& sharing) { loads_first_ = sharing.slices_before > 0; }
+
+  // Runs for a slice, and waits for the device. True once every step has run.
+  absl::StatusOr<bool> RunSlice(Lanes lanes);
+
+  // After a slice that was not the last.
+  v1::GetProgressResponse Progress() const {
+    return interpreter_ ? interpreter_->Progress() : v1::GetProgressResponse();
+  }
+
+  // Whether a second run would not give what the first does.
+  bool overwrites_operand() const { return bindings_.overwrites_operand; }
+  bool ReturnsAnything() const;
+  // Of what is to be returned.
+  int64_t reply_bytes() const { return reply_bytes_; }
+
+  // Reads back what is returned, and then publishes what is kept.
+  absl::StatusOr<v1::ExecuteResponse> Finish(Stream& stream, const StillWanted& wanted = nullptr);
+
+ private:
+  Batch(std::shared_ptr<const v1::ExecuteRequest> request, const Caller& caller,
+        Reclaimer& reclaimer)
+      : request_(std::move(request)),
+        store_(*caller.store),
+        quota_(caller.quota),
+        charge_(quota_),
+        reclaimer_(reclaimer) {}
+
+  const Program& program() const { return prepared_ ? prepared_->program() : own_program_; }
+  // False if it had better wait for other requests to leave room.
+  absl::StatusOr<bool> FetchObjects(Stream& stream);
+  absl::StatusOr<bool> Advance(Lanes lanes);
+  // Lets go of all memory, to begin again after a pause. False if that is of no use, or not safe.
+  bool StepBack(bool had_company);
+  // With `early`, or if an output will overwrite one, the literals are loaded now as well.
+  absl::Status Start(Stream& stream, bool early);
+  // Does nothing if the matrix has left the device since HowToShare.
+  void TakePartIn(SharedPass& pass, const void* matrix);
+
+  absl::StatusOr<Value> Load(Slot external, Stream& stream) override;
+  absl::Status Deliver(int delivery, const Value& value, Stream& stream) override;
+
+  const std::shared_ptr<const v1::ExecuteRequest> request_;
+  Store& store_;
+  const std::shared_ptr<MemoryAccount> quota_;
+  RequestCharge charge_;
+  Reclaimer& reclaimer_;
+  std::shared_ptr<Prepared> prepared_;
+  Program own_program_;
+  Bindings bindings_;
+  std::shared_ptr<const Checked> checked_;
+
+  std::optional<Clock::time_point> waits_since_;  // For room for its objects.
+  int tries_left_ = 2;       // Those who had the room may have come and gone during a try.
+  Clock::duration pause_{};  // After the last step back.
+  Clock::time_point resumes_at_;
+  Clock::time_point began_at_;  // This try.
+  bool loads_first_ = false;    // Its first slice only copies its operands to the device.
+  CacheClaims claims_;
+  std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.
+  std::vector<Value> loaded_early_;         // By external.
+  // By delivery: the values that are still needed, and what the reply says of each.
+  std::vector<Value> held_;
+  std::vector<v1::OutputResult> results_;
+  int64_t reply_bytes_ = 0;
+};
+
+}  // namespace sparsed

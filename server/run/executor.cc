@@ -1,0 +1,314 @@
+#include "server/run/executor.h"
+
+#include "kernels/core/parallel.h"
+#include "server/observe/meters.h"
+#include "server/observe/range.h"
+#include "server/observe/watchdog_scope.h"
+#include "server/run/batch.h"
+
+namespace sparsed {
+namespace {
+
+// A new request waits for a worker, and more of them would only make each one's slices longer. All
+// the streams together stay within the GPU's 32 hardware queues.
+constexpr int kBatchThreads = 4;
+constexpr int kTransferThreads = 8;
+
+// The requests that share passes hold at most one part in this many of the free memory.
+constexpr int kRoomToShare = 2 * kBatchThreads;
+
+// With less free than this, even a brief batch may have to wait for an object to spill.
+constexpr int64_t kRoomToBeBrief = 64 << 20;
+
+absl::Status ShuttingDown() {
+  return Error(v1::ERROR_REASON_SHUTTING_DOWN, "the server is stopping");
+}
+
+const char* ShareOf(const Caller& caller) {
+  return caller.has_rivals ? ", and one namespace gets half of what the others leave" : "";
+}
+
+// Many small fields take far more memory than they did on the wire. Counting it takes longer than a
+// small request does.
+int64_t BytesHeldBy(const v1::ExecuteRequest& request) {
+  constexpr size_t kSmall = 4 << 10;
+  const size_t on_wire = request.ByteSizeLong();
+  return static_cast<int64_t>(on_wire <= kSmall ? on_wire : request.SpaceUsedLong());
+}
+
+// A namespace's name has no slash.
+std::string InNamespace(const std::string& request_id, const Caller& caller) {
+  return caller.store->space() + "/" + request_id;
+}
+
+}  // namespace
+
+struct Executor::Job {
+  // At the start of each of its turns, of which only the first ends a wait in the queue.
+  void BeginTurn(Clock::time_point now) {
+    if (queued_at) meter->CountWait(now - *std::exchange(queued_at, std::nullopt));
+  }
+
+  const observe::OperationMeter* meter = nullptr;
+  std::optional<Clock::time_point> queued_at;
+  Caller caller;
+  Place place;
+  std::shared_ptr<void> room_to_share;
+  std::unique_ptr<Batch> batch;
+  std::optional<ProgressBoard::Line> progress;
+  Clock::time_point deadline;
+  bool has_own_deadline = false;
+  bool needs_room = true;  // For its reply, once it has run.
+  OnReply on_reply;
+  std::atomic<bool> cancelled = false;
+};
+
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device> device,
+                                                          std::shared_ptr<Reclaimer> reclaimer,
+                                                          const Limits& limits,
+                                                          const ExecutorOptions& options) {
+  // A worker's first stream is for brief batches, which so pass the large kernels of others.
+  std::vector<Priority> lanes(1 + (device->backend() == Backend::kCuda ? kLanes : 1));
+  lanes.front() = Priority::kUrgent;
+  std::unique_ptr<Executor> executor(
+      new Executor(std::move(device), std::move(reclaimer), limits, options));
+  Device& own = *executor->device_;
+  SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, lanes));
+  SPARSED_ASSIGN_OR_RETURN(executor->transfers_,
+                           Scheduler::Start(own, kTransferThreads, {Priority::kNormal}));
+  SPARSED_ASSIGN_OR_RETURN(executor->lone_stream_, own.CreateStreamWith(Priority::kUrgent));
+  return executor;
+}
+
+Cancel Executor::Execute(const std::shared_ptr<const v1::ExecuteRequest>& request,
+                         const Caller& caller, OnReply on_reply) {
+  const auto admit = [&](OnReply reply_to) {
+    absl::StatusOr<Cancel> cancel = Admit(request, caller, std::move(reply_to));
+    if (!cancel.ok())
+      observe::OperationMeter::Of(v1::Step::OPERATION_NOT_SET).CountBatch(/*failed=*/true);
+    return cancel;
+  };
+  if (!request->request_id().empty()) {
+    // Each caller gets a copy of the reply, and one that is refused can ask for it again.
+    auto if_room = [this, caller, on_reply = std::move(on_reply)](Reply reply) {
+      const absl::Status room = CheckRoomForReply(caller, reply.ok() ? reply->ByteSizeLong() : 0);
+      on_reply(room.ok() ? std::move(reply) : room);
+    };
+    return IdempotencyCacheOf(caller).Run(*request, std::move(if_room), admit);
+  }
+  absl::StatusOr<Cancel> cancel = admit(on_reply);
+  if (cancel.ok()) return *std::move(cancel);
+  on_reply(cancel.status());
+  return [] {};
+}
+
+void Executor::RunWarm(absl::FunctionRef<void()> work) {
+  if (queued() > 0) return work();
+  warm_thread_.Run([&] {
+    work();
+    return queued() == 0;
+  });
+}
+
+v1::GetProgressResponse Executor::Progress(const std::string& request_id,
+                                           const Caller& caller) const {
+  return progress_.Read(InNamespace(request_id, caller));
+}
+
+absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request,
+                                              const Caller& caller) {
+  SPARSED_ASSIGN_OR_RETURN(auto prepared,
+                           Prepared::Create(request.steps(), request.inputs(), caller, device_));
+  return caller.store->Hold(std::move(prepared), request.session());
+}
+
+absl::Status Executor::Transfer(const Caller& caller, std::optional<int64_t> bytes,
+                                std::function<void(Stream&)> work) {
+  Place place;
+  if (bytes) {
+    SPARSED_RETURN_IF_ERROR(CheckDevice());
+    if (Clock::now() >= stop_at_.load()) return ShuttingDown();
+    SPARSED_ASSIGN_OR_RETURN(place, Enter(caller, *bytes));
+  }
+  ++transferring_;
+  transfers_->Submit(
+      caller.peer, /*brief=*/false,
+      [this, place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
+        place = {};  // The work may reply, and its client may then queue more at once.
+        const observe::Range range("transfer");
+        work(*lanes[0]);
+        --transferring_;
+        return true;
+      });
+  return absl::OkStatus();
+}
+
+absl::Status Executor::CheckOpen() const {
+  SPARSED_RETURN_IF_ERROR(CheckDevice());
+  return stop_at_.load() == Clock::time_point::max() ? absl::OkStatus() : ShuttingDown();
+}
+
+void Executor::LoseDevice(std::string_view cause) {
+  std::call_once(losing_, [&] {
+    loss_ = Error(v1::ERROR_REASON_DEVICE_LOST, "the device is lost, and the server is exiting: {}",
+                  cause);
+    lost_ = true;
+  });
+}
+
+absl::Status Executor::CheckDevice() const { return lost_ ? loss_ : absl::OkStatus(); }
+
+absl::Status Executor::CheckRoomForReply(const Caller& caller, int64_t bytes) const {
+  if (bytes < kLargeReply || unsent_bytes_.used() == 0 || unsent_bytes_.HasRoom(caller, bytes))
+    return absl::OkStatus();
+  return Error(v1::ERROR_REASON_QUEUE_FULL,
+               "replies that clients have yet to read may hold {} in all{} (--max-queued-bytes)",
+               FormatBytes(limits_.queued_bytes), ShareOf(caller));
+}
+
+void Executor::Expire() {
+  const std::lock_guard lock(replays_mutex_);
+  for (auto& [store, replays] : idempotency_) replays.Expire();
+}
+
+IdempotencyCache& Executor::IdempotencyCacheOf(const Caller& caller) {
+  const std::lock_guard lock(replays_mutex_);
+  return idempotency_.try_emplace(caller.store, limits_).first->second;
+}
+
+absl::StatusOr<Executor::Place> Executor::Enter(const Caller& caller, int64_t bytes) {
+  std::optional<FairLimit::Hold> request = queued_requests_.TryTake(caller, 1);
+  if (!request) {
+    return Error(v1::ERROR_REASON_QUEUE_FULL, "{} requests may be queued{} (--max-queued-requests)",
+                 limits_.queued_requests, ShareOf(caller));
+  }
+  std::optional<FairLimit::Hold> room = queued_bytes_.TryTake(caller, bytes);
+  if (!room) {
+    return Error(v1::ERROR_REASON_QUEUE_FULL,
+                 "queued requests may hold {} in all{} (--max-queued-bytes)",
+                 FormatBytes(limits_.queued_bytes), ShareOf(caller));
+  }
+  return Place{*std::move(request), *std::move(room)};
+}
+
+absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
+                                       const Caller& caller, OnReply on_reply) {
+  SPARSED_RETURN_IF_ERROR(CheckOpen());
+  const auto job = std::make_shared<Job>();
+  const std::string client = request->session().empty() ? caller.peer : request->session();
+  SPARSED_ASSIGN_OR_RETURN(job->place, Enter(caller, BytesHeldBy(*request)));
+  SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
+  // QUEUE_FULL invites a second run, so such a batch gets it before its first or not at all.
+  if (job->batch->overwrites_operand() && job->batch->ReturnsAnything()) {
+    SPARSED_RETURN_IF_ERROR(CheckRoomForReply(caller, kLargeReply));
+  }
+  // Under an id it is each caller's copy that needs room: a refusal here would be remembered.
+  job->needs_room = request->request_id().empty() && !job->batch->overwrites_operand();
+  job->caller = caller;
+  job->meter = &observe::OperationMeter::Of(job->batch->main_operation());
+  job->queued_at = Clock::now();
+  job->deadline = *job->queued_at + std::chrono::seconds(limits_.run_seconds);
+  // A retry may join with a later deadline. Each caller then leaves at its own, by cancelling.
+  job->has_own_deadline =
+      caller.deadline && (request->request_id().empty() || *caller.deadline > job->deadline);
+  if (job->has_own_deadline) job->deadline = *caller.deadline;
+  job->on_reply = std::move(on_reply);
+
+  const bool brief = job->batch->IsBrief();
+  if (brief && MayRunAtOnce(*job)) {
+    const WatchdogScope watch;
+    if (Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
+  }
+  if (!request->request_id().empty()) {
+    job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
+  }
+  const auto work = [this, job, brief](Lanes lanes) {
+    return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));
+  };
+  const auto task = batches_->Submit(client, brief, work, SharingOf(*job));
+  return [this, job, task] {
+    job->cancelled = true;
+    batches_->Expedite(task);
+  };
+}
+
+bool Executor::MayRunAtOnce(Job& job) const {
+  const MemoryBudget& budget = device_->budget();
+  const bool may_spill =
+      reclaimer_->host().limit() > 0 && budget.limit() - budget.used() < kRoomToBeBrief;
+  return queued() == 1 && !may_spill && job.batch->TryGetReady();
+}
+
+std::optional<Sharing> Executor::SharingOf(Job& job) {
+  std::optional<Sharing> sharing = options_.coalesce ? job.batch->HowToShare() : std::nullopt;
+  if (!sharing) return sharing;
+  // Far more requests hold memory in passes than there are workers. That must not cost any its
+  // room.
+  const MemoryBudget& budget = device_->budget();
+  const int64_t bytes = sharing->bytes;
+  const int64_t all_bytes = sharing_bytes_ += bytes;
+  std::shared_ptr<void> room(nullptr, [this, bytes](void*) { sharing_bytes_ -= bytes; });
+  if (all_bytes > (budget.limit() - budget.used()) / kRoomToShare) return std::nullopt;
+  job.batch->Share(*sharing);
+  job.room_to_share = std::move(room);
+  sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
+    job.BeginTurn(Clock::now());
+    if (CheckMayGoOn(job).ok()) take_part(pass);
+  };
+  return sharing;
+}
+
+bool Executor::Advance(Job& job, Lanes lanes) {
+  const observe::Range range("turn");
+  const Clock::time_point start = Clock::now();
+  job.BeginTurn(start);
+  std::optional<Reply> reply = RunSlice(job, lanes);
+  job.meter->CountWork(Clock::now() - start);
+  if (!reply) return false;
+  job.meter->CountBatch(/*failed=*/!reply->ok());
+  if (absl::IsUnavailable(reply->status()) &&
+      ReasonOf(reply->status()) == v1::ERROR_REASON_UNSPECIFIED) {
+    LoseDevice(std::string(reply->status().message()));
+    reply = loss_;
+  }
+  job.progress.reset();
+  job.batch.reset();
+  job.room_to_share.reset();
+  job.place = {};
+  std::exchange(job.on_reply, nullptr)(*std::move(reply));
+  return true;
+}
+
+absl::Status Executor::CheckMayGoOn(const Job& job) const {
+  SPARSED_RETURN_IF_ERROR(CheckDevice());
+  const Clock::time_point now = Clock::now();
+  if (now >= stop_at_.load()) return ShuttingDown();
+  if (now >= job.deadline && job.has_own_deadline) {
+    return Error(v1::ERROR_REASON_DEADLINE_EXCEEDED, "the deadline passed; nothing was published");
+  }
+  if (now >= job.deadline) {
+    return Error(v1::ERROR_REASON_DEADLINE_EXCEEDED,
+                 "a batch without a deadline may run for {} s (--max-run-seconds)",
+                 limits_.run_seconds);
+  }
+  if (job.cancelled) return Error(v1::ERROR_REASON_CANCELLED, "cancelled; nothing was published");
+  return absl::OkStatus();
+}
+
+std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
+  const FreeOn free_on(*lanes[0]);
+  SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
+  const auto may_go_on = [&] { return CheckMayGoOn(job); };
+  SPARSED_ASSIGN_OR_RETURN(const bool done, [&] {
+    const InterruptWhen interruption(may_go_on);
+    return job.batch->RunSlice(lanes);
+  }());
+  SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
+  if (!done && job.progress) job.progress->Write(job.batch->Progress());
+  if (!done) return std::nullopt;
+  if (job.needs_room)
+    SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
+  return job.batch->Finish(*lanes[0], may_go_on);
+}
+
+}  // namespace sparsed
