@@ -95,24 +95,24 @@ absl::Status Measure(const char* name, int64_t side, const Bench& bench) {
   SPARSED_ASSIGN_OR_RETURN(const Csr a, Poisson(side, stream));
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray b, RandomArray(DType::kF64, side * side, 1, stream));
   SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<const SpmvPlan> plan, PlanSpmv(a.pattern, stream));
-  CgSystem system{OperatorOf(a, std::move(plan)), {}, {}, a.values};
+  CgSystem system{{OperatorOf(a, std::move(plan))}, {}, a.values};
   Row row{name};
-  SPARSED_ASSIGN_OR_RETURN(
-      row.analysis_us, TimeCalls(stream, 1, [&] {
-        SPARSED_ASSIGN_OR_RETURN(system.on_chip, PlanOnChip(a.pattern, DType::kF64, 0, stream));
-        SPARSED_ASSIGN_OR_RETURN(system.preconditioner, InvertDiagonalBlocks(a, 0, stream));
-        return FindAsymmetry(a, stream).status();
-      }));
+  SPARSED_ASSIGN_OR_RETURN(row.analysis_us, TimeCalls(stream, 1, [&] {
+                             SPARSED_ASSIGN_OR_RETURN(
+                                 system.on_chip, PlanOnChip(a.pattern, DType::kF64, 0, stream));
+                             SPARSED_ASSIGN_OR_RETURN(system.weights, WeighRows(a, stream));
+                             return FindAsymmetry(a, stream).status();
+                           }));
 
   DeviceArray x;
   const auto solve = [&]() -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(
-        CgSolver solver,
-        CgSolver::Start(system, b, {}, 1, {.max_iterations = kIterations}, stream));
-    while (!solver.done()) SPARSED_RETURN_IF_ERROR(solver.Advance(stream));
-    x = solver.outputs().x;
-    return solver.summary().iterations == kIterations ? absl::OkStatus()
-                                                      : absl::InternalError("it stopped early");
+        const auto solver,
+        StartConjugateGradient(system, b, {}, 1, {.max_iterations = kIterations}, stream));
+    while (!solver->done()) SPARSED_RETURN_IF_ERROR(solver->Advance(stream));
+    x = solver->outputs().x;
+    return solver->summary().iterations == kIterations ? absl::OkStatus()
+                                                       : absl::InternalError("it stopped early");
   };
   SPARSED_ASSIGN_OR_RETURN(const double ours, TimeCalls(stream, 1, solve));
   row.ours_us = ours / kIterations;

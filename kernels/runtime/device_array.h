@@ -30,6 +30,13 @@ class DeviceArray {
     return reinterpret_cast<T*>(data_.get());
   }
 
+  // The `size` elements from `first` on, which it shares and keeps alive. A kernel that wants
+  // aligned arrays needs a `first` that is a multiple of 16 bytes.
+  DeviceArray View(int64_t first, int64_t size) const {
+    if (size == 0) return {dtype_, 0, nullptr};
+    return {dtype_, size, {data_, data_.get() + first * SizeOf(dtype_)}};
+  }
+
  private:
   DType dtype_ = DType::kF64;
   int64_t size_ = 0;

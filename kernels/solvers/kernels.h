@@ -2,19 +2,22 @@
 #pragma once
 
 #include "kernels/runtime/dispatch.h"
-#include "kernels/solvers/linear_operator.h"
-#include "kernels/sparse/csr.h"
+#include "kernels/solvers/linear_system.h"
 
 namespace sparsed {
+
+// The first row of each kind, or the number of rows.
+struct DiagonalSummary {
+  int64_t not_positive;  // Of those that are not empty.
+  int64_t empty;
+  int64_t unlike_first;
+};
 
 // clang-format off
 SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 
-// Fills Preconditioner::weights, negative where the diagonal entry is no good pivot.
+// Fills RowWeights::weights.
 absl::StatusOr<DiagonalSummary> WeighRows(const Csr& a, const DeviceArray& weights, Stream& stream);
-// Puts a one on the diagonal of the blocks in each row whose weight is zero.
-absl::Status FillEmptyRows(const DeviceArray& blocks, int block_size, const DeviceArray& weights,
-                           Stream& stream);
 // `result` gets an Asymmetry, which lies on the diagonal if there is none.
 absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream);
 

@@ -1,17 +1,50 @@
-// What is worked out about a square sparse matrix before it is solved with.
+// What any iterative method is given, and how that is worked out from a square sparse matrix.
 #pragma once
 
 #include <memory>
 #include <optional>
 
-#include "kernels/solvers/cg/group.h"
+#include "kernels/runtime/communicator.h"
+#include "kernels/solvers/linear_operator.h"
 #include "kernels/sparse/csr.h"
 #include "kernels/spmv/plan.h"
 
 namespace sparsed {
 
+// The scale of each row, by which a residual is judged beside its plain norm.
+struct RowWeights {
+  int64_t bytes() const { return weights.bytes(); }
+
+  // One over each row's diagonal entry, or over its largest if that is zero. It is negative unless
+  // the diagonal entry is positive and normal, and zero for an empty row.
+  DeviceArray weights;
+  bool uniform = true;  // All are equal and not zero, so they can be ignored.
+  // The first row of each kind, or -1.
+  int64_t negative_row = -1;
+  int64_t empty_row = -1;
+};
+
+struct LinearSystem {
+  std::shared_ptr<const SystemMatrix> a;
+  // Approximates the inverse of `a`. Null for none.
+  std::shared_ptr<const LinearOperator> preconditioner;
+  RowWeights weights;
+  // Set if these are one rank's rows of a matrix that several share.
+  std::shared_ptr<Communicator> communicator;
+};
+
+// Entry (row, column) of a matrix and its mirror image, which is zero if it is not stored.
+struct Asymmetry {
+  int64_t row = 0;
+  int64_t column = 0;
+  double value = 0;
+  double mirrored = 0;
+};
+
+absl::Status CheckSquare(const CsrPattern& pattern);
+
 // `plan` is for the pattern of `a`.
-std::shared_ptr<const LinearOperator> OperatorOf(Csr a, std::shared_ptr<const SpmvPlan> plan);
+std::shared_ptr<const SystemMatrix> OperatorOf(Csr a, std::shared_ptr<const SpmvPlan> plan);
 
 // The rest wait for the stream, so any stream may use what they return.
 
@@ -19,11 +52,6 @@ std::shared_ptr<const LinearOperator> OperatorOf(Csr a, std::shared_ptr<const Sp
 // larger of the two, or of sqrt(|a_ii * a_jj|). NaN and infinity differ from nothing.
 absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream);
 
-// `block_size` is from 0 to Preconditioner::kLargestBlock. A block that fails is no error.
-absl::StatusOr<Preconditioner> InvertDiagonalBlocks(const Csr& a, int block_size, Stream& stream);
-
-// For values of this type, and a preconditioner with this block size. Nothing fits on the CPU.
-absl::StatusOr<OnChipPlan> PlanOnChip(const CsrPattern& pattern, DType dtype, int block_size,
-                                      Stream& stream);
+absl::StatusOr<RowWeights> WeighRows(const Csr& a, Stream& stream);
 
 }  // namespace sparsed

@@ -117,6 +117,7 @@ absl::StatusOr<ObjectStorage::Use> ObjectStorage::Fetch(Stream& stream) {
 }
 
 absl::StatusOr<ObjectStorage::Use> ObjectStorage::FetchSoon(Stream& stream) {
+  using Clock = std::chrono::steady_clock;
   const Clock::time_point end = Clock::now() + std::chrono::seconds(2);
   while (true) {
     const bool had_users = reclaimer_ != nullptr && reclaimer_->has_users();

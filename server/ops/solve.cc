@@ -1,31 +1,20 @@
-#include <cmath>
-
+// solve: checks the step, gathers the matrix's analyses, and hands a Solver to the driver.
 #include "kernels/solvers/cg/cg.h"
-#include "kernels/solvers/linear_system.h"
-#include "server/plan/operation.h"
+#include "kernels/solvers/preconditioners/block_jacobi.h"
+#include "server/ops/solve_driver.h"
 
 namespace sparsed {
 namespace {
-
-enum Output { kX, kStatus, kIterations, kResidual, kHistory };
 
 constexpr int kDefaultBlockSize = 8;
 
 // What the step asks for, with its defaults filled in.
 struct Request {
-  Argument a;
-  Argument b;
+  SolveSubject subject;
   Slot guess = kNoSlot;
-  CgOptions options;
-  int block_size = 0;
+  SolverOptions options;
+  int block_size = 0;  // Zero for no preconditioner.
   bool vendor = false;
-
-  int64_t columns() const { return b.shape.size() == 2 ? b.shape[1] : 1; }
-  // `front`, and then the number of right-hand sides unless b is a vector.
-  Shape ForEachColumn(Shape front = {}) const {
-    front.insert(front.end(), b.shape.begin() + 1, b.shape.end());
-    return front;
-  }
 };
 
 absl::StatusOr<int> BlockSizeOf(const v1::Solve& op) {
@@ -36,19 +25,14 @@ absl::StatusOr<int> BlockSizeOf(const v1::Solve& op) {
     if (op.block_size() != 0) return Invalid("block_size needs PRECONDITIONER_BLOCK_JACOBI");
     return op.preconditioner() == v1::PRECONDITIONER_NONE ? 0 : 1;
   }
-  if (op.block_size() < 0 || op.block_size() > Preconditioner::kLargestBlock) {
-    return Invalid("block_size is from 1 to {}, not {}", Preconditioner::kLargestBlock,
+  if (op.block_size() < 0 || op.block_size() > BlockJacobi::kMaxBlockSize) {
+    return Invalid("block_size is from 1 to {}, not {}", BlockJacobi::kMaxBlockSize,
                    op.block_size());
   }
   return op.block_size() == 0 ? kDefaultBlockSize : static_cast<int>(op.block_size());
 }
 
-absl::StatusOr<CgOptions> OptionsOf(const v1::Solve& op, const Argument& b) {
-  for (const auto& [name, tolerance] : {std::pair{"relative", op.relative_tolerance()},
-                                        std::pair{"absolute", op.absolute_tolerance()}}) {
-    if (std::isfinite(tolerance) && tolerance >= 0) continue;
-    return Invalid("{}_tolerance must be finite and not negative, but is {}", name, tolerance);
-  }
+absl::StatusOr<SolverOptions> OptionsOf(const v1::Solve& op, const Argument& b) {
   if (op.max_iterations() < 0 || op.max_iterations() > INT32_MAX) {
     return Invalid("max_iterations is from 0 to {}, not {}", INT32_MAX, op.max_iterations());
   }
@@ -56,7 +40,7 @@ absl::StatusOr<CgOptions> OptionsOf(const v1::Solve& op, const Argument& b) {
   const int64_t limit = op.max_iterations() > 0
                             ? op.max_iterations()
                             : std::clamp<int64_t>(10 * b.shape[0], 1000, INT32_MAX);
-  return CgOptions{
+  return SolverOptions{
       .relative_tolerance = op.has_relative_tolerance() ? op.relative_tolerance() : usual,
       .absolute_tolerance = op.absolute_tolerance(),
       .max_iterations = static_cast<int32_t>(limit),
@@ -75,145 +59,88 @@ absl::Status NotSymmetric(const Argument& a, const Asymmetry& pair) {
                text(pair.mirrored));
 }
 
-// What a matrix needs before its first solve. Each may take a while, so a slice may end after it.
-enum Stage { kSymmetry, kProducts, kPreconditioner, kOnChip, kReady };
+// Each of the next four gets one part of the system from the matrix's cache, or builds it.
 
-absl::Status Prepare(Stage stage, const Request& request, StepContext& step, CgSystem& system) {
-  const Matrix& matrix = *step[request.a.slot].matrix();
-  const Pattern& pattern = *matrix.pattern();
-  if (stage == kSymmetry) {
-    SPARSED_ASSIGN_OR_RETURN(const auto asymmetry, matrix.FindAsymmetry(step.stream, step.claims));
-    if (asymmetry) return NotSymmetric(request.a, *asymmetry);
-  } else if (stage == kProducts) {
-    SPARSED_ASSIGN_OR_RETURN(auto plan, pattern.Plan(request.vendor, step.stream, step.claims));
-    system.a = OperatorOf(matrix.csr(), std::move(plan));
-    system.values = matrix.values();
-  } else if (stage == kPreconditioner) {
-    SPARSED_ASSIGN_OR_RETURN(
-        system.preconditioner,
-        matrix.InvertDiagonalBlocks(request.block_size, step.stream, step.claims));
-  } else if (!request.vendor) {
-    SPARSED_ASSIGN_OR_RETURN(const auto on_chip, pattern.OnChip(request.b.dtype, request.block_size,
-                                                                step.stream, step.claims));
-    system.on_chip = *on_chip;
-  }
+absl::Status CheckSymmetry(const Request& request, StepContext& step, CgSystem&) {
+  struct Symmetry {
+    static int64_t bytes() { return 0; }
+    std::optional<Asymmetry> first_difference;
+  };
+  const Matrix& a = *step[request.subject.a.slot].matrix();
+  const auto find = [&]() -> absl::StatusOr<Symmetry> {
+    SPARSED_ASSIGN_OR_RETURN(const auto difference, FindAsymmetry(a.csr(), step.stream));
+    return Symmetry{difference};
+  };
+  SPARSED_ASSIGN_OR_RETURN(
+      const auto found, a.analyses().Get<Symmetry>(0, step.claims, [&] { return Shared(find()); }));
+  const std::optional<Asymmetry>& difference = found->first_difference;
+  return difference ? NotSymmetric(request.subject.a, *difference) : absl::OkStatus();
+}
+
+absl::Status AddMatrix(const Request& request, StepContext& step, CgSystem& system) {
+  const Matrix& a = *step[request.subject.a.slot].matrix();
+  SPARSED_ASSIGN_OR_RETURN(auto plan, a.pattern()->Plan(request.vendor, step.stream, step.claims));
+  system.a = OperatorOf(a.csr(), std::move(plan));
+  system.values = a.values();
   return absl::OkStatus();
 }
 
-// A solve under way. The step's `resume` holds it.
-class Solving : public std::enable_shared_from_this<Solving> {
- public:
-  Solving(Request request, CgSolver solver)
-      : request_(std::move(request)), solver_(std::move(solver)) {}
+absl::Status AddPreconditioner(const Request& request, StepContext& step, CgSystem& system) {
+  const Matrix& a = *step[request.subject.a.slot].matrix();
+  const auto weigh = [&] { return Shared(WeighRows(a.csr(), step.stream)); };
+  SPARSED_ASSIGN_OR_RETURN(const auto weights, a.analyses().Get<RowWeights>(0, step.claims, weigh));
+  system.weights = *weights;
+  const int size = request.block_size;
+  if (size == 0) return absl::OkStatus();
+  const auto invert = [&] {
+    return Shared(BlockJacobi::Invert(a.csr(), *weights, size, step.stream));
+  };
+  // Jacobi's inverses are the weights, which the cache counts already.
+  SPARSED_ASSIGN_OR_RETURN(
+      system.preconditioner,
+      size == 1 ? invert() : a.analyses().Get<BlockJacobi>(size, step.claims, invert));
+  return absl::OkStatus();
+}
 
-  absl::Status Advance(StepContext& step) {
-    SPARSED_RETURN_IF_ERROR(solver_.Advance(step.stream));
-    if (!solver_.done()) {
-      step.resume = std::bind_front(&Solving::Advance, shared_from_this());
-      step.progress = Progress();
-      return absl::OkStatus();
-    }
-    const CgOutputs& outputs = solver_.outputs();
-    step.outputs[kX] = Value(request_.b.shape, outputs.x);
-    step.outputs[kStatus] = Value(request_.ForEachColumn(), outputs.status);
-    step.outputs[kIterations] = Value(request_.ForEachColumn(), outputs.iterations);
-    step.outputs[kResidual] = Value(request_.ForEachColumn(), outputs.residual);
-    step.outputs[kHistory] =
-        Value(request_.ForEachColumn({solver_.summary().iterations + 1}), outputs.history);
-    step.algorithm = request_.vendor ? "cg-cusparse" : solver_.name();
-    step.result = Result();
-    return absl::OkStatus();
-  }
+absl::Status AddOnChipPlan(const Request& request, StepContext& step, CgSystem& system) {
+  if (request.vendor) return absl::OkStatus();
+  const Pattern& pattern = *step[request.subject.a.slot].matrix()->pattern();
+  const DType dtype = request.subject.b.dtype;
+  const auto plan = [&] {
+    return Shared(PlanOnChip(pattern.csr(), dtype, request.block_size, step.stream));
+  };
+  const int64_t variant = 2 * request.block_size + (dtype == DType::kF64);
+  SPARSED_ASSIGN_OR_RETURN(const auto on_chip,
+                           pattern.analyses().Get<OnChipPlan>(variant, step.claims, plan));
+  system.on_chip = *on_chip;
+  return absl::OkStatus();
+}
 
- private:
-  v1::SolveProgress Progress() const {
-    v1::SolveProgress progress;
-    progress.set_finished(solver_.stopped());
-    progress.set_right_hand_sides(request_.columns());
-    if (const CgState* slowest = solver_.slowest()) {
-      progress.set_iterations(slowest->iterations);
-      progress.set_relative_residual(slowest->carried_misfit());
-      progress.set_target(slowest->tolerance());
-    }
-    return progress;
-  }
-
-  v1::StepResult Result() const {
-    const CgSummary& summary = solver_.summary();
-    v1::StepResult result;
-    v1::SolveOutcome& outcome = *result.mutable_solve();
-    outcome.set_status(summary.failures == 0 ? v1::SOLVE_STATUS_CONVERGED
-                                             : static_cast<v1::SolveStatus>(summary.failed.status));
-    outcome.set_iterations(summary.iterations);
-    outcome.set_residual(summary.residual);
-    outcome.set_relative_residual(summary.relative_residual);
-    outcome.set_failures(summary.failures);
-    outcome.set_first_failure(summary.first_failure);
-    if (summary.failures == 0) return result;
-    const std::string why = Explain(summary.failed);
-    result.set_failure(request_.columns() == 1
-                           ? "did not converge: " + why
-                           : fmt::format("{} of {} right-hand sides did not converge; the first is "
-                                         "column {}: {}",
-                                         summary.failures, request_.columns(),
-                                         summary.first_failure, why));
-    return result;
-  }
-
-  std::string Explain(const CgState& state) const {
-    const std::string a = request_.a.label();
-    if (state.status == CgStatus::kNotFinite) {
-      if (!std::isfinite(state.b_norm))
-        return request_.b.label() + " is not finite, or its norm overflows";
-      if (state.cycles == 0) {
-        return a + (request_.guess == kNoSlot ? "" : " or the initial guess") + " is not finite";
-      }
-      return fmt::format("the numbers overflowed after {} iterations", state.iterations);
-    }
-    const Preconditioner& diagonal = solver_.preconditioner();
-    if (diagonal.failed_row >= 0) {
-      return fmt::format("{} is not positive definite, as its diagonal {} row {} shows", a,
-                         request_.block_size == 1 ? "entry in" : "block from", diagonal.failed_row);
-    }
-    if (state.loads_empty_row) {
-      return fmt::format(
-          "{} must be zero in the rows of {} that are empty, of which {} is the first",
-          request_.b.label(), a, diagonal.empty_row);
-    }
-    const bool hidden = state.residual <= state.target;
-    const std::string shortfall = fmt::format(
-        "with a relative residual of {:.3g}{} where {:.3g} was asked for",
-        hidden ? state.weighted / state.b_weighted : state.residual / state.b_norm,
-        hidden ? " once each row is divided by its diagonal entry," : "", state.tolerance());
-    if (state.status == CgStatus::kNotPositiveDefinite) {
-      return fmt::format(
-          "{} is not positive definite, as iteration {} shows. If it is singular, {} is not in its "
-          "range. x is the best iterate, {}",
-          a, int64_t{state.iterations} + 1, request_.b.label(), shortfall);
-    }
-    if (state.status == CgStatus::kIterationLimit) {
-      return fmt::format("it reached the limit of {} iterations {}", state.iterations, shortfall);
-    }
-    return fmt::format("it stagnated at the precision of {} after {} iterations, {}",
-                       DTypeName(request_.b.dtype), state.iterations, shortfall);
-  }
-
-  const Request request_;
-  CgSolver solver_;
-};
-
-absl::Status Run(const Request& request, Stage stage, CgSystem system, StepContext& step) {
-  if (stage != kReady) {
-    SPARSED_RETURN_IF_ERROR(Prepare(stage, request, step, system));
-    step.resume = std::bind_front(Run, request, static_cast<Stage>(stage + 1), std::move(system));
-    return absl::OkStatus();
+absl::Status StartSolver(const Request& request, CgSystem system, StepContext& step) {
+  SolveSubject subject = request.subject;
+  subject.empty_row = system.weights.empty_row;
+  if (request.vendor) subject.algorithm = "cg-cusparse";
+  const auto* blocks = dynamic_cast<const BlockJacobi*>(system.preconditioner.get());
+  if (blocks != nullptr && blocks->failed_row() >= 0) {
+    subject.preconditioner_failure = fmt::format(
+        "{} is not positive definite, as its diagonal {} row {} shows", subject.a.label(),
+        blocks->block_size() == 1 ? "entry in" : "block from", blocks->failed_row());
   }
   SPARSED_ASSIGN_OR_RETURN(
-      CgSolver solver,
-      CgSolver::Start(std::move(system), step[request.b.slot].values(),
-                      request.guess == kNoSlot ? DeviceArray() : step[request.guess].values(),
-                      request.columns(), request.options, step.stream));
-  return std::make_shared<Solving>(request, std::move(solver))->Advance(step);
+      const std::shared_ptr<Solver> solver,
+      StartConjugateGradient(std::move(system), step[subject.b.slot].values(),
+                             subject.has_guess ? step[request.guess].values() : DeviceArray(),
+                             subject.columns(), request.options, step.stream));
+  return DriveSolver(solver, subject, step);
+}
+
+// Building a part may take a while, so a slice may end after each.
+absl::Status SetUp(const Request& request, size_t stage, CgSystem system, StepContext& step) {
+  constexpr std::array kStages = {CheckSymmetry, AddMatrix, AddPreconditioner, AddOnChipPlan};
+  if (stage == kStages.size()) return StartSolver(request, std::move(system), step);
+  SPARSED_RETURN_IF_ERROR(kStages[stage](request, step, system));
+  step.resume = std::bind_front(SetUp, request, stage + 1, std::move(system));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
@@ -230,7 +157,7 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   if (!MayEqual(b.shape[0], a.shape[0])) {
     return Mismatch("{} has {} rows but {} has {}", b.label(), b.shape[0], a.label(), a.shape[0]);
   }
-  Request request{a, b};
+  Request request{{a, b, op.has_initial_guess()}};
   if (op.has_initial_guess()) {
     SPARSED_ASSIGN_OR_RETURN(const Argument guess,
                              operands.Dense(op.initial_guess(), "the initial guess"));
@@ -239,17 +166,18 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
     request.guess = guess.slot;
   }
   SPARSED_ASSIGN_OR_RETURN(request.options, OptionsOf(op, b));
+  SPARSED_RETURN_IF_ERROR(CheckOptions(request.options));
   request.options.keep_history = operands.IsUsed(kHistory);
   SPARSED_ASSIGN_OR_RETURN(request.block_size, BlockSizeOf(op));
   SPARSED_ASSIGN_OR_RETURN(request.vendor, WantsVendor(op.algorithm()));
   if (request.vendor) SPARSED_RETURN_IF_ERROR(CheckSameDType(b, a));
 
-  const Shape each = request.ForEachColumn();
+  const Shape each = request.subject.ForEachColumn();
   // It waits for its stream, so the clock measures it and no graph can hold it.
   Kernel kernel{{ValueType::Dense(b.dtype, b.shape), ValueType::Dense(DType::kI32, each),
                  ValueType::Dense(DType::kI32, each), ValueType::Dense(DType::kF64, each),
-                 ValueType::Dense(DType::kF64, request.ForEachColumn({kUnknown}))},
-                std::bind_front(Run, request, kSymmetry, CgSystem()),
+                 ValueType::Dense(DType::kF64, request.subject.ForEachColumn({kUnknown}))},
+                std::bind_front(SetUp, request, size_t{0}, CgSystem()),
                 /*recordable=*/false};
   kernel.iterates = true;
   return kernel;

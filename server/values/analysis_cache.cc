@@ -42,4 +42,35 @@ absl::StatusOr<CacheClaims::Erased> CacheClaims::Claim(
   return slot->value = std::move(value);
 }
 
+std::shared_ptr<CacheClaims::Slot> AnalysisCache::SlotFor(const Key& key, Retention retention,
+                                                          BytesOf bytes_of) const {
+  const std::lock_guard lock(mutex_);
+  Entry& entry = entries_[key];
+  if (entry.slot == nullptr) entry = {std::make_shared<CacheClaims::Slot>(), retention, bytes_of};
+  return entry.slot;
+}
+
+CacheClaims::Erased AnalysisCache::Peek(const Key& key) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? nullptr : found->second.slot->Read();
+}
+
+int64_t AnalysisCache::bytes(Retention retention) const {
+  const std::lock_guard lock(mutex_);
+  int64_t bytes = 0;
+  for (const auto& [key, entry] : entries_) {
+    if (entry.retention != retention) continue;
+    if (const CacheClaims::Erased value = entry.slot->Read()) bytes += entry.bytes_of(value.get());
+  }
+  return bytes;
+}
+
+void AnalysisCache::SharePermanent(const AnalysisCache& other) {
+  const std::scoped_lock lock(mutex_, other.mutex_);
+  for (const auto& [key, entry] : other.entries_) {
+    if (entry.retention == kPermanent) entries_.insert({key, entry});
+  }
+}
+
 }  // namespace sparsed

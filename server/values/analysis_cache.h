@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <typeindex>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -25,11 +26,15 @@ class CacheClaims {
   void Confirm();
 
  private:
-  template <typename>
-  friend class Cached;
+  friend class AnalysisCache;
 
   using Erased = std::shared_ptr<const void>;
   struct Slot {
+    Erased Read() {
+      const std::lock_guard lock(mutex);
+      return value;
+    }
+
     std::mutex building;
     std::mutex mutex;  // Guards the rest, and is never held for long.
     Erased value;
@@ -44,50 +49,58 @@ class CacheClaims {
   size_t prune_at_ = 64;
 };
 
-// Thread-safe. Copies share what they keep.
-template <typename T>
-class Cached {
+// The analyses of one pattern or matrix. An analysis is any type with `int64_t bytes() const`, the
+// device memory that it holds. Its key is that type and a `variant`, such as a block size, so a new
+// kind needs no change here. Thread-safe.
+class AnalysisCache {
  public:
-  using Pointer = std::shared_ptr<const T>;
+  // Under memory pressure, the owner is replaced by one that has only the permanent analyses.
+  enum Retention { kEvictable, kPermanent };
 
-  // `build` waits for its stream, so that any stream may use what it made.
-  absl::StatusOr<Pointer> Get(CacheClaims& claims,
-                              absl::FunctionRef<absl::StatusOr<Pointer>()> build) const {
-    SPARSED_ASSIGN_OR_RETURN(const auto value, claims.Claim(slot_, build));
+  // Builds it on first use. `build` waits for its stream, so that any stream may use what it made.
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<const T>> Get(
+      int64_t variant, CacheClaims& claims,
+      absl::FunctionRef<absl::StatusOr<std::shared_ptr<const T>>()> build,
+      Retention retention = kEvictable) const {
+    const auto bytes_of = [](const void* value) { return static_cast<const T*>(value)->bytes(); };
+    SPARSED_ASSIGN_OR_RETURN(
+        const auto value, claims.Claim(SlotFor({typeid(T), variant}, retention, bytes_of), build));
     return std::static_pointer_cast<const T>(value);
   }
 
   // Null if it has not been built.
-  Pointer Peek() const {
-    const std::lock_guard lock(slot_->mutex);
-    return std::static_pointer_cast<const T>(slot_->value);
+  template <typename T>
+  std::shared_ptr<const T> Peek(int64_t variant = 0) const {
+    return std::static_pointer_cast<const T>(Peek({typeid(T), variant}));
   }
+
+  int64_t bytes(Retention retention) const;
+  // Takes over the permanent analyses of `other`, which goes on sharing them.
+  void SharePermanent(const AnalysisCache& other);
 
  private:
-  std::shared_ptr<CacheClaims::Slot> slot_ = std::make_shared<CacheClaims::Slot>();
-};
+  using Key = std::pair<std::type_index, int64_t>;
+  using BytesOf = int64_t (*)(const void*);
+  struct Entry {
+    std::shared_ptr<CacheClaims::Slot> slot;
+    Retention retention;
+    BytesOf bytes_of;
+  };
 
-// A Cached for each of a few keys. T has bytes(). Thread-safe.
-template <typename Key, typename T>
-class CachedBy {
- public:
-  Cached<T> operator[](const Key& key) const {
-    const std::lock_guard lock(mutex_);
-    return all_[key];
-  }
+  std::shared_ptr<CacheClaims::Slot> SlotFor(const Key& key, Retention retention,
+                                             BytesOf bytes_of) const;
+  CacheClaims::Erased Peek(const Key& key) const;
 
-  int64_t bytes() const {
-    const std::lock_guard lock(mutex_);
-    int64_t bytes = 0;
-    for (const auto& [key, cached] : all_) {
-      if (const auto built = cached.Peek()) bytes += built->bytes();
-    }
-    return bytes;
-  }
-
- private:
   mutable std::mutex mutex_;
-  mutable std::map<Key, Cached<T>> all_;
+  mutable std::map<Key, Entry> entries_;
 };
+
+// For a `build` whose analysis comes by value.
+template <typename T>
+absl::StatusOr<std::shared_ptr<const T>> Shared(absl::StatusOr<T> built) {
+  if (!built.ok()) return built.status();
+  return std::make_shared<T>(*std::move(built));
+}
 
 }  // namespace sparsed

@@ -3,23 +3,24 @@
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/blocksparse.h"
 #include "kernels/ops/spmv.h"
-#include "kernels/solvers/linear_system.h"
 #include "server/values/product_cache.h"
 
 namespace sparsed {
 namespace {
 
-template <typename T>
-absl::StatusOr<std::shared_ptr<const T>> Shared(absl::StatusOr<T> built) {
-  if (!built.ok()) return built.status();
-  return std::make_shared<T>(*std::move(built));
-}
+using enum AnalysisCache::Retention;
 
-template <typename T>
-int64_t BytesOf(const Cached<T>& cached) {
-  const auto built = cached.Peek();
-  return built != nullptr ? built->bytes() : 0;
-}
+// The variants of a plan. Ours is built at the upload, and stays with its pattern.
+constexpr int64_t kOurs = 0;
+constexpr int64_t kVendor = 1;
+
+// The pattern's transpose is counted with the pattern.
+struct TransposedMatrix {
+  int64_t bytes() const { return own_values ? matrix->values().bytes() : 0; }
+
+  std::shared_ptr<const Matrix> matrix;
+  bool own_values;
+};
 
 }  // namespace
 
@@ -27,21 +28,27 @@ Pattern::~Pattern() {
   if (const std::shared_ptr<ProductCache> cache = products_.lock()) cache->Forget(this);
 }
 
-void Pattern::TellAtEnd(const std::weak_ptr<ProductCache>& cache) const {
-  std::call_once(told_, [&] { products_ = cache; });
+void Pattern::EvictOnDestruction(const std::weak_ptr<ProductCache>& cache) const {
+  std::call_once(products_set_, [&] { products_ = cache; });
 }
 
 absl::StatusOr<std::shared_ptr<const SpmvPlan>> Pattern::Plan(bool vendor, Stream& stream,
                                                               CacheClaims& claims) const {
-  if (vendor) return vendor_plan_.Get(claims, [&] { return PlanVendorSpmv(csr(), stream); });
-  return plan_.Get(claims, [&] { return PlanSpmv(csr(), stream, spmv_); });
+  if (vendor) {
+    return analyses_.Get<SpmvPlan>(kVendor, claims, [&] { return PlanVendorSpmv(csr(), stream); });
+  }
+  return analyses_.Get<SpmvPlan>(
+      kOurs, claims, [&] { return PlanSpmv(csr(), stream, spmv_); }, kPermanent);
 }
 
 absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> Pattern::BlockPlan(
     bool vendor, Stream& stream, CacheClaims& claims) const {
-  if (vendor)
-    return vendor_block_plan_.Get(claims, [&] { return PlanVendorBlockSparse(layout_, stream); });
-  return block_plan_.Get(claims, [&] { return PlanBlockSparse(layout_, stream); });
+  if (vendor) {
+    return analyses_.Get<BlockSparsePlan>(kVendor, claims,
+                                          [&] { return PlanVendorBlockSparse(layout_, stream); });
+  }
+  return analyses_.Get<BlockSparsePlan>(
+      kOurs, claims, [&] { return PlanBlockSparse(layout_, stream); }, kPermanent);
 }
 
 absl::Status Pattern::Analyse(Stream& stream) const {
@@ -52,84 +59,61 @@ absl::Status Pattern::Analyse(Stream& stream) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const OnChipPlan>> Pattern::OnChip(DType dtype, int block_size,
-                                                                  Stream& stream,
-                                                                  CacheClaims& claims) const {
-  return on_chip_plans_[{dtype, block_size}].Get(
-      claims, [&] { return Shared(PlanOnChip(csr(), dtype, block_size, stream)); });
-}
-
 absl::StatusOr<std::shared_ptr<const Pattern::Transposed>> Pattern::Transpose(
     Stream& stream, CacheClaims& claims) const {
-  return transposed_.Get(claims, [&]() -> absl::StatusOr<std::shared_ptr<const Transposed>> {
+  const auto build = [&]() -> absl::StatusOr<Transposed> {
     SPARSED_ASSIGN_OR_RETURN(const Assembly assembly, sparsed::Transpose(csr(), stream));
     SPARSED_RETURN_IF_ERROR(stream.Synchronize());
-    return std::make_shared<Transposed>(
-        Transposed{std::make_shared<Pattern>(assembly.pattern), assembly.map});
-  });
+    return Transposed{std::make_shared<Pattern>(assembly.pattern), assembly.map};
+  };
+  return analyses_.Get<Transposed>(0, claims, [&] { return Shared(build()); });
 }
 
 int64_t Pattern::bytes() const {
-  return csr().bytes() + upload_map_.bytes() + BytesOf(plan_) + BytesOf(block_plan_) +
-         cache_bytes();
+  return csr().bytes() + upload_map_.bytes() + analyses_.bytes(kPermanent) + cache_bytes();
 }
+
+int64_t Pattern::cache_bytes() const { return analyses_.bytes(kEvictable); }
 
 std::shared_ptr<const Pattern> Pattern::WithoutCaches() const {
   const auto bare = std::make_shared<Pattern>(layout_, order_, upload_map_, spmv_);
-  bare->plan_ = plan_;
-  bare->block_plan_ = block_plan_;
+  bare->analyses_.SharePermanent(analyses_);
   return bare;
-}
-
-int64_t Pattern::cache_bytes() const {
-  int64_t bytes = on_chip_plans_.bytes() + BytesOf(vendor_plan_) + BytesOf(vendor_block_plan_);
-  if (const auto transposed = transposed_.Peek()) {
-    bytes += transposed->pattern->bytes() + transposed->map.bytes();
-  }
-  return bytes;
 }
 
 absl::StatusOr<std::shared_ptr<const Matrix>> Matrix::Transpose(Stream& stream,
                                                                 CacheClaims& claims) const {
-  SPARSED_ASSIGN_OR_RETURN(const auto transposed, pattern_->Transpose(stream, claims));
-  return transposed_.Get(claims, [&]() -> absl::StatusOr<std::shared_ptr<const Matrix>> {
-    SPARSED_ASSIGN_OR_RETURN(DeviceArray values, MapValues(transposed->map, values_, stream));
+  SPARSED_ASSIGN_OR_RETURN(const auto pattern, pattern_->Transpose(stream, claims));
+  const auto build = [&]() -> absl::StatusOr<TransposedMatrix> {
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, MapValues(pattern->map, values_, stream));
     SPARSED_RETURN_IF_ERROR(stream.Synchronize());
-    return std::make_shared<Matrix>(transposed->pattern, std::move(values));
-  });
-}
-
-absl::StatusOr<std::optional<Asymmetry>> Matrix::FindAsymmetry(Stream& stream,
-                                                               CacheClaims& claims) const {
-  const auto find = [&] { return Shared(sparsed::FindAsymmetry(csr(), stream)); };
-  SPARSED_ASSIGN_OR_RETURN(const auto found, asymmetry_.Get(claims, find));
-  return *found;
-}
-
-absl::StatusOr<Preconditioner> Matrix::InvertDiagonalBlocks(int block_size, Stream& stream,
-                                                            CacheClaims& claims) const {
-  const auto invert = [&] {
-    return Shared(sparsed::InvertDiagonalBlocks(csr(), block_size, stream));
+    return TransposedMatrix{std::make_shared<Matrix>(pattern->pattern, values),
+                            values.data() != values_.data()};
   };
-  SPARSED_ASSIGN_OR_RETURN(const auto inverted, preconditioners_[block_size].Get(claims, invert));
-  return *inverted;
+  SPARSED_ASSIGN_OR_RETURN(const auto transposed, analyses_.Get<TransposedMatrix>(
+                                                      0, claims, [&] { return Shared(build()); }));
+  return transposed->matrix;
 }
 
-int64_t Matrix::bytes() const { return pattern_->bytes() + values_.bytes() + own_cache_bytes(); }
+std::shared_ptr<const Matrix> Matrix::known_transpose() const {
+  const auto transposed = analyses_.Peek<TransposedMatrix>();
+  return transposed == nullptr ? nullptr : transposed->matrix;
+}
+
+int64_t Matrix::bytes() const {
+  return pattern_->bytes() + values_.bytes() + analyses_.bytes(kPermanent) +
+         analyses_.bytes(kEvictable);
+}
 
 int64_t Matrix::cache_bytes() const {
-  return own_cache_bytes() + (owns_pattern() ? pattern_->cache_bytes() : 0);
+  return analyses_.bytes(kEvictable) + (owns_pattern() ? pattern_->cache_bytes() : 0);
 }
 
 std::shared_ptr<const Matrix> Matrix::WithoutCaches() const {
   const bool renew = owns_pattern() && pattern_->cache_bytes() > 0;
-  return std::make_shared<Matrix>(renew ? pattern_->WithoutCaches() : pattern_, values_);
-}
-
-int64_t Matrix::own_cache_bytes() const {
-  const auto transposed = transposed_.Peek();
-  const bool copied = transposed != nullptr && transposed->values_.data() != values_.data();
-  return (copied ? values_.bytes() : 0) + preconditioners_.bytes();
+  const auto bare = std::make_shared<Matrix>(renew ? pattern_->WithoutCaches() : pattern_, values_);
+  bare->analyses_.SharePermanent(analyses_);
+  return bare;
 }
 
 }  // namespace sparsed

@@ -3,10 +3,8 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "kernels/blocksparse/plan.h"
-#include "kernels/solvers/cg/group.h"
 #include "kernels/sparse/csr.h"
 #include "kernels/spmv/plan.h"
 #include "server/values/analysis_cache.h"
@@ -51,29 +49,32 @@ class Pattern {
   absl::StatusOr<std::shared_ptr<const SpmvPlan>> Plan(bool vendor, Stream& stream,
                                                        CacheClaims& claims) const;
   // Our own, or null if nothing has needed it yet.
-  std::shared_ptr<const SpmvPlan> known_plan() const { return plan_.Peek(); }
+  std::shared_ptr<const SpmvPlan> known_plan() const { return analyses_.Peek<SpmvPlan>(); }
 
   absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> BlockPlan(bool vendor, Stream& stream,
                                                                    CacheClaims& claims) const;
 
   // Builds and keeps our own plan of whichever kind it takes.
   absl::Status Analyse(Stream& stream) const;
-  bool is_analysed() const { return plan_.Peek() != nullptr || block_plan_.Peek() != nullptr; }
+  bool is_analysed() const {
+    return known_plan() != nullptr || analyses_.Peek<BlockSparsePlan>() != nullptr;
+  }
 
-  // For solving with values of this type, and a preconditioner with this block size.
-  absl::StatusOr<std::shared_ptr<const OnChipPlan>> OnChip(DType dtype, int block_size,
-                                                           Stream& stream,
-                                                           CacheClaims& claims) const;
+  // Holds those plans, the transpose, and whatever else depends on the pattern alone.
+  const AnalysisCache& analyses() const { return analyses_; }
 
   struct Transposed {
+    int64_t bytes() const { return pattern->bytes() + map.bytes(); }
+
     std::shared_ptr<const Pattern> pattern;
     EntryMap map;
   };
   absl::StatusOr<std::shared_ptr<const Transposed>> Transpose(Stream& stream,
                                                               CacheClaims& claims) const;
 
-  // Makes the cache forget this pattern's products when it goes. A pattern meets only one cache.
-  void TellAtEnd(const std::weak_ptr<ProductCache>& cache) const;
+  // The destructor evicts this pattern's SpGEMM results from `cache`. Only the first call has an
+  // effect.
+  void EvictOnDestruction(const std::weak_ptr<ProductCache>& cache) const;
 
   int64_t bytes() const;
   // Those of them that WithoutCaches leaves out: all that was worked out but our own plan.
@@ -85,13 +86,8 @@ class Pattern {
   const UploadOrder order_;
   const EntryMap upload_map_;
   const SpmvPlanOptions spmv_;
-  Cached<SpmvPlan> plan_;
-  Cached<SpmvPlan> vendor_plan_;
-  Cached<BlockSparsePlan> block_plan_;
-  Cached<BlockSparsePlan> vendor_block_plan_;
-  CachedBy<std::pair<DType, int>, OnChipPlan> on_chip_plans_;
-  Cached<Transposed> transposed_;
-  mutable std::once_flag told_;
+  AnalysisCache analyses_;
+  mutable std::once_flag products_set_;
   mutable std::weak_ptr<ProductCache> products_;
 };
 
@@ -112,13 +108,11 @@ class Matrix {
   absl::StatusOr<std::shared_ptr<const Matrix>> Transpose(Stream& stream,
                                                           CacheClaims& claims) const;
   // Null until then.
-  std::shared_ptr<const Matrix> known_transpose() const { return transposed_.Peek(); }
+  std::shared_ptr<const Matrix> known_transpose() const;
   bool has_transpose() const { return known_transpose() != nullptr; }
 
-  // Of a square sparse matrix, and kept likewise. kernels/solvers/linear_system.h describes them.
-  absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(Stream& stream, CacheClaims& claims) const;
-  absl::StatusOr<Preconditioner> InvertDiagonalBlocks(int block_size, Stream& stream,
-                                                      CacheClaims& claims) const;
+  // Holds that transpose, and whatever else depends on the values: preconditioners, say.
+  const AnalysisCache& analyses() const { return analyses_; }
 
   // Whether nothing else has its pattern just now.
   bool owns_pattern() const { return pattern_.use_count() == 1; }
@@ -129,13 +123,9 @@ class Matrix {
   std::shared_ptr<const Matrix> WithoutCaches() const;
 
  private:
-  int64_t own_cache_bytes() const;
-
   const std::shared_ptr<const Pattern> pattern_;
   const DeviceArray values_;
-  Cached<Matrix> transposed_;
-  Cached<std::optional<Asymmetry>> asymmetry_;
-  CachedBy<int, Preconditioner> preconditioners_;
+  AnalysisCache analyses_;
 };
 
 }  // namespace sparsed

@@ -6,8 +6,8 @@ namespace sparsed {
 namespace {
 
 // Zero unless the cache alone holds it.
-int64_t IdleBytes(const Cached<Pattern>& product) {
-  const ProductCache::Pointer pattern = product.Peek();
+int64_t IdleBytes(const AnalysisCache& product) {
+  const ProductCache::Pointer pattern = product.Peek<Pattern>();
   return pattern.use_count() == 2 ? pattern->bytes() : 0;
 }
 
@@ -23,8 +23,8 @@ absl::StatusOr<std::shared_ptr<ProductCache>> ProductCache::Create(Device& devic
 absl::StatusOr<ProductCache::Pointer> ProductCache::Get(
     const Pattern& a, const Pattern& b, CacheClaims& claims,
     absl::FunctionRef<absl::StatusOr<Pointer>()> build) {
-  a.TellAtEnd(weak_from_this());
-  b.TellAtEnd(weak_from_this());
+  a.EvictOnDestruction(weak_from_this());
+  b.EvictOnDestruction(weak_from_this());
   std::list<Entry> dropped;
   std::unique_lock lock(mutex_);
   const auto known = std::ranges::find_if(
@@ -32,9 +32,9 @@ absl::StatusOr<ProductCache::Pointer> ProductCache::Get(
   known != entries_.end() ? entries_.splice(entries_.end(), entries_, known)
                           : entries_.push_back({&a, &b});
   if (entries_.size() > kMaxEntries) dropped.splice(dropped.end(), entries_, entries_.begin());
-  const Cached<Pattern> product = entries_.back().product;
+  const std::shared_ptr<const AnalysisCache> product = entries_.back().product;
   lock.unlock();
-  return product.Get(claims, build);
+  return product->Get<Pattern>(0, claims, build);
 }
 
 template <typename Predicate>
@@ -58,14 +58,14 @@ std::vector<ProductCache::Entry> ProductCache::Snapshot() const {
 std::vector<const Pattern*> ProductCache::Addresses() const {
   const std::lock_guard lock(inspecting_);
   std::vector<const Pattern*> addresses;
-  for (const Entry& entry : Snapshot()) addresses.push_back(entry.product.Peek().get());
+  for (const Entry& entry : Snapshot()) addresses.push_back(entry.product->Peek<Pattern>().get());
   return addresses;
 }
 
 int64_t ProductCache::CountReclaimable(int64_t) const {
   const std::lock_guard lock(inspecting_);
   int64_t bytes = 0;
-  for (const Entry& entry : Snapshot()) bytes += IdleBytes(entry.product);
+  for (const Entry& entry : Snapshot()) bytes += IdleBytes(*entry.product);
   return bytes;
 }
 
@@ -74,7 +74,7 @@ bool ProductCache::ReclaimSome() {
   const FreeOn free_on(*stream_);
   const std::vector<Entry> entries = Snapshot();
   const auto idle = std::ranges::find_if(
-      entries, [](const Entry& entry) { return IdleBytes(entry.product) > 0; });
+      entries, [](const Entry& entry) { return IdleBytes(*entry.product) > 0; });
   if (idle == entries.end()) return false;
   Drop([&](const Entry& entry) { return entry.a == idle->a && entry.b == idle->b; });
   return true;

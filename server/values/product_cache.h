@@ -39,7 +39,8 @@ class ProductCache final : public MemoryBudget::Reclaimable,
   struct Entry {
     const Pattern* a;
     const Pattern* b;
-    Cached<Pattern> product;
+    // Has the one pattern. Snapshots share it.
+    std::shared_ptr<const AnalysisCache> product = std::make_shared<AnalysisCache>();
   };
 
   explicit ProductCache(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}

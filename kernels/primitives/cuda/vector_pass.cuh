@@ -1,18 +1,26 @@
-// One pass over the vectors of a CgGroup, on the GPU. kernels/primitives/cpu/vector_pass.h has the
-// contract.
+// A pass of kernels/primitives/vector_pass.h on the GPU.
 #pragma once
 
+#include "kernels/primitives/columns.h"
 #include "kernels/runtime/cuda/reduce.cuh"
-#include "kernels/solvers/cg/cuda/tuning.h"
-#include "kernels/solvers/cg/group.h"
 
 namespace sparsed::cuda {
+
+// Tuned on an H100.
+struct PassShape {
+  int threads;
+  int rows_per_thread;
+
+  // One block adds up the sums of all, which must not take long.
+  constexpr int MaxSummingBlocks(int width) const { return std::min(1024, 8192 / width); }
+};
+inline constexpr PassShape kPassShape{256, 4};
 
 // Thread t works on column t % width. Adds `sums` over each column's threads, of which the first
 // gets the totals.
 template <int kSums>
-__device__ void SumOverRows(Sums<kSums>& sums, int width) {
-  __shared__ double held[kSums][kSweep.threads];
+__device__ void SumOverRows(Totals<kSums>& sums, int width) {
+  __shared__ double held[kSums][kPassShape.threads];
   for (int count = blockDim.x; count > width;) {
     const int half = (count / width + 1) / 2 * width;
     if (threadIdx.x >= half && threadIdx.x < count) {
@@ -29,30 +37,31 @@ __device__ void SumOverRows(Sums<kSums>& sums, int width) {
 // A thread keeps to one column, and loads several rows before it stores any. Each block leaves its
 // sums in `partial`, and the last to finish adds those and makes the decisions.
 template <typename Pass>
-__global__ void __launch_bounds__(kSweep.threads)
-    SweepKernel(int64_t rows, Pass pass, double* partial, unsigned* ticket) {
+__global__ void __launch_bounds__(kPassShape.threads)
+    VectorPassKernel(int64_t rows, Pass pass, Totals<Pass::kSums>* totals, double* partial,
+                     unsigned* ticket) {
   constexpr int kSums = Pass::kSums;
   const int width = pass.v.columns.width;
   const int column = threadIdx.x % width;
   const int line = threadIdx.x / width;
-  const int lines = kSweep.threads / width;
-  const CgState state = pass.v.states[column];
-  const int tile_rows = kSweep.rows_per_thread * lines;
+  const int lines = kPassShape.threads / width;
+  const auto state = pass.v.states[column];
+  const int tile_rows = kPassShape.rows_per_thread * lines;
   const int64_t tiles = pass.Takes(state) ? CeilDiv(rows, tile_rows) : 0;
-  Sums<kSums> sums{};
+  Totals<kSums> sums{};
   for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int64_t first = (Pass::kBackward ? tiles - 1 - tile : tile) * tile_rows + line;
-    decltype(pass.Load(0, 0)) loaded[kSweep.rows_per_thread];
+    decltype(pass.Load(0, 0)) loaded[kPassShape.rows_per_thread];
 #pragma unroll
-    for (int i = 0; i < kSweep.rows_per_thread; ++i) {
+    for (int i = 0; i < kPassShape.rows_per_thread; ++i) {
       if (const int64_t row = first + i * lines; row < rows) {
         loaded[i] = pass.Load(row, column);
       }
     }
 #pragma unroll
-    for (int i = 0; i < kSweep.rows_per_thread; ++i) {
+    for (int i = 0; i < kPassShape.rows_per_thread; ++i) {
       if (const int64_t row = first + i * lines; row < rows) {
-        [[maybe_unused]] const Sums<kSums> terms = pass.Apply(row, column, state, loaded[i]);
+        [[maybe_unused]] const Totals<kSums> terms = pass.Apply(row, column, state, loaded[i]);
         if constexpr (kSums > 0) {
           for (int k = 0; k < kSums; ++k) sums[k] += terms[k];
         }
@@ -72,26 +81,31 @@ __global__ void __launch_bounds__(kSweep.threads)
       for (int k = 0; k < kSums; ++k) sums[k] += __ldcg(&partial[place(block, k)]);
     }
     SumOverRows<kSums>(sums, width);
-    if (line == 0) pass.Finish(column, pass.v.states[column], sums);
+    if (line != 0) return;
+    if (totals == nullptr) pass.Finish(column, pass.v.states[column], sums);
+    if (totals != nullptr) totals[column] = sums;
   }
 }
 
+// Leaves each column's sums in `totals`, or if that is null calls Finish with them.
 template <typename Pass>
-absl::Status Sweep(int64_t rows, const Pass& pass, Stream& stream) {
-  static_assert(CgGroup::kMaxColumns <= kSweep.threads);
+absl::Status RunLocalPass(int64_t rows, const Pass& pass, Totals<Pass::kSums>* totals,
+                          Stream& stream) {
+  static_assert(ColumnRange::kMaxWidth <= kPassShape.threads);
   const int width = pass.v.columns.width;
-  const int lines = kSweep.threads / width;
+  const int lines = kPassShape.threads / width;
   const int64_t blocks =
-      std::clamp<int64_t>(CeilDiv(rows, kSweep.rows_per_thread * lines), 1,
-                          Pass::kSums > 0 ? kSweep.MaxSummingBlocks(width) : INT32_MAX);
+      std::clamp<int64_t>(CeilDiv(rows, kPassShape.rows_per_thread * lines), 1,
+                          Pass::kSums > 0 ? kPassShape.MaxSummingBlocks(width) : INT32_MAX);
   Workspace* const workspace = AsCuda(stream).workspace();
   DeviceArray larger;
   if (const int64_t slots = blocks * width * Pass::kSums; slots > Workspace::kSlots) {
     SPARSED_ASSIGN_OR_RETURN(larger, stream.Allocate(DType::kF64, slots));
   }
-  SweepKernel<<<blocks, lines * width, 0, Native(stream)>>>(
-      rows, pass, larger.empty() ? workspace->slots : larger.data<double>(), &workspace->ticket);
-  return Check(cudaGetLastError(), "SweepKernel");
+  VectorPassKernel<<<blocks, lines * width, 0, Native(stream)>>>(
+      rows, pass, totals, larger.empty() ? workspace->slots : larger.data<double>(),
+      &workspace->ticket);
+  return Check(cudaGetLastError(), "VectorPassKernel");
 }
 
 }  // namespace sparsed::cuda

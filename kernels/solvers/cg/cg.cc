@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "kernels/core/status.h"
 #include "kernels/ops/dense.h"
 #include "kernels/runtime/check_array.h"
 #include "kernels/runtime/dispatch.h"
 #include "kernels/solvers/cg/cuda/on_chip.h"
+#include "kernels/solvers/cg/cuda/partition.h"
 #include "kernels/solvers/cg/passes.h"
+#include "kernels/solvers/preconditioners/block_jacobi.h"
 
 namespace sparsed {
 namespace {
@@ -17,63 +20,80 @@ namespace {
 // cost a product until the last has stopped.
 constexpr int kStreamedColumns = 8;
 
-// NaN if either is.
-double Larger(double a, double b) { return std::isnan(a) || a > b ? a : b; }
+// Works through the right-hand sides a group at a time.
+class CgSolver final : public Solver {
+ public:
+  CgSolver(CgSystem system, const SolverOptions& options)
+      : system_(std::move(system)), options_(options) {}
 
-absl::Status CheckOptions(const CgOptions& options) {
-  for (const double tolerance : {options.relative_tolerance, options.absolute_tolerance}) {
-    if (!std::isfinite(tolerance) || tolerance < 0)
-      return Invalid("a tolerance cannot be {}", tolerance);
-  }
-  if (options.max_iterations > 0) return absl::OkStatus();
-  return Invalid("the iteration limit cannot be {}", options.max_iterations);
-}
+  absl::Status Start(DeviceArray b, DeviceArray guess, int64_t columns, Stream& stream);
 
-}  // namespace
+  absl::Status Advance(Stream& stream, int max_iterations) override;
+  bool done() const override { return summary_.finished == group_.columns.stride; }
+  SolverProgress progress() const override;
+  const SolverSummary& summary() const override { return summary_; }
+  const SolverOutputs& outputs() const override { return group_.outputs; }
+  const char* name() const override;
 
-absl::StatusOr<CgSolver> CgSolver::Start(CgSystem system, DeviceArray b, DeviceArray guess,
-                                         int64_t columns, const CgOptions& options,
-                                         Stream& stream) {
-  const int64_t rows = system.a->rows();
-  const DType dtype =
-      system.values.empty() || b.dtype() == DType::kF64 ? b.dtype() : system.values.dtype();
-  if (!IsReal(dtype)) return Invalid("b is {}, not f32 or f64", DTypeName(dtype));
-  SPARSED_RETURN_IF_ERROR(CheckOptions(options));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t size, CheckedElementCount({rows, columns}));
-  SPARSED_RETURN_IF_ERROR(CheckArray("b", b, dtype, size));
-  if (!guess.empty()) SPARSED_RETURN_IF_ERROR(CheckArray("the guess", guess, dtype, size));
+ private:
+  absl::Status ChoosePreconditioning(Stream& stream);
+  absl::Status BeginGroup(Stream& stream);
+  absl::Status Check(Stream& stream) const;
+  absl::Status Iterate(int max_iterations, Stream& stream);
+  // How many iterations to queue, if the group's columns have had up to `so_far`.
+  int64_t StretchAfter(int64_t so_far, Backend backend) const;
+  absl::Status ResizeHistory(int64_t rows, Stream& stream);
+  absl::Status EndGroup(Stream& stream);
 
-  // The products read f32 values as they are. What the other passes read is small, and is widened.
-  if (!system.on_chip.fits()) system.values = {};
-  for (DeviceArray* array :
-       {&system.values, &system.preconditioner.inverses, &system.preconditioner.weights}) {
-    if (array->empty()) continue;
-    SPARSED_ASSIGN_OR_RETURN(*array, Cast(*array, dtype, stream));
-  }
+  CgSystem system_;
+  const SolverOptions options_;
+  CgGroup group_;
+  std::vector<CgState> states_;  // The group's, as last read. Empty between groups.
+  SolverSummary summary_;
+};
 
-  CgSolver solver(std::move(system), options);
-  solver.group_ = {rows,
-                   {.stride = columns, .width = 0},
-                   std::move(b),
-                   std::move(guess),
-                   solver.system_.preconditioner};
-  CgOutputs& outputs = solver.group_.outputs;
-  SPARSED_ASSIGN_OR_RETURN(outputs.x, stream.Allocate(dtype, size));
+absl::Status CgSolver::Start(DeviceArray b, DeviceArray guess, int64_t columns, Stream& stream) {
+  group_ = {system_.a->rows(), {.stride = columns, .width = 0}, std::move(b), std::move(guess)};
+  SPARSED_RETURN_IF_ERROR(ChoosePreconditioning(stream));
+  SolverOutputs& outputs = group_.outputs;
+  SPARSED_ASSIGN_OR_RETURN(outputs.x, stream.Allocate(group_.b.dtype(), group_.b.size()));
   SPARSED_ASSIGN_OR_RETURN(outputs.status, stream.Allocate(DType::kI32, columns));
   SPARSED_ASSIGN_OR_RETURN(outputs.iterations, stream.Allocate(DType::kI32, columns));
   SPARSED_ASSIGN_OR_RETURN(outputs.residual, stream.Allocate(DType::kF64, columns));
-  if (options.keep_history) SPARSED_RETURN_IF_ERROR(solver.ResizeHistory(1, stream));
-  return solver;
+  return options_.keep_history ? ResizeHistory(1, stream) : absl::OkStatus();
 }
 
-absl::Status CgSolver::Advance(Stream& stream, int most_iterations) {
+absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
+  if (const auto* blocks = dynamic_cast<const BlockJacobi*>(system_.preconditioner.get())) {
+    group_.block_size = blocks->block_size();
+    group_.inverses = blocks->inverses();
+    group_.inverses_failed = blocks->failed_row() >= 0;
+  } else {
+    group_.preconditioner = system_.preconditioner.get();
+  }
+  group_.communicator = system_.communicator.get();
+  // Another rank's weights may differ from this one's.
+  const bool weighs = !system_.weights.uniform || group_.communicator != nullptr;
+  if (weighs && group_.block_size != 1) group_.weights = system_.weights.weights;
+  if (group_.preconditioner != nullptr || group_.communicator != nullptr) system_.on_chip = {};
+  if (!system_.on_chip.fits()) system_.values = {};
+
+  // The products read f32 values as they are. What the other passes read is small, and is widened.
+  for (DeviceArray* array : {&system_.values, &group_.inverses, &group_.weights}) {
+    if (array->empty()) continue;
+    SPARSED_ASSIGN_OR_RETURN(*array, Cast(*array, group_.b.dtype(), stream));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CgSolver::Advance(Stream& stream, int max_iterations) {
   if (done()) return absl::OkStatus();
   if (states_.empty()) SPARSED_RETURN_IF_ERROR(BeginGroup(stream));
   const bool due = std::ranges::count(states_, CgPhase::kCheck, &CgState::phase) > 0;
   if (due) SPARSED_RETURN_IF_ERROR(Check(stream));
   // On chip, work that turns out to be needless costs less than waiting to find that out.
   const bool eager = system_.on_chip.fits();
-  if (eager || !due) SPARSED_RETURN_IF_ERROR(Iterate(most_iterations, stream));
+  if (eager || !due) SPARSED_RETURN_IF_ERROR(Iterate(max_iterations, stream));
   if (eager) SPARSED_RETURN_IF_ERROR(Check(stream));
 
   const auto count = std::ssize(states_);
@@ -112,14 +132,15 @@ absl::Status CgSolver::Check(Stream& stream) const {
 int64_t CgSolver::StretchAfter(int64_t so_far, Backend backend) const {
   if (system_.on_chip.fits()) return CeilDiv(1'000'000, system_.on_chip.iteration_ns);
   const int64_t bytes_per_ms = backend == Backend::kCuda ? int64_t{3} << 30 : 8 << 20;
-  const int64_t bytes = system_.a->bytes() + system_.preconditioner.bytes() +
+  const int64_t bytes = system_.a->bytes() +
+                        (system_.preconditioner == nullptr ? 0 : system_.preconditioner->bytes()) +
                         12 * group_.r.bytes() + bytes_per_ms / 100;
   // A product is computed even after its columns have stopped, so a short solve is not overshot
   // far.
   return std::min(CeilDiv(bytes_per_ms, bytes), 4 + so_far / 4);
 }
 
-absl::Status CgSolver::Iterate(int most_iterations, Stream& stream) {
+absl::Status CgSolver::Iterate(int max_iterations, Stream& stream) {
   int64_t so_far = 0;
   int64_t left = 1;
   for (const CgState& state : states_) {
@@ -134,7 +155,7 @@ absl::Status CgSolver::Iterate(int most_iterations, Stream& stream) {
     left = std::min(left, rows() - so_far - 1);
   }
   const auto count = static_cast<int>(std::min<int64_t>(
-      {StretchAfter(so_far, stream.device().backend()), left, std::max(most_iterations, 1)}));
+      {StretchAfter(so_far, stream.device().backend()), left, std::max(max_iterations, 1)}));
 #ifdef SPARSED_WITH_CUDA
   if (system_.on_chip.fits()) {
     return cuda::IterateOnChip(system_.on_chip, system_.values, group_, count, stream);
@@ -162,35 +183,64 @@ absl::Status CgSolver::ResizeHistory(int64_t rows, Stream& stream) {
 
 absl::Status CgSolver::EndGroup(Stream& stream) {
   for (const CgState& state : std::exchange(states_, {})) {
-    summary_.iterations = std::max<int64_t>(summary_.iterations, state.iterations);
-    summary_.residual = Larger(summary_.residual, state.residual);
-    summary_.relative_residual =
-        Larger(summary_.relative_residual, state.residual == 0 ? 0 : state.residual / state.b_norm);
-    if (state.status != CgStatus::kConverged && summary_.failures++ == 0) {
-      summary_.first_failure = summary_.finished;
-      summary_.failed = state;
-    }
-    ++summary_.finished;
+    summary_.Add({.status = state.status,
+                  .iterations = state.iterations,
+                  .b_norm = state.b_norm,
+                  .residual = state.residual,
+                  .target = state.target,
+                  .weighted_residual = state.weighted / state.b_weighted,
+                  .began = state.cycles > 0,
+                  .loads_empty_row = state.loads_empty_row});
   }
   if (!done() || !options_.keep_history) return absl::OkStatus();
   SPARSED_RETURN_IF_ERROR(ResizeHistory(summary_.iterations + 1, stream));
   return stream.Synchronize();
 }
 
-int64_t CgSolver::stopped() const {
-  return summary_.finished + std::ranges::count(states_, CgPhase::kDone, &CgState::phase);
-}
-
-const CgState* CgSolver::slowest() const {
-  const auto distance = [](const CgState& state) {
+SolverProgress CgSolver::progress() const {
+  if (states_.empty()) return {summary_.finished};
+  const CgState& slowest = *std::ranges::max_element(states_, {}, [](const CgState& state) {
     return state.phase == CgPhase::kDone ? -1 : state.carried_misfit() / state.tolerance();
-  };
-  return states_.empty() ? nullptr : &*std::ranges::max_element(states_, {}, distance);
+  });
+  return {summary_.finished + std::ranges::count(states_, CgPhase::kDone, &CgState::phase),
+          slowest.iterations, slowest.carried_misfit(), slowest.tolerance()};
 }
 
 const char* CgSolver::name() const {
   if (!system_.on_chip.fits()) return "cg-fused";
   return system_.on_chip.subdomains == 1 ? "cg-one-block" : "cg-on-chip";
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Solver>> StartConjugateGradient(CgSystem system, DeviceArray b,
+                                                               DeviceArray guess, int64_t columns,
+                                                               const SolverOptions& options,
+                                                               Stream& stream) {
+  const bool as_b = system.values.empty() || b.dtype() == DType::kF64;
+  const DType dtype = as_b ? b.dtype() : system.values.dtype();
+  if (!IsReal(dtype)) return Invalid("b is {}, not f32 or f64", DTypeName(dtype));
+  SPARSED_RETURN_IF_ERROR(CheckOptions(options));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t size, CheckedElementCount({system.a->rows(), columns}));
+  SPARSED_RETURN_IF_ERROR(CheckArray("b", b, dtype, size));
+  if (!guess.empty()) SPARSED_RETURN_IF_ERROR(CheckArray("the guess", guess, dtype, size));
+  auto solver = std::make_unique<CgSolver>(std::move(system), options);
+  SPARSED_RETURN_IF_ERROR(solver->Start(std::move(b), std::move(guess), columns, stream));
+  return solver;
+}
+
+absl::StatusOr<OnChipPlan> PlanOnChip(const CsrPattern& pattern, [[maybe_unused]] DType dtype,
+                                      int block_size, [[maybe_unused]] Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckSquare(pattern));
+  if (block_size < 0 || block_size > BlockJacobi::kMaxBlockSize) {
+    return Invalid("a preconditioner cannot have blocks of {}", block_size);
+  }
+#ifdef SPARSED_WITH_CUDA
+  if (stream.device().backend() == Backend::kCuda) {
+    return cuda::PlanOnChip(pattern, dtype, block_size, stream);
+  }
+#endif
+  return OnChipPlan();
 }
 
 }  // namespace sparsed

@@ -1,43 +1,26 @@
 // The right-hand sides that conjugate gradient works on at one time, as its kernels get them.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "kernels/solvers/cg/state.h"
-#include "kernels/solvers/linear_operator.h"
+#include "kernels/solvers/linear_system.h"
 
 namespace sparsed {
 
-struct CgOptions {
-  double relative_tolerance = 0;
-  double absolute_tolerance = 0;
-  int32_t max_iterations = 1;  // At least 1.
-  bool keep_history = false;
-  // Whether an x that cannot reach the tolerance has converged if a further cycle moves it by less.
-  bool may_settle = false;
-};
-
-struct CgOutputs {
-  DeviceArray x;  // Like b.
-  // For each right-hand side: a CgStatus and a count in i32, and ||b - A x|| in f64.
-  DeviceArray status;
-  DeviceArray iterations;
-  DeviceArray residual;
-  // If it is kept, an f64 row of carried residuals for the start and for each iteration. A column
-  // has NaN past its end.
-  DeviceArray history;
-};
-
 struct CgGroup {
-  static constexpr int kMaxColumns = 128;
-
   int64_t rows = 0;
   ColumnRange columns;  // Of b, the guess and the outputs.
   DeviceArray b;
   DeviceArray guess;  // Empty for zeros.
-  Preconditioner preconditioner;
-  CgOutputs outputs;
+  // The passes apply a BlockJacobi themselves, from these three, and call any other preconditioner.
+  int block_size = 0;
+  DeviceArray inverses;
+  bool inverses_failed = false;
+  const LinearOperator* preconditioner = nullptr;
+  DeviceArray weights;  // Empty if they are uniform, or are `inverses`.
+  Communicator* communicator = nullptr;
+  SolverOutputs outputs;
 
   // These have the group's columns alone. Once q = A p has been used, its place is z's.
   DeviceArray r, p, q;
@@ -52,9 +35,10 @@ struct CgView {
   explicit CgView(const CgGroup& group)
       : rows(group.rows),
         columns(group.columns),
-        block_size(group.preconditioner.block_size),
-        inverses(group.preconditioner.inverses.data<T>()),
-        weights(group.preconditioner.weights.data<T>()),
+        block_size(group.block_size),
+        calls_preconditioner(group.preconditioner != nullptr),
+        inverses(group.inverses.data<T>()),
+        weights(group.weights.data<T>()),
         b(group.b.data<T>()),
         x(group.outputs.x.data<T>()),
         r(group.r.data<T>()),
@@ -73,6 +57,10 @@ struct CgView {
     return row * columns.stride + columns.first + column;
   }
 
+  // Without a preconditioner z is r. With Jacobi alone, a row's z needs no other row's r.
+  SPARSED_HOST_DEVICE bool has_z() const { return block_size > 0 || calls_preconditioner; }
+  SPARSED_HOST_DEVICE bool z_needs_pass() const { return block_size > 1 || calls_preconditioner; }
+
   // The row's element of W.
   SPARSED_HOST_DEVICE T Weight(int64_t row) const {
     if (block_size == 1) return inverses[row];
@@ -86,6 +74,7 @@ struct CgView {
   int64_t rows;
   ColumnRange columns;
   int block_size;
+  bool calls_preconditioner;
   const T* inverses;
   const T* weights;
   const T* b;
@@ -97,26 +86,6 @@ struct CgView {
   double* true_residual;
   double* history;
   CgState* states;
-};
-
-// Several sums that are taken in one pass.
-template <int kCount>
-using Sums = std::array<double, kCount>;
-
-// How a pattern is shared out among thread blocks that each keep their rows in shared memory, for
-// one type of values and one size of the preconditioner's blocks.
-struct OnChipPlan {
-  bool fits() const { return subdomains > 0; }
-  int64_t bytes() const {
-    return subdomain_table.bytes() + local_columns.bytes() + ghosts.bytes() + row_table.bytes();
-  }
-
-  int subdomains = 0;  // The thread blocks of one right-hand side.
-  int teams = 0;       // How many right-hand sides the card holds at once.
-  int shared_bytes = 0;
-  int64_t iteration_ns = 0;  // An estimate.
-  // kernels/solvers/cg/cuda/partition.h describes these.
-  DeviceArray subdomain_table, local_columns, ghosts, row_table;
 };
 
 }  // namespace sparsed

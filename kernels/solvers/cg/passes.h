@@ -11,7 +11,7 @@ namespace sparsed {
 SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 
 // Sets x to the guess, and every column's state to its first check.
-absl::Status StartCg(const CgGroup& group, const CgOptions& options, Stream& stream);
+absl::Status StartCg(const CgGroup& group, const SolverOptions& options, Stream& stream);
 
 // Judges `true_residual`, and starts a new cycle from it or writes the column's outputs.
 absl::Status CheckCg(const CgGroup& group, Stream& stream);

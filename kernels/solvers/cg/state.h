@@ -17,18 +17,9 @@
 #include <cstdint>
 
 #include "kernels/core/host_device.h"
+#include "kernels/solvers/solver.h"
 
 namespace sparsed {
-
-// With the numbers and meanings of sparsed.v1.SolveStatus.
-enum class CgStatus : int32_t {
-  kRunning,
-  kConverged,
-  kIterationLimit,
-  kStagnated,
-  kNotPositiveDefinite,
-  kNotFinite,
-};
 
 // What the right-hand side needs next.
 enum class CgPhase : int32_t { kCheck, kRestart, kIterate, kDone };
@@ -86,7 +77,7 @@ struct CgCycle {
   SPARSED_HOST_DEVICE double carried() const { return std::sqrt(squares) * scale; }
 
   CgPhase phase = CgPhase::kCheck;
-  CgStatus status = CgStatus::kRunning;  // Until kDone, why the iteration cannot go on.
+  SolveStatus status = SolveStatus::kRunning;  // Until kDone, why the iteration cannot go on.
   CgBest best = CgBest::kLeave;
   // Whether iterations may save x. Only those of the first cycle do: later ones start near the
   // best.
@@ -120,7 +111,7 @@ struct CgCycle {
 
   SPARSED_HOST_DEVICE void RequirePositive(double product) {
     if (product > 0 && std::isfinite(product)) return;
-    status = std::isfinite(product) ? CgStatus::kNotPositiveDefinite : CgStatus::kNotFinite;
+    status = std::isfinite(product) ? SolveStatus::kNotPositiveDefinite : SolveStatus::kNotFinite;
     phase = CgPhase::kCheck;
   }
 };
@@ -145,14 +136,14 @@ struct CgState : CgCycle {
     const double now = MisfitOf(norms);
     if (norms.residual <= target && !(norms.weighted > tolerance() * b_weighted) &&
         std::isfinite(b_norm)) {
-      status = CgStatus::kConverged;
+      status = SolveStatus::kConverged;
     } else if (!swapped) {
       status = StatusShortOfTarget(norms, now);
     }
     residual = norms.residual;
     weighted = norms.weighted;
     misfit = now;
-    status == CgStatus::kRunning ? BeginCycle() : End();
+    status == SolveStatus::kRunning ? BeginCycle() : End();
   }
 
   // The factor by which both norms of the residual must fall.
@@ -160,7 +151,7 @@ struct CgState : CgCycle {
   SPARSED_HOST_DEVICE double carried_misfit() const { return std::sqrt(misfit_squared) * misfit; }
 
   bool preconditioned = false;
-  bool may_settle = false;       // CgOptions::may_settle.
+  bool may_settle = false;       // SolverOptions::may_settle.
   bool loads_empty_row = false;  // b exceeds the target on the rows of A that are empty.
   bool swapped = false;          // The solve has failed, and the best iterate has been tried.
   int32_t cycles = 0;
@@ -179,12 +170,12 @@ struct CgState : CgCycle {
     return fmin(fmax(norms.residual / b_norm, norms.weighted / b_weighted), 1e300);
   }
 
-  SPARSED_HOST_DEVICE CgStatus StatusShortOfTarget(const CgNorms& norms, double now) const {
-    if (!std::isfinite(norms.residual) || !std::isfinite(b_norm)) return CgStatus::kNotFinite;
-    if (status != CgStatus::kRunning) return status;
-    if (iterations == max_iterations) return CgStatus::kIterationLimit;
-    if (cycles <= 1 || now <= kMinProgress * misfit) return CgStatus::kRunning;
-    return HasSettled(norms) ? CgStatus::kConverged : CgStatus::kStagnated;
+  SPARSED_HOST_DEVICE SolveStatus StatusShortOfTarget(const CgNorms& norms, double now) const {
+    if (!std::isfinite(norms.residual) || !std::isfinite(b_norm)) return SolveStatus::kNotFinite;
+    if (status != SolveStatus::kRunning) return status;
+    if (iterations == max_iterations) return SolveStatus::kIterationLimit;
+    if (cycles <= 1 || now <= kMinProgress * misfit) return SolveStatus::kRunning;
+    return HasSettled(norms) ? SolveStatus::kConverged : SolveStatus::kStagnated;
   }
 
   // A later cycle solves for the error of x, as in iterative refinement. If that is small, only the
@@ -221,10 +212,10 @@ struct CgState : CgCycle {
     // Each iteration lowers the error of a positive definite system though the residual may rise,
     // above all at first. So one that merely ran out keeps its last iterate unless that is far
     // worse.
-    const bool ran_out = status == CgStatus::kIterationLimit && !swapped;
+    const bool ran_out = status == SolveStatus::kIterationLimit && !swapped;
     const double margin = !ran_out ? 1 : cycles == 1 && saved_squared == 1 ? 1000 : 10;
     const bool swaps =
-        status != CgStatus::kConverged && cycles > 0 && margin * best_misfit < misfit;
+        status != SolveStatus::kConverged && cycles > 0 && margin * best_misfit < misfit;
     best = swaps ? CgBest::kSwap : CgBest::kLeave;
     phase = swaps ? CgPhase::kCheck : CgPhase::kDone;
     if (!swaps) return;

@@ -5,7 +5,7 @@
 
 namespace sparsed::cuda {
 
-// LinearOperator::Residual for a sparse matrix.
+// SystemMatrix::Residual for a sparse matrix.
 absl::Status Residual(const Csr& a, const DeviceArray& b, const DeviceArray& x,
                       const ColumnRange& columns, const DeviceArray& result, Stream& stream);
 

@@ -78,14 +78,6 @@ absl::Status WeighRowsAs(const Csr& matrix, T* weights, DiagonalSummary* summary
       SPARSED_LAMBDA(int64_t row)->bool { return weights[row] != weights[0]; });
 }
 
-template <typename T>
-absl::Status FillEmptyRowsAs(T* blocks, int size, const T* weights, int64_t rows, Stream& stream) {
-  return ForEach(
-      rows, stream, SPARSED_LAMBDA(int64_t row) {
-        if (weights[row] == 0) blocks[row * size + row % size] = 1;
-      });
-}
-
 }  // namespace
 
 absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream) {
@@ -103,13 +95,6 @@ absl::StatusOr<DiagonalSummary> WeighRows(const Csr& a, const DeviceArray& weigh
   }));
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&summary, result.data(), sizeof(summary)));
   return summary;
-}
-
-absl::Status FillEmptyRows(const DeviceArray& blocks, int block_size, const DeviceArray& weights,
-                           Stream& stream) {
-  return VisitReal(weights.dtype(), [&]<typename T>(T) {
-    return FillEmptyRowsAs(blocks.data<T>(), block_size, weights.data<T>(), weights.size(), stream);
-  });
 }
 
 }  // namespace sparsed::SPARSED_BACKEND

@@ -46,11 +46,11 @@ class DenseTest : public DeviceFixture,
 
   // The same values, aligned to 16 bytes and no more.
   DeviceArray Misaligned(const DeviceArray& array) {
-    constexpr int kShift = 16;
-    const auto room =
-        std::make_shared<DeviceArray>(stream().AllocateScratch(array.bytes() + kShift).value());
-    EXPECT_OK(stream().Copy(room->data() + kShift, array.data(), array.bytes()));
-    return {array.dtype(), array.size(), {room, room->data() + kShift}};
+    const int64_t shift = 16 / SizeOf(array.dtype());
+    const DeviceArray room = stream().Allocate(array.dtype(), shift + array.size()).value();
+    DeviceArray view = room.View(shift, array.size());
+    EXPECT_OK(stream().Copy(view.data(), array.data(), array.bytes()));
+    return view;
   }
 
   // `size` values that repeat `period` over and over.

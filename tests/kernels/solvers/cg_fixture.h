@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <map>
 #include <random>
 #include <tuple>
 
 #include "kernels/ops/spmv.h"
 #include "kernels/solvers/cg/cg.h"
-#include "kernels/solvers/linear_system.h"
+#include "kernels/solvers/preconditioners/block_jacobi.h"
 #include "tests/support/device.h"
 
 namespace sparsed::test {
@@ -54,14 +55,15 @@ struct CgJob {
   bool may_settle = false;
   bool has_heavy_rows = false;
   std::optional<DType> matrix_dtype;
+  std::function<void(LinearSystem&)> change;
 };
 
 struct CgResult {
   Numbers x, status, iterations, residual, history;
-  CgSummary summary;
+  SolverSummary summary;
   std::string algorithm;
 
-  CgStatus StatusOf(int column = 0) const { return static_cast<CgStatus>(status.at(column)); }
+  SolveStatus StatusOf(int column = 0) const { return static_cast<SolveStatus>(status.at(column)); }
 };
 
 enum class CgRoute { kCpu, kFused, kOnChip };
@@ -105,32 +107,42 @@ class CgTest : public DeviceFixture,
     return {{std::ssize(a), std::ssize(a), Put(offsets), Put(indices)}, Put(values, type)};
   }
 
-  absl::StatusOr<CgSolver> Start(const Rows& a, const Numbers& b, const CgJob& job) const {
+  BlockJacobi BlocksOf(const Csr& a, int block_size) const {
+    return BlockJacobi::Invert(a, WeighRows(a, stream()).value(), block_size, stream()).value();
+  }
+
+  absl::StatusOr<std::unique_ptr<Solver>> Start(const Rows& a, const Numbers& b,
+                                                const CgJob& job) const {
     const Csr csr = ToCsr(a, job.matrix_dtype.value_or(dtype()));
-    CgSystem system{OperatorOf(csr, PlanSpmv(csr.pattern, stream()).value()),
-                    InvertDiagonalBlocks(csr, job.block_size, stream()).value(),
+    CgSystem system{{.a = OperatorOf(csr, PlanSpmv(csr.pattern, stream()).value()),
+                     .weights = WeighRows(csr, stream()).value()},
                     {},
                     csr.values};
+    if (job.block_size > 0) {
+      system.preconditioner = std::make_shared<BlockJacobi>(BlocksOf(csr, job.block_size));
+    }
+    if (job.change) job.change(system);
     if (route() == CgRoute::kOnChip) {
       system.on_chip = PlanOnChip(csr.pattern, dtype(), job.block_size, stream()).value();
     }
-    return CgSolver::Start(system, Put(b, dtype()), Put(job.guess, dtype()), job.columns,
-                           {job.relative_tolerance.value_or(tolerance()), job.absolute_tolerance,
-                            job.max_iterations, /*keep_history=*/true, job.may_settle},
-                           stream());
+    return StartConjugateGradient(
+        system, Put(b, dtype()), Put(job.guess, dtype()), job.columns,
+        {job.relative_tolerance.value_or(tolerance()), job.absolute_tolerance, job.max_iterations,
+         /*keep_history=*/true, job.may_settle},
+        stream());
   }
 
   // Whatever the outcome, it checks that the residuals are true, and that only those which meet the
   // tolerance count as converged.
   CgResult Solve(const Rows& a, const Numbers& b, const CgJob& job = {}) const {
-    CgSolver solver = Start(a, b, job).value();
+    const auto solver = Start(a, b, job).value();
     absl::Status status;
-    while (status.ok() && !solver.done()) status = solver.Advance(stream(), job.stretch);
+    while (status.ok() && !solver->done()) status = solver->Advance(stream(), job.stretch);
     EXPECT_OK(status);
-    const CgOutputs& outputs = solver.outputs();
+    const SolverOutputs& outputs = solver->outputs();
     CgResult result{Get(outputs.x),        Get(outputs.status),  Get(outputs.iterations),
-                    Get(outputs.residual), Get(outputs.history), solver.summary(),
-                    solver.name()};
+                    Get(outputs.residual), Get(outputs.history), solver->summary(),
+                    solver->name()};
     for (int column = 0; column < job.columns; ++column) ExpectHonest(a, b, job, result, column);
     return result;
   }
@@ -156,9 +168,9 @@ class CgTest : public DeviceFixture,
       rounding += std::pow(size * (a[row].size() + 1) * 0x1p-52, 2);
     }
     const auto truth = static_cast<double>(std::sqrt(squares));
-    const bool converged = result.StatusOf(column) == CgStatus::kConverged;
+    const bool converged = result.StatusOf(column) == SolveStatus::kConverged;
     if (!std::isfinite(truth)) {
-      EXPECT_EQ(result.StatusOf(column), CgStatus::kNotFinite);
+      EXPECT_EQ(result.StatusOf(column), SolveStatus::kNotFinite);
       return;
     }
     EXPECT_NEAR(result.residual[column], truth, std::sqrt(rounding) + 1e-12 * truth);

@@ -50,7 +50,7 @@ TEST_P(CgOutcomeTest, BoundaryValuesSetByAPenaltyReachTheInterior) {
     for (const int block_size : {0, 1, 4}) {
       const CgResult result =
           Solve(a, b, {.block_size = block_size, .relative_tolerance = single() ? 1e-5 : 1e-10});
-      EXPECT_EQ(result.StatusOf(), CgStatus::kConverged) << penalty << " " << block_size;
+      EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged) << penalty << " " << block_size;
       EXPECT_THAT(result.x, Pointwise(DoubleNear(single() ? 1e-3 : 1e-7), expected));
     }
   }
@@ -64,7 +64,7 @@ TEST_P(CgOutcomeTest, HeavyRowsDoNotMakeAnUnfinishedSolveConverged) {
     const CgResult result =
         Solve(a, b, {.block_size = block_size, .max_iterations = 5, .has_heavy_rows = true});
     EXPECT_LT(result.summary.relative_residual, tolerance());
-    EXPECT_EQ(result.StatusOf(), CgStatus::kIterationLimit);
+    EXPECT_EQ(result.StatusOf(), SolveStatus::kIterationLimit);
   }
 }
 
@@ -89,7 +89,7 @@ TEST_P(CgOutcomeTest, ALoadAlongTheNullSpaceLeavesTheGuess) {
   const Numbers guess = Random(400, 1e-3);
   const CgResult result =
       Solve(Grid(20, 20, 0), Numbers(400, 1), {.guess = guess, .may_settle = true});
-  EXPECT_NE(result.StatusOf(), CgStatus::kConverged);
+  EXPECT_NE(result.StatusOf(), SolveStatus::kConverged);
   EXPECT_EQ(result.x, guess);
 }
 
@@ -115,10 +115,10 @@ TEST_P(CgOutcomeTest, AnEmptyRowKeepsItsGuessAndTakesNoLoad) {
     for (const int block_size : {0, 1, 2}) {
       const CgJob job{.block_size = block_size, .guess = {0, 0, 0, 7, 0}};
       const CgResult result = Solve(a, {0, 0, 4, 0, 1}, job);
-      EXPECT_EQ(result.StatusOf(), CgStatus::kConverged);
+      EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
       EXPECT_THAT(result.x, Pointwise(DoubleNear(tolerance()), Numbers{1, 2, 3, 7, 0.5}));
       const CgResult loaded = Solve(a, {0, 0, 4, 1, 1}, job);
-      EXPECT_EQ(loaded.StatusOf(), CgStatus::kNotPositiveDefinite);
+      EXPECT_EQ(loaded.StatusOf(), SolveStatus::kNotPositiveDefinite);
       EXPECT_EQ(loaded.iterations[0], 0);
     }
   }
@@ -128,10 +128,10 @@ TEST_P(CgOutcomeTest, AnXThatIsRightToItsRoundingMaySettle) {
   constexpr int kPoints = 300;
   const Numbers b(kPoints, 0.3);
   CgJob job{.relative_tolerance = single() ? 1e-5 : 1e-13};
-  EXPECT_EQ(Solve(Line(kPoints), b, job).StatusOf(), CgStatus::kStagnated);
+  EXPECT_EQ(Solve(Line(kPoints), b, job).StatusOf(), SolveStatus::kStagnated);
   job.may_settle = true;
   const CgResult result = Solve(Line(kPoints), b, job);
-  EXPECT_EQ(result.StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
   for (int i = 0; i < kPoints; ++i) {
     EXPECT_NEAR(result.x[i] / (Rounded(0.3) * (i + 1) * (kPoints - i) / 2), 1,
                 *job.relative_tolerance);

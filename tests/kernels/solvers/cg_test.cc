@@ -44,7 +44,7 @@ TEST_P(CgTest, SolvesSystemsOfEverySizeWithEachPreconditioner) {
     const Rows a = Grid(width, height, 0.5);
     for (const int block_size : {0, 1, 3, 32}) {
       const CgResult result = Solve(a, Random(a.size()), {.block_size = block_size});
-      EXPECT_EQ(result.StatusOf(), CgStatus::kConverged) << a.size() << " " << block_size;
+      EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged) << a.size() << " " << block_size;
       const char* on_chip = a.size() < 100 ? "cg-one-block" : "cg-on-chip";
       EXPECT_EQ(result.algorithm, route() == CgRoute::kOnChip ? on_chip : "cg-fused");
     }
@@ -55,7 +55,7 @@ TEST_P(CgTest, FollowsTheTextbookIterationOnEveryMultiprocessor) {
   const Rows a = Grid(301, 203, 0.01);
   const Numbers b = Random(a.size());
   const CgResult result = Solve(a, b, {.max_iterations = 12});
-  EXPECT_EQ(result.StatusOf(), CgStatus::kIterationLimit);
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kIterationLimit);
   EXPECT_THAT(result.iterations, ElementsAre(12));
   const Numbers expected = TextbookHistory(a, b, 12);
   ASSERT_EQ(result.history.size(), expected.size());
@@ -70,7 +70,7 @@ TEST_P(CgTest, SolvesWithScatteredEntriesAndLongRows) {
     Rows a = Diagonal(Numbers(20000, 1));
     for (int i = 1; i < std::ssize(a); ++i) Couple(a, i, static_cast<int>(random_() % i), 0.5);
     for (int i = 0; i < hub_entries; ++i) Couple(a, 19500, i, 0x1p-10);
-    EXPECT_EQ(Solve(a, Random(a.size()), {.block_size = 2}).StatusOf(), CgStatus::kConverged);
+    EXPECT_EQ(Solve(a, Random(a.size()), {.block_size = 2}).StatusOf(), SolveStatus::kConverged);
   }
 }
 
@@ -103,7 +103,7 @@ TEST_P(CgTest, EachRightHandSideStopsByItself) {
     ASSERT_EQ(std::ssize(result.history), (result.summary.iterations + 1) * columns);
     for (int at = 0; at < std::ssize(result.history); ++at) {
       const int column = at % columns;
-      if (result.StatusOf(column) == CgStatus::kNotFinite) continue;
+      if (result.StatusOf(column) == SolveStatus::kNotFinite) continue;
       const int iteration = at / columns;
       ASSERT_EQ(std::isnan(result.history[at]), iteration > result.iterations[column]) << at;
     }
@@ -131,13 +131,13 @@ TEST_P(CgTest, MovingBetweenStreamsChangesNoBitAndShowsWhichColumnsHaveStopped) 
   const Rows a = Grid(40, 40, 0.1);
   Numbers b = Random(3 * a.size());
   for (size_t row = 0; row < a.size(); ++row) b[3 * row + 1] = 0;
-  CgSolver solver = Start(a, b, {.columns = 3}).value();
+  const auto solver = Start(a, b, {.columns = 3}).value();
   const std::array streams = {stream_, device_->CreateStream().value()};
-  ASSERT_OK(solver.Advance(stream(), 2));
-  EXPECT_EQ(solver.stopped(), 1);
-  for (int turn = 1; !solver.done(); ++turn) ASSERT_OK(solver.Advance(*streams[turn % 2], 3));
-  EXPECT_EQ(solver.stopped(), 3);
-  EXPECT_TRUE(SameBits(Get(solver.outputs().x), Solve(a, b, {.columns = 3}).x));
+  ASSERT_OK(solver->Advance(stream(), 2));
+  EXPECT_EQ(solver->progress().stopped, 1);
+  for (int turn = 1; !solver->done(); ++turn) ASSERT_OK(solver->Advance(*streams[turn % 2], 3));
+  EXPECT_EQ(solver->progress().stopped, 3);
+  EXPECT_TRUE(SameBits(Get(solver->outputs().x), Solve(a, b, {.columns = 3}).x));
 }
 
 TEST_P(CgTest, AHistoryGrowsOnlyWithTheIterations) {
@@ -151,7 +151,7 @@ TEST_P(CgTest, AHistoryGrowsOnlyWithTheIterations) {
 
 TEST_P(CgTest, AZeroRightHandSideGivesZeroWhateverTheGuess) {
   const CgResult result = Solve(Grid(5, 5, 1), Numbers(25), {.guess = Random(25)});
-  EXPECT_EQ(result.StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
   EXPECT_THAT(result.x, Each(0));
   EXPECT_THAT(result.history, ElementsAre(0));
   EXPECT_EQ(result.summary.relative_residual, 0);
@@ -161,20 +161,20 @@ TEST_P(CgTest, AnExactGuessTakesNoIterationAndAGoodOneFew) {
   const Rows a = Grid(20, 20, 0.25);
   const CgResult exact =
       Solve(a, Numbers(400, 1), {.guess = Numbers(400, 4), .relative_tolerance = 0});
-  EXPECT_EQ(exact.StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(exact.StatusOf(), SolveStatus::kConverged);
   EXPECT_THAT(exact.iterations, ElementsAre(0));
   EXPECT_THAT(exact.x, Each(4));
 
   const Numbers b = Random(400);
   const CgResult rough = Solve(a, b, {.relative_tolerance = 100 * tolerance()});
   const CgResult warm = Solve(a, b, {.guess = rough.x});
-  EXPECT_EQ(warm.StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(warm.StatusOf(), SolveStatus::kConverged);
   EXPECT_LT(warm.iterations[0], 0.7 * Solve(a, b).iterations[0]);
 }
 
 TEST_P(CgTest, RecoversFromAGuessThatIsFarTooLarge) {
   const CgResult result = Solve(Grid(9, 9, 1), Random(81, 1e-15), {.guess = Random(81, 1e15)});
-  EXPECT_EQ(result.StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
 }
 
 TEST_P(CgTest, TheSizeOfBDoesNotMatter) {
@@ -185,7 +185,7 @@ TEST_P(CgTest, TheSizeOfBDoesNotMatter) {
     Numbers scaled = b;
     for (double& number : scaled) number *= scale;
     const CgResult result = Solve(a, scaled);
-    EXPECT_EQ(result.StatusOf(), CgStatus::kConverged) << scale;
+    EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged) << scale;
     EXPECT_NEAR(result.iterations[0], iterations, 1) << scale;
   }
 }
@@ -194,7 +194,7 @@ TEST_P(CgTest, TheLooserToleranceCounts) {
   const Rows a = Grid(20, 20, 0.5);
   const Numbers b = Random(400);
   const CgResult loose = Solve(a, b, {.absolute_tolerance = 0.5});
-  EXPECT_EQ(loose.StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(loose.StatusOf(), SolveStatus::kConverged);
   EXPECT_GT(loose.history.end()[-2], 0.5);
   EXPECT_THAT(Solve(a, b, {.absolute_tolerance = 100}).iterations, ElementsAre(0));
 }
@@ -203,21 +203,21 @@ TEST_P(CgTest, ConvergingInTheLastAllowedIterationIsConverging) {
   const Rows a = Grid(20, 20, 0.5);
   const Numbers b = Random(400);
   const auto needed = static_cast<int32_t>(Solve(a, b).iterations[0]);
-  EXPECT_EQ(Solve(a, b, {.max_iterations = needed}).StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(Solve(a, b, {.max_iterations = needed}).StatusOf(), SolveStatus::kConverged);
   EXPECT_EQ(Solve(a, b, {.max_iterations = needed - 1, .has_heavy_rows = true}).StatusOf(),
-            CgStatus::kIterationLimit);
+            SolveStatus::kIterationLimit);
 }
 
 TEST_P(CgTest, AToleranceBeyondTheTypeStagnatesAtItsBest) {
   const double beyond = single() ? 1e-12 : 1e-25;
   const CgResult result = Solve(Grid(30, 30, 0.5), Random(900), {.relative_tolerance = beyond});
-  EXPECT_EQ(result.StatusOf(), CgStatus::kStagnated);
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kStagnated);
   EXPECT_LT(result.summary.relative_residual, single() ? 1e-6 : 1e-14);
   EXPECT_LT(result.iterations[0], 500);
   // In f32, 3 times the nearest number to a third rounds to exactly 1.
   if (!single()) return;
   EXPECT_EQ(Solve(Diagonal({3}), {1}, {.relative_tolerance = beyond}).StatusOf(),
-            CgStatus::kStagnated);
+            SolveStatus::kStagnated);
 }
 
 TEST_P(CgTest, AZeroOnTheDiagonalIsNotPositiveDefinite) {
@@ -226,10 +226,10 @@ TEST_P(CgTest, AZeroOnTheDiagonalIsNotPositiveDefinite) {
     stored ? void(a[14][14] = 0) : void(a[14].erase(14));
     for (const int block_size : {0, 1, 4}) {
       const CgResult result = Solve(a, Random(36), {.block_size = block_size});
-      EXPECT_EQ(result.StatusOf(), CgStatus::kNotPositiveDefinite);
+      EXPECT_EQ(result.StatusOf(), SolveStatus::kNotPositiveDefinite);
       EXPECT_EQ(result.iterations[0] == 0, block_size > 0);
     }
-    EXPECT_EQ(InvertDiagonalBlocks(ToCsr(a), 4, stream()).value().failed_row, 12);
+    EXPECT_EQ(BlocksOf(ToCsr(a), 4).failed_row(), 12);
   }
 }
 
@@ -237,7 +237,7 @@ TEST_P(CgTest, AnIndefiniteMatrixIsFoundOut) {
   const Rows a = Grid(60, 60, -0.5);
   for (const int block_size : {0, 1}) {
     const CgResult result = Solve(a, Random(a.size()), {.block_size = block_size});
-    EXPECT_EQ(result.StatusOf(), CgStatus::kNotPositiveDefinite);
+    EXPECT_EQ(result.StatusOf(), SolveStatus::kNotPositiveDefinite);
     EXPECT_GT(result.iterations[0], 0);
   }
 }
@@ -247,11 +247,11 @@ TEST_P(CgTest, ASingularSystemConvergesOnlyIfItHasASolution) {
   Numbers b(64);
   b[3] = 1;
   EXPECT_THAT(Solve(a, b, {.max_iterations = 500}).StatusOf(),
-              AnyOf(CgStatus::kNotPositiveDefinite, CgStatus::kIterationLimit));
+              AnyOf(SolveStatus::kNotPositiveDefinite, SolveStatus::kIterationLimit));
   b[50] = -1;
-  EXPECT_EQ(Solve(a, b).StatusOf(), CgStatus::kConverged);
+  EXPECT_EQ(Solve(a, b).StatusOf(), SolveStatus::kConverged);
   EXPECT_EQ(Solve(Rows(3), {1, 2, 3}, {.block_size = 0}).StatusOf(),
-            CgStatus::kNotPositiveDefinite);
+            SolveStatus::kNotPositiveDefinite);
 }
 
 TEST_P(CgTest, NanOrInfinityAnywhereIsNotFinite) {
@@ -261,16 +261,16 @@ TEST_P(CgTest, NanOrInfinityAnywhereIsNotFinite) {
     Rows on_diagonal = good;
     Numbers spoiled = Random(25);
     off_diagonal[3][4] = off_diagonal[4][3] = on_diagonal[7][7] = spoiled[24] = bad;
-    EXPECT_EQ(Solve(off_diagonal, Random(25)).StatusOf(), CgStatus::kNotFinite);
-    EXPECT_EQ(Solve(on_diagonal, Random(25)).StatusOf(), CgStatus::kNotFinite);
-    EXPECT_EQ(Solve(good, spoiled).StatusOf(), CgStatus::kNotFinite);
-    EXPECT_EQ(Solve(good, Random(25), {.guess = spoiled}).StatusOf(), CgStatus::kNotFinite);
+    EXPECT_EQ(Solve(off_diagonal, Random(25)).StatusOf(), SolveStatus::kNotFinite);
+    EXPECT_EQ(Solve(on_diagonal, Random(25)).StatusOf(), SolveStatus::kNotFinite);
+    EXPECT_EQ(Solve(good, spoiled).StatusOf(), SolveStatus::kNotFinite);
+    EXPECT_EQ(Solve(good, Random(25), {.guess = spoiled}).StatusOf(), SolveStatus::kNotFinite);
   }
 }
 
 TEST_P(CgTest, ASolutionTooLargeForTheTypeIsNotFinite) {
   const double large = single() ? 1e35 : 1e305;
-  EXPECT_EQ(Solve(Diagonal({1e-10, 1}), {large, large}).StatusOf(), CgStatus::kNotFinite);
+  EXPECT_EQ(Solve(Diagonal({1e-10, 1}), {large, large}).StatusOf(), SolveStatus::kNotFinite);
 }
 
 TEST_P(CgTest, EmptySystemsHaveConverged) {

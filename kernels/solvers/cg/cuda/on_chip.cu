@@ -115,9 +115,9 @@ class HeldSubdomain {
 
   // Updates r and z, and sends z to the subdomains that have the row as a ghost. Returns this
   // thread's shares of the sums that end an iteration.
-  __device__ Sums<3> Step(const CgCycle& state, const T* weights, Mailbox<T>* mailboxes,
-                          uint32_t stamp) const {
-    Sums<3> sums{};
+  __device__ Totals<3> Step(const CgCycle& state, const T* weights, Mailbox<T>* mailboxes,
+                            uint32_t stamp) const {
+    Totals<3> sums{};
     const auto set_z = [&](int i, T r, T z) {
       if (rows_[i].is_ghost) mailboxes[subdomain_.first_row + i].Send(z, stamp);
       z_[i] = z;
@@ -210,7 +210,7 @@ __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> op
   for (int stamp = 1; stamp <= count && state.phase == CgPhase::kIterate; ++stamp) {
     state.ChooseStep(SumOverTeam<1>({held.Multiply()}, sum_mailboxes, stamp, [] {})[0]);
     if (state.phase != CgPhase::kIterate) break;
-    const Sums<3> sums =
+    const Totals<3> sums =
         SumOverTeam<3>(held.Step(state, v.weights, z_mailboxes, stamp), sum_mailboxes + gridDim.x,
                        stamp, [&] { held.ReceiveGhosts(z_mailboxes, stamp); });
     state.EndIteration(sums[0], sums[1], sums[2]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/solvers/cg/group.h"
+#include "kernels/solvers/cg/on_chip_plan.h"
 
 namespace sparsed::cuda {
 

@@ -178,7 +178,7 @@ absl::StatusOr<OnChipPlan> PlanOnChip(const CsrPattern& pattern, DType dtype, in
 
     OnChipPlan plan;
     plan.subdomains = static_cast<int>(partition.subdomains.size());
-    plan.teams = std::min(multiprocessors / plan.subdomains, CgGroup::kMaxColumns);
+    plan.teams = std::min(multiprocessors / plan.subdomains, ColumnRange::kMaxWidth);
     plan.shared_bytes = static_cast<int>(bytes);
     SPARSED_RETURN_IF_ERROR(AllowSharedMemory(dtype, room));
     SPARSED_RETURN_IF_ERROR(Tabulate(a, std::move(partition), block_size, plan, stream));

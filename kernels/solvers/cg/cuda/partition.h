@@ -2,7 +2,7 @@
 // matrix and of the vectors in shared memory.
 #pragma once
 
-#include "kernels/solvers/cg/group.h"
+#include "kernels/solvers/cg/on_chip_plan.h"
 #include "kernels/sparse/csr.h"
 
 namespace sparsed::cuda {

@@ -1,9 +1,9 @@
 // How the thread blocks that share one right-hand side talk to one another. They all run at once.
 #pragma once
 
+#include "kernels/primitives/columns.h"
 #include "kernels/runtime/cuda/reduce.cuh"
 #include "kernels/solvers/cg/cuda/tuning.h"
-#include "kernels/solvers/cg/group.h"
 
 namespace sparsed::cuda {
 
@@ -60,7 +60,7 @@ __device__ inline double2 MultiplyFragments(double a, double b) {
 // An iteration is a chain of latencies, and two products with a matrix of ones are a shorter one
 // than five rounds of shuffles. Every lane gets the same sums.
 template <int kCount>
-__device__ Sums<kCount> SumOverWarp(Sums<kCount> sums) {
+__device__ Totals<kCount> SumOverWarp(Totals<kCount> sums) {
   __syncwarp();
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -79,14 +79,15 @@ __device__ Sums<kCount> SumOverWarp(Sums<kCount> sums) {
 // call with this kCount, so a call with another must come between: a block joins that one only once
 // it has read everything from this one.
 template <int kCount, typename Meanwhile>
-__device__ Sums<kCount> SumOverTeam(Sums<kCount> sums, Mailbox<double>* mailboxes, uint32_t stamp,
-                                    Meanwhile meanwhile) {
-  __shared__ Sums<kCount> by_warp[kWarpSize];
-  __shared__ Sums<kCount> received[kWarpSize];
+__device__ Totals<kCount> SumOverTeam(Totals<kCount> sums, Mailbox<double>* mailboxes,
+                                      uint32_t stamp, Meanwhile meanwhile) {
+  __shared__ Totals<kCount> by_warp[kWarpSize];
+  __shared__ Totals<kCount> received[kWarpSize];
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
   const auto sum_over_block = [&] {
-    return SumOverWarp<kCount>(lane < kOnChip.threads / kWarpSize ? by_warp[lane] : Sums<kCount>{});
+    return SumOverWarp<kCount>(lane < kOnChip.threads / kWarpSize ? by_warp[lane]
+                                                                  : Totals<kCount>{});
   };
   sums = SumOverWarp<kCount>(sums);
   if (lane == 0) by_warp[warp] = sums;

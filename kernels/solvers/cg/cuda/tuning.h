@@ -1,19 +1,9 @@
-// The shapes of the solvers' work. Tuned on an H100.
+// The shape of the on-chip solver's work. Tuned on an H100.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 namespace sparsed::cuda {
-
-struct SweepShape {
-  int threads;
-  int rows_per_thread;
-
-  // One block adds up the sums of all, which must not take long.
-  constexpr int MaxSummingBlocks(int width) const { return std::min(1024, 8192 / width); }
-};
-inline constexpr SweepShape kSweep{256, 4};
 
 struct OnChipShape {
   // A row costs as much as this many entries, for its share of the vectors' updates.

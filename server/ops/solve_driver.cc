@@ -1,0 +1,105 @@
+#include "server/ops/solve_driver.h"
+
+#include <cmath>
+
+namespace sparsed {
+namespace {
+
+// The kernels write these numbers into the output "status".
+static_assert(static_cast<int>(SolveStatus::kConverged) == v1::SOLVE_STATUS_CONVERGED &&
+              static_cast<int>(SolveStatus::kIterationLimit) == v1::SOLVE_STATUS_ITERATION_LIMIT &&
+              static_cast<int>(SolveStatus::kStagnated) == v1::SOLVE_STATUS_STAGNATED &&
+              static_cast<int>(SolveStatus::kNotPositiveDefinite) ==
+                  v1::SOLVE_STATUS_NOT_POSITIVE_DEFINITE &&
+              static_cast<int>(SolveStatus::kNotFinite) == v1::SolveStatus_MAX);
+
+std::string Shortfall(const ColumnOutcome& column) {
+  const bool hidden = column.residual <= column.target;
+  return fmt::format("with a relative residual of {:.3g}{} where {:.3g} was asked for",
+                     hidden ? column.weighted_residual : column.residual / column.b_norm,
+                     hidden ? " once each row is divided by its diagonal entry," : "",
+                     column.target / column.b_norm);
+}
+
+std::string Explain(const ColumnOutcome& column, const SolveSubject& subject) {
+  const std::string a = subject.a.label();
+  const std::string b = subject.b.label();
+  if (column.status == SolveStatus::kNotFinite) {
+    if (!std::isfinite(column.b_norm)) return b + " is not finite, or its norm overflows";
+    if (!column.began) {
+      return a + (subject.has_guess ? " or the initial guess" : "") + " is not finite";
+    }
+    return fmt::format("the numbers overflowed after {} iterations", column.iterations);
+  }
+  if (!subject.preconditioner_failure.empty()) return subject.preconditioner_failure;
+  if (column.loads_empty_row) {
+    return fmt::format("{} must be zero in the rows of {} that are empty, of which {} is the first",
+                       b, a, subject.empty_row);
+  }
+  if (column.status == SolveStatus::kNotPositiveDefinite) {
+    return fmt::format(
+        "{} is not positive definite, as iteration {} shows. If it is singular, {} is not in its "
+        "range. x is the best iterate, {}",
+        a, column.iterations + 1, b, Shortfall(column));
+  }
+  if (column.status == SolveStatus::kIterationLimit) {
+    return fmt::format("it reached the limit of {} iterations {}", column.iterations,
+                       Shortfall(column));
+  }
+  return fmt::format("it stagnated at the precision of {} after {} iterations, {}",
+                     DTypeName(subject.b.dtype), column.iterations, Shortfall(column));
+}
+
+v1::StepResult Report(const SolverSummary& summary, const SolveSubject& subject) {
+  v1::StepResult result;
+  v1::SolveOutcome& outcome = *result.mutable_solve();
+  outcome.set_status(summary.failures == 0 ? v1::SOLVE_STATUS_CONVERGED
+                                           : static_cast<v1::SolveStatus>(summary.failed.status));
+  outcome.set_iterations(summary.iterations);
+  outcome.set_residual(summary.residual);
+  outcome.set_relative_residual(summary.relative_residual);
+  outcome.set_failures(summary.failures);
+  outcome.set_first_failure(summary.first_failure);
+  if (summary.failures == 0) return result;
+  const std::string why = Explain(summary.failed, subject);
+  result.set_failure(
+      subject.columns() == 1
+          ? "did not converge: " + why
+          : fmt::format("{} of {} right-hand sides did not converge; the first is column {}: {}",
+                        summary.failures, subject.columns(), summary.first_failure, why));
+  return result;
+}
+
+v1::SolveProgress ToMessage(const SolverProgress& progress, int64_t columns) {
+  v1::SolveProgress message;
+  message.set_finished(progress.stopped);
+  message.set_right_hand_sides(columns);
+  message.set_iterations(progress.iterations);
+  message.set_relative_residual(progress.relative_residual);
+  message.set_target(progress.tolerance);
+  return message;
+}
+
+}  // namespace
+
+absl::Status DriveSolver(const std::shared_ptr<Solver>& solver, const SolveSubject& subject,
+                         StepContext& step) {
+  SPARSED_RETURN_IF_ERROR(solver->Advance(step.stream));
+  if (!solver->done()) {
+    step.resume = std::bind_front(DriveSolver, solver, subject);
+    step.progress = ToMessage(solver->progress(), subject.columns());
+    return absl::OkStatus();
+  }
+  const SolverOutputs& outputs = solver->outputs();
+  step.outputs[kSolution] = Value(subject.b.shape, outputs.x);
+  step.outputs[kStatus] = Value(subject.ForEachColumn(), outputs.status);
+  step.outputs[kIterations] = Value(subject.ForEachColumn(), outputs.iterations);
+  step.outputs[kResidual] = Value(subject.ForEachColumn(), outputs.residual);
+  step.outputs[kHistory] =
+      Value(subject.ForEachColumn({solver->summary().iterations + 1}), outputs.history);
+  step.algorithm = subject.algorithm != nullptr ? subject.algorithm : solver->name();
+  step.result = Report(solver->summary(), subject);
+  return absl::OkStatus();
+}
+
+}  // namespace sparsed
