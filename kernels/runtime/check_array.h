@@ -1,4 +1,4 @@
-// Checks an operand before a kernel trusts its size. Only the .cc files of this folder include it.
+// Checks an operand before a kernel trusts its size.
 #pragma once
 
 #include <cstdint>

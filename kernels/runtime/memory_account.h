@@ -8,8 +8,8 @@
 
 namespace sparsed {
 
-// What an array of this size counts as: CUDA's pool rounds up so. The CPU counts alike, so that a
-// job that fits a limit on one backend comes close to fitting it on the other.
+// The size that an array is counted as: CUDA's pool rounds up to 512 bytes. The CPU counts alike,
+// so that a job that fits a limit on one backend comes close to fitting it on the other.
 constexpr int64_t CountedBytes(int64_t bytes) { return (bytes + 511) / 512 * 512; }
 
 // Thread-safe.

@@ -24,13 +24,13 @@ SPARSED_HOST_DEVICE constexpr int64_t LongestReadRow(int64_t mask_length) {
 struct ProductSize {
   int64_t products = 0;
   int64_t entries = 0;
-  bool exact = false;  // Whether `entries` is.
+  bool exact = false;  // Whether `entries` is the final count.
 };
 
 // A failure stops the product, and is passed on.
 using SizeCheck = absl::FunctionRef<absl::Status(const ProductSize&)>;
 
-// What the pattern is that a product's values are computed on.
+// The pattern on which a product's values are computed.
 enum class Target {
   kProduct,  // The product's own.
   kMask,     // Any of the product's shape. Products that fall outside it are dropped.

@@ -35,12 +35,12 @@ decltype(auto) VisitPrecisions(const DeviceArray& vector, const DeviceArray& val
   return VisitReal(vector.dtype(), [&](auto zero) { return visit(zero, zero); });
 }
 
-// The ways in which the GPU holds the columns of a part of a matrix. docs/architecture.md has them.
+// The ways in which the GPU holds the columns of a tile. README.md in this folder describes them.
 enum class SpmvForm : uint8_t { kRuns, kOffsets, kPages, kCsr, kRanked };
 
 // The CPU backend has one layout, and ignores these.
 struct SpmvPlanOptions {
-  // Gives this form to every part that can take it, whether or not it pays. kCsr spares the time
+  // Gives this form to every tile that can take it, whether or not it pays. kCsr spares the time
   // and the memory of the analysis.
   std::optional<SpmvForm> form;
   // Runs what cards before Hopper run.
@@ -61,12 +61,12 @@ class SpmvPlan {
   // Queues the product on `stream`. With our own kernels, the same inputs give the same bits.
   virtual absl::Status Multiply(const SpmvOperands& operands, Stream& stream) const = 0;
 
-  // Queues products that have the same `values` and one column of their type each, in one pass
-  // over A where that is faster. Each gets the bits that Multiply gives it. None reads the result
-  // of another.
+  // Queues products that have the same `values` and one column of their type each, and reads A only
+  // once if that is faster. Each gets the bits that Multiply gives it. None reads the result of
+  // another.
   virtual absl::Status MultiplyTogether(std::span<const SpmvOperands> products,
                                         Stream& stream) const = 0;
-  // Whether that is so much faster as to be worth gathering products for.
+  // Whether MultiplyTogether is so much faster that the server should coalesce requests for it.
   virtual bool benefits_from_coalescing() const { return false; }
 
   // Queues result = A * x for a square A and one column. Returns f64 numbers that add up to the dot

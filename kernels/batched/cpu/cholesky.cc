@@ -42,7 +42,7 @@ class Factorizer {
     return 0;
   }
 
-  // Takes L as it is given, and returns the same.
+  // Takes L as it is given, and returns LAPACK's info.
   int32_t Load(const T* factor) {
     for (int64_t i = 0; i < order_; ++i) {
       T* row = Row(i);
@@ -151,7 +151,7 @@ void RunRange(const CholeskyOperands& operands, int64_t begin, int64_t end) {
 }  // namespace
 
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
-  // Each thread holds one triangle. Up to this order it is no more than a thread's stack.
+  // Each thread holds one triangle. Up to this order that is too small to count against the budget.
   constexpr int64_t kLargestUncounted = 128;
   const int64_t order = operands.layout.order;
   const int64_t counted =

@@ -1,4 +1,4 @@
-// The element-wise passes around a product.
+// The element-wise kernels around a product.
 #include "kernels/blocksparse/cuda/activations.h"
 #include "kernels/blocksparse/cuda/epilogue.cuh"
 #include "kernels/runtime/cuda/async_copy.cuh"
@@ -16,19 +16,20 @@ absl::Status CopyRows(const DeviceArray& from, const DeviceArray& to, int64_t ro
   const int64_t source_pitch = from.size() / rows;
   const int64_t target_pitch = to.size() / rows;
   // A warp takes a stretch of one row, so that one division serves many values.
-  constexpr int kTurns = 8;
-  const int64_t stretches = CeilDiv(target_pitch, kTurns * kWarpSize);
+  constexpr int kValuesPerLane = 8;
+  const int64_t stretches = CeilDiv(target_pitch, kValuesPerLane * kWarpSize);
   return ForEach(rows * stretches * kWarpSize, stream, [=] __device__(uint64_t item) {
     const int64_t row = item / kWarpSize / stretches;
-    const int64_t first = item / kWarpSize % stretches * kTurns * kWarpSize + item % kWarpSize;
-    Bits values[kTurns];
+    const int64_t first =
+        item / kWarpSize % stretches * kValuesPerLane * kWarpSize + item % kWarpSize;
+    Bits values[kValuesPerLane];
 #pragma unroll
-    for (int i = 0; i < kTurns; ++i) {
+    for (int i = 0; i < kValuesPerLane; ++i) {
       const int64_t column = first + i * kWarpSize;
       values[i] = column < source_pitch ? source[row * source_pitch + column] : 0;
     }
 #pragma unroll
-    for (int i = 0; i < kTurns; ++i) {
+    for (int i = 0; i < kValuesPerLane; ++i) {
       const int64_t column = first + i * kWarpSize;
       if (column < target_pitch) target[row * target_pitch + column] = values[i];
     }

@@ -13,13 +13,13 @@ struct AlignedMatrix {
   int64_t pitch = 0;  // Values from one row to the next.
 };
 
-// Each takes activations of `samples` samples, at least one, and shares them if they are aligned.
+// Both take activations of at least one sample, and return the array itself if it is aligned.
 
-// Otherwise a copy, with zeros behind each row.
+// For an unaligned input, returns a copy whose rows are padded with zeros.
 absl::StatusOr<AlignedMatrix> AlignInput(const DeviceArray& array, int64_t samples,
                                          FeatureAxis features, Stream& stream);
 
-// Otherwise scratch, which CopyBack then moves to `array`.
+// For an unaligned output, returns scratch, which CopyBack then moves to `array`.
 absl::StatusOr<AlignedMatrix> AlignOutput(const DeviceArray& array, int64_t samples,
                                           FeatureAxis features, Stream& stream);
 absl::Status CopyBack(const AlignedMatrix& matrix, const DeviceArray& array, Stream& stream);

@@ -1,4 +1,4 @@
-// The epilogue, for kernels that have their sums in no particular registers.
+// The epilogue one value or one short run at a time, for kernels other than Hopper's.
 #pragma once
 
 #include "kernels/blocksparse/cuda/element.cuh"

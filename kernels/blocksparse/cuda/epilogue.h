@@ -1,4 +1,4 @@
-// What becomes of the sums of a product with a block-sparse weight.
+// The epilogue of a block-sparse product: adds the bias, applies the activation, and stores.
 #pragma once
 
 #include "kernels/blocksparse/plan.h"

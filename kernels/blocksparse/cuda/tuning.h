@@ -12,7 +12,7 @@ namespace sparsed::cuda {
 inline bool AreStripsFaster(const BsrPattern& pattern, int64_t samples, int64_t steps_per_panel) {
   constexpr int64_t kMaxSamples = 128;
   constexpr int kLargestBlock = 32;
-  constexpr int64_t kDepthPerStep = 12000;  // What all strips get through in the time of a step.
+  constexpr int64_t kDepthPerStep = 12000;  // Columns that the strips sum during one Hopper step.
   return samples <= kMaxSamples && pattern.block_size <= kLargestBlock &&
          pattern.block_count() * pattern.block_size < kDepthPerStep * steps_per_panel;
 }

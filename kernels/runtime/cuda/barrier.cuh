@@ -42,8 +42,8 @@ class Barrier {
                  : "memory");
   }
 
-  // Copies whole chunks by the copy engine, and counts their bytes towards the phase. L2 gives them
-  // up first.
+  // Copies whole chunks by TMA, and counts their bytes towards the phase. They are the first that
+  // L2 evicts.
   __device__ void CopyOnce(void* to, const void* from, int bytes) {
     asm volatile(
         "{\n"

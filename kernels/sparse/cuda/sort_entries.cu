@@ -1,5 +1,5 @@
 // Sorts raw entries into CSR with two stable radix sorts of their positions: by column, then by
-// row. Equal entries so keep the order in which they came, and sum to the CPU backend's bits.
+// row. Duplicates therefore keep the order in which they came, and sum to the CPU backend's bits.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>

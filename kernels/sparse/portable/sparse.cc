@@ -188,8 +188,8 @@ absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& left, const CsrPatter
   const int64_t entries = std::min(left.entries(), right.entries());
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.Allocate(DType::kI64, 1));
   int64_t* first = result.data<int64_t>();
-  // The first rows' ends, and then the entries. An item that differs gives the rows from its own
-  // on.
+  // The items are the rows' ends, followed by the entries. One that differs yields the number of
+  // rows from its own to the last, so the maximum finds the first such row.
   const auto rows_from = SPARSED_LAMBDA(int64_t item)->double {
     if (item < a.rows) return a.Offset(item + 1) == b.Offset(item + 1) ? 0 : a.rows - item;
     const int64_t entry = item - a.rows;

@@ -123,7 +123,7 @@ int64_t ForEachProduct(const Csr& a, const Csr& b, const Row& left, const Row& t
   return work;
 }
 
-// Returns what ForEachProduct does.
+// Returns ForEachProduct's count.
 template <typename T>
 int64_t SumRow(const Csr& a, const Csr& b, const Csr& c, int64_t row) {
   const Row left = Rows(a.pattern)[row];

@@ -10,7 +10,7 @@
 
 namespace sparsed::cuda::spgemm {
 
-// These are never fused, so they round as the CPU backend does.
+// The compiler never fuses these into a multiply-add, so they round as the CPU backend does.
 __device__ inline float Times(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double Times(double a, double b) { return __dmul_rn(a, b); }
 
@@ -20,14 +20,14 @@ struct SumOperands {
   using Offset = Index;
   static constexpr bool kMasked = kKind == Target::kMask;
 
-  explicit SumOperands(const Sums& sums)
-      : a(sums.a),
-        a_values(sums.a_values.data<T>()),
-        b(sums.b.pattern),
-        b_values(sums.b.values.data<T>()),
-        c(sums.c),
-        c_values(sums.c_values.data<T>()),
-        resume(sums.resume) {}
+  explicit SumOperands(const NumericJob& job)
+      : a(job.a),
+        a_values(job.a_values.data<T>()),
+        b(job.b.pattern),
+        b_values(job.b.values.data<T>()),
+        c(job.c),
+        c_values(job.c_values.data<T>()),
+        resume(job.resume) {}
 
   Rows a;
   const T* a_values;
@@ -38,17 +38,17 @@ struct SumOperands {
   bool resume;
 };
 
-// The row of a tile that an entry of A adds to. As one word, it leaves shared memory in the same
-// load as the rest of its run.
+// The row of a tile that an entry of A adds to. It is packed into one word, so that one load from
+// shared memory fetches it with its run.
 struct Place {
   __device__ static Place Of(int first, int last, int rank) {
     return {first | last << 8 | rank << 16};
   }
 
-  // Among the entries of the tile.
+  // The row's first and last entry, counted within the tile.
   __device__ int first() const { return bits & 0xff; }
   __device__ int last() const { return bits >> 8 & 0xff; }
-  // Of the entry in its row of A.
+  // The position of A's entry within its own row.
   __device__ int rank() const { return bits >> 16; }
 
   int bits;
@@ -64,7 +64,8 @@ class Accumulator {
   static_assert(!kManyRows || kEntries <= 256);
 
  public:
-  // Where an entry of A adds, and the entries of B that it meets. Without any, `place` is not read.
+  // For one entry of A: the row of C that it adds to, and the entries of B that it multiplies.
+  // `place` is not read if the run is empty.
   struct Meeting {
     Place place;
     Run<Offset> run;
@@ -166,22 +167,25 @@ class Accumulator {
     for (int i = 0; i < kDepth; ++i) {
       const Product<Offset, Tag>& product = products[i];
       const bool adds = product.real && (!kMasked || ColumnAt(slots[i]) == columns[i]);
-      // Runs of different rows may share a turn. Both counts rise from run to run within a row.
-      const int turn = kManyRows ? min(product.run, product.tag.place.rank()) : product.run;
-      AddInTurn(adds ? turn : -1, memory_.sums[unsigned(slots[i]) / kSlotBytes],
-                Times(product.tag.factor, terms[i]));
+      // The runs of one row must be added in separate rounds, in order, while runs of different
+      // rows may share a round. Both counts rise from run to run within a row, so their minimum
+      // does too.
+      const int round = kManyRows ? min(product.run, product.tag.place.rank()) : product.run;
+      AddInRounds(adds ? round : -1, memory_.sums[unsigned(slots[i]) / kSlotBytes],
+                  Times(product.tag.factor, terms[i]));
     }
   }
 
-  __device__ static void AddInTurn(int turn, T& sum, T term) {
-    const int last = __reduce_max_sync(kFullWarp, turn);
+  __device__ static void AddInRounds(int round, T& sum, T term) {
+    const int last = __reduce_max_sync(kFullWarp, round);
     for (int now = 0; now <= last; ++now) {
-      if (turn == now) sum += term;
+      if (round == now) sum += term;
       __syncwarp();
     }
   }
 
-  // Turns a product that names an entry of C into one that names an entry of B.
+  // Under a mask: looks up the column of the product's entry of C in the row of B, and makes the
+  // product name that entry of B. Clears `real` if B lacks the column.
   __device__ void SearchRowOfB(Product<Offset, Tag>& product) const {
     const Run<Offset> row = product.tag.searched;
     if (row.length == 0) return;

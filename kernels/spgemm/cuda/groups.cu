@@ -1,12 +1,14 @@
-// The first and the last pass over the rows of A, with a thread for each. The first weighs the rows
-// and the last gives them their offsets. Between them they do all the work of merged groups.
+// The first and the last kernel of the symbolic phase, each with a thread for each row of A. The
+// first counts a row's products, and the last writes its offset in C. A group whose rows are merged
+// in registers needs no other kernel.
 #include "kernels/spgemm/cuda/launch.h"
 #include "kernels/spgemm/cuda/merge.cuh"
 
 namespace sparsed::cuda::spgemm {
 namespace {
 
-// Of one row. Past a tile's room, both only say so.
+// A row's product count and its longest row of B. Above kKeys, counting stops early and the values
+// only mean "too large for a tile".
 struct Weight {
   __device__ void Add(int run) {
     products += min(run, PatternTuning::kKeys + 1);
@@ -32,9 +34,9 @@ __device__ Weight Weigh(const int32_t* a_indices, LaneRow row, RightRows<Offset>
   return weight;
 }
 
-// Adds each warp's bounds to the counters, a block at a time, and returns the warp's place in the
-// pool.
-__device__ int64_t CountersBounds(int most, int least, Counters* counters) {
+// Adds each warp's upper and lower bound on its entries in C to the counters, with one pair of
+// global atomics for each block. Returns the warp's offset in the pool.
+__device__ int64_t AddBounds(int most, int least, Counters* counters) {
   __shared__ int block_most;
   __shared__ int block_least;
   __shared__ int64_t block_place;
@@ -81,7 +83,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   const bool heavy = room > PatternTuning::kKeys;
   if (item.present)
     groups.notes[item.index] = heavy ? RowNote::Heavy() : RowNote::Light(room, length);
-  AddOverLanes(&counters->parts, heavy && row.length <= kLongRow);
+  AddOverLanes(&counters->tasks, heavy && row.length <= kLongRow);
   AddOverLanes(&counters->least_heavy_entries, heavy ? weight.longest : 0);
   if (row.length > kLongRow) {
     long_rows[FetchAdd(&counters->long_rows, 1)] = {item.index, row.begin, row.begin + row.length};
@@ -90,14 +92,14 @@ __global__ void __launch_bounds__(kMergeThreads)
   const bool sorted = !merged && !heavy;
   const int entries = __reduce_add_sync(kFullWarp, length);
   const int64_t place =
-      CountersBounds(__reduce_add_sync(kFullWarp, sorted ? weight.products : 0),
-                     __reduce_add_sync(kFullWarp, sorted ? weight.longest : 0), counters);
+      AddBounds(__reduce_add_sync(kFullWarp, sorted ? weight.products : 0),
+                __reduce_add_sync(kFullWarp, sorted ? weight.longest : 0), counters);
   if (Lane() > 0 || !item.present) return;
   groups.entries[item.warp] = entries;
   groups.places[item.warp] = merged ? Groups::kMerged : place;
 }
 
-// Heavy rows part the light ones in C, but not in the pool.
+// Light rows are contiguous in the pool, but heavy rows lie between them in C.
 __device__ void CopyLightRows(const int32_t* __restrict__ from, RowNote note, LaneRow row,
                               int32_t* __restrict__ indices) {
   constexpr int kDepth = 8;

@@ -28,11 +28,11 @@ __device__ bool InsertKey(uint32_t* words, uint32_t key) {
 template <typename Offset, bool kFill>
 class RowWindows {
  public:
-  __device__ RowWindows(const Rows& a, RightRows<Offset> b, const RowExtent& reach)
+  __device__ RowWindows(const Rows& a, RightRows<Offset> b, const RowExtent& extent)
       : b_(b),
-        reach_(reach),
-        columns_(a.indices + a.begins[reach.row]),
-        length_(static_cast<int>(a.ends[reach.row] - a.begins[reach.row])) {}
+        extent_(extent),
+        columns_(a.indices + a.begins[extent.row]),
+        length_(static_cast<int>(a.ends[extent.row] - a.begins[extent.row])) {}
 
   __device__ int Find(int32_t low, int32_t end, int32_t* out) {
     int found = 0;
@@ -65,7 +65,7 @@ class RowWindows {
   // to `longest` entries.
   template <typename Use, typename GoOn>
   __device__ bool ForEachColumn(int32_t low, int32_t high, int longest, Use use, GoOn go_on) {
-    const bool whole = low == reach_.first_column && high == reach_.end_column;
+    const bool whole = low == extent_.first_column && high == extent_.end_column;
     const auto describe = [&](int entry, NoTag) {
       Run<Offset> run = b_.Row(__ldg(columns_ + entry));
       if (!whole) run = b_.Within(run, low, high);
@@ -98,7 +98,8 @@ class RowWindows {
       }
       count += __popc(lanes);
     };
-    // A run's columns are distinct, so one that is cut has overflowed the set already.
+    // Cutting runs to kKeys + 1 loses nothing: a run's columns are distinct, so that many already
+    // overflow the set.
     if (!ForEachColumn(low, high, kKeys + 1, insert, [&] { return count <= kKeys; })) {
       return kTooMany;
     }
@@ -112,8 +113,8 @@ class RowWindows {
   __device__ int ByBitmap(int32_t low, int32_t high, int32_t* out) {
     const int words = (high - low + 31) / 32;
     FillWords(memory_.words, words, 0);
-    // Atomic operations on one word take turns, so where products crowd it pays to look first.
-    const bool crowded = 4 * reach_.products > reach_.end_column - reach_.first_column;
+    // Atomics on one word are serialized, so in a dense row it pays to test the bit first.
+    const bool crowded = 4 * extent_.products > extent_.end_column - extent_.first_column;
     const auto mark = [&](int32_t column) {
       uint32_t* word = &memory_.words[unsigned(column - low) / 32];
       const uint32_t bit = 1u << unsigned(column - low) % 32;
@@ -163,7 +164,7 @@ class RowWindows {
   Memory& memory_ = WarpMemory<Memory>();
   Outgoing* const outgoing_ = kFill ? &WarpMemory<Outgoing>() : nullptr;
   const RightRows<Offset> b_;
-  const RowExtent reach_;
+  const RowExtent extent_;
   const int32_t* const columns_;
   const int length_;
 };
@@ -173,25 +174,26 @@ struct Operands {
   Operands(const Rows& a, const CsrPattern& b, const HeavyRows& heavy)
       : a(a),
         b(b),
-        reaches(heavy.reaches.data<RowExtent>()),
-        parts(heavy.parts.data<Part>()),
+        extents(heavy.extents.data<RowExtent>()),
+        tasks(heavy.tasks.data<Task>()),
         lengths(heavy.lengths.data<int32_t>()),
         count(heavy.lengths.size()) {}
 
   template <bool kFill>
-  __device__ int Find(Part part, const RowExtent& reach, int32_t* out) const {
-    const uint32_t span = reach.end_column - reach.first_column;
-    const uint32_t cuts = reach.parts;
+  __device__ int Find(Task task, const RowExtent& extent, int32_t* out) const {
+    const uint32_t span = extent.end_column - extent.first_column;
+    const uint32_t cuts = extent.tasks;
     const auto cut = [&](uint32_t number) -> int32_t {
-      return reach.first_column + number * (span / cuts) + min(number, span % cuts);
+      return extent.first_column + number * (span / cuts) + min(number, span % cuts);
     };
-    return RowWindows<Offset, kFill>(a, b, reach).Find(cut(part.number), cut(part.number + 1), out);
+    return RowWindows<Offset, kFill>(a, b, extent)
+        .Find(cut(task.number), cut(task.number + 1), out);
   }
 
   Rows a;
   RightRows<Offset> b;
-  const RowExtent* reaches;
-  const Part* parts;
+  const RowExtent* extents;
+  const Task* tasks;
   int32_t* lengths;
   int64_t count;
 };
@@ -201,13 +203,13 @@ __global__ void __launch_bounds__(kThreads)
     CountHeavyKernel(Operands<Offset> operands, Groups groups) {
   const int64_t item = WarpInGrid();
   if (item >= operands.count) return;
-  const Part part = operands.parts[item];
-  const RowExtent reach = operands.reaches[part.item];
-  const int length = operands.template Find</*kFill=*/false>(part, reach, nullptr);
+  const Task task = operands.tasks[item];
+  const RowExtent extent = operands.extents[task.item];
+  const int length = operands.template Find</*kFill=*/false>(task, extent, nullptr);
   if (Lane() > 0) return;
   operands.lengths[item] = length;
-  atomicAdd(&groups.notes[reach.row].bits, length);
-  FetchAdd(&groups.entries[reach.row / groups.rows_per_group], length);
+  atomicAdd(&groups.notes[extent.row].bits, length);
+  FetchAdd(&groups.entries[extent.row / groups.rows_per_group], length);
 }
 
 template <typename Offset>
@@ -215,12 +217,12 @@ __global__ void __launch_bounds__(kThreads)
     FillHeavyKernel(Operands<Offset> operands, OffsetsView offsets, int32_t* indices) {
   const int64_t item = WarpInGrid();
   if (item >= operands.count) return;
-  const Part part = operands.parts[item];
-  const RowExtent reach = operands.reaches[part.item];
+  const Task task = operands.tasks[item];
+  const RowExtent extent = operands.extents[task.item];
   int before = 0;
-  for (int i = Lane(); i < part.number; i += kWarpSize) before += operands.lengths[item - 1 - i];
+  for (int i = Lane(); i < task.number; i += kWarpSize) before += operands.lengths[item - 1 - i];
   operands.template Find</*kFill=*/true>(
-      part, reach, indices + offsets[reach.row] + __reduce_add_sync(kFullWarp, before));
+      task, extent, indices + offsets[extent.row] + __reduce_add_sync(kFullWarp, before));
 }
 
 }  // namespace

@@ -14,13 +14,13 @@ class LaneKeys {
  public:
   __device__ uint32_t& operator[](int i) { return keys_[i]; }
 
-  // No key is more than `reach` places from a key that it must pass. Then it is enough to sort
-  // blocks of that length, and merge each with both of its neighbours.
-  __device__ void Sort(int reach) {
+  // Two keys that are out of order must be at most `max_distance` places apart. It is then enough
+  // to sort blocks of that length, and merge each with both of its neighbours.
+  __device__ void Sort(int max_distance) {
     SortWithinLanes();
     for (int lanes = 1; lanes < kWarpSize; lanes *= 2) {
       Merge(lanes, 0);
-      if (lanes * kPerLane >= reach && lanes < kWarpSize / 2) return Merge(lanes, lanes);
+      if (lanes * kPerLane >= max_distance && lanes < kWarpSize / 2) return Merge(lanes, lanes);
     }
   }
 
@@ -84,17 +84,18 @@ class LaneKeys {
 // Up to PatternTuning::kKeys keys in shared memory.
 class KeyList {
  public:
-  // From a key to the 32nd after it. The gap puts the lanes' stretches in different banks.
+  // The distance between keys i and i + 32. One word of padding puts the lanes' stretches in
+  // different banks.
   static constexpr int kStride = kWarpSize + 1;
 
   __device__ uint32_t& operator[](unsigned i) { return keys_[i + i / kWarpSize]; }
 
   // Sorts the first `count` keys, drops repeats, and returns how many are left.
-  __device__ int SortDistinct(int count, int reach) {
+  __device__ int SortDistinct(int count, int max_distance) {
     __syncwarp();
-    if (count <= kKeys / 4) return SortDistinctAs<kKeys / 4 / kWarpSize>(count, reach);
-    if (count <= kKeys / 2) return SortDistinctAs<kKeys / 2 / kWarpSize>(count, reach);
-    return SortDistinctAs<kKeys / kWarpSize>(count, reach);
+    if (count <= kKeys / 4) return SortDistinctAs<kKeys / 4 / kWarpSize>(count, max_distance);
+    if (count <= kKeys / 2) return SortDistinctAs<kKeys / 2 / kWarpSize>(count, max_distance);
+    return SortDistinctAs<kKeys / kWarpSize>(count, max_distance);
   }
 
   // Writes the bits `mask` of the first `count` keys.
@@ -107,13 +108,13 @@ class KeyList {
   static constexpr int kKeys = PatternTuning::kKeys;
 
   template <int kPerLane>
-  __device__ int SortDistinctAs(int count, int reach) {
+  __device__ int SortDistinctAs(int count, int max_distance) {
     LaneKeys<kPerLane> keys;
     const uint32_t* stretch = &(*this)[Lane() * kPerLane];
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i)
       keys[i] = i < count - Lane() * kPerLane ? stretch[i] : kNoKey;
-    keys.Sort(reach);
+    keys.Sort(max_distance);
 
     // The last of equal keys is kept, so the padding never is.
     uint32_t next = __shfl_down_sync(kFullWarp, keys[0], 1);

@@ -5,8 +5,8 @@
 
 namespace sparsed::cuda::spgemm {
 
-// What is known of a row while the pattern is found. It is light if its products and its entries in
-// A each fit a tile, and otherwise heavy.
+// What the symbolic phase knows of a row. It is light if its products and its entries in A each fit
+// a tile, and otherwise heavy.
 struct RowNote {
   SPARSED_HOST_DEVICE static RowNote Light(int weight, int length) {
     return {weight << 16 | length};
@@ -16,7 +16,7 @@ struct RowNote {
   SPARSED_HOST_DEVICE bool heavy() const { return bits < 0; }
   // The room that a light row takes in a tile.
   SPARSED_HOST_DEVICE int weight() const { return heavy() ? 0 : bits >> 16; }
-  // In C. It is added to `bits`.
+  // The row's length in C. Kernels that count it add straight to `bits`.
   SPARSED_HOST_DEVICE int length() const { return bits & (heavy() ? INT32_MAX : 0xffff); }
 
   int32_t bits;
@@ -44,13 +44,14 @@ struct Pool {
 
 // The heavy rows that are not long, each cut into ranges of columns.
 struct HeavyRows {
-  DeviceArray reaches;  // Of RowExtent.
-  DeviceArray parts;    // Of Part, whose item is a reach. The parts of one lie together, in order.
-  DeviceArray lengths;  // The entries of C in each part.
+  DeviceArray extents;  // Of RowExtent.
+  DeviceArray tasks;    // Of Task, whose item is an extent. A row's tasks are in order.
+  DeviceArray lengths;  // The entries of C in each task.
 };
 
-// Sets up `groups`, with the lengths of merged rows alone. Tallies bounds on the entries of
-// the other light rows, and one part for each heavy row that is not long. Lists the long ones.
+// Classifies the rows and fills `groups`, where only merged rows get their lengths yet. Adds to
+// `counters` the bounds on the other light rows' entries, and a task for each heavy row that is not
+// long. Lists the long rows.
 absl::Status WeighRows(const Rows& a, const CsrPattern& b, const Groups& groups,
                        const DeviceCounters& counters, Stream& stream);
 
@@ -66,17 +67,17 @@ absl::Status PlaceRows(const Rows& a, const CsrPattern& b, const Groups& groups,
 absl::Status FillLightRows(const Rows& a, const CsrPattern& b, const Groups& groups,
                            const Pool& pool, const CsrPattern& c, Stream& stream);
 
-// One Part for each of the `count` heavy rows that are not long.
+// One Task for each of the `count` heavy rows that are not long.
 absl::StatusOr<DeviceArray> ListHeavyRows(const Rows& a, const Groups& groups, int64_t count,
                                           Stream& stream);
 
-// The RowExtent of each row in `listed`, or of all rows if that is empty. Tallies their parts,
+// The RowExtent of each row in `listed`, or of all rows if that is empty. Counts their tasks,
 // products and least entries.
 absl::StatusOr<DeviceArray> FindRowExtents(const Rows& a, const DeviceArray& listed,
                                            const CsrPattern& b, const DeviceCounters& counters,
                                            Stream& stream);
 
-absl::StatusOr<DeviceArray> ListPartsOfRowExtents(const DeviceArray& reaches, int64_t count,
+absl::StatusOr<DeviceArray> ListTasksOfRowExtents(const DeviceArray& extents, int64_t count,
                                                   Stream& stream);
 
 // Sets `heavy.lengths`, and adds them to `groups`.
@@ -93,8 +94,8 @@ struct FoundRows {
 absl::Status CountFoundRows(const FoundRows& found, const Groups& groups, Stream& stream);
 absl::Status FillFoundRows(const FoundRows& found, const CsrPattern& c, Stream& stream);
 
-// The values of A * B on the rows `c`.
-struct Sums {
+// The operands of the numeric phase, which computes the values of A * B on the rows `c`.
+struct NumericJob {
   Rows a;
   DeviceArray a_values;
   Csr b;
@@ -105,16 +106,16 @@ struct Sums {
   bool resume = false;
 };
 
-// Whether SumMerged can take these sums, and is likely to be the faster way. May wait.
-absl::StatusOr<bool> SuitsMerging(const Sums& sums, Stream& stream);
+// Whether SumMerged can take this job, and is likely to be the faster way. May wait.
+absl::StatusOr<bool> SuitsMerging(const NumericJob& job, Stream& stream);
 
 // Sums each group of 32 rows that are all very short, and notes if others are left.
-absl::Status SumMerged(const Sums& sums, const DeviceCounters& counters, Stream& stream);
+absl::Status SumMerged(const NumericJob& job, const DeviceCounters& counters, Stream& stream);
 
-// Sums the rows that fit tiles, but for those of SumMerged if it has run. Tallies the windows of
-// the others, and lists the long ones.
-absl::Status SumTiles(const Sums& sums, bool merged, const DeviceCounters& counters,
+// Sums the rows that fit tiles, except those that SumMerged has done if `merged`. Counts the other
+// rows' windows as tasks, and lists the long rows.
+absl::Status SumTiles(const NumericJob& job, bool merged, const DeviceCounters& counters,
                       Stream& stream);
-absl::Status SumWindows(const Sums& sums, int64_t count, Stream& stream);
+absl::Status SumWindows(const NumericJob& job, int64_t count, Stream& stream);
 
 }  // namespace sparsed::cuda::spgemm

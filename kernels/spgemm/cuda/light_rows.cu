@@ -12,7 +12,8 @@ namespace {
 struct Outlet {
   int32_t* columns;
   int64_t pool_end;
-  // If so, the groups that the pool lacks go to C. If not, all are counted, and the pool is filled.
+  // True: `columns` is C's, and takes the groups that the pool had no room for. False: `columns` is
+  // the pool, and every group is also counted.
   bool is_c;
   OffsetsView c_offsets;
 };
@@ -53,7 +54,7 @@ class TileSorter {
 
   __device__ void Store(int count, int32_t* to) { memory_.keys.Store(count, KeyOf(1) - 1, to); }
 
-  // Of this lane's row, among the `count` distinct keys.
+  // How many of the `count` distinct keys belong to this lane's row.
   __device__ int Length(Tile tile, int count) const {
     const uint32_t least = KeyOf(Lane() - tile.first);
     int before = 0;

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "kernels/core/status.h"
-#include "kernels/spgemm/cuda/passes.h"
+#include "kernels/spgemm/cuda/phases.h"
 #include "kernels/spgemm/cuda/tuning.h"
 
 namespace sparsed::cuda::spgemm {
@@ -43,7 +43,7 @@ absl::StatusOr<CsrPattern> Unite(const std::vector<int32_t>& starts, const CsrPa
   return Multiply(Rows::Of(s), rows, stream);
 }
 
-// The union of two patterns of one row each. It lets go of them first.
+// The union of two patterns of one row each. Frees them before it multiplies.
 absl::StatusOr<CsrPattern> UniteTwo(CsrPattern first, CsrPattern second, Stream& stream) {
   const int64_t entries = first.entries() + second.entries();
   CsrPattern both{2, first.columns};
@@ -84,11 +84,11 @@ absl::StatusOr<LongRows> LongRows::Cut(const Rows& a, const CsrPattern& b, const
   SPARSED_ASSIGN_OR_RETURN(result.ends_, stream.ToDevice(HostArray::From(std::move(ends))));
 
   SPARSED_ASSIGN_OR_RETURN(const DeviceCounters counters, DeviceCounters::Create(0, stream));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray reaches,
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray extents,
                            FindRowExtents(result.Segments(0, segments), {}, b, counters, stream));
-  result.reaches_.resize(segments);
+  result.extents_.resize(segments);
   SPARSED_RETURN_IF_ERROR(
-      stream.CopyToHost(result.reaches_.data(), reaches.data(), reaches.bytes()));
+      stream.CopyToHost(result.extents_.data(), extents.data(), extents.bytes()));
   return result;
 }
 
@@ -102,8 +102,8 @@ ProductSize LongRows::LeastSize() const {
   for (size_t row = 0; row < rows_.size(); ++row) {
     int32_t longest = 0;
     for (int64_t i = first_segments_[row]; i < first_segments_[row + 1]; ++i) {
-      size.products += reaches_[i].products;
-      longest = std::max(longest, reaches_[i].longest);
+      size.products += extents_[i].products;
+      longest = std::max(longest, extents_[i].longest);
     }
     size.entries += longest;
   }
@@ -111,13 +111,13 @@ ProductSize LongRows::LeastSize() const {
 }
 
 LongRows::Piece LongRows::PieceFrom(int64_t first, Stream& stream) const {
-  // An entry takes up to 12 bytes, and half of what is free is left to others.
+  // An entry takes up to 12 bytes. Asking for 24 leaves half of the free memory to other work.
   int64_t room = stream.device().budget().Room(24 * kPieceEntries) / 24;
   const int64_t furthest = std::min(first + kPieceSegments, first_segments_.back());
   int64_t end = first;
   for (; end < furthest; ++end) {
-    const RowExtent& reach = reaches_[end];
-    room -= std::min<int64_t>(reach.products, reach.end_column - reach.first_column);
+    const RowExtent& extent = extents_[end];
+    room -= std::min<int64_t>(extent.products, extent.end_column - extent.first_column);
     if (room < 0 && end > first) break;
   }
 
@@ -140,13 +140,13 @@ absl::StatusOr<std::vector<FoundRows>> LongRows::Pattern(SizeCheck check, Stream
   CsrPattern rows;
   for (int64_t first = 0; first < first_segments_.back();) {
     const Piece piece = PieceFrom(first, stream);
-    SPARSED_ASSIGN_OR_RETURN(CsrPattern part,
+    SPARSED_ASSIGN_OR_RETURN(CsrPattern partial,
                              Multiply(Segments(piece.first, piece.end), b_, stream));
-    SPARSED_ASSIGN_OR_RETURN(part, Unite(piece.starts, part, stream));
+    SPARSED_ASSIGN_OR_RETURN(partial, Unite(piece.starts, partial, stream));
     if (piece.resumes) {
-      SPARSED_ASSIGN_OR_RETURN(part, UniteTwo(std::move(rows), std::move(part), stream));
+      SPARSED_ASSIGN_OR_RETURN(partial, UniteTwo(std::move(rows), std::move(partial), stream));
     }
-    rows = std::move(part);
+    rows = std::move(partial);
     first = piece.end;
     if (!piece.finishes) continue;
 
@@ -159,15 +159,15 @@ absl::StatusOr<std::vector<FoundRows>> LongRows::Pattern(SizeCheck check, Stream
   return found;
 }
 
-absl::Status LongRows::Sum(const Sums& sums, Stream& stream) const {
-  const DType dtype = sums.c_values.dtype();
+absl::Status LongRows::Sum(const NumericJob& job, Stream& stream) const {
+  const DType dtype = job.c_values.dtype();
   for (int64_t first = 0; first < first_segments_.back();) {
     const Piece piece = PieceFrom(first, stream);
     const Rows segments = Segments(piece.first, piece.end);
     Csr partial;
     SPARSED_ASSIGN_OR_RETURN(partial.pattern, Multiply(segments, b_, stream));
     SPARSED_ASSIGN_OR_RETURN(partial.values, stream.Allocate(dtype, partial.pattern.entries()));
-    SPARSED_RETURN_IF_ERROR(FindValues({segments, sums.a_values, sums.b, Rows::Of(partial.pattern),
+    SPARSED_RETURN_IF_ERROR(FindValues({segments, job.a_values, job.b, Rows::Of(partial.pattern),
                                         partial.values, Target::kProduct},
                                        stream));
 
@@ -179,9 +179,9 @@ absl::Status LongRows::Sum(const Sums& sums, Stream& stream) const {
                              Upload<int64_t>(piece.rows, &LongRow::c_begin, stream));
     SPARSED_ASSIGN_OR_RETURN(const DeviceArray ends,
                              Upload<int64_t>(piece.rows, &LongRow::c_end, stream));
-    const Rows c{s.rows, sums.c.entries, OffsetsView(begins), OffsetsView(ends), sums.c.indices};
+    const Rows c{s.rows, job.c.entries, OffsetsView(begins), OffsetsView(ends), job.c.indices};
     SPARSED_RETURN_IF_ERROR(FindValues(
-        {Rows::Of(s), ones, partial, c, sums.c_values, sums.target, piece.resumes}, stream));
+        {Rows::Of(s), ones, partial, c, job.c_values, job.target, piece.resumes}, stream));
     first = piece.end;
   }
   return absl::OkStatus();

@@ -22,7 +22,7 @@ class LongRows {
   // Gives `check` the entries found so far, after each piece.
   absl::StatusOr<std::vector<FoundRows>> Pattern(SizeCheck check, Stream& stream) const;
 
-  absl::Status Sum(const Sums& sums, Stream& stream) const;
+  absl::Status Sum(const NumericJob& job, Stream& stream) const;
 
  private:
   // The segments [first, end): those of some whole rows, or some of one row's.
@@ -48,7 +48,7 @@ class LongRows {
   std::vector<int64_t> first_segments_ = {0};  // Of each row, and the number of all.
   DeviceArray begins_;                         // Of each segment.
   DeviceArray ends_;
-  std::vector<RowExtent> reaches_;
+  std::vector<RowExtent> extents_;
 };
 
 }  // namespace sparsed::cuda::spgemm

@@ -29,8 +29,8 @@ class RowMerge {
 
   __device__ int LengthOf(int way) const { return static_cast<int>(end_[way] - next_[way]); }
 
-  // For each column in turn, calls use(column, meets, entries): way i has the column at entries[i]
-  // of B if meets[i].
+  // For each column in ascending order, calls use(column, meets, entries): way i has the column at
+  // entries[i] of B if meets[i].
   template <typename Use>
   __device__ void ForEachColumn(Use use) {
     int32_t heads[kWays];
@@ -77,7 +77,7 @@ __device__ void WithMerge(const int32_t* a_indices, LaneRow row, RightRows<Offse
   use(RowMerge<kWays, Offset>(a_indices, row, b));
 }
 
-// Of the rows of all lanes, given their lengths in A and C.
+// Whether every lane's row is short enough to merge, given its lengths in A and in C.
 __device__ inline bool AreSummedByMerging(int a_length, int c_length) {
   return __all_sync(kFullWarp, a_length <= MergeTuning::kWays && c_length <= MergeTuning::kEntries);
 }

@@ -21,20 +21,20 @@ struct Rows {
   const int32_t* indices;
 };
 
-// One of the pieces of work that an item, such as a row, is cut into.
-struct Part {
+// One warp's work: share `number` of an item, such as a row.
+struct Task {
   int32_t item;
   int32_t number;
 };
 
-// What a row of A reaches in B.
+// The products of one row of A, and the range of columns that they fall in.
 struct RowExtent {
   int64_t products;
   int32_t row;
   int32_t first_column;
   int32_t end_column;
-  int32_t longest;  // Of its rows of B. The row of C is no shorter.
-  int32_t parts;
+  int32_t longest;  // The longest row of B that it meets. The row of C is no shorter.
+  int32_t tasks;
 };
 
 // A row with more than kLongRow entries in A. Its place in C is set once that is known.
@@ -48,7 +48,7 @@ struct LongRow {
 
 // What a kernel leaves for later ones, counted from zero.
 struct Counters {
-  int64_t parts;
+  int64_t tasks;
   int64_t long_rows;
   int64_t products;
   int64_t least_entries;
@@ -57,7 +57,7 @@ struct Counters {
   bool any_unmerged;
 };
 
-// A Counters in device memory, and room for the long rows that it counts.
+// Counters in device memory, followed by room for the list of long rows.
 class DeviceCounters {
  public:
   static absl::StatusOr<DeviceCounters> Create(int64_t most_long_rows, Stream& stream);

@@ -6,7 +6,7 @@
 #include "kernels/core/status.h"
 #include "kernels/primitives/cuda/scan.h"
 #include "kernels/spgemm/cuda/long_rows.h"
-#include "kernels/spgemm/cuda/passes.h"
+#include "kernels/spgemm/cuda/phases.h"
 #include "kernels/spgemm/cuda/tuning.h"
 
 namespace sparsed::cuda {
@@ -21,13 +21,13 @@ absl::StatusOr<HeavyRows> CutHeavyRows(const Rows& a, const CsrPattern& b, const
   if (count == 0) return heavy;
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray listed, ListHeavyRows(a, groups, count, stream));
   SPARSED_ASSIGN_OR_RETURN(const DeviceCounters counters, DeviceCounters::Create(0, stream));
-  SPARSED_ASSIGN_OR_RETURN(heavy.reaches, FindRowExtents(a, listed, b, counters, stream));
+  SPARSED_ASSIGN_OR_RETURN(heavy.extents, FindRowExtents(a, listed, b, counters, stream));
   SPARSED_ASSIGN_OR_RETURN(const Counters found, counters.Read(stream));
   size.products += found.products;
   size.entries += found.least_entries;
   SPARSED_RETURN_IF_ERROR(check(size));
-  SPARSED_ASSIGN_OR_RETURN(heavy.parts, ListPartsOfRowExtents(heavy.reaches, found.parts, stream));
-  SPARSED_ASSIGN_OR_RETURN(heavy.lengths, stream.Allocate(DType::kI32, found.parts));
+  SPARSED_ASSIGN_OR_RETURN(heavy.tasks, ListTasksOfRowExtents(heavy.extents, found.tasks, stream));
+  SPARSED_ASSIGN_OR_RETURN(heavy.lengths, stream.Allocate(DType::kI32, found.tasks));
   return heavy;
 }
 
@@ -65,7 +65,7 @@ absl::StatusOr<CsrPattern> FindPattern(const Rows& a, const CsrPattern& b, SizeC
   size.entries += left.least_entries;
   SPARSED_RETURN_IF_ERROR(check({size.products, size.entries + left.least_heavy_entries}));
   SPARSED_ASSIGN_OR_RETURN(const HeavyRows heavy,
-                           CutHeavyRows(a, b, groups, left.parts, size, check, stream));
+                           CutHeavyRows(a, b, groups, left.tasks, size, check, stream));
   SPARSED_RETURN_IF_ERROR(CountHeavyRows(a, b, heavy, groups, stream));
   SPARSED_ASSIGN_OR_RETURN(const std::vector<FoundRows> found, long_rows.Pattern(check, stream));
   for (const FoundRows& rows : found) SPARSED_RETURN_IF_ERROR(CountFoundRows(rows, groups, stream));
@@ -92,22 +92,22 @@ absl::StatusOr<CsrPattern> FindPattern(const Rows& a, const CsrPattern& b, SizeC
   return c;
 }
 
-absl::Status FindValues(const Sums& sums, Stream& stream) {
+absl::Status FindValues(const NumericJob& job, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceCounters counters,
-                           DeviceCounters::Create(sums.a.entries / kLongRow, stream));
-  SPARSED_ASSIGN_OR_RETURN(const bool merged, SuitsMerging(sums, stream));
+                           DeviceCounters::Create(job.a.entries / kLongRow, stream));
+  SPARSED_ASSIGN_OR_RETURN(const bool merged, SuitsMerging(job, stream));
   if (merged) {
-    SPARSED_RETURN_IF_ERROR(SumMerged(sums, counters, stream));
+    SPARSED_RETURN_IF_ERROR(SumMerged(job, counters, stream));
     SPARSED_ASSIGN_OR_RETURN(const Counters left, counters.Read(stream));
     if (!left.any_unmerged) return absl::OkStatus();
   }
-  SPARSED_RETURN_IF_ERROR(SumTiles(sums, merged, counters, stream));
+  SPARSED_RETURN_IF_ERROR(SumTiles(job, merged, counters, stream));
   SPARSED_ASSIGN_OR_RETURN(const Counters left, counters.Read(stream));
   SPARSED_ASSIGN_OR_RETURN(
       const LongRows long_rows,
-      LongRows::Cut(sums.a, sums.b.pattern, counters.long_rows(), left.long_rows, stream));
-  SPARSED_RETURN_IF_ERROR(long_rows.Sum(sums, stream));
-  return left.parts > 0 ? SumWindows(sums, left.parts, stream) : absl::OkStatus();
+      LongRows::Cut(job.a, job.b.pattern, counters.long_rows(), left.long_rows, stream));
+  SPARSED_RETURN_IF_ERROR(long_rows.Sum(job, stream));
+  return left.tasks > 0 ? SumWindows(job, left.tasks, stream) : absl::OkStatus();
 }
 
 }  // namespace spgemm

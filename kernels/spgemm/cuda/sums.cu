@@ -1,5 +1,5 @@
-// The values of a product on a known pattern. A warp merges 32 very short rows, sums a tile of
-// short rows, or sums one window of a longer row.
+// The numeric phase: the values of a product on a known pattern. A warp merges 32 very short rows,
+// sums a tile of short rows, or sums one window of a longer row.
 #include "kernels/spgemm/cuda/accumulate.cuh"
 #include "kernels/spgemm/cuda/merge.cuh"
 #include "kernels/spgemm/cuda/tile.cuh"
@@ -7,13 +7,13 @@
 namespace sparsed::cuda::spgemm {
 namespace {
 
-// Without the two kinds of runs that a mask needs, the kernel fits fewer registers.
+// Blocks on a multiprocessor. A masked kernel needs more registers, so fewer of its blocks fit.
 template <typename Operands>
 constexpr int kBlocks = Operands::kMasked ? 32 / kWarpsPerBlock
                                           : ValuesTuning::kWarpsPerMultiprocessor / kWarpsPerBlock;
 
-// Tallies a part for each sampled group whose rows are a stencil's: short, and each meeting the
-// rows of B next to those that the row before it meets.
+// Counts, in `counters->tasks`, the sampled groups whose rows are a stencil's: short, and each
+// meeting the rows of B next to those that the row before it meets.
 __global__ void __launch_bounds__(kThreads) SampleKernel(Rows a, Rows c, Counters* counters) {
   const int64_t row = WarpInGrid() * (a.count / MergeTuning::kSamples) + Lane();
   const LaneRow a_row(a, row, true);
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kThreads) SampleKernel(Rows a, Rows c, Counter
   const int near =
       __popc(__ballot_sync(kFullWarp, abs(last - __shfl_up_sync(kFullWarp, last, 1)) == 1));
   const bool stencil = AreSummedByMerging(a_row.length, LaneRow(c, row, true).length) && near >= 24;
-  if (stencil && Lane() == 0) FetchAdd(&counters->parts, 1);
+  if (stencil && Lane() == 0) FetchAdd(&counters->tasks, 1);
 }
 
 template <typename Operands>
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks<Operands>)
                                                     c.begin + c.length};
   }
   const int windows = is_long ? 0 : ValuesTuning::Windows(a.length, c.length, mean_b_length);
-  AddOverLanes(&counters->parts, windows);
+  AddOverLanes(&counters->tasks, windows);
 
   const bool light = row.present && !is_long && windows == 0;
   const bool follows = a.FollowsLaneBelow() & c.FollowsLaneBelow();
@@ -102,16 +102,16 @@ __global__ void __launch_bounds__(kThreads, kBlocks<Operands>)
 template <typename Operands>
 __global__ void __launch_bounds__(kThreads)
     SumWindowsKernel(const __grid_constant__ Operands operands, int mean_b_length,
-                     const Part* parts, int64_t count) {
+                     const Task* tasks, int64_t count) {
   using Window = Accumulator<Operands, ValuesTuning::kWindowEntries, /*kManyRows=*/false>;
   if (WarpInGrid() >= count) return;
-  const Part part = parts[WarpInGrid()];
-  const LaneRow a(operands.a, part.item, true);
-  const LaneRow c(operands.c, part.item, true);
+  const Task task = tasks[WarpInGrid()];
+  const LaneRow a(operands.a, task.item, true);
+  const LaneRow c(operands.c, task.item, true);
   const int windows = ValuesTuning::Windows(a.length, c.length, mean_b_length);
   const int extra = c.length % windows;
-  const int64_t first = c.begin + part.number * (c.length / windows) + min(part.number, extra);
-  const int length = c.length / windows + (part.number < extra);
+  const int64_t first = c.begin + task.number * (c.length / windows) + min(task.number, extra);
+  const int length = c.length / windows + (task.number < extra);
   const int32_t low = operands.c.indices[first];
   const int32_t high = operands.c.indices[first + length - 1] + 1;
 
@@ -126,70 +126,70 @@ int MeanLength(const CsrPattern& b) { return static_cast<int>(b.entries() / b.ro
 
 // The masked kernels serve any target, so they alone are compiled for a B with 64-bit offsets.
 template <typename Use>
-absl::Status WithOperands(const Sums& sums, Use use) {
-  return VisitReal(sums.c_values.dtype(), [&]<typename T>(T) {
-    if (sums.b.pattern.offsets.dtype() == DType::kI64) {
-      return use(SumOperands<T, int64_t, Target::kMask>(sums));
+absl::Status WithOperands(const NumericJob& job, Use use) {
+  return VisitReal(job.c_values.dtype(), [&]<typename T>(T) {
+    if (job.b.pattern.offsets.dtype() == DType::kI64) {
+      return use(SumOperands<T, int64_t, Target::kMask>(job));
     }
-    if (sums.target == Target::kMask) return use(SumOperands<T, int32_t, Target::kMask>(sums));
-    return use(SumOperands<T, int32_t, Target::kProduct>(sums));
+    if (job.target == Target::kMask) return use(SumOperands<T, int32_t, Target::kMask>(job));
+    return use(SumOperands<T, int32_t, Target::kProduct>(job));
   });
 }
 
 }  // namespace
 
-absl::StatusOr<bool> SuitsMerging(const Sums& sums, Stream& stream) {
-  const int64_t rows = sums.a.count;
-  if (sums.target != Target::kProduct || sums.resume ||
-      sums.b.pattern.offsets.dtype() != DType::kI32 || rows < MergeTuning::kSamples * kWarpSize ||
-      sums.a.entries > MergeTuning::kWays * rows || sums.c.entries > MergeTuning::kEntries * rows) {
+absl::StatusOr<bool> SuitsMerging(const NumericJob& job, Stream& stream) {
+  const int64_t rows = job.a.count;
+  if (job.target != Target::kProduct || job.resume ||
+      job.b.pattern.offsets.dtype() != DType::kI32 || rows < MergeTuning::kSamples * kWarpSize ||
+      job.a.entries > MergeTuning::kWays * rows || job.c.entries > MergeTuning::kEntries * rows) {
     return false;
   }
   static_assert(MergeTuning::kSamples % kWarpsPerBlock == 0);
   SPARSED_ASSIGN_OR_RETURN(const DeviceCounters counters, DeviceCounters::Create(0, stream));
   SPARSED_RETURN_IF_ERROR(
-      Launch(SampleKernel, {MergeTuning::kSamples}, stream, sums.a, sums.c, counters.counters()));
+      Launch(SampleKernel, {MergeTuning::kSamples}, stream, job.a, job.c, counters.counters()));
   SPARSED_ASSIGN_OR_RETURN(const Counters found, counters.Read(stream));
-  return 10 * found.parts >= 9 * MergeTuning::kSamples;
+  return 10 * found.tasks >= 9 * MergeTuning::kSamples;
 }
 
-absl::Status SumMerged(const Sums& sums, const DeviceCounters& counters, Stream& stream) {
-  return VisitReal(sums.c_values.dtype(), [&]<typename T>(T) {
+absl::Status SumMerged(const NumericJob& job, const DeviceCounters& counters, Stream& stream) {
+  return VisitReal(job.c_values.dtype(), [&]<typename T>(T) {
     using Operands = SumOperands<T, int32_t, Target::kProduct>;
-    const Stage<T> stage(sums.c, kWarpSize);
-    return Launch(SumMergedKernel<Operands>, stage.WarpsFor(CeilDiv(sums.c.count, kWarpSize)),
-                  stream, Operands(sums), stage, counters.counters());
+    const Stage<T> stage(job.c, kWarpSize);
+    return Launch(SumMergedKernel<Operands>, stage.WarpsFor(CeilDiv(job.c.count, kWarpSize)),
+                  stream, Operands(job), stage, counters.counters());
   });
 }
 
-absl::Status SumTiles(const Sums& sums, bool merged, const DeviceCounters& counters,
+absl::Status SumTiles(const NumericJob& job, bool merged, const DeviceCounters& counters,
                       Stream& stream) {
-  const Rows& c = sums.c;
+  const Rows& c = job.c;
   const int rows_per_warp =
       merged ? kWarpSize
              : RowsPerWarp(c.count, ValuesTuning::kTileEntriesPerWarp / (c.entries / c.count + 1));
-  return WithOperands(sums, [&]<typename Operands>(const Operands& operands) {
+  return WithOperands(job, [&]<typename Operands>(const Operands& operands) {
     return Launch(SumTilesKernel<Operands>, {CeilDiv(c.count, rows_per_warp)}, stream, operands,
-                  rows_per_warp, merged, MeanLength(sums.b.pattern), counters.counters(),
+                  rows_per_warp, merged, MeanLength(job.b.pattern), counters.counters(),
                   counters.long_rows());
   });
 }
 
-absl::Status SumWindows(const Sums& sums, int64_t count, Stream& stream) {
-  const int mean_b_length = MeanLength(sums.b.pattern);
-  const auto windows_of = [a = sums.a, c = sums.c, mean_b_length] __device__(int64_t row) {
+absl::Status SumWindows(const NumericJob& job, int64_t count, Stream& stream) {
+  const int mean_b_length = MeanLength(job.b.pattern);
+  const auto windows_of = [a = job.a, c = job.c, mean_b_length] __device__(int64_t row) {
     const int64_t a_length = a.ends[row] - a.begins[row];
     if (a_length > kLongRow) return 0;
     return ValuesTuning::Windows(a_length, c.ends[row] - c.begins[row], mean_b_length);
   };
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray parts,
-                           ListParts(sums.a.count, count, stream, windows_of));
-  return WithOperands(sums, [&]<typename Operands>(const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray tasks,
+                           ListTasks(job.a.count, count, stream, windows_of));
+  return WithOperands(job, [&]<typename Operands>(const Operands& operands) {
     SPARSED_CUDA_TRY(cudaFuncSetAttribute(SumWindowsKernel<Operands>,
                                           cudaFuncAttributePreferredSharedMemoryCarveout,
                                           ValuesTuning::kWindowSharedPercent));
     return Launch(SumWindowsKernel<Operands>, {count}, stream, operands, mean_b_length,
-                  parts.data<Part>(), count);
+                  tasks.data<Task>(), count);
   });
 }
 

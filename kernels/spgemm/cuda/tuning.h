@@ -34,7 +34,7 @@ struct MergeTuning {
   static constexpr int kStepsPerProduct = 16;
 
   // Merging sums faster than a tile only if neighbouring lanes read neighbouring values, as they do
-  // in a stencil. Of this many groups, spread over at least as many, nine in ten must be like that.
+  // in a stencil. This many groups are sampled evenly, and nine in ten of them must be a stencil's.
   static constexpr int kSamples = 128;
 };
 
@@ -46,13 +46,14 @@ struct PatternTuning {
   static constexpr int kBitmapColumns = 32 * kWords;
   static constexpr int kProductsPerWarp = 8192;
 
-  // The most columns that the pool holds. It is gone before C gets its values, so with `least`
-  // entries in C it never takes more than C's own size and 192 MiB beyond C.
+  // The most columns that the pool holds, where C has at least `least` entries. The pool is freed
+  // before C's values are allocated, so it raises the peak memory by at most C's own size plus 192
+  // MiB.
   static constexpr int64_t PoolEntries(int64_t least) { return 3 * least + (48 << 20); }
 
   // Into how many ranges of columns a heavy row is cut. It has `a_length` entries in A, which meet
   // rows of B of up to `longest` entries across `span` columns.
-  SPARSED_HOST_DEVICE static constexpr int Parts(int a_length, int64_t products, int longest,
+  SPARSED_HOST_DEVICE static constexpr int Tasks(int a_length, int64_t products, int longest,
                                                  int span) {
     const int64_t for_products = std::min<int64_t>(products / kProductsPerWarp, longest / 16);
     // Each window walks the whole row of A, so the windows of a long one get warps of their own.

@@ -82,26 +82,26 @@ __device__ inline void FillWords(uint32_t* words, int count, uint32_t value) {
   __syncwarp();
 }
 
-template <typename PartsOf>
-__global__ void ListPartsKernel(int64_t items, PartsOf parts_of, Counters* counters, Part* list) {
+template <typename TasksOf>
+__global__ void ListTasksKernel(int64_t items, TasksOf tasks_of, Counters* counters, Task* list) {
   const int64_t item = WarpInGrid() * kWarpSize + Lane();
-  const int count = item < items ? parts_of(item) : 0;
+  const int count = item < items ? tasks_of(item) : 0;
   if (!__any_sync(kFullWarp, count > 0)) return;
   const int through = SumThroughLane(count);
-  const int64_t first = Lane() == kWarpSize - 1 ? FetchAdd(&counters->parts, through) : 0;
-  Part* parts = list + FromLane(first, kWarpSize - 1) + through - count;
-  for (int number = 0; number < count; ++number) parts[number] = {int32_t(item), number};
+  const int64_t first = Lane() == kWarpSize - 1 ? FetchAdd(&counters->tasks, through) : 0;
+  Task* tasks = list + FromLane(first, kWarpSize - 1) + through - count;
+  for (int number = 0; number < count; ++number) tasks[number] = {int32_t(item), number};
 }
 
-// Lists parts_of(item) parts for each item, `count` in all. The items come nearly in order, which
+// Lists tasks_of(item) tasks for each item, `count` in all. The items come nearly in order, which
 // keeps neighbours' rows of B in the caches; no result depends on it.
-template <typename PartsOf>
-absl::StatusOr<DeviceArray> ListParts(int64_t items, int64_t count, Stream& stream,
-                                      PartsOf parts_of) {
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray list, stream.AllocateScratch(count * sizeof(Part)));
+template <typename TasksOf>
+absl::StatusOr<DeviceArray> ListTasks(int64_t items, int64_t count, Stream& stream,
+                                      TasksOf tasks_of) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray list, stream.AllocateScratch(count * sizeof(Task)));
   SPARSED_ASSIGN_OR_RETURN(const DeviceCounters counters, DeviceCounters::Create(0, stream));
-  SPARSED_RETURN_IF_ERROR(Launch(ListPartsKernel<PartsOf>, {CeilDiv(items, kWarpSize)}, stream,
-                                 items, parts_of, counters.counters(), list.data<Part>()));
+  SPARSED_RETURN_IF_ERROR(Launch(ListTasksKernel<TasksOf>, {CeilDiv(items, kWarpSize)}, stream,
+                                 items, tasks_of, counters.counters(), list.data<Task>()));
   return list;
 }
 

@@ -59,7 +59,7 @@ void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t fir
   }
 }
 
-// The products share a width. Each takes its turn on a block of A while that is in the cache.
+// The products share a width. All of them use a block of A while it is in the cache.
 template <typename T, typename Value, typename Offset>
 absl::Status MultiplyBlocks(const CsrPattern& a, std::span<const SpmvOperands> products) {
   // Threads divide entries plus rows, so that neither long nor empty rows pile up on one of them.

@@ -26,7 +26,7 @@ template <typename T, typename V, int kCount, Form kForm>
 struct StripProduct {
   using Sum = Strip<T, kCount>;
 
-  // Of the entries first, first + step...
+  // Sums the row's entries first, first + step, and so on.
   __device__ Sum SumRow(const StagedRow<V>& row, int first, int step) const {
     Sum sum{};
 #pragma unroll 1
@@ -113,7 +113,7 @@ struct StripProduct {
   unsigned width;
   int strip_bits;   // log2 of the lanes that share an entry.
   unsigned column;  // The first of the lane's strip.
-  bool owns_strip;  // Otherwise it is past the last, and repeats it.
+  bool owns_strip;  // False past the last strip: the lane repeats that one, and stores nothing.
 };
 
 template <typename T, typename V, int kCount>
@@ -147,11 +147,11 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocks)
 template <typename T, typename V, int kCount>
 absl::Status LaunchColumns(const Layout& layout, const SpmvOperands& operands, Stream& stream) {
   // A block takes 32 strips at a time. Several share a tile if it has many, or the card has room.
-  constexpr int kMaxTurns = 8;
+  constexpr int kMaxRounds = 8;
   const int64_t tiles = layout.tiling.count;
-  const int64_t turns = CeilDiv(operands.width, kCount * kWarpSize);
+  const int64_t rounds = CeilDiv(operands.width, kCount * kWarpSize);
   const int64_t blocks_per_tile = std::min<int64_t>(
-      {std::max(CeilDiv(turns, kMaxTurns), kBlocks * layout.card.multiprocessors / tiles), turns,
+      {std::max(CeilDiv(rounds, kMaxRounds), kBlocks * layout.card.multiprocessors / tiles), rounds,
        UINT16_MAX});
   Products<T, 1> products{{Product<T>(operands)}, 1};
   return WithSplitRows(layout, operands.width, products, stream, [&] {

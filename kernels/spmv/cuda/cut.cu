@@ -35,7 +35,8 @@ __device__ int RowsThatFit(OffsetsView offsets, int64_t row, int64_t end) {
   int rows = kWarpSize * lanes_that_fit(kWarpSize * (lane + 1));
   rows = max(1, rows + lanes_that_fit(rows + lane + 1));
   if (row + rows == end) return rows;
-  // Giving up an eighth at most lets the next tile write whole sectors of the result.
+  // Ends the tile on an aligned row, at the cost of at most an eighth of its rows, so that the next
+  // tile writes whole sectors of the result.
   const int alignment = min(kWarpSize, 1 << (31 - __clz(rows / 8 | 1)));
   return rows - static_cast<int>((row + rows) % alignment);
 }

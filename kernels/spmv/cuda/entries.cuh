@@ -17,8 +17,8 @@ struct WholeBlock {
   __device__ void Sync() const { __syncthreads(); }
 };
 
-// A tile's products in shared memory. They follow its description, which need not stay in registers
-// meanwhile, and its row starts.
+// A tile's products in shared memory. The layout is: the Tile itself, which frees its registers;
+// the row starts; the products.
 template <typename T>
 class Terms {
  public:

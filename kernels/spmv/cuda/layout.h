@@ -48,8 +48,8 @@ struct alignas(kChunk) Tile {
   Form form;
 
   SPARSED_HOST_DEVICE bool has_runs() const { return form <= Form::kSlidingRuns; }
-  // The entries before its first that an aligned load takes in. 16-bit columns start with as many
-  // zeros.
+  // How many entries before the tile's first an aligned load also reads. A list of 16-bit columns
+  // starts with that many zeros.
   SPARSED_HOST_DEVICE int skipped() const { return static_cast<unsigned>(entry) % kAlignment; }
 
   // Places and lengths within the code, in bytes.

@@ -11,7 +11,7 @@ __device__ inline void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// A matrix of V for products in T, which is as wide or wider.
+// A matrix with values of type V, for products in type T, which is at least as wide.
 template <typename T, typename V>
 struct Matrix {
   Matrix(const Layout& layout, const DeviceArray& values)
@@ -41,8 +41,8 @@ struct Matrix {
   int64_t entries;
   unsigned tile_count;
   bool bulk_copies;
-  // The next kernel is let in as early as can be. Beside a longer product, its waiting blocks would
-  // crowd onto the multiprocessors that happen to have room.
+  // Whether the next kernel may start as early as possible. Only for a short product: beside a long
+  // one, its waiting blocks would crowd onto the few multiprocessors that have room.
   bool brief;
 };
 

@@ -73,7 +73,8 @@ class TilePlan final : public SpmvPlan {
 
   absl::Status MultiplyTogether(std::span<const SpmvOperands> products,
                                 Stream& stream) const override {
-    // The vectors of a scattered matrix would push each other out of L2, which costs more than A.
+    // With a scattered matrix, several vectors would evict each other from L2. That costs more than
+    // reading A again for each.
     const bool apart = layout_.pattern.rows == 0 || ranked() || IsScattered(layout_);
     for (const SpmvOperands& product : products) {
       SPARSED_RETURN_IF_ERROR(apart ? Multiply(product, stream) : CheckAligned(product));

@@ -9,7 +9,7 @@
 namespace sparsed::cuda::spmv {
 namespace {
 
-struct PartOfBlock {
+struct RankedTeam {
   __device__ unsigned index() const { return threadIdx.x / kMaxThreads; }
   __device__ unsigned thread() const { return threadIdx.x % kMaxThreads; }
   __device__ unsigned size() const { return kMaxThreads; }
@@ -24,7 +24,7 @@ struct PartOfBlock {
 // a.indices and the product's x are by rank.
 template <typename T, typename V>
 __global__ void __launch_bounds__(kRankedTeams* kMaxThreads, 1)
-    MultiplyRankedTiles(const Matrix<T, V> a, const Products<T, 1> products, const PartOfBlock team,
+    MultiplyRankedTiles(const Matrix<T, V> a, const Products<T, 1> products, const RankedTeam team,
                         const unsigned hot_count) {
   const Product<T>& product = products[0];
   T* hot = SharedAt<T>(kRankedTeams * team.bytes);
@@ -62,7 +62,7 @@ absl::Status LaunchRanked(const Layout& layout, const SpmvOperands& operands, St
   Products<T, 1> products{{Product<T>(operands)}, 1};
   products.each[0].x = by_rank;
   const DeviceProperties& card = layout.card;
-  const PartOfBlock team{layout.stats.vector_bytes[kPrecision<T>]};
+  const RankedTeam team{layout.stats.vector_bytes[kPrecision<T>]};
   const int bytes = std::min(kRankedSharedBytes, card.shared_bytes);
   const auto hot_count = static_cast<unsigned>(
       std::min<int64_t>(used, (bytes - kRankedTeams * team.bytes) / sizeof(T)));

@@ -1,5 +1,5 @@
 // Multiplies a staged tile of runs. Neighbouring threads take neighbouring rows, so a warp's loads
-// of x fall on one or two lines, and nothing but the values has come from memory for each entry.
+// of x fall on one or two lines, and an entry costs no memory traffic but its value.
 #pragma once
 
 #include "kernels/runtime/cuda/reduce.cuh"
@@ -7,7 +7,7 @@
 
 namespace sparsed::cuda::spmv {
 
-// Each row has kLanes lanes, which take its entries in turn.
+// Each row has kLanes lanes, which take its entries round-robin.
 template <int kLanes, typename V, typename T, int kVectors, typename Store>
 __device__ void SumRuns(const Tile& tile, const T* const (&x)[kVectors], Store store) {
   constexpr int kLoads = kVectors == 1 ? kRunLoads : kWideLoads;

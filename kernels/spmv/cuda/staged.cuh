@@ -58,7 +58,7 @@ class Staged {
             static_cast<int>(shift)};
   }
 
-  // kCsr stands for runs too, in these two: their lists are as wide.
+  // In RowAt and ColumnAt, kCsr also covers the forms of runs, whose columns are 32 bits too.
   template <Form kForm>
   __device__ static StagedRow<T> RowAt(const Tile& tile, unsigned row) {
     if (kForm == Form::kCsr && tile.has_runs()) return RowOfRun(tile, row);

@@ -1,5 +1,5 @@
-// The SpMV kernels' shapes and thresholds, as measured on an H100. They read nothing but the
-// pattern, the type and the card, so neither do the bits of a product.
+// The SpMV kernels' shapes and thresholds, as measured on an H100. They depend only on the pattern,
+// the type and the card, so a product has the same bits on every run.
 #pragma once
 
 #include <algorithm>
@@ -10,21 +10,22 @@ namespace sparsed::cuda::spmv {
 
 inline constexpr int kMaxThreads = 256;
 
-// Loads of x that a thread has under way. Each in a run needs one of the seven predicates.
+// In-flight loads of x per thread. The runs kernel guards each load with a predicate register, and
+// a thread has seven.
 inline constexpr int kEntriesPerThread = 8;
 inline constexpr int kRunLoads = 7;
 inline constexpr int kWideLoads = 4;  // With several vectors or columns.
 
-// Blocks of kMaxThreads on a multiprocessor. The registers allow one more for vectors in f32,
-// which only a matrix of many tiles takes: the others are cut to fill kBlocks in either type.
+// Resident blocks of kMaxThreads on a multiprocessor. In f32 the vector kernel has registers for
+// one more. Only a matrix of many tiles uses that: smaller ones are cut to fill kBlocks.
 inline constexpr int kBlocks = 5;
 template <typename T>
 inline constexpr int kVectorBlocks = sizeof(T) == 4 ? kBlocks + 1 : kBlocks;
 
-// Vectors in one launch, and those of them that a block takes if the matrix is mostly runs.
+// The most vectors in one launch, and how many one block multiplies if the matrix is mostly runs.
 inline constexpr int kMaxVectors = 16;
 inline constexpr int kVectorsPerBlock = 4;
-inline constexpr int kSharingBlocks = 3;  // Of those, on a multiprocessor.
+inline constexpr int kSharingBlocks = 3;  // Such blocks on a multiprocessor.
 
 // How many tiles ahead a block asks L2 for a tile's description.
 inline constexpr int kLookAhead = 4096;
@@ -42,13 +43,13 @@ inline int64_t StretchCount(const CsrPattern& pattern, const DeviceProperties& c
                                  CeilDiv(pattern.rows, Tile::kMaxRows * 31 / 32));
   const int64_t waves = CeilDiv(tiles, card.multiprocessors);
   if (waves > kMaxWaves) return tiles / kTilesPerStretch;
-  // Blocks that start beside an earlier kernel spread evenly only if they are few, or leave no
-  // room.
+  // While an earlier kernel still runs, blocks spread evenly over the multiprocessors only if each
+  // gets at most two, or is filled completely.
   const int64_t even = waves <= 2 ? 2 : std::max<int64_t>(waves, kBlocks);
   return std::min(CeilDiv(pattern.entries() + pattern.rows, kMinWork), even * card.multiprocessors);
 }
 
-// A product of such tiles is over before their bytes matter: its time is that of a chain of loads.
+// Whether tiles are under half full. The product is then bound by latency, not by bandwidth.
 inline bool HasSmallTiles(const CsrPattern& pattern, const Tiling& tiling) {
   return pattern.entries() + pattern.rows < tiling.count * (Tile::kCapacity / 2);
 }
@@ -71,16 +72,16 @@ inline bool IsScattered(const Layout& layout) {
   return GathersWidely(layout) && 4 * layout.stats.in(Form::kCsr) > 3 * layout.pattern.entries();
 }
 
-// Sharing a pass saves reading A from memory. That is nothing if gathering x takes the time, or if
-// serving the request takes longer than the product.
+// Coalesced products read A once between them. That gains nothing if the gathers from x dominate,
+// or if serving a request takes longer than its product.
 inline bool BenefitsFromCoalescing(const Layout& layout) {
   constexpr int64_t kMinEntries = 1 << 25;
   return layout.pattern.entries() >= kMinEntries &&
          (IsMostlyRuns(layout) || !GathersWidely(layout));
 }
 
-// Smaller blocks keep more bytes under way, but their shared memory comes out of L1, which a matrix
-// that gathers from many lines needs more.
+// Smaller blocks keep more loads in flight. But more blocks take more shared memory from L1, which
+// a matrix that gathers from many lines of x needs.
 inline int VectorThreads(const Layout& layout, DType dtype) {
   const bool small = IsMostlyRuns(layout) || (dtype == DType::kF32 && !GathersWidely(layout));
   return small && HasManyTiles(layout) ? kMaxThreads / 2 : kMaxThreads;
@@ -93,14 +94,15 @@ inline int ColumnThreads(const Layout& layout) {
 inline constexpr int kHotColumns = 1 << 14;
 inline constexpr double kMinHotShare = 0.2;
 inline constexpr int64_t kMinRankedEntries = 1 << 23;
-// More would take what L1 needs for the other gathers.
+// Shared memory for the hot elements of x. More would leave L1 too small for the other gathers.
 inline constexpr int kRankedSharedBytes = 130 << 10;
 // A block of the ranked kernel has this many teams of kMaxThreads, and ends after this many tiles
-// so that other work gets a turn.
+// so that other kernels can start.
 inline constexpr int kRankedTeams = 4;
 inline constexpr int kRankedTilesPerBlock = 256;
 
-// Ranking takes 4 bytes an entry and 4 a column, which this keeps below the size of CSR.
+// A ranking takes 4 bytes an entry and 4 a column. The bound on the columns keeps it smaller than
+// the CSR matrix.
 inline bool MayRank(const Layout& layout) {
   const CsrPattern& pattern = layout.pattern;
   return IsScattered(layout) && pattern.entries() >= kMinRankedEntries &&

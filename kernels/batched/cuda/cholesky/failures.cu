@@ -14,7 +14,7 @@ absl::StatusOr<CholeskyFailures> CountFailures(const DeviceArray& info, Stream& 
   const int64_t whole_warps = CeilDiv(count, kWarpSize) * kWarpSize;
   SPARSED_RETURN_IF_ERROR(ForEach(whole_warps, stream, [=] __device__(int64_t i) {
     const unsigned failed = __ballot_sync(kFullWarp, i < count && statuses[i] != 0);
-    if (i % kWarpSize != __ffs(failed) - 1) return;  // A warp's first failure speaks for it.
+    if (i % kWarpSize != __ffs(failed) - 1) return;  // The first failed lane reports for its warp.
     atomicAdd(&device_totals[0], __popc(failed));
     atomicMax(&device_totals[1], count - i);
   }));

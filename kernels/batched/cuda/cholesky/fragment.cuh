@@ -40,9 +40,9 @@ class Addressing {
   int2 column_;
 };
 
-// entries[r][c] is entry (r * kSide + seat.row, c * kSide + seat.column), for c <= r. Dealing the
-// entries out in turn keeps every thread equally busy at every step. Those above the diagonal or
-// past the order take part in the arithmetic, but never reach a real entry.
+// entries[r][c] is entry (r * kSide + seat.row, c * kSide + seat.column), for c <= r. This cyclic
+// distribution keeps every thread equally busy at every step. Those above the diagonal or past the
+// order take part in the arithmetic, but never reach a real entry.
 template <typename T, int kSide, int kSpan>
 struct Fragment {
   Seat seat;

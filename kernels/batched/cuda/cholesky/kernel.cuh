@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(Tuned::kShape.block_threads, Tuned::kShape.res
   const int64_t first = int64_t{blockIdx.x} * kTeams;
   const int matrices =
       kTeams == 1 ? 1 : static_cast<int>(min(int64_t{kTeams}, batch.count - first));
-  // A team past the batch's end keeps the barriers company, and stores nothing to global memory.
+  // A team past the batch's end still takes part in the barriers, but stores nothing to global
+  // memory.
   const bool active = team < matrices;
   const int64_t index = first + (active ? team : 0);
   const bool solve = !kInvert && batch.solve;

@@ -27,8 +27,8 @@ struct CholeskyBatch {
   bool upper;
   bool packed;
 
-  // The start of shared memory serves in turn for the matrices as they come, for the sweep's
-  // exchange, and for the results or the factors to solve with.
+  // The start of shared memory is used three times: for the incoming matrices, then for the sweep's
+  // exchange, then for the results or the factors to solve with.
   TileLayout a_tile;
   TileLayout b_tile;
   int b_tile_offset;  // In bytes. Zero if the right-hand sides stay in global memory.

@@ -7,9 +7,9 @@
 namespace sparsed::cuda {
 
 // Each kSide consecutive lanes take kColumns columns through both substitutions in their registers,
-// with the rows dealt out in turn. A finished row travels by shuffle, so no barrier is needed.
+// with the rows distributed cyclically. A finished row travels by shuffle, so no barrier is needed.
 template <typename T, int kSide, int kSpan, int kColumns>
-__device__ void SubstituteInPasses(const T* factor, int order, const T* b, T* x, int64_t stride,
+__device__ void SubstituteInRounds(const T* factor, int order, const T* b, T* x, int64_t stride,
                                    int64_t width, int member) {
   const int lane = member % kSide;
   const auto row_start = [](int i) { return i * (i + 1) >> 1; };
@@ -82,9 +82,9 @@ template <typename T, int kSide, int kSpan>
 __device__ void Substitute(const T* factor, int order, const T* b, T* x, int64_t stride,
                            int64_t width, int member) {
   if (kSide > 1 && stride <= kSide) {
-    SubstituteInPasses<T, kSide, kSpan, 1>(factor, order, b, x, stride, width, member);
+    SubstituteInRounds<T, kSide, kSpan, 1>(factor, order, b, x, stride, width, member);
   } else {
-    SubstituteInPasses<T, kSide, kSpan, ColumnsPerThread(kSide)>(factor, order, b, x, stride, width,
+    SubstituteInRounds<T, kSide, kSpan, ColumnsPerThread(kSide)>(factor, order, b, x, stride, width,
                                                                  member);
   }
 }

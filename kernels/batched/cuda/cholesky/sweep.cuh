@@ -97,8 +97,8 @@ __device__ void Sweep(Fragment<T, kSide, kSpan>& a, TeamExchange& exchange) {
   }
 }
 
-// Given the Cholesky factor L * sqrt(D), leaves what Sweep does without kInvert. A row's pivot is
-// bad if its diagonal entry is not positive, or any of its entries is not finite.
+// Given the Cholesky factor L * sqrt(D), leaves the same state as Sweep without kInvert. A row's
+// pivot is bad if its diagonal entry is not positive, or any of its entries is not finite.
 template <typename T, int kSide, int kSpan, typename TeamExchange>
 __device__ void AdoptFactor(Fragment<T, kSide, kSpan>& a, TeamExchange& exchange) {
   const bool on_diagonal = a.seat.row == a.seat.column;

@@ -60,8 +60,8 @@ inline constexpr TeamShape kFloatInverseShapes[] = {
     {8, 12, 64, 12}, {8, 14, 64, 8},  {8, 16, 64, 8},
 };
 
-// Code grows with the cube of the span. A factor is a third of an inverse's arithmetic, and does
-// not earn the build time of the longest ones.
+// Code grows with the cube of the span. A factor takes a third of an inverse's arithmetic, so the
+// longest spans would not repay their build time.
 inline constexpr TeamShape kFloatFactorShapes[] = {
     {2, 6, 64, 24},
     {2, 8, 64, 20},
@@ -88,7 +88,7 @@ constexpr TeamShape TeamShapeFor(int order, int value_bytes, bool invert) {
   return *shape;
 }
 
-// Right-hand sides that a thread carries through one pass over the factor, if there are many.
+// Right-hand sides that a thread solves for at once, if there are many.
 constexpr int ColumnsPerThread(int side) { return side >= 8 ? 4 : 2; }
 
 // Right-hand sides pass through a tile too, while the block's shared memory stays about this size.

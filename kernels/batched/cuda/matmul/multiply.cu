@@ -12,8 +12,9 @@ __device__ T* MatrixInTile(const TiledOperand& operand, int matrix) {
          matrix * operand.matrix_step;
 }
 
-// Sums one patch of one result. Its rows and columns are dealt out in turn, so that neighbouring
-// threads read neighbouring values. Past the matrix's edge it repeats the last row or column.
+// Sums one patch of one result. Its rows and columns are distributed cyclically, so that
+// neighbouring threads read neighbouring values. Past the matrix's edge it repeats the last row or
+// column.
 template <typename T>
 __device__ void MultiplyPatch(const ProductBatch& batch, int matrix, int first_row,
                               int first_column) {

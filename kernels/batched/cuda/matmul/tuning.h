@@ -15,7 +15,7 @@ inline constexpr int kPatchSide = 4;
 // The shared memory that a block aims for: several blocks then fit on a multiprocessor, and some
 // load while others multiply.
 inline constexpr int kMatmulTileBytes = 24 << 10;
-// What it may take to give each of its threads a patch.
+// The most that a block may take, if it needs more to give each thread a patch.
 inline constexpr int kMaxMatmulTileBytes = 42 << 10;
 
 // Above this, arithmetic outweighs traffic and cuBLAS is the faster.

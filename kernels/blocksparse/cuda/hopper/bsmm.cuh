@@ -24,8 +24,8 @@ struct BsmmProduct {
     box_offset = kRightOffset + box * (kRightBytes / boxes);
   }
 
-  // Heavy panels go first, so that none is left for the end. Then the others, longest first, pass
-  // over one band of samples after another. Tile::width is the tile's first sample.
+  // Heavy panels go first, so that none is left for the end. The others follow, longest first, for
+  // one band of samples after another. Tile::width is the tile's first sample.
   __device__ Tile Describe(int ticket) const {
     const int heavy_tiles = job.heavy_panels * job.sample_tiles;
     const bool heavy = ticket < heavy_tiles;
@@ -82,7 +82,7 @@ struct BsmmProduct {
   // block numbers, since a shuffle would queue behind wgmma's reads of shared memory.
   template <int kSide>
   __device__ void FillWithChunks(int first_sample, int column, int64_t at, const Slot& slot) const {
-    constexpr int kTurnBytes = 8 * kChunkBytes;
+    constexpr int kCopyBytes = 8 * kChunkBytes;
     constexpr int kBlockBytes = kSide * kSide * kValueBytes;
     constexpr int kLineChunks = kSide * kValueBytes / kChunkBytes;
     constexpr int kQuarterBytes = kRightOffset / 4;
@@ -93,16 +93,16 @@ struct BsmmProduct {
     const auto* place = reinterpret_cast<const Quarter*>(job.table.blocks) + at * 4 + Lane() / 8;
     const Quarter quarter = *place;
     const std::byte* values = job.values + Lane() % 8 * kChunkBytes;
-    asm("" : "+l"(values));  // Keeps the sum whole, for one multiply-add to each block.
+    asm("" : "+l"(values));  // Keeps the address whole: each block then costs one multiply-add.
     const uint32_t to = slot.address + Lane() / 8 * kQuarterBytes;
     slot.WaitUntilFree();
     LoadInput(first_sample, column, slot);
-    [&]<int... kTurn>(std::integer_sequence<int, kTurn...>) {
-      (CopyChunkOfBlock<kBlockBytes, kTurn * kTurnBytes % kBlockBytes, kStillNoBlock>(
-           to + ((Lane() % 8) ^ (kTurn % kLineChunks)) * kChunkBytes + kTurn * kTurnBytes, values,
-           quarter.blocks[kTurn * kTurnBytes / kBlockBytes]),
+    [&]<int... kCopy>(std::integer_sequence<int, kCopy...>) {
+      (CopyChunkOfBlock<kBlockBytes, kCopy * kCopyBytes % kBlockBytes, kStillNoBlock>(
+           to + ((Lane() % 8) ^ (kCopy % kLineChunks)) * kChunkBytes + kCopy * kCopyBytes, values,
+           quarter.blocks[kCopy * kCopyBytes / kBlockBytes]),
        ...);
-    }(std::make_integer_sequence<int, kQuarterBytes / kTurnBytes>{});
+    }(std::make_integer_sequence<int, kQuarterBytes / kCopyBytes>{});
     slot.landed.ExpectCopies();
   }
 
@@ -129,7 +129,8 @@ struct BsmmProduct {
                                           uint32_t staging) const {
     constexpr int kLineChunks = kLongestLine * kValueBytes / kChunkBytes;
     const bool leader = threadIdx.x % kWarpgroupThreads == 0;
-    // This lane names a line of an 8x8 matrix. These count such matrices within a box.
+    // Each lane gives stmatrix one line of an 8x8 matrix. `down` and `across` count such matrices
+    // within a box.
     const int down = threadIdx.x / kWarpSize % kWarpsPerGroup * 2 + Lane() / 8 % 2;
 #pragma unroll
     for (int box = 0; box < kLinesPerTile; ++box) {

@@ -1,7 +1,7 @@
 // The persistent, warp-specialised kernel that both products share.
 //
-// One warp draws tiles from a counter, so a block that gets long tiles gets fewer. Three warps take
-// turns to fill a ring of slots with the tiles' steps: each reads its step's indices while the
+// One warp draws tiles from a counter, so a block that gets long tiles gets fewer. Three warps,
+// round-robin, fill a ring of slots with the tiles' steps: each reads its step's indices while the
 // other two copy. Two warpgroups empty the ring into their sums and finish each tile, by which time
 // the next one's first steps have landed. No sum depends on which block draws its tile.
 //
@@ -40,12 +40,12 @@ inline constexpr int kStagingBytes = 2 * kResultBoxBytes;
 struct alignas(16) Tile {
   int panel;
   int first_step;  // In the StepTable.
-  int width;       // The product's own: where the tile's columns are, or how many it has.
+  int width;       // BsmmProduct: the first sample. SddmmProduct: steps in the StepTable.
   int steps;       // Zero when there are no more tiles.
 };
 
 struct Slot {
-  // Comes before the first copy. Whatever is read before it has time to arrive.
+  // Call it just before the first copy, so that loads issued earlier overlap the wait.
   __device__ void WaitUntilFree() const { emptied.WaitFor(round - 1); }
 
   uint32_t address;
@@ -88,23 +88,23 @@ template <typename Product>
 __device__ void DrawTiles(const Product& product, const Work& work, unsigned* counter,
                           SharedMemory& shared) {
   unsigned ticket = blockIdx.x / work.team();
-  for (uint32_t turn = 0;; ++turn) {
+  for (uint32_t phase = 0;; ++phase) {
     shared.next = ticket < work.tickets ? product.Describe(ticket) : Tile{};
     shared.next_drawn.Arrive();
     if (ticket >= work.tickets) return;
     // Spinning would cost power, which the tensor cores are short of.
-    while (!shared.next_taken.HasEnded(turn)) __nanosleep(kNapNanoseconds);
+    while (!shared.next_taken.HasEnded(phase)) __nanosleep(kNapNanoseconds);
     if (work.paired && Rank() == 1) {
       shared.ticket_sent.ArriveExpecting(sizeof(ticket));
       shared.ticket_wanted.ArriveIn(0);
-      shared.ticket_sent.WaitFor(turn);
+      shared.ticket_sent.WaitFor(phase);
       ticket = shared.ticket;
       continue;
     }
     // There is one draw for each ticket, so the last takes the counter back to zero.
     ticket = gridDim.x / work.team() + atomicInc(counter, work.tickets - 1);
     if (work.paired) {
-      shared.ticket_wanted.WaitFor(turn);
+      shared.ticket_wanted.WaitFor(phase);
       shared.ticket_sent.SendTo(1, &shared.ticket, ticket);
     }
   }
@@ -114,8 +114,8 @@ template <typename Product>
 __device__ void FillSlots(const Product& product, int loader, SharedMemory& shared) {
   uint32_t position = loader;  // Among all of this block's steps.
   int step = loader;
-  for (uint32_t turn = 0;; ++turn) {
-    shared.next_drawn.WaitFor(turn);
+  for (uint32_t phase = 0;; ++phase) {
+    shared.next_drawn.WaitFor(phase);
     const Tile tile = shared.next;
     shared.next_taken.Arrive();
     // The end is passed on as a tile of one empty step.
@@ -130,7 +130,7 @@ __device__ void FillSlots(const Product& product, int loader, SharedMemory& shar
       } else {
         place.WaitUntilFree();
       }
-      __syncwarp();  // No lane extends the phase after the arrival that may end it.
+      __syncwarp();  // Every lane has registered its copies before lane 0 may end the phase.
       if (Lane() == 0) {
         const bool last = step + 1 == steps;
         if (last) shared.tiles[slot] = tile;

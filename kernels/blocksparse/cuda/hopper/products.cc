@@ -49,12 +49,14 @@ absl::Status DescribeInput(const AlignedMatrix& x, FeatureAxis features, BsmmJob
 
 Sharing SharingFor(const Panels& panels, int64_t sample_tiles) {
   if (panels.paired) return Sharing::kInput;
-  // Only the copy engine can load for two. An odd tile out would leave its partner idle.
+  // Only TMA can load for both blocks of a pair. With an odd number of tiles, one block of the last
+  // pair is idle.
   const bool even = sample_tiles % 2 == 0 || sample_tiles > kTuning.odd_tiles_matter;
   return panels.piece == kHalfRows && even ? Sharing::kWeights : Sharing::kNothing;
 }
 
-// Cuts `count` items of `steps` steps each into equal launches, which may have `least` in any case.
+// Cuts `count` items of `steps` steps each into equal launches of at most steps_per_launch steps. A
+// launch may always take `least` items.
 int64_t ItemsPerLaunch(int64_t count, int64_t steps, int64_t least) {
   const int64_t most = std::max(least, kTuning.steps_per_launch / steps);
   return CeilDiv(count, CeilDiv(count, most));

@@ -26,7 +26,7 @@ struct SddmmProduct {
     LoadBox(to, map, rows ? sample : feature, rows ? feature : sample, 0, landed);
   }
 
-  // What is left in the place of a missing run reaches only sums that are dropped.
+  // A missing run leaves stale values in its slot. They reach only sums that are never stored.
   __device__ Filled Fill(const Tile& tile, int step, const Slot& slot) const {
     const StepTable& table = job.table;
     const int run_bytes = table.run * kStepDepth * kValueBytes;

@@ -26,8 +26,8 @@ inline constexpr int kSummingRegisters = 208;
 inline constexpr unsigned kNapNanoseconds = 200;
 
 struct Tuning {
-  // The time of a step, against one that gathers single block columns along the samples: if it
-  // takes neighbouring columns, and if two panels also share them.
+  // The time of a step that takes 64 neighbouring columns, and of one whose columns two panels also
+  // share. The unit is a step that gathers single block columns, with features in rows.
   double wide_step = 0.97;
   double paired_step = 0.92;
   // Where features are neighbours in memory, a run is one line of a box, and the copy engine is

@@ -106,7 +106,8 @@ __global__ void __launch_bounds__(kThreads) BsmmKernel(const BsmmJob job) {
   }
 }
 
-// Few blocks take all the tiles in turn, since there is mostly nothing to do.
+// Computes the outputs that are NaN again. There is seldom anything to do, so a few blocks loop
+// over all the tiles.
 template <typename Tile>
 __global__ void __launch_bounds__(kThreads) RepairKernel(const BsmmJob job) {
   extern __shared__ __align__(16) std::byte shared[];

@@ -187,9 +187,9 @@ struct StripSums {
 };
 
 template <int kStrip>
-using Part = float[kStrip][kTileSamples + 1];
+using WarpSums = float[kStrip][kTileSamples + 1];
 
-// A thread block takes one strip for one tile of samples. Its warps take the rounds in turn.
+// A thread block takes one strip for one tile of samples. Its warps take every n-th round.
 template <Arithmetic kArithmetic, int kStrip, bool kTransposed>
 __global__ void __launch_bounds__(kMaxFewSamplesWarps* kWarpSize, 2)
     FewSamplesKernel(const FewSamplesJob job) {
@@ -220,14 +220,14 @@ __global__ void __launch_bounds__(kMaxFewSamplesWarps* kWarpSize, 2)
     kTransposed ? strip.AddTransposed(round) : strip.Add(round);
   }
 
-  extern __shared__ float shared_parts[];
-  auto* parts = reinterpret_cast<Part<kStrip>*>(shared_parts);
+  extern __shared__ float shared_sums[];
+  auto* by_warp = reinterpret_cast<WarpSums<kStrip>*>(shared_sums);
 #pragma unroll
   for (int i = 0; i < 4 * Strip::kFragments; ++i) {
-    parts[warp][Strip::Row(i / 4, kTransposed) + i % 2][i / 2 % 2 * 8 + lane / 4] =
+    by_warp[warp][Strip::Row(i / 4, kTransposed) + i % 2][i / 2 % 2 * 8 + lane / 4] =
         strip.sums[i / 4][i % 4];
   }
-  __syncthreads();  // Every warp's part is there.
+  __syncthreads();  // Every warp's sums are there.
   const Epilogue& epilogue = job.epilogue;
 #pragma unroll 1
   for (int i = threadIdx.x; i < kStrip * kTileSamples; i += blockDim.x) {
@@ -235,7 +235,7 @@ __global__ void __launch_bounds__(kMaxFewSamplesWarps* kWarpSize, 2)
     const int64_t sample = tile * kTileSamples + i % kTileSamples;
     if (output >= epilogue.outputs || sample >= epilogue.samples) continue;
     float sum = 0;
-    for (int w = 0; w < warps; ++w) sum += parts[w][i / kTileSamples][i % kTileSamples];
+    for (int w = 0; w < warps; ++w) sum += by_warp[w][i / kTileSamples][i % kTileSamples];
     FinishSum(epilogue, output, sample, sum);
   }
 }
@@ -251,7 +251,7 @@ absl::Status LaunchStrips(const FewSamplesJob& job, bool transpose, Stream& stre
   const int64_t blocks = CeilDiv(job.epilogue.outputs, kStrip) * job.sample_tiles;
   const int64_t warps =
       std::clamp<int64_t>(FewSamplesWarps(kStrip) / blocks, 1, kMaxFewSamplesWarps);
-  kernel<<<blocks, warps * kWarpSize, warps * sizeof(Part<kStrip>), Native(stream)>>>(job);
+  kernel<<<blocks, warps * kWarpSize, warps * sizeof(WarpSums<kStrip>), Native(stream)>>>(job);
   return Check(cudaGetLastError(), "FewSamplesKernel");
 }
 

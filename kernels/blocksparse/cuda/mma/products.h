@@ -17,7 +17,7 @@ absl::Status Bsmm(const Assembly& blocks, int block_size, const BsmmOperands& op
 absl::Status Repair(const Assembly& blocks, int block_size, const BsmmOperands& operands,
                     const AlignedMatrix& x, Stream& stream);
 
-// Bsmm for at most kFewSamples samples in f16 or bf16. It hands those on to this.
+// The kernel that Bsmm calls for at most kFewSamples samples in f16 or bf16.
 absl::Status BsmmOfFewSamples(const Assembly& blocks, int block_size, const BsmmOperands& operands,
                               Stream& stream);
 

@@ -33,8 +33,8 @@ constexpr TileShape NarrowTile(int value_bytes, int strip) {
 // For few samples in f16 and bf16. A warp loads a round, 4 KB of W, before it multiplies.
 inline constexpr int kTallestFewSamplesStrip = 32;
 constexpr int OctetsPerRound(int strip) { return 256 / strip; }
-// Strips are shared out among warps until there are this many. Small blocks read more of X than of
-// W, and find it in L1 if all their warps run at once and pass over it together.
+// Several warps share each strip, until the launch has this many warps. Small blocks read more of X
+// than of W, and find it in L1 if all their warps run at once and read it in step.
 constexpr int FewSamplesWarps(int strip) { return strip == 8 ? 2048 : 4096; }
 inline constexpr int kMaxFewSamplesWarps = 8;
 

@@ -1,4 +1,5 @@
-// The two halves of a product. Long rows are products of their own, so they call these again.
+// The two phases of a product: symbolic (C's pattern) and numeric (its values). Long rows are
+// products of their own, so they call these again.
 #pragma once
 
 #include "kernels/spgemm/cuda/launch.h"
@@ -8,6 +9,6 @@ namespace sparsed::cuda::spgemm {
 // `a` has at least one row.
 absl::StatusOr<CsrPattern> FindPattern(const Rows& a, const CsrPattern& b, SizeCheck check,
                                        Stream& stream);
-absl::Status FindValues(const Sums& sums, Stream& stream);
+absl::Status FindValues(const NumericJob& job, Stream& stream);
 
 }  // namespace sparsed::cuda::spgemm
