@@ -336,6 +336,24 @@ class OpenSessionResponse(_message.Message):
     session: str
     def __init__(self, session: _Optional[str] = ..., lease_seconds: _Optional[int] = ...) -> None: ...
 
+class OutputType(_message.Message):
+    __slots__ = ["block_size", "dtype", "entries", "estimated_entries", "kind", "output", "shape"]
+    BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATED_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    block_size: int
+    dtype: _data_pb2.DType
+    entries: int
+    estimated_entries: int
+    kind: _data_pb2.ObjectKind
+    output: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, output: _Optional[str] = ..., kind: _Optional[_Union[_data_pb2.ObjectKind, str]] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., block_size: _Optional[int] = ..., estimated_entries: _Optional[int] = ...) -> None: ...
+
 class PrepareRequest(_message.Message):
     __slots__ = ["inputs", "session", "steps"]
     class InputsEntry(_message.Message):
@@ -354,10 +372,14 @@ class PrepareRequest(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[_batch_pb2.Step, _Mapping]]] = ..., inputs: _Optional[_Mapping[str, _operations_pb2.Operand]] = ..., session: _Optional[str] = ...) -> None: ...
 
 class PrepareResponse(_message.Message):
-    __slots__ = ["prepared"]
+    __slots__ = ["peak_bytes", "prepared", "steps"]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     PREPARED_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    peak_bytes: int
     prepared: str
-    def __init__(self, prepared: _Optional[str] = ...) -> None: ...
+    steps: _containers.RepeatedCompositeFieldContainer[StepTypes]
+    def __init__(self, prepared: _Optional[str] = ..., steps: _Optional[_Iterable[_Union[StepTypes, _Mapping]]] = ..., peak_bytes: _Optional[int] = ...) -> None: ...
 
 class ReadChunkRequest(_message.Message):
     __slots__ = ["length", "object", "place", "region"]
@@ -396,6 +418,14 @@ class ReleaseRegionRequest(_message.Message):
 class ReleaseRegionResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
+
+class StepTypes(_message.Message):
+    __slots__ = ["outputs", "steps"]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.RepeatedCompositeFieldContainer[OutputType]
+    steps: _containers.RepeatedCompositeFieldContainer[StepTypes]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[OutputType, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[StepTypes, _Mapping]]] = ...) -> None: ...
 
 class UpdateObjectRequest(_message.Message):
     __slots__ = ["name", "object", "order", "persist", "pin", "sequence", "session", "version"]
