@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Fills the tables and charts of docs/performance.md from benchmarks/results/h100.jsonl.
+"""Fills the tables and charts of README.md and docs/performance.md from benchmarks/results/.
 
 Each lies between the lines `<!-- NAME -->` and `<!-- end -->`. With --check, nothing is written,
-and the exit status says whether the page is up to date.
+and the exit status says whether the pages are up to date.
 """
 
 import argparse
@@ -15,8 +15,11 @@ from pathlib import Path
 from statistics import geometric_mean
 
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "benchmarks/results/h100.jsonl"
-PAGE = ROOT / "docs/performance.md"
+RESULTS = ROOT / "benchmarks/results"
+PAGES = (ROOT / "README.md", ROOT / "docs/performance.md")
+
+BLOCK_SIZES = (8, 16, 32, 64, 128)
+BLOCK_SUITES = {"bsmm": "W·X", "bsmm-transposed": "Wᵀ·X", "sddmm": "dY·Xᵀ"}
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,12 @@ class Row:
     dtype: str
     ours_us: float
     peers_us: dict[str, float]
-    floor_us: float
-    analysis_us: float
-    scratch_bytes: int
-    result_bytes: int
     gpu: str
     commit: str
+    floor_us: float = 0
+    analysis_us: float = 0
+    scratch_bytes: int = 0
+    result_bytes: int = 0
     layout: str = ""
     iterations: dict[str, int] = field(default_factory=dict)
 
@@ -44,12 +47,29 @@ class Row:
 
 
 def read_rows() -> list[Row]:
-    lines = [json.loads(line) for line in RESULTS.read_text().splitlines()]
-    return [Row(**{key: line[key] for key in Row.__annotations__ if key in line}) for line in lines]
+    rows = []
+    file_of: dict[str, Path] = {}
+    for path in sorted(RESULTS.glob("*.jsonl")):
+        for line in map(json.loads, path.read_text().splitlines()):
+            row = Row(**{key: line[key] for key in Row.__annotations__ if key in line})
+            if (first := file_of.setdefault(row.suite, path)) != path:
+                sys.exit(f"the suite {row.suite} is in {first} and in {path}: keep one run of it")
+            rows.append(row)
+    return rows
 
 
 def pick(rows: list[Row], suite: str, dtype: str = "") -> list[Row]:
     return [row for row in rows if row.suite == suite and dtype in ("", row.dtype)]
+
+
+def of_suites(rows: list[Row], suites: str) -> list[Row]:
+    return [row for row in rows if row.suite in suites.split()]
+
+
+def main_cases(rows: list[Row], suite: str) -> list[Row]:
+    """Those that its geomean counts: a suite's variants would weigh one matrix several times."""
+    pattern = r"b\d+-d\d+" if suite in BLOCK_SUITES else r".*-k(8|32)" if suite == "spmm" else ".*"
+    return [row for row in pick(rows, suite) if re.fullmatch(pattern, row.case)]
 
 
 def figure(value: float | None) -> str:
@@ -58,8 +78,8 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
-def table(header: list[str], lines: Iterable[list[str]]) -> str:
-    cells = [header, ["---"] + ["--:"] * (len(header) - 1), *lines]
+def table(header: list[str], lines: Iterable[list[str]], text_columns: int = 1) -> str:
+    cells = [header, ["---"] * text_columns + ["--:"] * (len(header) - text_columns), *lines]
     return "\n".join("| " + " | ".join(line) + " |" for line in cells)
 
 
@@ -72,9 +92,23 @@ def chart(title: str, x_axis: str, y_axis: str, series: dict[str, list[float]]) 
     return "\n".join([*lines, "```"])
 
 
+def geomean(rows: list[Row], prefix: str = "") -> float:
+    return geometric_mean(row.speedup(prefix) for row in rows)
+
+
 def spread(rows: list[Row], prefix: str, peer: str) -> str:
-    ratios = [row.speedup(prefix) for row in rows]
-    return f"Against {peer}: geomean **{geometric_mean(ratios):.2f}×**, worst {min(ratios):.2f}×."
+    worst = min(row.speedup(prefix) for row in rows)
+    return f"Against {peer}: geomean **{geomean(rows, prefix):.2f}×**, worst {worst:.2f}×."
+
+
+def cards(rows: list[Row]) -> str:
+    """The models alone: "H100" for "NVIDIA H100 80GB HBM3"."""
+    return ", ".join(sorted({row.gpu.removeprefix("NVIDIA ").split()[0] for row in rows}))
+
+
+def source(rows: list[Row]) -> str:
+    runs = sorted({f"{row.gpu}, commit `{row.commit}`" for row in rows})
+    return f"<sub>{'; '.join(runs)}</sub>"
 
 
 def by_type(
@@ -106,29 +140,24 @@ def spmv(rows: list[Row], suite: str) -> str:
         "analysis": lambda row: figure(row.analysis_us),
         "in products": lambda row: f"{row.analysis_us / row.ours_us:.0f}",
     }
-    summary = [
-        spread(pick(rows, suite), "", "the best of CSR and sliced ELL"),
-        spread(pick(rows, suite), "csr", "the best CSR algorithm"),
-    ]
+    csr_alone = spread(pick(rows, suite), "csr", "the best CSR algorithm alone")
     # A small matrix lies in L2, and its floor far above the chart.
     charts = [
         against_floor(f"Against cuSPARSE, {dtype}", pick(rows, suite, dtype), floor=not small)
         for dtype in ("f64", "f32")
     ]
-    return "\n\n".join([by_type(rows, suite, columns, not small), "\n".join(summary), *charts])
+    return "\n\n".join([by_type(rows, suite, columns, not small), csr_alone, *charts])
 
 
 def spmm(rows: list[Row]) -> str:
     cases = pick(rows, "spmm")
-    scored = [row for row in cases if row.case.endswith(("-k8", "-k32"))]
     lines = [
         [row.case, figure(row.ours_us), figure(row.best()), f"{row.speedup():.2f}×"]
         + [figure(row.floor_us)]
         for row in cases
     ]
-    parts = [table(["µs", "ours", "cuSPARSE", "speed-up", "floor"], lines)]
-    parts.append(spread(scored, "", "cuSPARSE's best algorithm"))
-    return "\n\n".join([*parts, against_floor("Against cuSPARSE", scored)])
+    times = table(["µs", "ours", "cuSPARSE", "speed-up", "floor"], lines)
+    return times + "\n\n" + against_floor("Against cuSPARSE", main_cases(rows, "spmm"))
 
 
 def remote(rows: list[Row]) -> str:
@@ -173,7 +202,7 @@ def cg_real(rows: list[Row]) -> str:
 
 def cg_service(rows: list[Row]) -> str:
     times = {row.case: figure(row.ours_us) for row in pick(rows, "cg-service")}
-    sizes = [row.case for row in pick(rows, "cg")]
+    sizes = ("small", "medium", "large")
     lines = [[case, *(times[f"{case}-{s}"] for s in sizes)] for case in ("under_load", "cancel")]
     return table(["µs", *sizes], lines)
 
@@ -187,15 +216,10 @@ def spgemm(rows: list[Row], suite: str) -> str:
         + ([figure(known[row.case].ours_us)] if known else [])
         for row in pick(rows, suite)
     ]
-    summary = [spread(pick(rows, suite), "", "cuSPARSE's best algorithm")]
-    if known:
-        header.append("known pattern")
-        summary.append(spread([*known.values()], "", "our first product, a known pattern"))
-    return table(header, lines) + "\n\n" + "\n".join(summary)
-
-
-BLOCK_SIZES = (8, 16, 32, 64, 128)
-BLOCK_SUITES = {"bsmm": "W·X", "bsmm-transposed": "Wᵀ·X", "sddmm": "dY·Xᵀ"}
+    if not known:
+        return table(header, lines)
+    reuse = spread([*known.values()], "", "our first product, a known pattern")
+    return table([*header, "known pattern"], lines) + "\n\n" + reuse
 
 
 def blocksparse(rows: list[Row]) -> str:
@@ -215,8 +239,12 @@ def blocksparse(rows: list[Row]) -> str:
         ]
         lines.append(["floor", *(figure(row.floor_us) for row in grid[128])])
         parts.append(table([f"{product}, µs", "5%", "10%", "25%", "50%"], lines))
-        parts.append(spread([row for line in grid.values() for row in line], "", "the best peer"))
-    return "\n\n".join(parts)
+    least, most = (
+        max(row.analysis_us for row in main_cases(rows, "bsmm") if row.case.startswith(size)) / 1e3
+        for size in ("b128-", "b8-")
+    )
+    analysis = f"up to {least:.0f} ms for blocks of 128, and {most:.0f} ms for blocks of 8"
+    return "\n\n".join([*parts, f"The analysis takes {analysis}."])
 
 
 def blocksparse_variants(rows: list[Row]) -> str:
@@ -246,7 +274,7 @@ def batched(rows: list[Row], suite: str) -> str:
         "speed-up": lambda row: f"{row.speedup():.1f}×",
         "floor": lambda row: figure(row.floor_us),
     }
-    return by_type(rows, suite, columns) + "\n\n" + spread(pick(rows, suite), "", "the peer")
+    return by_type(rows, suite, columns)
 
 
 def orders(rows: list[Row]) -> str:
@@ -267,31 +295,123 @@ def service(rows: list[Row]) -> str:
     return table(["µs", "ours", "peer", "speed-up"], lines)
 
 
-def source(rows: list[Row]) -> str:
-    cards = " and ".join(sorted({row.gpu for row in rows}))
-    commits = ", ".join(sorted({f"`{row.commit}`" for row in rows}))
-    return f"Measured on an {cards}.\nEach row of the results names its commit: {commits}."
+# The suites of the summary: what each times, and against what.
+COMPARISONS = {
+    "spmv": ("[SpMV](#spmv), generated matrices", "cuSPARSE's best format"),
+    "spmv-real": ("[SpMV, real matrices](#real-matrices), repeated", "the same"),
+    "spmv-small": ("[SpMV, real matrices](#small-matrices) as they are", "the same"),
+    "spmm": ("[SpMV with 8 or 32 columns](#several-columns)", "cuSPARSE's best algorithm"),
+    "spgemm": ("[SpGEMM](#spgemm), generated matrices", "the same"),
+    "spgemm-real": ("SpGEMM, real matrices, repeated", "the same"),
+    "spgemm-shapes": ("SpGEMM, other shapes", "the same"),
+    "cg": ("[An iteration of CG](#conjugate-gradient)", "cuSPARSE and cuBLAS in a graph"),
+    "cg-real": ("[A small solve](#time-to-solution), as a request", "one core, SciPy or CuPy"),
+    "bsmm": ("[Block-sparse](#block-sparse-gemm) W·X", "cuSPARSE or dense cuBLAS"),
+    "bsmm-transposed": ("Block-sparse Wᵀ·X", "the same"),
+    "sddmm": ("Block-sparse dY·Xᵀ", "the same"),
+    "cholesky": ("[Batched inverse](#batched-cholesky-inverse)", "cuBLAS or cuSOLVER"),
+    "matmul": ("[Batched matmul](#batched-matmul)", "cuBLAS"),
+}
+
+
+def summary(rows: list[Row]) -> str:
+    lines = []
+    for suite, (job, peer) in COMPARISONS.items():
+        cases = main_cases(rows, suite)
+        worst = min(cases, key=Row.speedup)
+        lines.append(
+            [job, peer, f"**{geomean(cases):.2f}×**", f"{worst.speedup():.2f}× `{worst.case}`"]
+            + [cards(cases)]
+        )
+    return table(["job", "against", "geomean", "worst", "card"], lines, text_columns=2)
+
+
+def headline(rows: list[Row]) -> str:
+    def times(suite: str) -> str:
+        return f"{geomean(main_cases(rows, suite)):.1f}×"
+
+    def one(suite: str, case: str) -> Row:
+        return next(row for row in pick(rows, suite, "f64") if row.case == case)
+
+    small, medium, large = (f"{row.speedup():.1f}×" for row in pick(rows, "cg"))
+    inverse = one("cholesky", "n5")
+    resident, trip, step = (one("service", case) for case in ("resident", "round_trip", "step"))
+    lines = [
+        (
+            "spmv spmv-real spmm",
+            "SpMV, 37 to 109 million entries",
+            f"{times('spmv')} cuSPARSE's best format on generated matrices, and "
+            f"{times('spmv-real')} on real ones; {times('spmm')} with 8 or 32 columns",
+        ),
+        (
+            "spgemm spgemm-real",
+            "SpGEMM, 67 million to 2.9 billion products",
+            f"{times('spgemm')} cuSPARSE's best algorithm on generated matrices, and "
+            f"{times('spgemm-real')} on real ones",
+        ),
+        (
+            "cg",
+            "Conjugate gradient on 6,400, 262,144 and 16.8 million rows",
+            f"{small}, {medium} and {large} a cuSPARSE and cuBLAS loop replayed as a CUDA graph",
+        ),
+        (
+            "bsmm sddmm",
+            "Block-sparse layer, 8192×8192 in f16",
+            f"{times('bsmm')} the better of cuSPARSE and dense cuBLAS, and {times('sddmm')} for "
+            "the weight's gradient",
+        ),
+        (
+            "cholesky",
+            "Inverting 2 million 5×5 matrices in f64",
+            f"{inverse.ours_us / 1e3:.2f} ms: {inverse.speedup():.0f}× the best vendor route",
+        ),
+        (
+            "service",
+            "100 SpMVs on a resident matrix, x and y crossing shared memory",
+            f"{resident.ours_us / 1e6:.2f} s, against {(resident.best() or 0) / 1e6:.2f} s when "
+            "the matrix is uploaded for each",
+        ),
+        (
+            "service",
+            "One small SpMV over gRPC",
+            f"{figure(trip.ours_us)} µs, where an empty kernel over bare gRPC takes "
+            f"{figure(trip.best())}; {figure(step.ours_us)} µs for each further prepared step",
+        ),
+    ]
+    cells = ([job, result, cards(of_suites(rows, suites))] for suites, job, result in lines)
+    return table(["job", "result", "card"], cells, text_columns=3)
+
+
+def measured(suites: str, render: Callable[[list[Row]], str]) -> Callable[[list[Row]], str]:
+    """A block that sees only these suites, and ends in the card and commit of their run."""
+
+    def block(rows: list[Row]) -> str:
+        own = of_suites(rows, suites)
+        return f"{render(own)}\n\n{source(own)}"
+
+    return block
 
 
 BLOCKS: dict[str, Callable[[list[Row]], str]] = {
-    "source": source,
-    "spmv": lambda rows: spmv(rows, "spmv"),
-    "spmv-real": lambda rows: spmv(rows, "spmv-real"),
-    "spmv-small": lambda rows: spmv(rows, "spmv-small"),
-    "spmm": spmm,
-    "spmv-remote": remote,
-    "cg": cg,
-    "cg-real": cg_real,
-    "cg-service": cg_service,
-    "spgemm": lambda rows: spgemm(rows, "spgemm"),
-    "spgemm-real": lambda rows: spgemm(rows, "spgemm-real"),
-    "spgemm-shapes": lambda rows: spgemm(rows, "spgemm-shapes"),
-    "blocksparse": blocksparse,
-    "blocksparse-variants": blocksparse_variants,
-    "cholesky": lambda rows: batched(rows, "cholesky"),
-    "cholesky-orders": orders,
-    "matmul": lambda rows: batched(rows, "matmul"),
-    "service": service,
+    "headline": headline,
+    "summary": summary,
+    "spmv": measured("spmv", lambda rows: spmv(rows, "spmv")),
+    "spmv-real": measured("spmv-real", lambda rows: spmv(rows, "spmv-real")),
+    "spmv-small": measured("spmv-small", lambda rows: spmv(rows, "spmv-small")),
+    "spmm": measured("spmm", spmm),
+    "spmv-remote": measured("spmv-remote", remote),
+    "cg": measured("cg", cg),
+    "cg-real": measured("cg-real", cg_real),
+    "cg-service": measured("cg-service", cg_service),
+    "spgemm": measured("spgemm spgemm-reuse", lambda rows: spgemm(rows, "spgemm")),
+    "spgemm-real": measured("spgemm-real", lambda rows: spgemm(rows, "spgemm-real")),
+    "spgemm-shapes": measured("spgemm-shapes", lambda rows: spgemm(rows, "spgemm-shapes")),
+    "blocksparse": measured(" ".join(BLOCK_SUITES), blocksparse),
+    "blocksparse-variants": measured(" ".join(BLOCK_SUITES), blocksparse_variants),
+    "cholesky": measured("cholesky", lambda rows: batched(rows, "cholesky")),
+    "cholesky-orders": measured("cholesky-orders", orders),
+    "matmul": measured("matmul", lambda rows: batched(rows, "matmul")),
+    "service": measured("service", service),
 }
 
 
@@ -300,19 +420,21 @@ def main() -> int:
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
     rows = read_rows()
-    old = PAGE.read_text()
-    new = re.sub(
-        r"<!-- ([a-z-]+) -->\n.*?<!-- end -->",
-        lambda match: f"<!-- {match[1]} -->\n{BLOCKS[match[1]](rows)}\n<!-- end -->",
-        old,
-        flags=re.DOTALL,
-    )
-    if not check:
-        PAGE.write_text(new)
-    elif new != old:
-        print(f"{PAGE} is out of date: run {__file__}", file=sys.stderr)
-        return 1
-    return 0
+    status = 0
+    for page in PAGES:
+        old = page.read_text()
+        new = re.sub(
+            r"<!-- ([a-z-]+) -->\n.*?<!-- end -->",
+            lambda match: f"<!-- {match[1]} -->\n{BLOCKS[match[1]](rows)}\n<!-- end -->",
+            old,
+            flags=re.DOTALL,
+        )
+        if not check:
+            page.write_text(new)
+        elif new != old:
+            print(f"{page} is out of date: run {__file__}", file=sys.stderr)
+            status = 1
+    return status
 
 
 if __name__ == "__main__":

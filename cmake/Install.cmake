@@ -53,7 +53,7 @@ install(FILES client/cli/completion/sparsectl.bash
 install(FILES client/cli/completion/sparsectl.zsh
         DESTINATION ${share}/zsh/vendor-completions RENAME _sparsectl)
 install(FILES client/cli/completion/sparsectl.fish DESTINATION ${share}/fish/vendor_completions.d)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 set(CPACK_GENERATOR DEB)
