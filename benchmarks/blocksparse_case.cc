@@ -10,8 +10,8 @@
 #include "benchmarks/difference.h"
 #include "benchmarks/gpu_timer.h"
 #include "benchmarks/matrices.h"
+#include "kernels/blocksparse/cuda/masked_gemm.h"
 #include "kernels/blocksparse/vendor/blocksparse.h"
-#include "kernels/blocksparse/vendor/masked_gemm.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/ops/blocksparse.h"
@@ -143,9 +143,8 @@ class Measurement {
 
   // The dense gradient takes the place of the dense weight.
   absl::Status Cublas(FeatureAxis features) const {
-    return gradient()
-               ? vendor::DenseGradient(w_.pattern, Gradient(features), dense_, stream_)
-               : vendor::DenseProduct(w_.pattern, dense_, Product(features), result_, stream_);
+    return gradient() ? cuda::DenseGradient(w_.pattern, Gradient(features), dense_, stream_)
+                      : cuda::DenseProduct(w_.pattern, dense_, Product(features), result_, stream_);
   }
 
   absl::Status CheckResult() const {
@@ -154,10 +153,10 @@ class Measurement {
     if (gradient()) {
       SddmmOperands operands = Gradient(which_.features);
       operands.result = theirs;
-      SPARSED_RETURN_IF_ERROR(vendor::MaskedSddmm(w_.pattern, operands, stream_));
+      SPARSED_RETURN_IF_ERROR(cuda::MaskedSddmm(w_.pattern, operands, stream_));
     } else {
       SPARSED_RETURN_IF_ERROR(
-          vendor::DenseProduct(w_.pattern, dense_, Product(which_.features), theirs, stream_));
+          cuda::DenseProduct(w_.pattern, dense_, Product(which_.features), theirs, stream_));
     }
     return CheckDifference(ours, theirs, kTolerance, stream_);
   }

@@ -20,5 +20,5 @@ target_compile_definitions(sparsectl PRIVATE SPARSED_VERSION="${PROJECT_VERSION}
 target_compile_options(sparsectl PRIVATE -O0)
 target_link_libraries(sparsectl PRIVATE
   sparsed::client sparsed::formats sparsed::generate sparsed::health_messages
-  sparsed::host_kernels absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json
+  absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json
   OpenSSL::Crypto PNG::PNG yaml-cpp)

@@ -17,18 +17,14 @@ function(sparsed_precompile name)
   target_compile_options(${owner} PRIVATE ${ARG_OPTIONS})
   target_precompile_headers(${owner} PRIVATE ${SPARSED_BASE_HEADERS} ${ARG_HEADERS})
   foreach(target IN LISTS ARG_FOR)
-    if(NOT TARGET ${target})
-      continue()
-    endif()
-    get_target_property(type ${target} TYPE)
-    if(NOT type STREQUAL INTERFACE_LIBRARY)
+    if(TARGET ${target})
       target_precompile_headers(${target} REUSE_FROM ${owner})
     endif()
   endforeach()
 endfunction()
 
 sparsed_precompile(base
-  FOR sparsed_core sparsed_runtime sparsed_cpu sparsed_host_kernels sparsed_kernels sparsed_cuda sparsed_formats
+  FOR sparsed_core sparsed_runtime sparsed_cpu sparsed_kernels sparsed_cuda sparsed_formats
       sparsed_generate)
 sparsed_precompile(message HEADERS <sparsed/v1/service.pb.h> LIBRARIES sparsed::messages
   FOR sparsed_observe sparsed_store sparsed_exec sparsed_operations)

@@ -15,7 +15,7 @@ endfunction()
 
 # The loops over elements, with their precompiled headers. All else is quickest to build at -O0.
 sparsed_options_for(OPTIONS -O1
-  TARGETS sparsed_base_headers sparsed_core sparsed_cpu sparsed_host_kernels sparsed_formats
+  TARGETS sparsed_base_headers sparsed_core sparsed_cpu sparsed_kernels sparsed_formats
           sparsed_generate)
 
 # What -fsanitize=fuzzer-no-link adds. Clang would take that flag only if the precompiled headers,
@@ -23,7 +23,7 @@ sparsed_options_for(OPTIONS -O1
 set(edges -fsanitize-coverage=inline-8bit-counters,pc-table)
 set(comparisons ${edges},trace-cmp)
 sparsed_options_for(OPTIONS ${comparisons}
-  TARGETS sparsed_formats sparsed_store sparsed_exec sparsed_operations sparsed_host_kernels)
+  TARGETS sparsed_formats sparsed_store sparsed_exec sparsed_operations sparsed_kernels)
 # A call for each comparison would make the kernels several times slower.
 sparsed_options_for(OPTIONS ${edges} TARGETS sparsed_core sparsed_cpu)
 file(GLOB parsers CONFIGURE_DEPENDS client/cli/job/*.cc proto/cpp/*.cc server/rpc/sizes.cc

@@ -24,13 +24,8 @@ list(FILTER ops_sources EXCLUDE REGEX "^(core|runtime)/|/(cpu|portable|cuda|vend
 sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::runtime
   PRIVATE absl::flat_hash_set)
 
-# The operations on the CPU backend alone, for clients, which never link CUDA.
-sparsed_library(host_kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu)
-
+sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu)
 if(NOT SPARSED_WITH_CUDA)
-  add_library(sparsed_kernels INTERFACE)
-  target_link_libraries(sparsed_kernels INTERFACE sparsed::host_kernels)
-  add_library(sparsed::kernels ALIAS sparsed_kernels)
   return()
 endif()
 
@@ -60,5 +55,5 @@ sparsed_library(cuda
   SOURCES ${cuda_sources}
   PUBLIC sparsed::runtime CUDA::cudart_static CUDA::cusparse CUDA::cublas CUDA::cusolver)
 
-sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu PRIVATE sparsed::cuda)
+target_link_libraries(sparsed_kernels PRIVATE sparsed::cuda)
 target_compile_definitions(sparsed_kernels PRIVATE SPARSED_WITH_CUDA)

@@ -3,8 +3,6 @@
 #include "client/cli/operands.h"
 #include "client/formats/file.h"
 #include "client/generate/generate.h"
-#include "kernels/ops/assemble.h"
-#include "kernels/runtime/cpu/device.h"
 
 namespace sparsed::cli {
 namespace {
@@ -14,19 +12,7 @@ namespace {
 absl::StatusOr<HostObject> Assembled(const HostObject& object) {
   const auto* matrix = std::get_if<HostSparse>(&object);
   if (matrix == nullptr || matrix->rows > 8 * matrix->values.size() + (1 << 20)) return object;
-  SPARSED_ASSIGN_OR_RETURN(const auto stream, cpu::OpenDevice(0)->CreateStream());
-  RawPattern raw{matrix->format, matrix->rows, matrix->columns};
-  SPARSED_ASSIGN_OR_RETURN(raw.offsets, stream->ToDevice(matrix->offsets));
-  SPARSED_ASSIGN_OR_RETURN(raw.row_indices, stream->ToDevice(matrix->row_indices));
-  SPARSED_ASSIGN_OR_RETURN(raw.column_indices, stream->ToDevice(matrix->column_indices));
-  SPARSED_ASSIGN_OR_RETURN(const Assembly assembly, Assemble(std::exchange(raw, {}), *stream));
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray values, stream->ToDevice(matrix->values));
-  SPARSED_ASSIGN_OR_RETURN(values, MapValues(assembly.map, values, *stream));
-  HostSparse csr{SparseFormat::kCsr, matrix->rows, matrix->columns};
-  SPARSED_ASSIGN_OR_RETURN(csr.offsets, stream->ToHost(assembly.pattern.offsets));
-  SPARSED_ASSIGN_OR_RETURN(csr.column_indices, stream->ToHost(assembly.pattern.indices));
-  SPARSED_ASSIGN_OR_RETURN(csr.values, stream->ToHost(values));
-  return csr;
+  return formats::ToSortedCsr(*matrix);
 }
 
 absl::Status Emit(const HostObject& object, const Destination& to, Invocation& invocation) {

@@ -1,6 +1,8 @@
-// Between sparse matrices and dense arrays.
+// Between the sparse formats, and between sparse matrices and dense arrays.
 #include <algorithm>
+#include <numeric>
 #include <span>
+#include <vector>
 
 #include "client/formats/binary/elements.h"
 #include "client/formats/check.h"
@@ -34,7 +36,58 @@ absl::Status Compress(std::span<const T> dense, HostSparse& matrix) {
   return absl::OkStatus();
 }
 
+// A counting sort by row, then a stable sort of each row by column.
+template <typename T>
+absl::StatusOr<HostSparse> SortAndMerge(const HostSparse& matrix) {
+  struct Entry {
+    int32_t column;
+    T value;
+  };
+  const int64_t count = matrix.values.size();
+  std::vector<Entry> entries(count);
+  // Shifted by one, so that the scatter leaves the start of each row in starts[row].
+  std::vector<int64_t> starts(matrix.rows + 2);
+  ForEachEntry(matrix, 0, count, [&](int64_t, int64_t row, int64_t) { ++starts[row + 2]; });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  ForEachEntry(matrix, 0, count, [&](int64_t entry, int64_t row, int64_t column) {
+    entries[starts[row + 1]++] = {static_cast<int32_t>(column), matrix.values.As<T>()[entry]};
+  });
+
+  std::vector<int64_t> offsets(matrix.rows + 1);
+  std::vector<int32_t> columns;
+  std::vector<T> values;
+  columns.reserve(count);
+  values.reserve(count);
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    const std::span<Entry> line(entries.data() + starts[row], entries.data() + starts[row + 1]);
+    if (!std::ranges::is_sorted(line, {}, &Entry::column)) {
+      std::ranges::stable_sort(line, {}, &Entry::column);
+    }
+    for (const Entry& entry : line) {
+      if (std::ssize(columns) > offsets[row] && columns.back() == entry.column) {
+        values.back() += entry.value;
+      } else {
+        columns.push_back(entry.column);
+        values.push_back(entry.value);
+      }
+    }
+    offsets[row + 1] = std::ssize(columns);
+  }
+  HostSparse csr{SparseFormat::kCsr, matrix.rows, matrix.columns};
+  const DType offset_type = IndexTypeFor(offsets.back());
+  SPARSED_ASSIGN_OR_RETURN(csr.offsets, HostArray::From(std::move(offsets)).Cast(offset_type));
+  csr.column_indices = HostArray::From(std::move(columns));
+  csr.values = HostArray::From(std::move(values));
+  return csr;
+}
+
 }  // namespace
+
+absl::StatusOr<HostSparse> ToSortedCsr(const HostSparse& given) {
+  SPARSED_ASSIGN_OR_RETURN(const HostSparse matrix, WithoutBlocks(given));
+  SPARSED_RETURN_IF_ERROR(Check(matrix));
+  return VisitReal(matrix.values.dtype(), [&]<typename T>(T) { return SortAndMerge<T>(matrix); });
+}
 
 absl::StatusOr<HostDense> ToDense(const HostSparse& given) {
   SPARSED_ASSIGN_OR_RETURN(const HostSparse matrix, WithoutBlocks(given));

@@ -62,6 +62,10 @@ absl::StatusOr<HostSparse> WithoutBlocks(const HostSparse& matrix);
 // larger than this machine's memory.
 absl::StatusOr<HostDense> ToDense(const HostSparse& matrix);
 
+// `matrix` as CSR with each row's columns in ascending order, duplicates summed in the order they
+// come. A server stores an upload in the same way.
+absl::StatusOr<HostSparse> ToSortedCsr(const HostSparse& matrix);
+
 // The entries of a vector (as one column) or matrix that are not zero, as CSR. Values that are
 // not f32 or f64 become f32 (from f16 and bf16) or f64, which must hold them exactly.
 absl::StatusOr<HostSparse> ToSparse(const HostDense& array);

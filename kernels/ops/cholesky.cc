@@ -49,8 +49,14 @@ absl::Status Run(const CholeskyOperands& operands, Stream& stream, Route route) 
 }  // namespace
 
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
-  return Run(operands, stream,
-             [&] { return SPARSED_DISPATCH(stream, Cholesky(operands, stream)); });
+  return Run(operands, stream, [&] {
+#ifdef SPARSED_WITH_CUDA
+    if (stream.device().backend() == Backend::kCuda && !cuda::IsFused(operands)) {
+      return vendor::Cholesky(operands, vendor::Pieces::kUniform, stream);
+    }
+#endif
+    return SPARSED_DISPATCH(stream, Cholesky(operands, stream));
+  });
 }
 
 absl::Status VendorCholesky([[maybe_unused]] const CholeskyOperands& operands,

@@ -57,6 +57,11 @@ absl::Status Run(MatmulOperands operands, Route route) {
 
 absl::Status Matmul(const MatmulOperands& operands, Stream& stream) {
   return Run(operands, [&](const MatmulOperands& checked) {
+#ifdef SPARSED_WITH_CUDA
+    if (stream.device().backend() == Backend::kCuda && !cuda::IsSmallProduct(checked)) {
+      return vendor::Matmul(checked, stream);
+    }
+#endif
     return SPARSED_DISPATCH(stream, Matmul(checked, stream));
   });
 }

@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "kernels/blocksparse/cuda/hopper/products.h"
+#include "kernels/blocksparse/cuda/masked_gemm.h"
 #include "kernels/blocksparse/cuda/mma/products.h"
 #include "kernels/blocksparse/cuda/mma/tuning.h"
 #include "kernels/blocksparse/cuda/tuning.h"
 #include "kernels/blocksparse/kernels.h"
-#include "kernels/blocksparse/vendor/masked_gemm.h"
 #include "kernels/core/status.h"
 
 namespace sparsed::cuda {
@@ -80,16 +80,15 @@ class GpuPlan final : public BlockSparsePlan {
     if (route == Route::kMma) return mma::Bsmm(blocks, size, operands, stream);
     SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix x,
                              AlignInput(operands.x, operands.samples, operands.features, stream));
-    SPARSED_RETURN_IF_ERROR(route == Route::kCublas
-                                ? vendor::MaskedBsmm(pattern(), operands, stream)
-                                : hopper_->Bsmm(operands, x, stream));
+    SPARSED_RETURN_IF_ERROR(route == Route::kCublas ? MaskedBsmm(pattern(), operands, stream)
+                                                    : hopper_->Bsmm(operands, x, stream));
     if (route == Route::kWgmma && !hopper_->FillsGaps()) return absl::OkStatus();
     return mma::Repair(blocks, size, operands, x, stream);
   }
 
   absl::Status RunSddmm(const SddmmOperands& operands, Stream& stream) const override {
     const Route route = RouteOf(operands);
-    if (route == Route::kCublas) return vendor::MaskedSddmm(pattern(), operands, stream);
+    if (route == Route::kCublas) return MaskedSddmm(pattern(), operands, stream);
     SPARSED_RETURN_IF_ERROR(route == Route::kWgmma ? hopper_->Sddmm(operands, stream)
                                                    : mma::Sddmm(pattern(), operands, stream));
     // The zeros outside one operand may have met NaN or infinity in the other.

@@ -10,6 +10,25 @@ TEST(ConvertTest, MakesEveryFormatDense) {
   }
 }
 
+TEST(ConvertTest, MakesEveryFormatCsr) {
+  for (const SparseFormat format : {SparseFormat::kCsr, SparseFormat::kCsc, SparseFormat::kCoo}) {
+    ASSERT_OK_AND_ASSIGN(const HostSparse csr, ToSortedCsr(SmallMatrix(format)));
+    EXPECT_EQ(Describe(csr), "csr 3x3 f64: 4 0 -1.5 0 0 0 0 2.25 7");
+  }
+}
+
+TEST(ConvertTest, SortsRowsAndSumsDuplicatesInTheirOrder) {
+  HostSparse matrix{SparseFormat::kCoo, 3, 3};
+  matrix.row_indices = Array({2, 0, 0, 0, 0});
+  matrix.column_indices = Array({2, 2, 2, 0, 2});
+  matrix.values = Array({7.0, 1e20, -1e20, 4.0, 1.0});
+  ASSERT_OK_AND_ASSIGN(const HostSparse csr, ToSortedCsr(matrix));
+  EXPECT_EQ(csr.offsets.dtype(), DType::kI32);
+  EXPECT_THAT(csr.offsets.ToDoubles(), testing::ElementsAre(0, 2, 2, 3));
+  EXPECT_THAT(csr.column_indices.ToDoubles(), testing::ElementsAre(0, 2, 2));
+  EXPECT_THAT(csr.values.ToDoubles(), testing::ElementsAre(4, 1, 7));
+}
+
 TEST(ConvertTest, RefusesADenseResultLargerThanMemory) {
   EXPECT_THAT(ToDense({SparseFormat::kCoo, kMaxDimension, kMaxDimension}),
               test::Fails(absl::StatusCode::kResourceExhausted, "2147483647x2147483647"));

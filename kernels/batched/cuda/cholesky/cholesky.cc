@@ -1,14 +1,10 @@
 #include "kernels/batched/cuda/cholesky/cholesky.h"
 
 #include "kernels/batched/cuda/cholesky/launch.h"
-#include "kernels/batched/vendor/cholesky.h"
 
 namespace sparsed::cuda {
 
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
-  if (!IsFused(operands)) {
-    return vendor::Cholesky(operands, vendor::Pieces::kUniform, stream);
-  }
   return operands.job == CholeskyJob::kInverse ? LaunchInverse(operands, stream)
                                                : LaunchFactorOrSolve(operands, stream);
 }

@@ -4,7 +4,6 @@
 
 #include "kernels/batched/cuda/matmul/launch.h"
 #include "kernels/batched/cuda/matmul/tuning.h"
-#include "kernels/batched/vendor/matmul.h"
 
 namespace sparsed::cuda {
 namespace {
@@ -84,7 +83,6 @@ ProductBatch DescribeBatch(const MatmulOperands& operands) {
 
 absl::Status Matmul(const MatmulOperands& operands, Stream& stream) {
   if (operands.depth == 0) return SpreadAddend(operands, operands.beta, stream);
-  if (!IsSmallProduct(operands)) return vendor::Matmul(operands, stream);
   return LaunchSmallProducts(DescribeBatch(operands), operands.result.dtype(), stream);
 }
 

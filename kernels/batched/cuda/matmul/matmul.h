@@ -5,7 +5,7 @@
 
 namespace sparsed::cuda {
 
-// The operands are checked, and the result is not empty.
+// The operands are checked and pass IsSmallProduct, and the result is not empty.
 absl::Status Matmul(const MatmulOperands& operands, Stream& stream);
 
 // Queues result = scale * C for each matrix. With a scale of zero, C is not read.

@@ -3,7 +3,7 @@
 
 #include "kernels/blocksparse/plan.h"
 
-namespace sparsed::vendor {
+namespace sparsed::cuda {
 
 // The dense products alone, summed in f32 into the type of `to`, which is that of `x` or f32. They
 // read no other array of the operands than `x` and `dy`. No extent is zero.
@@ -17,4 +17,4 @@ absl::Status DenseGradient(const BsrPattern& pattern, const SddmmOperands& opera
 absl::Status MaskedBsmm(const BsrPattern& pattern, const BsmmOperands& operands, Stream& stream);
 absl::Status MaskedSddmm(const BsrPattern& pattern, const SddmmOperands& operands, Stream& stream);
 
-}  // namespace sparsed::vendor
+}  // namespace sparsed::cuda

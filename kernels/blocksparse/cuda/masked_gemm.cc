@@ -1,4 +1,4 @@
-#include "kernels/blocksparse/vendor/masked_gemm.h"
+#include "kernels/blocksparse/cuda/masked_gemm.h"
 
 #include "kernels/blocksparse/cuda/epilogue.h"
 #include "kernels/blocksparse/kernels.h"
@@ -6,7 +6,7 @@
 #include "kernels/runtime/vendor/cublas.h"
 #include "kernels/runtime/vendor/data_type.h"
 
-namespace sparsed::vendor {
+namespace sparsed::cuda {
 namespace {
 
 // A row-major matrix, or the transpose of one.
@@ -19,7 +19,7 @@ struct Factor {
 absl::Status Multiply(const Factor& left, const Factor& right, int64_t rows, int64_t columns,
                       bool allow_tf32, const DeviceArray& to, Stream& stream) {
   const int64_t depth = left.array.size() / rows;
-  const cudaDataType type = ValueType(left.array.dtype());
+  const cudaDataType type = vendor::ValueType(left.array.dtype());
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
   if (type == CUDA_R_32F) {
     // The pedantic type rules out TF32 and emulation, whatever the environment asks for.
@@ -27,14 +27,14 @@ absl::Status Multiply(const Factor& left, const Factor& right, int64_t rows, int
   }
   const float one = 1;
   const float zero = 0;
-  SPARSED_ASSIGN_OR_RETURN(const Cublas cublas, CublasOn(stream));
+  SPARSED_ASSIGN_OR_RETURN(const vendor::Cublas cublas, vendor::CublasOn(stream));
   // A row-major matrix is its transpose in column-major, so the factors change places.
-  return Check(
+  return vendor::Check(
       cublasGemmEx(cublas.handle, right.transpose ? CUBLAS_OP_T : CUBLAS_OP_N,
                    left.transpose ? CUBLAS_OP_T : CUBLAS_OP_N, columns, rows, depth, &one,
                    right.array.data(), type, right.transpose ? depth : columns, left.array.data(),
-                   type, left.transpose ? rows : depth, &zero, to.data(), ValueType(to.dtype()),
-                   columns, compute, CUBLAS_GEMM_DEFAULT),
+                   type, left.transpose ? rows : depth, &zero, to.data(),
+                   vendor::ValueType(to.dtype()), columns, compute, CUBLAS_GEMM_DEFAULT),
       "cublasGemmEx");
 }
 
@@ -64,18 +64,18 @@ absl::Status MaskedBsmm(const BsrPattern& pattern, const BsmmOperands& operands,
                            stream.Allocate(operands.x.dtype(), pattern.rows * pattern.columns));
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray sums,
                            stream.Allocate(DType::kF32, operands.result.size()));
-  SPARSED_RETURN_IF_ERROR(cuda::CopyToDense({pattern, operands.values}, weight, stream));
+  SPARSED_RETURN_IF_ERROR(CopyToDense({pattern, operands.values}, weight, stream));
   SPARSED_RETURN_IF_ERROR(DenseProduct(pattern, weight, operands, sums, stream));
-  cuda::Epilogue epilogue(operands);
-  epilogue.needs_repair = &cuda::AsCuda(stream).workspace()->needs_repair;
-  return cuda::FinishSums(sums, epilogue, stream);
+  Epilogue epilogue(operands);
+  epilogue.needs_repair = &AsCuda(stream).workspace()->needs_repair;
+  return FinishSums(sums, epilogue, stream);
 }
 
 absl::Status MaskedSddmm(const BsrPattern& pattern, const SddmmOperands& operands, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray sums,
                            stream.Allocate(DType::kF32, pattern.rows * pattern.columns));
   SPARSED_RETURN_IF_ERROR(DenseGradient(pattern, operands, sums, stream));
-  return cuda::CopyFromDense(sums, {pattern, operands.result}, stream);
+  return CopyFromDense(sums, {pattern, operands.result}, stream);
 }
 
-}  // namespace sparsed::vendor
+}  // namespace sparsed::cuda
