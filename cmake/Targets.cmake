@@ -20,6 +20,5 @@ function(sparsed_test name)
   # Test bodies are mostly macro expansions, which take long to optimise and gain nothing from it.
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(${name}_test PRIVATE ${ARG_LIBRARIES} sparsed::test_support)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()

@@ -68,6 +68,7 @@ class Writer:
             self.change(wire)
 
 
+@pytest.mark.timeout(300 + KILLS)
 def test_kills_at_random_moments_leave_all_of_the_old_state_or_all_of_the_new():
     writer, moments = Writer(), random.Random(2)
     journal = Path("data/objects/sparsed.journal")

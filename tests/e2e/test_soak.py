@@ -160,6 +160,7 @@ def resident_mib(server):
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) >> 10
 
 
+@pytest.mark.timeout(300 + SECONDS)
 def test_no_result_is_wrong_and_memory_ends_where_it_began():
     Path("tokens").write_text("".join(f"{token_of(n)} team{n} admin 4GiB\n" for n in range(SPACES)))
     # The matrices alone take more than the limit.

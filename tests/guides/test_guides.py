@@ -4,6 +4,7 @@ Each page gets a scratch folder that looks like the checkout, a server of its ow
 default address, and the files of before/PAGE.sh.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -17,7 +18,8 @@ from conftest import BIN, DATA, ENVIRONMENT, MATRICES, ROOT, needs_data
 
 from .snippets import script_of, snippets_of, write
 
-pytestmark = needs_data
+# Some pages compile programs or make a package.
+pytestmark = [needs_data, pytest.mark.timeout(900)]
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MAY_INSTALL = "SPARSED_TEST_INSTALL" in os.environ
@@ -25,7 +27,7 @@ MAY_INSTALL = "SPARSED_TEST_INSTALL" in os.environ
 # Blocks that are not run here, by how they begin.
 NOT_COMMANDS = ("sparsectl [--server", "INVALID_ARGUMENT ", "1.5 -2 ")
 RUN_BY_CI = ("scripts/quickstart",)
-NEED_A_GPU = ("compute-sanitizer", "build/bin/sparsed_bench", "python benchmarks/python_client.py")
+NEED_A_GPU = ("build/bin/sparsed_bench", "python benchmarks/python_client.py")
 # tests/deploy tries these as far as it can without a container engine, a kubelet or systemd.
 DEPLOYING = ("docker ", "helm ", "kubectl ", "sudo systemd-", "nsys ")
 REBUILDS = ("cmake --preset cpu",)
@@ -107,9 +109,10 @@ def run_page(page, snippets, folder):
             process_group=0,
         )
         try:
-            shell.wait(900)
+            shell.wait()
         finally:
-            os.killpg(shell.pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGTERM)
     # Opened anew, since a server that is stopping still moves the offset of `log`.
     output = (folder / "page.log").read_text()
     assert shell.returncode == 0, output[-6000:]

@@ -38,8 +38,8 @@ class ClientFixture : public testing::Test {
     idle_memory_ = client_->Info()->memory_used();
   }
 
-  // For what the server does after a call has ended on the client's side. CTest ends a wait in
-  // vain.
+  // For what the server does after a call has ended on the client's side. The test's time limit
+  // ends a wait that never returns.
   void AwaitIdle() const {
     while (client_->Info()->memory_used() != idle_memory_ ||
            client_->Info()->queued_requests() > 0) {

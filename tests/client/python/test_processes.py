@@ -16,8 +16,6 @@ import sparsed
 from sparsed import _connection, errors
 from sparsed._cancellation import thread_pool
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
-
 def local():
     return sparsed.local({str(BIN / "sparsed")!r}, backend="cpu")
 
