@@ -40,11 +40,11 @@ class Timestamp {
 };
 
 // Work that was queued once and can be queued again at little cost: a CUDA graph. It owns the
-// memory that the work allocated, so one replay must end before the next begins.
+// memory that the work allocated, so one launch must end before the next begins.
 class Recording {
  public:
   virtual ~Recording() = default;
-  virtual absl::Status Replay(Stream& stream) const = 0;
+  virtual absl::Status Launch(Stream& stream) const = 0;
 };
 
 // Thread-safe. Lives until its last stream and array are gone.

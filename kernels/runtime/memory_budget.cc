@@ -23,6 +23,11 @@ bool MemoryBudget::ReclaimSome() {
   return cache != nullptr && cache->ReclaimSome();
 }
 
+void MemoryBudget::OnDriverRefusal(int64_t bytes, absl::FunctionRef<bool()> allocate) {
+  if (const std::shared_ptr<Reclaimable> cache = Cache())
+    cache->OnDriverRefusal(*this, bytes, allocate);
+}
+
 int64_t MemoryBudget::Room(int64_t wanted) {
   const std::shared_ptr<MemoryAccount>& account = ChargeTo::current();
   return Obtainable(account != nullptr ? std::min(wanted, account->room()) : wanted);
@@ -52,10 +57,11 @@ absl::Status MemoryBudget::Reserve(int64_t bytes) {
       const bool reclaimed = may_fit && ReclaimSome();
       used = used_;
       if (reclaimed || bytes <= limit_ - used) continue;
+      const int64_t available = Obtainable(bytes);
       absl::Status refusal = absl::ResourceExhaustedError(
-          fmt::format("{} of the {} memory limit is free", FormatShortage(bytes, Obtainable(bytes)),
+          fmt::format("{} of the {} memory limit is free", FormatShortage(bytes, available),
                       FormatBytes(limit_)));
-      if (bytes <= limit_) refusal.SetPayload(kPassingShortage, {});
+      if (bytes <= limit_) SetShortfall(refusal, bytes - available);
       return refusal;
     }
   } while (!used_.compare_exchange_weak(used, used + bytes));

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace sparsed {
@@ -21,6 +22,10 @@ class MemoryBudget {
     virtual int64_t CountReclaimable(int64_t enough) const = 0;
     // Frees what is least worth keeping. False if there is nothing to free.
     virtual bool ReclaimSome() = 0;
+    // The driver has refused `bytes` although `budget` had room for them. May free memory, and
+    // then calls `allocate`, which returns false for as long as the driver still refuses.
+    virtual void OnDriverRefusal(const MemoryBudget& /*budget*/, int64_t /*bytes*/,
+                                 absl::FunctionRef<bool()> /*allocate*/) {}
   };
 
   explicit MemoryBudget(int64_t limit) : limit_(limit) {}
@@ -35,8 +40,8 @@ class MemoryBudget {
 
   // How much of `wanted` this thread could allocate now.
   int64_t Room(int64_t wanted);
-  // Of the cache, if there is one.
-  bool ReclaimSome();
+  // Tells the cache, if there is one.
+  void OnDriverRefusal(int64_t bytes, absl::FunctionRef<bool()> allocate);
 
   int64_t limit() const { return limit_; }
   int64_t used() const { return used_; }
@@ -47,6 +52,7 @@ class MemoryBudget {
 
  private:
   std::shared_ptr<Reclaimable> Cache();
+  bool ReclaimSome();
   // As Room, whatever the thread's MemoryAccount.
   int64_t Obtainable(int64_t wanted);
 

@@ -3,6 +3,21 @@
 #include "kernels/core/text.h"
 
 namespace sparsed {
+namespace {
+
+constexpr char kShortfallPayload[] = "sparsed/shortfall";
+
+}  // namespace
+
+void SetShortfall(absl::Status& failure, int64_t bytes) {
+  failure.SetPayload(kShortfallPayload, absl::Cord(std::to_string(bytes)));
+}
+
+std::optional<int64_t> ShortfallOf(const absl::Status& failure) {
+  const auto payload = failure.GetPayload(kShortfallPayload);
+  if (!payload) return std::nullopt;
+  return std::stoll(std::string(*payload));
+}
 
 std::string FormatShortage(int64_t needed, int64_t available) {
   return FormatBytes(needed) == FormatBytes(available)

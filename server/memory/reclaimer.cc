@@ -108,6 +108,15 @@ bool Reclaimer::ReclaimSome() {
   return false;
 }
 
+void Reclaimer::OnDriverRefusal(const MemoryBudget& budget, int64_t bytes,
+                                absl::FunctionRef<bool()> allocate) {
+  // If evicting twice the allocation's size has not helped, another process has the memory.
+  const int64_t keep = budget.used() - std::max<int64_t>(2 * bytes, 64 << 20);
+  while (budget.used() > keep && ReclaimSome()) {
+    if (allocate()) return;
+  }
+}
+
 // Each object is looked at once for each time that it was used.
 std::shared_ptr<ObjectStorage> Reclaimer::NextWithCaches() {
   const std::lock_guard lock(mutex_);

@@ -39,6 +39,8 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
 
   int64_t CountReclaimable(int64_t enough) const override;
   bool ReclaimSome() override;
+  void OnDriverRefusal(const MemoryBudget& budget, int64_t bytes,
+                       absl::FunctionRef<bool()> allocate) override;
 
  private:
   friend class ObjectStorage;

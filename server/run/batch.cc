@@ -140,7 +140,7 @@ absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
   const bool had_company = reclaimer_.uses() > std::ranges::count_if(bindings_.externals, is_used);
   const absl::StatusOr<bool> done = Advance(lanes);
   const absl::Status waited = lanes[0]->Synchronize();
-  if (waited.ok() && IsPassingShortage(done.status()) && StepBack(had_company)) return false;
+  if (waited.ok() && ShortfallOf(done.status()) && StepBack(had_company)) return false;
   // A library reports a lost device as a fault of its own.
   return absl::IsUnavailable(waited) || (done.ok() && !waited.ok()) ? waited : done;
 }

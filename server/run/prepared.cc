@@ -161,7 +161,7 @@ absl::Status Prepared::RunGraph(const Bindings& bindings, Boundary& boundary,
     SPARSED_ASSIGN_OR_RETURN(const Value from, boundary.Load(external.slot, stream));
     SPARSED_RETURN_IF_ERROR(stream.Copy(to.data(), from.values().data(), to.bytes()));
   }
-  SPARSED_RETURN_IF_ERROR(graph_->recording->Replay(stream));
+  SPARSED_RETURN_IF_ERROR(graph_->recording->Launch(stream));
   for (int i = 0; i < std::ssize(graph_->outputs); ++i) {
     SPARSED_ASSIGN_OR_RETURN(const Value output, CopyOf(graph_->outputs[i], stream));
     SPARSED_RETURN_IF_ERROR(boundary.Deliver(i, output, stream));

@@ -8,6 +8,7 @@
 #include "kernels/runtime/cuda/open.h"
 #include "kernels/runtime/cuda/probe.h"
 #include "kernels/runtime/cuda/stream.h"
+#include "kernels/runtime/shortage.h"
 
 namespace sparsed::cuda {
 namespace {
@@ -133,18 +134,15 @@ absl::StatusOr<ExportedMemory> CudaDevice::AllocateExported(int64_t bytes, Strea
   SPARSED_RETURN_IF_ERROR(budget().Reserve(bytes));
   MakeCurrent();
   void* memory = nullptr;
-  cudaError_t error = cudaMalloc(&memory, bytes);
-  if (error == cudaErrorMemoryAllocation && Reclaim().ok()) {
-    cudaGetLastError();
-    error = cudaMalloc(&memory, bytes);
-  }
+  const absl::Status allocated =
+      AllocateWith([&] { return cudaMalloc(&memory, bytes); }, "cudaMalloc", bytes);
   const std::shared_ptr<std::byte> exported(
       static_cast<std::byte*>(memory), [this, bytes, alive = shared_from_this()](std::byte* data) {
         MakeCurrent();
         cudaFree(data);
         budget().Release(bytes);
       });
-  SPARSED_RETURN_IF_ERROR(Check(error, "cudaMalloc"));
+  SPARSED_RETURN_IF_ERROR(allocated);
   SPARSED_RETURN_IF_ERROR(stream.Zero(memory, bytes));
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   cudaIpcMemHandle_t handle;
@@ -154,23 +152,32 @@ absl::StatusOr<ExportedMemory> CudaDevice::AllocateExported(int64_t bytes, Strea
 
 absl::StatusOr<void*> CudaDevice::Allocate(int64_t bytes, cudaStream_t stream) {
   void* data = nullptr;
-  cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
-  // The pool fragments, so an allocation within the budget can fail while memory lies unused.
-  // If freeing twice its size has not helped, another process has the memory.
-  const int64_t keep = budget().used() - std::max<int64_t>(2 * bytes, 64 << 20);
-  const auto free_some = [&] { return budget().used() > keep && budget().ReclaimSome(); };
-  for (bool first = true; error == cudaErrorMemoryAllocation && (first || free_some());
-       first = false) {
-    cudaGetLastError();
-    SPARSED_RETURN_IF_ERROR(Reclaim());
-    error = cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream);
-  }
-  if (error == cudaSuccess) return data;
-  return WithContext(Failure(error, "cudaMallocFromPoolAsync"),
-                     fmt::format("the GPU has no {} to give", FormatBytes(bytes)));
+  const auto from_pool = [&] { return cudaMallocFromPoolAsync(&data, bytes, pool_.get(), stream); };
+  SPARSED_RETURN_IF_ERROR(AllocateWith(from_pool, "cudaMallocFromPoolAsync", bytes));
+  return data;
 }
 
-absl::Status CudaDevice::Reclaim() {
+// The pool fragments, so an allocation within the budget can fail while memory lies unused.
+absl::Status CudaDevice::AllocateWith(absl::FunctionRef<cudaError_t()> allocate, const char* name,
+                                      int64_t bytes) {
+  cudaError_t error = allocate();
+  absl::Status trimmed;
+  const auto trim_and_allocate = [&] {
+    cudaGetLastError();
+    trimmed = TrimPool();
+    if (trimmed.ok()) error = allocate();
+    return !trimmed.ok() || error != cudaErrorMemoryAllocation;
+  };
+  if (error == cudaErrorMemoryAllocation && !trim_and_allocate())
+    budget().OnDriverRefusal(bytes, trim_and_allocate);
+  if (!trimmed.ok() || error == cudaSuccess) return trimmed;
+  absl::Status failure = WithContext(Failure(error, name),
+                                     fmt::format("the GPU has no {} to give", FormatBytes(bytes)));
+  if (error == cudaErrorMemoryAllocation) SetShortfall(failure, bytes);
+  return failure;
+}
+
+absl::Status CudaDevice::TrimPool() {
   std::unique_lock lock(mutex_);
   const std::vector<std::weak_ptr<Stream>> streams = streams_;
   lock.unlock();

@@ -35,8 +35,11 @@ class CudaDevice final : public Device {
   Clock& clock() { return *clock_; }
 
  private:
+  // Calls `allocate`, the CUDA function `name`, and again after making room if the driver refuses.
+  absl::Status AllocateWith(absl::FunctionRef<cudaError_t()> allocate, const char* name,
+                            int64_t bytes);
   // Waits for the frees that are queued on any stream, and returns unused memory to the driver.
-  absl::Status Reclaim();
+  absl::Status TrimPool();
 
   const int ordinal_;
   const OwnedPool pool_;

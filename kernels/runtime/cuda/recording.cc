@@ -41,7 +41,7 @@ class Graph final : public Recording {
   Graph(std::shared_ptr<Stream> memory, OwnedGraphExec graph)
       : memory_(std::move(memory)), graph_(std::move(graph)) {}
 
-  absl::Status Replay(Stream& stream) const override {
+  absl::Status Launch(Stream& stream) const override {
     return Check(cudaGraphLaunch(graph_.get(), Native(stream)), "cudaGraphLaunch");
   }
 

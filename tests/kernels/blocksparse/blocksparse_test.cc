@@ -401,7 +401,7 @@ TEST_P(BlockSparseTest, CanBeRecordedAndReplayed) {
     return absl::OkStatus();
   }));
   for (int turn = 0; turn < 2; ++turn) {
-    ASSERT_OK(recording->Replay(stream()));
+    ASSERT_OK(recording->Launch(stream()));
     for (const auto member : {&Results::y, &Results::dx, &Results::dw}) {
       EXPECT_TRUE(SameBits(replayed.*member, direct.*member));
       ASSERT_OK(stream().Zero((replayed.*member).data(), (replayed.*member).bytes()));

@@ -308,7 +308,7 @@ TEST_P(SpmvLayoutTest, WaitsForTheProductBeforeIt) {
         }
         return status;
       }));
-      ASSERT_OK(chain->Replay(stream()));
+      ASSERT_OK(chain->Launch(stream()));
       EXPECT_TRUE(Get(vectors[0]) == expected);
     }
   }

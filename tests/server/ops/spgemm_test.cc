@@ -242,7 +242,7 @@ TEST_P(SpgemmLoadTest, TwentyRunsBesideOtherClientsGiveTheSameBits) {
   }
   // As a server short of memory would.
   while (running > 0) {
-    device_->budget().ReclaimSome();
+    reclaimer_->ReclaimSome();
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   endless.cancel();
