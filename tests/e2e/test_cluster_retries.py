@@ -104,7 +104,7 @@ def in_python(servers, reads, writes, attempt):
             if action in errors._BY_REASON:
                 raise errors._BY_REASON[action]("as the scenario says")
             request = text_format.Parse(action, service_pb2.ExecuteRequest())
-            gpu._send(request, None, sparsed._retry.UNDER_ID)
+            gpu._executor.send(request, None, sparsed._retry.UNDER_ID)
 
     with sparsed.cluster(servers, retry_seconds=10) as cluster:
         try:

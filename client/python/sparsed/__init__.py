@@ -7,15 +7,17 @@ with sparsed.connect() as gpu:
 """
 
 from sparsed import aio, errors
+from sparsed._cholesky import CholeskyResult
 from sparsed._cluster import Cluster, Member, cluster
 from sparsed._dtypes import bfloat16
+from sparsed._solve import SolveResult
+from sparsed.array import Array
 from sparsed.batch import Batch, Loop
 from sparsed.client import Client, connect, local
 from sparsed.errors import NumericalWarning, SparsedError
 from sparsed.matrix import Matrix
 from sparsed.prepared import Prepared
-from sparsed.results import CholeskyResult, SolveResult
-from sparsed.values import Array, Value
+from sparsed.values import Value
 
 __version__ = "0.1.0"
 

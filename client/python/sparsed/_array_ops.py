@@ -15,9 +15,11 @@ from sparsed._dtypes import BOOL, F64, I32, I64, DType, is_floating
 from sparsed._graph import Factor, Slot
 from sparsed._host import UNKNOWN, HostObject, Type
 from sparsed._promotion import COMPARISONS, NotOnServerError, is_weak, map_type, result_type
+from sparsed._protocols import Axes, Operand
 from sparsed._recorder import Recorder, choice, one_request
+from sparsed.array import Array
 from sparsed.v1 import operations_pb2 as operations
-from sparsed.values import Array, Axes, Operand, Value
+from sparsed.values import Value
 
 V = TypeVar("V", bound=Value)
 
@@ -99,7 +101,7 @@ class ArrayOps(Recorder):
     def dot(self, x: Operand, y: Operand) -> Array:
         """The sum of the products of two arrays of one shape."""
         x, y = self._input(x), self._input(y)
-        x, y = self._alike(x, y, dtype=map_type("multiply", x, y))
+        x, y = self._promote(x, y, dtype=map_type("multiply", x, y))
         if is_floating(x.type.dtype):
             return self._array("dot", dense(x, ()), x=x, y=y)
         return self._integer_dot(self._wrap(x), self._wrap(y))
@@ -116,7 +118,7 @@ class ArrayOps(Recorder):
         self, x: Operand, axis: Axes = None, dtype: object = None, keepdims: bool = False
     ) -> Array:
         """As np.sum, but a sum of integers that does not fit its type raises."""
-        result: Array = self._wrap(self._alike(x)[0])
+        result: Array = self._wrap(self._promote(x)[0])
         shape, axes = result.shape, _axes(axis, result.ndim)
         if dtype is None:
             wanted = result.dtype if is_floating(result.dtype) else I64
@@ -134,11 +136,11 @@ class ArrayOps(Recorder):
             result = self._sum_along(self.reshape(result, (1, *result.shape)), 0, I32)
         if keepdims and shape:
             result = self.reshape(result, [1 if i in axes else n for i, n in enumerate(shape)])
-        # The result must come of a step even if there was nothing to add.
+        # With no axis to sum over, the cast still gives the result a step of its own.
         return result if axes and result.dtype == wanted else self.cast(result, wanted)
 
     def cast(self, x: V, dtype: object) -> V:
-        (slot,) = self._alike(x)
+        (slot,) = self._promote(x)
         parsed, code = self._code(dtype)
         type = slot.type._replace(dtype=parsed)
         factor = slot.factor if is_floating(parsed) else None
@@ -148,7 +150,7 @@ class ArrayOps(Recorder):
 
     def reshape(self, x: Operand, shape: int | Sequence[int]) -> Array:
         """Makes no copy. One extent may be -1."""
-        (x,) = self._alike(x)
+        (x,) = self._promote(x)
         asked = known = _extents(shape)
         if UNKNOWN not in x.type.shape:
             rest = math.prod(x.type.shape) // max(1, abs(math.prod(asked)))
@@ -161,7 +163,7 @@ class ArrayOps(Recorder):
 
         No index may be negative.
         """
-        (x,), indices = self._alike(x), self._input(indices)
+        (x,), indices = self._promote(x), self._input(indices)
         if isinstance(indices, HostObject) and is_floating(indices.dtype):
             indices = indices.astype(I64)
         indices = self._slot_of(indices)
@@ -175,7 +177,7 @@ class ArrayOps(Recorder):
 
     def transpose(self, a: V) -> V:
         """A transposed copy of a matrix of any kind, or of each matrix of a batch."""
-        (slot,) = self._alike(a)
+        (slot,) = self._promote(a)
         shape = slot.type.shape[:-2] + slot.type.shape[:-3:-1]
         factor = None
         if slot.factor is not None and not slot.factor.packed:
@@ -200,7 +202,8 @@ class ArrayOps(Recorder):
         masks = [isinstance(x, Value | HostObject) and x.dtype == BOOL for x in inputs]
         scalars = [_is_local_scalar(x) for x in inputs]
         if inputs and all(mask or scalar for mask, scalar in zip(masks, scalars, strict=True)):
-            # The server takes the type from an array. A scalar is the cheapest to make into one.
+            # The server takes the result's type from an array operand, so send one as an array of
+            # `dtype`: a scalar if there is one, since that is the cheapest.
             typed = scalars.index(True) if any(scalars) else 0
             masks[typed] = scalars[typed] = False
         slots = []
@@ -249,7 +252,7 @@ class ArrayOps(Recorder):
         return result  # type: ignore[no-any-return]
 
     @one_request
-    def _count_test(self, x: Array, every: bool, axis: Axes, keepdims: bool) -> Array:
+    def _any_or_all(self, x: Array, every: bool, axis: Axes, keepdims: bool) -> Array:
         """np.all or np.any, by counting the elements that decide it."""
         deciding = self.map("equal", x, False) if every else self._as_type(x, BOOL)
         count = self.sum(deciding, axis, keepdims=keepdims)

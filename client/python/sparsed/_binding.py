@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import TypeAlias, TypeVar
 
-from sparsed import _connection as rpc
 from sparsed import _dtypes, _retry, errors
+from sparsed import _rpc as rpc
+from sparsed._connection import Connection
 from sparsed._graph import Scope, Slot, open_scopes
 from sparsed._host import UNKNOWN, Type
 from sparsed.v1 import data_pb2, service_pb2
@@ -29,12 +30,21 @@ class Binding(Slot):
     info: data_pb2.ObjectInfo
     # Whether it was looked up for the request that is being made.
     fresh = False
+    # Whether the server has said that the object is gone.
+    stale = False
+    # The batch or loop whose steps are recorded with it.
+    recorded_in: weakref.ref[Scope] | None = None
 
     def __init__(self, info: data_pb2.ObjectInfo, deferred: bool) -> None:
-        """Steps that run later must hold for any number of entries."""
+        """Deferred steps must not depend on the number of entries, which a rebinding may change."""
         type = Type.of(info)
         super().__init__(type._replace(entries=UNKNOWN) if deferred else type)
         self.info = info
+
+    @property
+    def in_open_scope(self) -> bool:
+        scope = None if self.recorded_in is None else self.recorded_in()
+        return scope is not None and scope.open
 
     def check(self, info: data_pb2.ObjectInfo) -> None:
         """Raises unless the steps that were recorded with this hold for that object too."""
@@ -68,13 +78,15 @@ _of_operation: ContextVar[Bindings | None] = ContextVar("bindings", default=None
 
 
 def look_up(
-    connection: rpc.Connection,
+    connection: Connection,
     name: str,
     timeout: float | None = None,
     rule: _retry.Rule = _retry.REPEAT,
 ) -> data_pb2.ObjectInfo:
     request = service_pb2.GetObjectRequest(object={"name": name})
-    return connection.call(rpc.GET_OBJECT, request, timeout, rule=rule).object
+    info = connection.call(rpc.GET_OBJECT, request, timeout, rule=rule).object
+    connection.followed[name] = info
+    return info
 
 
 def bind(
@@ -82,16 +94,20 @@ def bind(
 ) -> Binding:
     """Calls `find` unless this batch or operation has done so."""
     key, scopes = (client, name), open_scopes(client)
-    tables = [] if (operation := _of_operation.get()) is None else [operation]
+    operation = _of_operation.get()
+    tables = [] if operation is None else [operation]
     if scopes:
         tables.append(_of_scopes.setdefault(scopes[-1], {}))
-    for table in tables:
-        if key in table:
-            return table[key]
-    binding = Binding(find(), deferred=bool(scopes) or not eager)
-    binding.fresh = eager and not scopes and operation is not None
+    binding = next((table[key] for table in tables if key in table), None)
+    if binding is None:
+        binding = Binding(find(), deferred=bool(scopes) or not eager)
+        binding.fresh = eager and not scopes and operation is not None
+        binding.recorded_in = weakref.ref(scopes[-1]) if scopes else None
     for table in tables:
         table[key] = binding
+    if binding.stale:
+        binding.check(info := find())
+        binding.info, binding.stale = info, False
     return binding
 
 
@@ -100,7 +116,7 @@ def made_in(scope: Scope) -> Iterable[Binding]:
 
 
 def as_one_operation(function: Callable[[], R]) -> R:
-    """Calls it again if a name that it follows is bound anew under it."""
+    """Calls `function`, and again if a name that it follows is bound anew meanwhile."""
     if _of_operation.get() is not None:
         return function()
     attempts = 0
@@ -110,10 +126,16 @@ def as_one_operation(function: Callable[[], R]) -> R:
         token = _of_operation.set(bindings)
         try:
             return function()
-        except (errors.NameReboundError, errors.ObjectNotFoundError) as error:
-            rebound = isinstance(error, errors.NameReboundError)
-            ours = any(rebound or errors.is_about(error, b.info.handle) for b in bindings.values())
-            if not ours or attempts == MAX_ATTEMPTS:
+        except errors.ObjectNotFoundError as error:
+            gone = [b for b in bindings.values() if errors.is_about(error, b.info.handle)]
+            if not gone or attempts == MAX_ATTEMPTS:
+                raise
+            for binding in gone:
+                binding.stale = True
+        except errors.NameReboundError:
+            # The earlier steps of an open batch were recorded for the old type, and stay so.
+            final = any(binding.in_open_scope for binding in bindings.values())
+            if not bindings or final or attempts == MAX_ATTEMPTS:
                 raise
         finally:
             _of_operation.reset(token)

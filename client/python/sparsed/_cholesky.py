@@ -2,24 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeAlias
 
-from sparsed._dtypes import I32
 from sparsed._array_ops import dense
-from sparsed._graph import Factor
+from sparsed._dtypes import I32
+from sparsed._graph import Factor, Outcome
 from sparsed._host import Type
+from sparsed._protocols import Operand
 from sparsed._recorder import Algorithm, Recorder, choice
-from sparsed.results import CholeskyResult
+from sparsed.array import Array
 from sparsed.v1 import operations_pb2 as operations
-from sparsed.values import Array, Operand
 
 Triangle: TypeAlias = Literal["lower", "upper"]
+
+
+@dataclass(frozen=True, eq=False)
+class CholeskyResult:
+    """True if no matrix failed."""
+
+    # The factors, the inverses or the solutions. Those of a matrix that failed are NaN.
+    value: Array
+    # For each matrix: 0, or the order of its first leading minor that is not positive definite.
+    info: Array
+    # If it was asked for.
+    log_determinant: Array | None
+    _outcome: Outcome = field(repr=False)
+
+    @property
+    def failures(self) -> int:
+        """How many matrices were not positive definite, or not finite."""
+        return self._outcome.read().cholesky.failures
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self.value.__await__()
+        return self
 
 
 def _layout(
     a: Operand, triangle: str | None, packed: bool | None, factored: bool | None
 ) -> tuple[Factor, bool]:
-    """How `a` is laid out and whether it is a factor. Our own factor supplies what was not said."""
+    """The layout of `a`, and whether it is a factor. A known factor supplies the defaults."""
     own = None
     if isinstance(a, Array) and factored is not False:
         own = a._slot.factor
@@ -39,7 +66,7 @@ def _layout(
     return layout, factored
 
 
-class Cholesky(Recorder):
+class CholeskyOps(Recorder):
     def cholesky(
         self,
         a: Operand,
@@ -107,7 +134,7 @@ class Cholesky(Recorder):
         require_success: bool,
         algorithm: str,
     ) -> CholeskyResult:
-        a, b = self._reals(a, b)
+        a, b = self._promote_to_real(a, b)
         fields = {
             "a": a,
             "b": b,

@@ -8,18 +8,20 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from sparsed import _connection as rpc
 from sparsed import _retry, _split, errors
+from sparsed import _rpc as rpc
 from sparsed._cancellation import thread_pool
+from sparsed._cholesky import CholeskyResult, Triangle
+from sparsed._connection import Connection
 from sparsed._credentials import Credentials, File
 from sparsed._endpoint import Endpoint
 from sparsed._members import Link, Members, MembersDownError, describe, endpoints_of, summary
 from sparsed._names import MemberClient, Names, Write, look_up
-from sparsed._operations import Algorithm, Triangle
+from sparsed._protocols import Operand
+from sparsed._recorder import Algorithm
 from sparsed.client import Client
-from sparsed.results import CholeskyResult
 from sparsed.v1 import data_pb2 as data
-from sparsed.values import Operand, Value
+from sparsed.values import Value
 
 # One item travels while the other is computed.
 _ITEMS_PER_SERVER = 2
@@ -91,21 +93,21 @@ class Cluster:
         def open(endpoint: Endpoint) -> Client:
             if self._only is not None:
                 return self._only
-            connection = rpc.Connection(endpoint, lease, timeout, retry_seconds, alone=False)
+            connection = Connection(endpoint, lease, timeout, retry_seconds, awaits_server=False)
             return MemberClient(connection, shared_memory, progress, self._names)
 
         self._only: Client | None = None
         if len(endpoints) == 1:
-            connection = rpc.Connection(endpoints[0], lease, timeout, retry_seconds)
+            connection = Connection(endpoints[0], lease, timeout, retry_seconds)
             self._only = Client(connection, shared_memory, progress)
-        patience = _retry.DEFAULT_SECONDS if retry_seconds is None else retry_seconds
+        seconds = _retry.DEFAULT_SECONDS if retry_seconds is None else retry_seconds
         links = [Link(endpoint, open) for endpoint in endpoints]
-        self._members = members = Members(links, min(patience, timeout or patience))
+        self._members = members = Members(links, min(seconds, timeout or seconds))
         self._names = Names(members)
         try:
             members.connect()
             # A wrong address is likelier than a server that is about to start.
-            up = members.up() if retry_seconds is None else members.patiently(members.up)
+            up = members.up() if retry_seconds is None else members.with_retries(members.up)
             members.check_distinct(up)
         except BaseException:
             self.close()
@@ -169,7 +171,7 @@ class Cluster:
                 raise summary(f"nothing was changed, since these did not take {name!r}", refused)
             self._names.bind(copies, pin=pin or None, **write.binding(name, persist))
         except BaseException:
-            # A traceback would keep those that got no name.
+            # Free the copies that got no name now: the traceback would keep them alive.
             for copy in copies.values():
                 copy._client._connection.drop(copy._info())
             raise
@@ -201,8 +203,8 @@ class Cluster:
         """All that each server holds, by its address. One that is down is left out."""
         if self._only is not None:
             return {self._only.address: self._only.objects()}
-        self._members.patiently(self._members.up)
-        answers, down = self._members.survey(Client.objects)
+        self._members.with_retries(self._members.up)
+        answers, down = self._members.ask_all(Client.objects)
         if not answers:
             raise summary("every server is down", down)
         return {link.address: objects for link, objects in answers.items()}
@@ -244,11 +246,13 @@ class Cluster:
                 try:
                     result = link.call(functools.partial(_apply, work, candidates[link], write))
                 except BaseException as error:
+                    if _is_interrupt(error):  # Publishing would wait for the servers again.
+                        raise
                     if write and self._may_have_bound(error, link, writes, write):
                         raise
                     untried = bool(candidates.keys() - tried)
                     spent = tried.count(link) == _ATTEMPTS_PER_SERVER
-                    if not _another_may_do(error, link, candidates[link], untried) or spent:
+                    if not _may_start_over(error, link, candidates[link], untried) or spent:
                         raise
                     continue
                 if write:
@@ -289,7 +293,7 @@ class Cluster:
         if isinstance(a, str):
             return self.run(functools.partial(Client.cholesky_inverse, **whole), a)
         if isinstance(a, Value):
-            return a._client.cholesky_inverse(a, **whole)
+            return cast(Client, a._client).cholesky_inverse(a, **whole)
         if self._only is not None:
             return self._only.cholesky_inverse(a, **whole)
         pieces = _split.pieces_of(a, bool(packed), len(self._members.links))
@@ -305,19 +309,25 @@ class Cluster:
         return isinstance(error, errors.UnavailableError)
 
 
+def _is_interrupt(error: BaseException) -> bool:
+    """Ctrl-C, or the end that it has put to a call of a worker thread."""
+    cancelled = isinstance(error, errors.CancelledError) and not error.from_server
+    return cancelled or isinstance(error, KeyboardInterrupt)
+
+
 def _apply(work: Callable[..., T], values: list[Value], write: Write | None, client: Client) -> T:
     with cast(MemberClient, client).writing(write) if write else contextlib.nullcontext():
         return work(client, *values)
 
 
 def _has_lost(operands: list[Value], client: Client) -> bool:
-    """If not, the mistake of work that has missed an object is its own."""
+    """Whether an operand is gone. If none is, the missing object was the work's own mistake."""
     if describe(client).start_id != client._connection.server.start_id:
         raise errors.UnavailableError("it has restarted")
     return any(look_up(client, operand.handle) is None for operand in operands)
 
 
-def _another_may_do(error: BaseException, link: Link, operands: list[Value], untried: bool) -> bool:
+def _may_start_over(error: BaseException, link: Link, operands: list[Value], untried: bool) -> bool:
     if isinstance(error, errors.OutOfMemoryError | errors.QuotaExceededError):
         error.args = (f"{link.address}: {error}",)
         return untried

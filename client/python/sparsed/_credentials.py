@@ -15,8 +15,8 @@ from sparsed._relay_process import TlsFiles
 File: TypeAlias = str | os.PathLike[str]
 
 # gRPC refuses a call whose metadata passes 8 KB.
-_LONGEST_TOKEN = 4096
-_LARGEST_FILE = 4 << 20
+_MAX_TOKEN_LENGTH = 4096
+_MAX_FILE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -98,20 +98,22 @@ def _read(what: str, file: File) -> bytes:
         raise ValueError(f"give the name of the {what}, not its contents")
     try:
         with open(name, "rb") as stream:
-            contents = stream.read(_LARGEST_FILE + 1)
+            contents = stream.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
         raise OSError(error.errno, f"cannot read the {what} {name!r}: {error.strerror}") from None
-    if len(contents) > _LARGEST_FILE:
-        raise ValueError(f"cannot read the {what} {name!r}: it has over {_LARGEST_FILE >> 20} MiB")
+    if len(contents) > _MAX_FILE_BYTES:
+        raise ValueError(
+            f"cannot read the {what} {name!r}: it has over {_MAX_FILE_BYTES >> 20} MiB"
+        )
     return contents.removeprefix(codecs.BOM_UTF8)
 
 
 def _clean_token(text: str, source: str) -> str:
     if not (token := text.strip(" \t\r\n")):
         raise ValueError(f"{source} is empty")
-    if len(token) > _LONGEST_TOKEN or not re.fullmatch("[!-~]+", token):
+    if len(token) > _MAX_TOKEN_LENGTH or not re.fullmatch("[!-~]+", token):
         raise ValueError(
-            f"{source} must be one word of at most {_LONGEST_TOKEN} printable ASCII characters"
+            f"{source} must be one word of at most {_MAX_TOKEN_LENGTH} printable ASCII characters"
         )
     return token
 

@@ -59,7 +59,7 @@ class Endpoint:
         self._tls = credentials.read_tls_files() if encrypted else None
         # gRPC's own call credentials refuse a channel without TLS, such as a Unix socket.
         self.authorization = self._read_authorization()
-        # One that could be no W3C trace context is to be ignored.
+        # W3C says to ignore a malformed trace context.
         parent = os.environ.get("TRACEPARENT", "")
         self.trace: Metadata = (
             (("traceparent", parent),) if re.fullmatch("[!-~]{1,255}", parent) else ()
@@ -84,11 +84,11 @@ class Endpoint:
                 self.authorization = self._read_authorization()
         return self.authorization != refused
 
-    def explain(self, error: grpc.RpcError) -> errors.SparsedError:
+    def explain(self, error: grpc.RpcError, connecting: bool) -> errors.SparsedError:
         """The exception for a failed call, with what is likely wrong."""
         failure = errors.from_grpc(error, self.address)
         advice = None
-        if type(failure) is errors.UnavailableError and not self._unix:
+        if connecting and type(failure) is errors.UnavailableError and not self._unix:
             advice = self._likely_cause((error.details() or "").lower())
         elif isinstance(failure, errors.UnauthenticatedError) and not self.authorization:
             advice = "set SPARSED_TOKEN_FILE or SPARSED_TOKEN"
@@ -101,9 +101,7 @@ class Endpoint:
         return (("authorization", f"Bearer {token}"),) if token else ()
 
     def _likely_cause(self, details: str) -> str | None:
-        """gRPC tells why a connection failed in words alone, which differ between its versions."""
-        if "failed to connect" not in details:
-            return None
+        """Advice for the message only: no channel state says why a connection failed."""
         hung_up = re.search("socket closed|reset by peer|broken pipe|end of tcp stream", details)
         if self._tls is None:
             return "if the server uses TLS, give tls=True or ca_cert=" if hung_up else None

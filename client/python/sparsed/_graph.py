@@ -6,15 +6,12 @@ import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from sparsed import _connection as rpc
+from sparsed._arenas import Arena
+from sparsed._connection import Connection
 from sparsed._host import UNKNOWN, HostObject, Type
-from sparsed._bulk_free import Generation
 from sparsed.v1 import batch_pb2, data_pb2
-
-if TYPE_CHECKING:
-    from sparsed.values import Value
 
 _serials = itertools.count()
 
@@ -39,21 +36,22 @@ class Slot:
 
     info: data_pb2.ObjectInfo | None = None
     # Frees the object when the slot goes.
-    owner: rpc.Connection | Generation | None = None
-    # The slot that owns the object, if another got it first.
+    owner: Connection | Arena | None = None
+    # The slot that owns the object, if a repeated request id delivered it a second time.
     first: Slot | None = None
     host: HostObject | None = None
     # Whether a step gave this matrix its pattern, for as long as there is no `info` to say so.
     computed = False
     variable = ""
-    # Of a variable: whether it stands for data from this process, whether a step took it for a
-    # matrix or a factor without being told which, and the layout in which one read it as a factor.
+    # For a variable: whether it stands for data from this process.
     local = False
+    # For a variable: whether a Cholesky step inferred `factored` from it.
     factor_implied = False
+    # For a variable: the layout in which a Cholesky step reads it as a factor.
     read_as: Factor | None = None
     step: Step | None = None
     output = ""
-    # The only place where it can be used, until it has run.
+    # Until its step has run, it can be used only inside this batch or loop.
     scope: Scope | None = None
     # What becomes of the output.
     name = ""
@@ -86,7 +84,7 @@ class Slot:
         return slot
 
     @staticmethod
-    def resident(info: data_pb2.ObjectInfo, owner: rpc.Connection | None) -> Slot:
+    def resident(info: data_pb2.ObjectInfo, owner: Connection | None) -> Slot:
         slot = Slot(Type.of(info))
         slot.info, slot.owner = info, owner
         return slot
@@ -120,6 +118,13 @@ class _FactorSlot(Slot):
             _factors[value.handle] = self._factor
 
 
+class Holder(Protocol):
+    """A user's reference to a slot. Once it is collected, nobody can read that output."""
+
+    @property
+    def _slot(self) -> Slot: ...
+
+
 class Outcome:
     """Gets a step's part of the reply. Unlike the step, it holds on to no operand."""
 
@@ -141,7 +146,7 @@ class Step:
         self.serial = next(_serials)
         self.operation = operation
         self.fields = fields
-        self.outputs: list[weakref.ref[Value]] = []
+        self.outputs: list[weakref.ref[Holder]] = []
 
 
 class Scope:
@@ -151,10 +156,10 @@ class Scope:
         self.client = client
         self.steps: list[Step] = []
         # Outputs that are wanted even if the user holds no reference.
-        self.held: list[Value] = []
+        self.held: list[Holder] = []
         self.parent: Scope | None = None
         self.open = False
-        # Whether it ends before the user's code goes on.
+        # Whether it belongs to one method call, so that no user code runs while it is open.
         self.immediate = False
         self.variables = itertools.count()
 
@@ -163,7 +168,7 @@ class Scope:
         self._token = _innermost.set(self)
         self.open = True
 
-    def leave(self) -> tuple[list[Step], list[Value]]:
+    def leave(self) -> tuple[list[Step], list[Holder]]:
         _innermost.reset(self._token)
         self.open = False
         collected = self.steps, self.held

@@ -166,7 +166,7 @@ def _sparse(
 
 
 def _true_once(coo: Any) -> NDArray[Any]:
-    """The server adds up repeated entries, but True and True are 1. No entry moves."""
+    """Keeps one True among repeated entries, which the server would otherwise add up to 2."""
     true = np.flatnonzero(coo.data)
     places = coo.row[true].astype(I64) * coo.shape[-1] + coo.col[true]
     values = np.zeros(coo.data.size, bool)

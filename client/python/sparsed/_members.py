@@ -16,7 +16,7 @@ from typing import TypeAlias, TypeVar
 
 from google.protobuf.message import Message
 
-from sparsed import _connection as rpc
+from sparsed import _rpc as rpc
 from sparsed import errors
 from sparsed._cancellation import thread_pool
 from sparsed._credentials import Credentials
@@ -26,14 +26,14 @@ from sparsed.v1 import service_pb2 as service
 
 # Between attempts to reach a server that is down, in seconds.
 _FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 2.0
+_MAX_PAUSE = 2.0
 
 T = TypeVar("T")
 Failures: TypeAlias = dict["Link", errors.SparsedError]
 
 
 class MembersDownError(errors.UnavailableError):
-    """Says nothing about the server on whose behalf a call reached for the others."""
+    """Other servers are down. The server that was running the work may still be up."""
 
 
 class ApartWhileDownError(errors.OperandsApartError):
@@ -76,7 +76,7 @@ def summary(what: str, failures: Failures) -> errors.SparsedError:
 def ask(client: Client, method: rpc.Method[rpc.Response], request: Message) -> rpc.Response:
     """For a call that needs no work, so that a server which is silent counts as down."""
     try:
-        return client._connection.call(method, request, rpc.SIGN_OF_LIFE_SECONDS)
+        return client._connection.call(method, request, rpc.LIVENESS_SECONDS)
     except errors.DeadlineExceededError:
         raise errors.UnavailableError(f"sparsed at {client.address} does not answer") from None
 
@@ -95,9 +95,10 @@ class Link:
         # None while it is down.
         self.client: Client | None = None
         self.closed = False
-        # The work in flight, and when the last began. Processes that start together differ in it.
+        # How many pieces of work are running on it.
         self.load = 0
-        self.turn = -secrets.randbits(32)
+        # Breaks ties in load. Random at first, so that new processes spread over the servers.
+        self.last_used = -secrets.randbits(32)
         self._endpoint = endpoint
         self._open = open
         self._cause = ""
@@ -154,7 +155,7 @@ class Link:
         pause = _FIRST_PAUSE
         while True:
             time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, _MAX_PAUSE)
             if (link := reference()) is None:
                 return
             with contextlib.suppress(errors.SparsedError):
@@ -173,7 +174,7 @@ class Members:
         self.links = links
         self._retry_seconds = retry_seconds
         self._lock = threading.Lock()
-        self._turns = 0
+        self._uses = 0
 
     def connect(self) -> None:
         """Tries at once to reach those that are down."""
@@ -200,7 +201,7 @@ class Members:
             {k: v for k, v in outcomes.items() if isinstance(v, errors.SparsedError)},
         )
 
-    def survey(self, function: Callable[[Client], T]) -> tuple[dict[Link, T], Failures]:
+    def ask_all(self, function: Callable[[Client], T]) -> tuple[dict[Link, T], Failures]:
         """The answers of those that are up, and why the others are down. Raises other errors."""
         answers, failures = self.each(self.links, lambda _, client: function(client))
         for link, error in failures.items():
@@ -209,15 +210,15 @@ class Members:
         return answers, failures
 
     def up(self) -> list[Link]:
-        """As far as is known, and at least one."""
+        """The servers that are believed to be up. Raises if there is none."""
         if links := [link for link in self.links if link.client is not None]:
             return links
-        answers, down = self.survey(lambda _: None)
+        answers, down = self.ask_all(lambda _: None)
         if not answers:
             raise summary("every server is down", down)
         return list(answers)
 
-    def patiently(self, attempt: Callable[[], T]) -> T:
+    def with_retries(self, attempt: Callable[[], T]) -> T:
         """Repeats, for the retry time, an attempt that fails for want of a server."""
         if self.links[0].closed:
             raise errors.UnavailableError("the cluster is closed")
@@ -236,17 +237,17 @@ class Members:
     def require_all(
         self, refusal: str = "nothing was changed"
     ) -> dict[Link, service.GetServerInfoResponse]:
-        """A server that missed a write would bring its old copy back."""
+        """A write needs every server: one that missed it would bring its old copy back."""
 
         def check() -> dict[Link, service.GetServerInfoResponse]:
-            answers, down = self.survey(describe)
+            answers, down = self.ask_all(describe)
             if down:
                 raise summary(f"{refusal}, since that needs every server and these are down", down)
             for link, info in answers.items():
                 link.server_id = info.server_id
             return answers
 
-        answers = self.patiently(check)
+        answers = self.with_retries(check)
         self.check_distinct(self.links)
         return answers
 
@@ -271,11 +272,11 @@ class Members:
 
     @contextlib.contextmanager
     def least_busy(self, candidates: Iterable[Link]) -> Iterator[Link]:
-        """Those that are equally busy take turns."""
+        """Of those that are equally busy, the least recently used."""
         with self._lock:
-            link = min(candidates, key=lambda link: (link.load, link.turn))
-            self._turns += 1
-            link.load, link.turn = link.load + 1, self._turns
+            link = min(candidates, key=lambda link: (link.load, link.last_used))
+            self._uses += 1
+            link.load, link.last_used = link.load + 1, self._uses
         try:
             yield link
         finally:

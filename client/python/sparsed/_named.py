@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import time
 from collections.abc import Callable, Generator
 from typing import Any, Self
 
@@ -15,14 +16,21 @@ from sparsed._cancellation import in_thread
 from sparsed._graph import Slot, open_scopes
 from sparsed._host import Type
 from sparsed._operations import Operations
+from sparsed._protocols import ValueClient
+from sparsed.array import Array
 from sparsed.matrix import Matrix, Transposed
 from sparsed.v1 import data_pb2
-from sparsed.values import Array, Value
+from sparsed.values import Value
 
-# The longest that a look-up holds up an event loop.
-_SECONDS_ON_EVENT_LOOP = 0.5
+# Operators cannot be awaited, so their look-ups block the event loop. They wait this long for the
+# server, and then use the type that the name last had. The request checks that type again.
+_SECONDS_ON_EVENT_LOOP = 0.01
+# After a look-up has gone unanswered, none blocks the loop for this long.
+_SECONDS_WITHOUT_LOOK_UPS = 1.0
+# A name that has never been looked up or awaited has no type to fall back on.
+_SECONDS_FOR_FIRST_USE = 0.5
 _NO_ANSWER = errors.UnavailableError, errors.DeadlineExceededError
-# Methods that are about the Python object, or that give a view which must go on following the name.
+# Methods that concern the Python object itself, or return a view that must keep following the name.
 _NOT_FORWARDED = {"__copy__", "__deepcopy__", "__getattr__", "__hash__", "__reduce__"}
 _NOT_FORWARDED_OF_MATRIX = {"__array__", "adjoint", "operator", "transpose"}
 
@@ -36,10 +44,13 @@ def _on_event_loop() -> bool:
 
 
 class Named(Value):
-    """Its class is an Array's or a Matrix's, as the object that it last found is."""
+    """Changes its class to an Array or a Matrix, to match the object that it last found."""
 
     def __init__(
-        self, client: Operations, last: data_pb2.ObjectInfo, transposed: bool = False
+        self,
+        client: ValueClient[Array, Matrix],
+        last: data_pb2.ObjectInfo,
+        transposed: bool = False,
     ) -> None:
         self._client = client
         self._name = last.name
@@ -111,7 +122,7 @@ class Named(Value):
             return type
         return type._replace(shape=type.shape[:-2] + type.shape[:-3:-1])
 
-    def _through(self, client: Operations) -> Named:
+    def _through(self, client: ValueClient[Array, Matrix]) -> Named:
         return Named(client, self._last, self._transposed)
 
     def _now(self) -> Value:
@@ -136,13 +147,22 @@ class Named(Value):
         connection = self._client._connection
         if self._client._eager or not _on_event_loop():
             return _binding.look_up(connection, self._name)
+        if self._name not in connection.followed:
+            rule = _retry.ONCE_IF_SERVER_IS_UP
+            return _binding.look_up(connection, self._name, _SECONDS_FOR_FIRST_USE, rule)
+        self._refresh_briefly()
+        return connection.followed[self._name]
+
+    def _refresh_briefly(self) -> None:
+        """Updates `Connection.followed`, if the server answers at once."""
+        connection = self._client._connection
+        if time.monotonic() < connection.slow_until:
+            return
         try:
-            patience = _SECONDS_ON_EVENT_LOOP, _retry.ONCE_IF_SERVER_IS_UP
-            return _binding.look_up(connection, self._name, *patience)
+            rule = _retry.ONCE_IF_SERVER_IS_UP
+            _binding.look_up(connection, self._name, _SECONDS_ON_EVENT_LOOP, rule)
         except _NO_ANSWER:
-            if not self._last.handle:
-                raise
-            return self._last  # The request waits for the server, and checks the type again.
+            connection.slow_until = time.monotonic() + _SECONDS_WITHOUT_LOOK_UPS
 
     def _adopt(self, info: data_pb2.ObjectInfo) -> None:
         self._last = info
@@ -179,7 +199,7 @@ def fixed(target: Any) -> Any:
     return target._fixed() if isinstance(target, Named) else target
 
 
-class Following(Operations):
+class NamedOps(Operations):
     """Operations whose operands may follow names."""
 
     def named(self, name: str) -> Any:
@@ -188,11 +208,11 @@ class Following(Operations):
         That may be of any type and shape. The name must be bound now.
         """
         value = Named(self, data_pb2.ObjectInfo(name=name))
-        try:
+        if self._eager or not _on_event_loop():
             value._adopt(value._look_up())
-        except _NO_ANSWER:
-            if self._eager:  # Otherwise awaiting the value waits for the server.
-                raise
+        else:  # If the server is slow, awaiting the value waits for it.
+            value._refresh_briefly()
+            value._adopt(self._connection.followed.get(name, value._last))
         return value
 
     def _check_here(self, value: Value) -> None:
@@ -202,7 +222,7 @@ class Following(Operations):
 
 
 def _following(method: Callable[..., Any], name: str, on_value: bool) -> Callable[..., Any]:
-    """Makes a method of a value, or of a client, one operation on what the names stand for."""
+    """Wraps a method so that its named operands are resolved once, and again after a rebinding."""
 
     @functools.wraps(method)
     def follow(self: Any, *arguments: Any, **options: Any) -> Any:
@@ -234,7 +254,7 @@ def _methods_of(kind: type) -> dict[str, Callable[..., Any]]:
 def _forward_methods() -> None:
     for name, method in _methods_of(Operations).items():
         if not name.startswith("_"):
-            setattr(Following, name, _following(method, name, on_value=False))
+            setattr(NamedOps, name, _following(method, name, on_value=False))
     for named, kind in (_NamedArray, Array), (_NamedMatrix, Matrix):
         kept = {
             *vars(Named),

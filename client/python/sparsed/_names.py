@@ -9,8 +9,9 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sparsed import _connection as rpc
+from sparsed import _rpc as rpc
 from sparsed import errors
+from sparsed._connection import Connection
 from sparsed._graph import Slot
 from sparsed._members import (
     ApartWhileDownError,
@@ -22,10 +23,10 @@ from sparsed._members import (
     listed,
     summary,
 )
-from sparsed.client import Client, _ref
+from sparsed.client import Client
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
-from sparsed.values import Value
+from sparsed.values import Value, object_ref
 
 # A copy without a sequence disagrees for a moment while another client puts its name. In seconds.
 _PAUSES_FOR_A_PUT = (0.02, 0.05, 0.1, 0.2)
@@ -64,15 +65,15 @@ class Write(NamedTuple):
 def look_up(client: Client, word: str) -> Value | None:
     """The object of that name or handle, on this server."""
     with contextlib.suppress(errors.ObjectNotFoundError):
-        found = ask(client, rpc.GET_OBJECT, service.GetObjectRequest(object=_ref(word)))
+        found = ask(client, rpc.GET_OBJECT, service.GetObjectRequest(object=object_ref(word)))
         value: Value = client._wrap(Slot.resident(found.object, None))
         return value
     return None
 
 
 def check_name(name: str) -> None:
-    """Its old copies could not be found, and so would stay."""
-    if _ref(name).handle:
+    """A name with a handle's prefix cannot be looked up, so its old copies would stay."""
+    if object_ref(name).handle:
         raise ValueError(f"the name {name!r} would be taken for a handle")
 
 
@@ -107,7 +108,7 @@ class Names:
     def together(self, words: Sequence[str], everywhere: bool = False) -> dict[Link, list[Value]]:
         """The servers that are up and have all these names or handles, each with its copies."""
         if not words:
-            return {link: [] for link in self._members.patiently(self._members.up)}
+            return {link: [] for link in self._members.with_retries(self._members.up)}
 
         def look() -> dict[Link, list[Value]]:
             # A put may have moved a name between two servers' answers.
@@ -117,9 +118,9 @@ class Names:
 
         for pause in _PAUSES_FOR_A_PUT:
             with contextlib.suppress(errors.CopiesDisagreeError):
-                return self._members.patiently(look)
+                return self._members.with_retries(look)
             time.sleep(pause)
-        return self._members.patiently(look)
+        return self._members.with_retries(look)
 
     def begin_write(self, names: Sequence[str]) -> Write:
         """Needs every server."""
@@ -188,13 +189,13 @@ class Names:
         write = self.begin_write([name] if name else [])
         found = self._copies(target.handle if isinstance(target, Value) else target)
         first = next(iter(found.values()))
-        if first.name and _ref(target).handle:
+        if first.name and object_ref(target).handle:
             found = self._copies(first.name)
         newest = _revision(next(iter(found.values())))
         # An older copy would stand for the name once the newest have left it.
         if first.name and newest.sequence and (kept := self._drop_older(first.name, newest, found)):
             raise summary(f"these did not drop their old copy of {first.name!r}", kept)
-        # Should they lose their name, the user's copy stays while it is held, and the rest go.
+        # If the name is taken away, the copy that the user holds lives on and the others are freed.
         copies: dict[Link, Value | str] = dict(found)
         if isinstance(target, Value):
             copies = {k: target if v.handle == target.handle else v for k, v in found.items()}
@@ -203,11 +204,11 @@ class Names:
         if name and name != first.name:
             version = newest.version if first.name else ""
             return self.bind(copies, pin=pin, **write.binding(name, persist, version))
-        # The name that it has must not be dropped where the update fails.
+        # Leave out an unchanged name, or `bind` would drop it from servers where the update fails.
         return self.bind(copies, name=None if name else name, persist=persist, pin=pin)
 
     def delete(self, target: Value | str) -> None:
-        reference = _ref(target)
+        reference = object_ref(target)
         name = reference.name
         if reference.handle:
             self._members.require_all()
@@ -224,9 +225,9 @@ class Names:
             raise summary(f"these did not drop their copy of {name!r}", kept)
 
     def _drop_older(self, name: str, revision: Revision, spared: Collection[Link] = ()) -> Failures:
-        """Each server that is asked learns the sequence too."""
+        """Deletes older copies from the servers not `spared`, which also record the sequence."""
         request = service.DeleteObjectRequest(
-            object=_ref(name), sequence=revision.sequence, version=revision.version
+            object=object_ref(name), sequence=revision.sequence, version=revision.version
         )
 
         def drop(_: Link, client: Client) -> None:
@@ -237,7 +238,7 @@ class Names:
         return self._members.each(others, drop)[1]
 
     def _every_copy(self, names: set[str]) -> list[data.ObjectInfo]:
-        answers, down = self._members.survey(lambda c: [look_up(c, name) for name in names])
+        answers, down = self._members.ask_all(lambda c: [look_up(c, name) for name in names])
         if down:
             raise summary("nothing was changed, since these are down", down)
         return [copy._info() for found in answers.values() for copy in found if copy is not None]
@@ -247,7 +248,7 @@ class Names:
         return {link: copy for link, (copy,) in self.together([word], everywhere=True).items()}
 
     def _together(self, words: Sequence[str], everywhere: bool) -> dict[Link, list[Value]]:
-        answers, down = self._members.survey(lambda c: {word: look_up(c, word) for word in words})
+        answers, down = self._members.ask_all(lambda c: {word: look_up(c, word) for word in words})
         if down and everywhere:
             raise summary("nothing was changed, since these are down", down)
         copies = {
@@ -268,7 +269,7 @@ class MemberClient(Client):
     """Makes `A.delete()` and `A.rename()` reach every copy, as those of the cluster do."""
 
     def __init__(
-        self, connection: rpc.Connection, shared_memory: bool, progress: bool | None, names: Names
+        self, connection: Connection, shared_memory: bool, progress: bool | None, names: Names
     ) -> None:
         super().__init__(connection, shared_memory, progress)
         self.names = names

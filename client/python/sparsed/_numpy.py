@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from sparsed import _dtypes, _host, errors
@@ -15,9 +14,10 @@ from sparsed._dtypes import BOOL, NAMES, is_floating
 from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, HostObject
 from sparsed._promotion import NotOnServerError, is_weak, real_type, result_type
+from sparsed._protocols import Operand
+from sparsed.values import Value
 
-if TYPE_CHECKING:
-    from sparsed.values import Array, Operand
+V = TypeVar("V", bound=Value)
 
 # NumPy's functions that `map` has, under another name or the same.
 _MAPPED = {"negative": "negate", "absolute": "abs", "rint": "round", "isfinite": "is_finite"}
@@ -35,18 +35,14 @@ _ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "remainder", "divm
 _ARITHMETIC |= {"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}
 
 
-class Remote:
-    """What tells an Array, whose module imports this one, from other operands."""
-
-    shape: Any
-    numpy: Callable[..., NDArray[Any]]
-    sum: Callable[..., Array]
+def _is_remote_array(given: object) -> TypeGuard[Value]:
+    return isinstance(given, Value) and not isinstance(given, LinearOperator)
 
 
-def binary(ufunc: Any, reflected: bool = False) -> Callable[[Array, Operand], Array]:
-    """An operator of Array. What it computes from copies is an Array too, in this process."""
+def binary(ufunc: Any, reflected: bool = False) -> Callable[[V, Operand], V]:
+    """An operator of Array. A result that is computed from copies becomes a local Array."""
 
-    def apply(x: Array, other: Operand) -> Any:
+    def apply(x: Value, other: Operand) -> Any:
         if isinstance(other, LinearOperator):
             return NotImplemented
         return _as_array(x, call_ufunc(x, ufunc, (other, x) if reflected else (x, other)))
@@ -54,10 +50,10 @@ def binary(ufunc: Any, reflected: bool = False) -> Callable[[Array, Operand], Ar
     return apply
 
 
-def in_place(ufunc: Any) -> Callable[[Array, Operand], Array]:
+def in_place(ufunc: Any) -> Callable[[V, Operand], V]:
     """`x += y` binds x to a new array, with the type and shape that NumPy's x would keep."""
 
-    def fitted(x: Array, result: Any) -> Any:
+    def fitted(x: Value, result: Any) -> Any:
         ours, theirs = ((is_floating(v.dtype), v.dtype == BOOL) for v in (x, result))
         if ours != theirs:
             raise TypeError(
@@ -71,20 +67,22 @@ def in_place(ufunc: Any) -> Callable[[Array, Operand], Array]:
             result = _dtypes.convert(result, x.dtype) if ours[0] else result.astype(x.dtype)
         return result if result.dtype == x.dtype else result.astype(x.dtype)
 
-    def apply(x: Array, other: Operand) -> Any:
+    def apply(x: Value, other: Operand) -> Any:
         if isinstance(other, LinearOperator) or not x.shape:  # NumPy's scalars promote too.
             return NotImplemented
         if ufunc is np.matmul:
             return _as_array(x, fitted(x, _matmul(x, (x, other))))
         if (function := _MAPPED.get(ufunc.__name__)) is not None:
             with contextlib.suppress(NotOnServerError):
-                return x._client._together(lambda: fitted(x, x._client.map(function, x, other)))
+                return x._client._as_one_request(
+                    lambda: fitted(x, x._client.map(function, x, other))
+                )
         return _as_array(x, fitted(x, _ufunc_on_copies(ufunc, (x, other))))
 
     return apply
 
 
-def call_ufunc(x: Array, ufunc: Any, operands: Sequence[Any]) -> Any:
+def call_ufunc(x: Value, ufunc: Any, operands: Sequence[Any]) -> Any:
     """`x` is one of the operands."""
     if ufunc is np.matmul:
         return _matmul(x, operands)
@@ -97,7 +95,7 @@ def call_ufunc(x: Array, ufunc: Any, operands: Sequence[Any]) -> Any:
 
 def call_function(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     array: Any = arguments[0] if arguments else None
-    if isinstance(array, Remote):
+    if _is_remote_array(array):
         if function in (np.shape, np.ndim, np.size) and UNKNOWN not in array.shape:
             return function(np.broadcast_to(False, array.shape), *arguments[1:], **options)
         if function is np.sum and len(arguments) <= 5:
@@ -105,14 +103,15 @@ def call_function(function: Any, arguments: Sequence[Any], options: dict[str, An
             given |= options
             known = given.get("dtype") is None or np.dtype(given["dtype"]) in NAMES
             if known and given.get("out") is None and not given.keys() & {"initial", "where"}:
-                return array.sum(**given)
+                axis, keepdims = given.get("axis"), given.get("keepdims", False)
+                return array._client.sum(array, axis, given.get("dtype"), keepdims)
     return on_copies(function, arguments, options)
 
 
 def on_copies(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """The copies are read-only, so that a function that would change a remote array raises."""
     out = options.get("out", _positional_out(function, arguments))
-    if any(isinstance(v, Remote) for v in (out if isinstance(out, tuple) else [out])):
+    if any(_is_remote_array(v) for v in (out if isinstance(out, tuple) else [out])):
         raise TypeError("a remote array never changes, so it cannot be `out`")
     options = {name: _downloaded(option) for name, option in options.items()}
     return _writable(function(*map(_downloaded, arguments), **options))
@@ -124,9 +123,9 @@ def _positional_out(function: Any, arguments: Sequence[Any]) -> Any:
     return arguments[3] if accumulates and len(arguments) > 3 else None
 
 
-def _matmul(x: Array, operands: Sequence[Any]) -> Any:
+def _matmul(x: Value, operands: Sequence[Any]) -> Any:
     client = x._client
-    a, b = (client._input(v if isinstance(v, Remote) else _host.view_of(v)) for v in operands)
+    a, b = (client._input(v if _is_remote_array(v) else _host.view_of(v)) for v in operands)
     if isinstance(b, HostObject) and b.format:
         return client._dense_times_sparse(a, client._wrap(client._slot_of(b, real_type(a, b))))
     if isinstance(a, HostObject) and a.format:
@@ -149,8 +148,8 @@ def _ufunc_on_copies(ufunc: Any, operands: Sequence[Any]) -> Any:
     return ufunc(*(_dtypes.scalar(v, dtype) if is_weak(v) else v.astype(dtype) for v in inputs))
 
 
-def _as_array(like: Array, result: Any) -> Any:
-    """One of a type that the server lacks stays NumPy's."""
+def _as_array(like: Value, result: Any) -> Any:
+    """Wraps NumPy's result as a local Array, unless the server lacks its type."""
     if isinstance(result, tuple):
         return tuple(_as_array(like, part) for part in result)
     if isinstance(result, np.ndarray | np.generic) and result.dtype in NAMES:
@@ -160,8 +159,8 @@ def _as_array(like: Array, result: Any) -> Any:
 
 
 def _downloaded(given: Any) -> Any:
-    if isinstance(given, Remote):
-        copy = given.numpy()
+    if _is_remote_array(given):
+        copy = given._read().to_user()
         copy.flags.writeable = False
         return copy
     return type(given)(map(_downloaded, given)) if type(given) in (list, tuple) else given

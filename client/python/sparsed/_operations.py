@@ -1,25 +1,24 @@
-"""The products and solvers. proto/sparsed/v1 says exactly what each computes."""
+"""The products, in the class that gathers all operations. proto/sparsed/v1 defines each."""
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-from sparsed._cholesky import Cholesky
-from sparsed._cholesky import Triangle as Triangle
-from sparsed._dtypes import BLOCK_TYPES, F32, F64, I32, is_floating
 from sparsed._array_ops import broadcast, dense
+from sparsed._cholesky import CholeskyOps
+from sparsed._dtypes import BLOCK_TYPES, F32, is_floating
 from sparsed._graph import Step
-from sparsed._host import UNKNOWN, Type
+from sparsed._host import Type
 from sparsed._promotion import real_type, result_type
-from sparsed._recorder import Algorithm as Algorithm
-from sparsed._recorder import choice, one_request
-from sparsed._sparse import SparseGlue
+from sparsed._protocols import Operand
+from sparsed._recorder import Algorithm, choice, one_request
+from sparsed._solve import SolveOps
+from sparsed._sparse import SparseOps
+from sparsed.array import Array
 from sparsed.batch import Batch, Loop
 from sparsed.matrix import Matrix, Transposed
-from sparsed.results import SolveResult
 from sparsed.v1 import operations_pb2 as operations
-from sparsed.v1 import solve_pb2
-from sparsed.values import Array, Operand, Value
+from sparsed.values import Value
 
 Features: TypeAlias = Literal["rows", "columns"]
 
@@ -33,7 +32,7 @@ def _matrix_shape(type: Type, transpose: bool) -> tuple[int, ...]:
     return type.shape[:-3:-1] if transpose else type.shape[-2:]
 
 
-class Operations(SparseGlue, Cholesky):
+class Operations(SparseOps, CholeskyOps, SolveOps):
     """What the blocking and the asyncio client share.
 
     An operand is an Array or a Matrix, or anything that `put` takes. Mixed types promote as in
@@ -64,7 +63,7 @@ class Operations(SparseGlue, Cholesky):
         """alpha * op(a) @ x + beta * y, for a vector or columns. With `y`, beta defaults to 1."""
         a, transpose = _stored(a, transpose)
         beta = 1 if beta is None and y is not None else beta
-        a, x, y = self._matrix_and_vectors(algorithm, a, x, y, scalars=(alpha, beta))
+        a, x, y = self._promote_vectors(algorithm, a, x, y, scalars=(alpha, beta))
         return self._array(
             "spmv",
             dense(x, _matrix_shape(a.type, transpose)[:1] + x.type.shape[1:]),
@@ -87,7 +86,7 @@ class Operations(SparseGlue, Cholesky):
     ) -> Matrix:
         """a @ b for sparse matrices; with a mask, on exactly the mask's pattern."""
         (a, transpose_a), (b, transpose_b) = _stored(a, False), _stored(b, False)
-        (a, b), (mask,) = self._reals(a, b), self._alike(mask)
+        (a, b), (mask,) = self._promote_to_real(a, b), self._promote(mask)
         shape = _matrix_shape(a.type, transpose_a)[:1] + _matrix_shape(b.type, transpose_b)[1:]
         return self._matrix(
             "spgemm",
@@ -146,8 +145,8 @@ class Operations(SparseGlue, Cholesky):
         algorithm: Algorithm = "ours",
     ) -> Matrix:
         """dy @ x.T on the blocks of `w`: the gradient of `bsmm` with respect to its weight."""
-        (w,), dtype = self._alike(w), result_type(*(v for v in (dy, x) if isinstance(v, Value)))
-        dy, x = self._alike(dy, x, dtype=dtype if dtype in BLOCK_TYPES else w.type.dtype)
+        (w,), dtype = self._promote(w), result_type(*(v for v in (dy, x) if isinstance(v, Value)))
+        dy, x = self._promote(dy, x, dtype=dtype if dtype in BLOCK_TYPES else w.type.dtype)
         return self._matrix(
             "sddmm",
             w.type._replace(dtype=F32 if f32_result else x.type.dtype),
@@ -177,7 +176,7 @@ class Operations(SparseGlue, Cholesky):
         beta = 1 if beta is None and c is not None else beta
         inputs = [self._input(given) for given in (a, b, c, alpha, beta)]
         dtype = result_type(*inputs)
-        a, b, c = self._alike(*inputs[:3], dtype=real_type(*inputs))
+        a, b, c = self._promote(*inputs[:3], dtype=real_type(*inputs))
         c = c if beta else None
         count = broadcast(*(slot.type.shape[:-2] for slot in (a, b, c) if slot is not None))
         shape = _matrix_shape(a.type, transpose_a)[:1] + _matrix_shape(b.type, transpose_b)[1:]
@@ -195,71 +194,10 @@ class Operations(SparseGlue, Cholesky):
         )
         return self.cast(product, dtype) if is_floating(dtype) and dtype.itemsize == 2 else product
 
-    def solve(
-        self,
-        a: Operand,
-        b: Operand,
-        x0: Operand | None = None,
-        *,
-        rtol: float | None = None,
-        atol: float = 0,
-        maxiter: int | None = None,
-        preconditioner: Literal["jacobi", "block_jacobi", "none"] | None = "jacobi",
-        block_size: int = 0,
-        history: bool = False,
-        require_success: bool = False,
-        algorithm: Algorithm = "ours",
-    ) -> SolveResult:
-        """Solves a @ x = b by conjugate gradient, for a symmetric positive definite `a`.
-
-        It converges when ||b - a x|| <= max(rtol * ||b||, atol); rtol defaults to 1e-8 in f64 and
-        1e-5 in f32, or to what the type can reach. If it does not, it warns and the result is
-        false, or with `require_success` it raises.
-        """
-        if maxiter is not None and maxiter < 1:
-            raise ValueError(f"maxiter is at least 1, not {maxiter}")
-        a, b, x0 = self._matrix_and_vectors(algorithm, a, b, x0)
-        kind = preconditioner or "none"
-        fields = {
-            "a": a,
-            "b": b,
-            "initial_guess": x0,
-            "relative_tolerance": rtol,
-            "absolute_tolerance": atol,
-            "max_iterations": maxiter,
-            "preconditioner": choice(
-                "preconditioner", kind, solve_pb2.Preconditioner, "PRECONDITIONER_"
-            ),
-            "block_size": block_size,
-            "algorithm": self._algorithm(algorithm),
-        }
-        columns = b.type.shape[1:]
-        outputs = {
-            "x": b.type,
-            "status": Type("dense", I32, columns),
-            "iterations": Type("dense", I32, columns),
-            "residual": Type("dense", F64, columns),
-        }
-        if history:
-            outputs["history"] = Type("dense", F64, (UNKNOWN, *columns))
-        arrays, outcome = self._with_outcome("solve", fields, outputs, require_success)
-        x, status, iterations, residual = arrays[:4]
-        return SolveResult(x, status, iterations, residual, arrays[4] if history else None, outcome)
-
-    def _matrix_and_vectors(
-        self, algorithm: str, a: Operand, *vectors: Operand, scalars: tuple[Any, ...] = ()
-    ) -> list[Any]:
-        """Our kernels widen an f32 matrix as they read it, so it needs no f64 copy."""
-        a, *rest = map(self._input, (a, *vectors, *scalars))
-        dtype = real_type(a, *rest)
-        narrow = result_type(a) == F32 and algorithm == "ours"
-        matrix = self._slot_of(a, F32 if narrow else dtype)
-        return [matrix, *self._alike(*rest[: len(vectors)], dtype=dtype)]
-
     @one_request
     def _dense_product(self, a: Operand, b: Operand) -> Array:
         """a @ b in floating point. A vector is a row on the left, and a column on the right."""
-        left, right = map(self._wrap, self._alike(a, b))
+        left, right = map(self._wrap, self._promote(a, b))
         if left.ndim == 1:
             product = self.matmul(self.reshape(left, (1, *left.shape)), right)
             return product.reshape(product.shape[:-2] + product.shape[-1:])
@@ -285,8 +223,8 @@ class Operations(SparseGlue, Cholesky):
         outputs: list[str],
     ) -> list[Array]:
         w, transpose = _stored(w, False)
-        (w,) = self._alike(w)
-        x, bias = self._alike(x, bias, dtype=w.type.dtype)
+        (w,) = self._promote(w)
+        x, bias = self._promote(x, bias, dtype=w.type.dtype)
         fields = {
             "w": w,
             "x": x,

@@ -1,4 +1,4 @@
-"""What every operation does: takes operands, and makes a step that runs now or is put off."""
+"""What every operation does: takes operands, and records a step that runs now or is deferred."""
 
 from __future__ import annotations
 
@@ -9,16 +9,27 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeAlias, TypeVa
 
 import numpy as np
 
-from sparsed import _connection as rpc
-from sparsed import _dtypes, _host, errors
-from sparsed._dtypes import NAMES, DType
-from sparsed._graph import Factor, Outcome, Slot, Step, open_scopes, slots_in, with_dependencies
+from sparsed import _binding, _dtypes, _host, errors
+from sparsed._connection import Connection
+from sparsed._dtypes import F32, NAMES, DType
+from sparsed._executor import Executor
+from sparsed._graph import (
+    Factor,
+    Outcome,
+    Scope,
+    Slot,
+    Step,
+    open_scopes,
+    slots_in,
+    with_dependencies,
+)
 from sparsed._host import HostObject, Type
 from sparsed._promotion import is_weak, promote, real_type, result_type
 from sparsed._transfer import Transfers
+from sparsed.array import Array
 from sparsed.matrix import Matrix
 from sparsed.v1 import operations_pb2
-from sparsed.values import Array, Value
+from sparsed.values import Value
 
 Algorithm: TypeAlias = Literal["ours", "vendor"]
 
@@ -32,11 +43,8 @@ def one_request(method: Callable[Concatenate[C, P], R]) -> Callable[Concatenate[
 
     @functools.wraps(method)
     def batched(self: Any, /, *arguments: P.args, **options: P.kwargs) -> R:
-        if not self._eager:
-            return method(self, *arguments, **options)
-        with self.batch() as batch:
-            batch._scope.immediate = True
-            return method(self, *arguments, **options)
+        result: R = self._as_one_request(lambda: method(self, *arguments, **options))
+        return result
 
     return batched
 
@@ -53,9 +61,10 @@ class Recorder:
     # Whether a step outside any batch runs at once. Otherwise it waits to be awaited.
     _eager: bool
 
-    def __init__(self, connection: rpc.Connection, transfers: Transfers) -> None:
+    def __init__(self, connection: Connection, transfers: Transfers) -> None:
         self._connection = connection
         self._transfers = transfers
+        self._executor = Executor(connection, transfers)
 
     @property
     def address(self) -> str:
@@ -74,39 +83,63 @@ class Recorder:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
-        """None leaves the product to `spmv`."""
-        return None
+    def _as_one_request(self, work: Callable[[], R]) -> R:
+        """Runs the steps that `work` records as a batch, unless they are deferred anyway."""
+        if not self._eager or open_scopes(self):
+            return work()
 
-    @one_request
-    def _together(self, work: Callable[[], R]) -> R:
-        return work()
+        def attempt() -> R:
+            scope = Scope(self)
+            scope.immediate = True
+            scope.enter()
+            try:
+                result = work()
+            finally:
+                steps, _held = scope.leave()
+            if steps:
+                self._executor.run(with_dependencies(steps))
+            return result
+
+        return _binding.as_one_operation(attempt)
 
     def _wrap(self, slot: Slot) -> Any:
         client: Any = self
         return Array(client, slot) if slot.type.kind == "dense" else Matrix(client, slot)
 
     def _input(self, given: Any) -> Any:
-        """A Value, a Python number and None stay. Other data becomes a view, in its own type."""
+        """Wraps local data as a HostObject. A Value, a Python number and None pass through."""
         if isinstance(given, Value):
             self._check_here(given)
             return given
         return given if given is None or is_weak(given) else _host.view_of(given)
 
-    def _alike(self, *operands: Any, dtype: DType | None = None) -> list[Any]:
-        """A slot for each operand, and None for None: of `dtype`, or else of their common type."""
+    def _promote(self, *operands: Any, dtype: DType | None = None) -> list[Any]:
+        """Slots for the operands in `dtype`, or else in their common type. None stays None."""
         inputs = [self._input(given) for given in operands]
         if dtype is None and len(inputs) > 1:
             dtype = _dtypes.stored(result_type(*inputs))
         return [self._slot_of(given, dtype) for given in inputs]
 
-    def _reals(self, *operands: Any, scalars: tuple[Any, ...] = ()) -> list[Any]:
-        """`_alike` in f32 or f64. `scalars` are a step's coefficients, which count for the type."""
+    def _promote_to_real(self, *operands: Any, scalars: tuple[Any, ...] = ()) -> list[Any]:
+        """Promotes to f32 or f64. `scalars` are a step's coefficients, which affect the type."""
         inputs = [self._input(given) for given in operands]
-        return self._alike(*inputs, dtype=real_type(*inputs, *map(self._input, scalars)))
+        return self._promote(*inputs, dtype=real_type(*inputs, *map(self._input, scalars)))
+
+    def _promote_vectors(
+        self, algorithm: str, a: Any, *vectors: Any, scalars: tuple[Any, ...] = ()
+    ) -> list[Any]:
+        """Slots for a sparse matrix and its vectors, in f32 or f64.
+
+        An f32 matrix stays f32 beside f64 vectors, since our kernels widen it as they read it.
+        """
+        a, *rest = map(self._input, (a, *vectors, *scalars))
+        dtype = real_type(a, *rest)
+        narrow = result_type(a) == F32 and algorithm == "ours"
+        matrix = self._slot_of(a, F32 if narrow else dtype)
+        return [matrix, *self._promote(*rest[: len(vectors)], dtype=dtype)]
 
     def _slot_of(self, given: Any, dtype: DType | None = None) -> Any:
-        """Of an `_input`, in `dtype` or else the type that `put` would give it."""
+        """The slot of an `_input`, in `dtype` or else the type that `put` would give it."""
         if given is None:
             return None
         if isinstance(given, Value):
@@ -115,9 +148,9 @@ class Recorder:
             number = _dtypes.scalar(given, result_type(given) if dtype is None else dtype)
             return Slot.holding(HostObject((), {"values": number}))
         host = given.astype(dtype)
-        # The user may change an array before a step that is put off reads it.
-        put_off = not self._eager or not all(scope.immediate for scope in open_scopes(self))
-        return Slot.holding(host.copy() if put_off else host)
+        # The user may change an array before a deferred step reads it.
+        deferred = not self._eager or not all(scope.immediate for scope in open_scopes(self))
+        return Slot.holding(host.copy() if deferred else host)
 
     def _converted(self, slot: Slot, dtype: DType) -> Slot:
         """Adds a Cast that runs with the step that needs it, and never becomes an object.
@@ -134,7 +167,7 @@ class Recorder:
             slot.scope.steps.append(cast.step)
         return cast
 
-    def _fitted(self, given: Any, variable: Slot, what: str, remedy: str) -> Any:
+    def _check_assignable(self, given: Any, variable: Slot, what: str, remedy: str) -> Any:
         """An `_input` for a variable, whose type is fixed. Refuses what that type would round."""
         given, dtype = self._input(given), variable.type.dtype
         if given is None:
@@ -165,7 +198,9 @@ class Recorder:
     def _check_here(self, value: Value) -> None:
         """Another client's value will do if that has the same server, by whatever address."""
         other = value._client
-        if other is self or other.address == self.address or other.server_id == self.server_id:
+        if other._connection is self._connection:
+            return
+        if other.address == self.address or other.server_id == self.server_id:
             return
         if value._slot.info is None and value._slot.host is not None:  # It travels with the step.
             return
@@ -193,7 +228,7 @@ class Recorder:
     def _record(
         self, step: Step, outputs: dict[str, Type], factor: Factor | None = None
     ) -> list[Any]:
-        """`factor` describes the output ""."""
+        """`factor` is the layout of the unnamed first output, if that is a Cholesky factor."""
         values = {
             name: self._wrap(Slot.of(type, None if name else factor))
             for name, type in outputs.items()
@@ -214,7 +249,7 @@ class Recorder:
         return self._record(step, outputs, factor), step.outcome
 
     def _attach(self, step: Step, outputs: dict[str, Value], checked: bool = False) -> None:
-        """Makes the values stand for the step's outputs, and runs it or puts it off."""
+        """Makes the values stand for the step's outputs, and runs it or defers it."""
         scopes = open_scopes(self)
         waits = checked or self._check_visible(step, scopes)
         for name, value in outputs.items():
@@ -224,12 +259,11 @@ class Recorder:
         if scopes:
             scopes[0].steps.append(step)
         elif self._eager:
-            client: Any = self
-            client._run_now(with_dependencies([step]) if waits else [step])
+            self._executor.run(with_dependencies([step]) if waits else [step])
 
     @staticmethod
     def _check_visible(operands: object, scopes: list[Any]) -> bool:
-        """Returns whether any operand is still to come."""
+        """Refuses an operand from a closed scope. Returns whether any has yet to be computed."""
         waits = False
         for slot in slots_in(operands):
             waits |= slot.step is not None

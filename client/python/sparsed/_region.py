@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from sparsed import _connection as rpc
+from sparsed import _rpc as rpc
 from sparsed import errors
+from sparsed._connection import Connection
 from sparsed.v1 import service_pb2 as service
 
 
 class Region:
     """The server releases it once this is dropped."""
 
-    def __init__(self, connection: rpc.Connection, size: int) -> None:
+    def __init__(self, connection: Connection, size: int) -> None:
         request = service.CreateRegionRequest(session=connection.session(), bytes=size)
         made = connection.call(rpc.CREATE_REGION, request)
         self.session = request.session
@@ -28,7 +29,7 @@ class Region:
         self.memory = np.frombuffer(_collect(made, size), np.uint8)
 
     @staticmethod
-    def if_offered(connection: rpc.Connection, size: int) -> "Region | None":
+    def if_offered(connection: Connection, size: int) -> "Region | None":
         # The server may be on another host, or out of room for regions.
         with contextlib.suppress(OSError, errors.SparsedError):
             if Path(connection.server.shared_socket).is_socket():
@@ -41,11 +42,11 @@ class Region:
 
 
 def _collect(made: service.CreateRegionResponse, size: int) -> mmap.mmap:
-    with socket.socket(socket.AF_UNIX) as desk:
-        desk.settimeout(5)
-        desk.connect(made.socket_path)
-        desk.sendall(made.ticket.encode())
-        descriptors = socket.recv_fds(desk, 1, 1)[1]
+    with socket.socket(socket.AF_UNIX) as broker:
+        broker.settimeout(5)
+        broker.connect(made.socket_path)
+        broker.sendall(made.ticket.encode())
+        descriptors = socket.recv_fds(broker, 1, 1)[1]
     if not descriptors:
         raise PermissionError(f"{made.socket_path} refused the ticket")
     with os.fdopen(descriptors[0], "r+b") as file:

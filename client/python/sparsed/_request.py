@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from sparsed import _binding, _retry, errors
-from sparsed import _connection as rpc
+from sparsed._arenas import Arena
+from sparsed._connection import Connection
 from sparsed._graph import Slot, Step
 from sparsed._host import UNKNOWN, HostObject, Type
-from sparsed._bulk_free import Generation
 from sparsed._region import Region
 from sparsed._transfer import Transfers
 from sparsed.errors import NumericalWarning
@@ -53,19 +53,19 @@ class Request:
     request and the reply, or through regions if they are too large for those.
     """
 
-    def __init__(self, connection: rpc.Connection, transfers: Transfers) -> None:
+    def __init__(self, connection: Connection, transfers: Transfers) -> None:
         self._connection = connection
         self._transfers = transfers
         limit = connection.server.limits.message_bytes
         room = limit // 16 * 15 if connection.read_only else limit // 2
         self._request_room = self._reply_room = room
-        self._most_inline = room if connection.read_only else _MAX_INLINE
+        self._max_inline = room if connection.read_only else _MAX_INLINE
         self._large_outputs: list[tuple[Slot, dict[str, Any]]] = []
         self._regions: dict[Slot | int, Region] = {}
         # UNDER_ID once an output goes anywhere but into the reply.
         self.rule = _retry.REPEAT
         self._steps: list[Step] = []
-        self._delivered: list[list[Slot]] = []
+        self._outputs: list[list[Slot]] = []
         self._messages: dict[Step, dict[str, Any]] = {}
         self._ids: dict[Step, int] = {}
         self._uploads: list[tuple[HostObject, dict[str, Any]]] = []
@@ -76,9 +76,9 @@ class Request:
         self._operands: list[Slot] = []
         # The operands that follow names, and their fields.
         self._bindings: dict[_binding.Binding, dict[str, Any]] = {}
-        # Of the outputs that become objects, and who will own those if not the client.
+        # The size of the outputs that become objects, and the arena that will own them, if any.
         self.kept_bytes = 0
-        self.generation: Generation | None = None
+        self.arena: Arena | None = None
 
     def operand(self, slot: Slot) -> dict[str, Any]:
         """The fields of an Operand. Those of large data are filled in by `complete`."""
@@ -92,7 +92,7 @@ class Request:
             return {"step": name, "output": slot.output}
         if slot.host is None:
             return {"variable": slot.variable}
-        if (size := slot.host.nbytes) <= min(self._most_inline, self._request_room):
+        if (size := slot.host.nbytes) <= min(self._max_inline, self._request_room):
             self._request_room -= size
             return slot.host.message(with_elements=True)
         self._uploads.append((slot.host, {}))
@@ -149,32 +149,32 @@ class Request:
         self._messages[step] = message
         return message
 
-    def deliver(self, steps: list[Step]) -> list[dict[str, Any]]:
+    def encode_steps(self, steps: list[Step]) -> list[dict[str, Any]]:
         """Encodes the steps, and lists the outputs that a user still holds."""
         self._steps = steps
         messages = []
         for step in steps:
             values = [value for ref in step.outputs if (value := ref()) is not None]
             slots = [value._slot for value in values if value._slot.step is step]
-            self._delivered.append(slots)
+            self._outputs.append(slots)
             messages.append(self.encode(step))
             messages[-1]["outputs"] = [self._output(slot) for slot in slots]
         return messages
 
-    def absorb(self, response: service_pb2.ExecuteResponse) -> None:
+    def read_response(self, response: service_pb2.ExecuteResponse) -> None:
         failed = False
         for result in response.steps:
             failed |= bool(result.failure)
             if (outcome := self._steps[result.index].outcome) is not None:
                 outcome.result = result
-            for slot, output in zip(self._delivered[result.index], result.outputs, strict=True):
+            for slot, output in zip(self._outputs[result.index], result.outputs, strict=True):
                 self._fill(slot, output)
         if failed and not quiet.get():
             warn_of_failures(response)
 
     def share_results(self) -> None:
         """A request id delivers the same objects again, and they stay while any copy is held."""
-        for slots in self._delivered:
+        for slots in self._outputs:
             for slot in slots:
                 if slot.info is not None:
                     first = self._connection.repeatable.setdefault(slot.info.handle, slot)
@@ -272,6 +272,6 @@ class Request:
             if not output.HasField("object"):
                 slot.type = slot.host.type._replace(entries=slot.host.arrays["values"].size)
         if output.HasField("object"):
-            slot.info, slot.owner = output.object, self.generation or self._connection
+            slot.info, slot.owner = output.object, self.arena or self._connection
             if slot.type.kind != "dense" or UNKNOWN in slot.type.shape:
                 slot.type = Type.of(output.object)

@@ -3,7 +3,6 @@
 import math
 import os
 import random
-import re
 import time
 from typing import NamedTuple
 
@@ -12,19 +11,19 @@ from sparsed import errors
 DEFAULT_SECONDS = 3.0
 _MAX_SECONDS = 86_400
 _FIRST_BACKOFF = 0.02
-_LONGEST_BACKOFF = 1.0
+_MAX_BACKOFF = 1.0
 # Not the module's own generator, which a user may have seeded.
 _jitter = random.SystemRandom()
 
 
 class Rule(NamedTuple):
-    """What is safe for one kind of call. Any call that the server refused for now is sent again."""
+    """What is safe for one kind of call. Any call that met a full queue is sent again."""
 
     # Whether it may be sent again although it may have arrived.
     repeatable: bool = True
     # Whether it waits for a server that cannot be reached or is stopping.
     awaits_server: bool = True
-    # Whether it is a batch whose second run would matter, which a request id prevents.
+    # Whether it is a batch that must not run twice, and so carries a request id.
     needs_id: bool = False
 
 
@@ -50,51 +49,43 @@ def seconds_from(given: float | None) -> float | None:
     return seconds
 
 
-def never_left(failure: errors.SparsedError) -> bool:
-    """Whether the call failed for want of a connection.
-
-    gRPC says so in words alone. Should they change, a call counts as lost, which is the safe side.
-    """
-    words = "failed to connect to all addresses|DNS resolution failed|errors resolving"
-    return type(failure) is errors.UnavailableError and bool(re.search(words, str(failure)))
-
-
-def was_lost(failure: errors.SparsedError) -> bool:
-    """Whether the connection broke under the call, which may or may not have taken effect."""
-    return type(failure) is errors.UnavailableError and not never_left(failure)
+def is_transport_failure(failure: errors.SparsedError) -> bool:
+    """Whether the connection failed, as opposed to the server answering that it is unavailable."""
+    return type(failure) is errors.UnavailableError
 
 
 class Retries:
     """The deadline and the retry time that the attempts at one call share."""
 
-    # Whether any attempt so far was lost.
+    # Whether the connection broke under any attempt, which may or may not have taken effect.
     any_lost = False
     _backoff = _FIRST_BACKOFF
     _end: float | None = None
 
-    def __init__(self, rule: Rule, patience: float, timeout: float | None) -> None:
-        """`patience` counts from the first failure."""
+    def __init__(self, rule: Rule, retry_seconds: float, timeout: float | None) -> None:
+        """`retry_seconds` counts from the first failure."""
         self.rule = rule
-        self._patience = patience
+        self._retry_seconds = retry_seconds
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
     def time_left(self) -> float | None:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
-    def pause_after(self, failure: errors.SparsedError) -> float | None:
+    def pause_after(self, failure: errors.SparsedError, sent: bool) -> float | None:
         """How long to wait before the next attempt. None if there is to be none."""
-        lost = was_lost(failure)
-        away = never_left(failure) or isinstance(failure, errors.ShuttingDownError)
+        broken = is_transport_failure(failure)
+        lost = broken and sent
+        away = (broken and not sent) or isinstance(failure, errors.ShuttingDownError)
         self.any_lost |= lost
         busy = isinstance(failure, errors.QueueFullError)
         if not (busy or (lost and self.rule.repeatable) or (away and self.rule.awaits_server)):
             return None
         now = time.monotonic()
         if self._end is None:
-            self._end = now + self._patience
+            self._end = now + self._retry_seconds
         # Clients that failed together must not come back together.
         pause = min(self._backoff * _jitter.uniform(0.5, 1), self._end - now)
-        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
+        self._backoff = min(2 * self._backoff, _MAX_BACKOFF)
         if pause <= 0 or (self._deadline is not None and now + pause >= self._deadline):
             return None
         return pause

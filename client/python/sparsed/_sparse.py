@@ -5,20 +5,22 @@ from __future__ import annotations
 from typing import Literal
 
 from sparsed import _dtypes, _host
-from sparsed._dtypes import BLOCK_TYPES, F32, F64, DType
 from sparsed._array_ops import ArrayOps, dense
+from sparsed._dtypes import BLOCK_TYPES, F32, F64, DType
 from sparsed._host import UNKNOWN, Type
 from sparsed._promotion import is_weak, real_type
+from sparsed._protocols import Operand
 from sparsed._recorder import choice, one_request
+from sparsed.array import Array
 from sparsed.matrix import Matrix, Transposed
 from sparsed.v1 import operations_pb2 as operations
-from sparsed.values import Array, Operand, Value
+from sparsed.values import Value
 
 
-class SparseGlue(ArrayOps):
+class SparseOps(ArrayOps):
     def values(self, a: Operand) -> Array:
         """The values of a sparse or block-sparse matrix as a vector, in stored order."""
-        (a,) = self._alike(a)
+        (a,) = self._promote(a)
         return self._array("values", dense(a, (a.type.entries,)), a=a)
 
     @one_request
@@ -35,7 +37,7 @@ class SparseGlue(ArrayOps):
         as_uploaded = name == "VALUE_ORDER_AS_UPLOADED"
         if isinstance(a, Transposed) and as_uploaded and len(self._input(values).shape) == 1:
             return self.transpose(self.with_values(a.T, values, order))
-        (a,) = self._alike(a)
+        (a,) = self._promote(a)
         size = a.type.block_size
         local = not isinstance(values, Value)
         values = _host.view_of(values, size or None) if local else self._input(values)
@@ -61,20 +63,20 @@ class SparseGlue(ArrayOps):
 
     def to_blocks(self, a: Operand, block_size: int, dtype: object = None) -> Matrix:
         """A block-sparse matrix of the blocks of `a` that are not empty, in f16, bf16 or f32."""
-        (a,) = self._alike(a)
+        (a,) = self._promote(a)
         parsed, code = self._code(a.type.dtype if dtype is None else dtype)
         type = Type("block-sparse", parsed, a.type.shape, block_size=block_size)
         return self._matrix("to_blocks", type, a=a, block_size=block_size, dtype=code)
 
     def add(self, a: Operand, b: Operand, *, alpha: float = 1, beta: float = 1) -> Matrix:
         """alpha * a + beta * b for sparse matrices."""
-        a, b = self._reals(a, b, scalars=(alpha, beta))
+        a, b = self._promote_to_real(a, b, scalars=(alpha, beta))
         type = a.type._replace(entries=UNKNOWN)
         return self._matrix("add", type, a=a, b=b, alpha=alpha, beta=beta)
 
     def diagonal(self, a: Operand, block_size: int = 0) -> Array:
         """A sparse matrix's diagonal, or the batch of square blocks along it."""
-        (a,) = self._alike(a)
+        (a,) = self._promote(a)
         length = min(a.type.shape, default=0)
         shape = (-(-length // block_size), block_size, block_size) if block_size else (length,)
         return self._array("diagonal", dense(a, shape), a=a, block_size=block_size)
@@ -88,7 +90,7 @@ class SparseGlue(ArrayOps):
         larger_than: float | None = None,
     ) -> Matrix:
         """Keeps a part of a sparse matrix, and of that the entries of larger magnitude."""
-        (a,) = self._alike(a)
+        (a,) = self._promote(a)
         name = part and choice("part", part, operations.Part, "PART_")
         if larger_than is not None and is_weak(larger_than) and a.type.dtype == F32:
             larger_than = float(_dtypes.scalar(larger_than, F32))
@@ -97,7 +99,7 @@ class SparseGlue(ArrayOps):
 
     def count_entries(self, a: Operand, rows: int, columns: int) -> Array:
         """Counts a sparse matrix's entries in each cell of a grid: a picture of its pattern."""
-        (a,) = self._alike(a)
+        (a,) = self._promote(a)
         type = Type("dense", F64, (rows, columns))
         return self._array("count_entries", type, a=a, rows=rows, columns=columns)
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsed import _host, _request, errors
+from sparsed._cholesky import CholeskyResult
 from sparsed._graph import Outcome, Slot
 from sparsed.client import Client
-from sparsed.results import CholeskyResult
 from sparsed.v1 import batch_pb2, service_pb2
 
 # In bytes. A smaller piece is not worth a call, and a larger one is too much to lose with a server.
-_SMALLEST = 256 << 10
-_LARGEST = 64 << 20
+_MIN_PIECE_BYTES = 256 << 10
+_MAX_PIECE_BYTES = 64 << 20
 
 
 class Inverted(NamedTuple):
@@ -30,8 +30,8 @@ def pieces_of(batch: object, packed: bool, servers: int) -> Sequence[object]:
     view = _host.view_of(batch)
     if view.format or len(view.shape) != (2 if packed else 3):
         return [batch]
-    rounds = -(-view.nbytes // (servers * _LARGEST))
-    count = min(rounds * servers, view.nbytes // _SMALLEST, view.shape[0])
+    rounds = -(-view.nbytes // (servers * _MAX_PIECE_BYTES))
+    count = min(rounds * servers, view.nbytes // _MIN_PIECE_BYTES, view.shape[0])
     return np.array_split(view.arrays["values"], count) if count > 1 else [batch]
 
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 from sparsed import _binding, _retry, errors
-from sparsed import _connection as rpc
+from sparsed import _rpc as rpc
 from sparsed._graph import Scope, Slot, with_dependencies
+from sparsed._recorder import Recorder
 from sparsed._request import Request
 from sparsed.v1 import batch_pb2, operations_pb2, service_pb2
 from sparsed.values import Value
@@ -23,7 +24,12 @@ class Trace:
     _id = ""
 
     def __init__(
-        self, client: Any, function: Function, examples: list[Slot], local: list[bool], keeps: bool
+        self,
+        client: Recorder,
+        function: Function,
+        examples: list[Slot],
+        local: list[bool],
+        keeps: bool,
     ) -> None:
         """`local` says which arguments stand for data of this process."""
         self._client = client
@@ -42,16 +48,17 @@ class Trace:
             outputs = [value._slot for value in values]
         finally:
             steps, held = scope.leave()
-            # The trace holds only for their types, even if the function just read a shape.
+            # The trace is valid only while these names keep their types, even if the function
+            # did no more than read a shape.
             self.bindings = list(_binding.made_in(scope))
         if held:
             raise RuntimeError("a prepared function cannot name a value: rename what it returns")
 
-        self.constants = Request(client._connection, client._transfers)
+        self.constants = client._executor.new_request()
         steps = with_dependencies(steps)
         self._steps = [self.constants.encode(step) for step in steps]
         self.factors = [slot.factor for slot in outputs]
-        # Of each result: its step, and its place among the outputs of that.
+        # For each result: the index of its step, and its index among that step's outputs.
         self.places: list[tuple[int, int]] = []
         for slot in outputs:
             if slot.step is None:
@@ -65,7 +72,7 @@ class Trace:
     def installed(self, examples: Sequence[Slot]) -> Self:
         """A copy that the server has planned, and releases once the copy is dropped."""
         connection = self._client._connection
-        request = Request(connection, self._client._transfers)
+        request = self._client._executor.new_request()
         inputs = self._followed_inputs(request)
         for variable, slot in zip(self.inputs, examples, strict=True):
             if slot.host is None and slot.info is None:

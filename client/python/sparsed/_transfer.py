@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from sparsed import _cancellation, _retry, errors
-from sparsed import _connection as rpc
+from sparsed import _rpc as rpc
+from sparsed._connection import Connection
 from sparsed._host import HostObject, Type
 from sparsed._region import Region
 from sparsed.v1 import data_pb2 as data
@@ -22,9 +23,14 @@ _MESSAGE_CHUNK = 2 << 20
 # A call from Python takes as long as copying a few megabytes, so these are larger.
 _SHARED_CHUNK = 8 << 20
 _SECONDS_BEFORE_BAR = 1.0
-# The server may yet act on a call that was lost or late, so its slot must never hold another chunk.
+# The server may yet act on a call that was lost or late, so its slot must never hold another chunk:
+# such a call is not retried, and the whole buffer is abandoned.
 _THROUGH_SLOT = _retry.ONCE_IF_SERVER_IS_UP
-_SPOILERS = (errors.UnavailableError, errors.DeadlineExceededError, errors.RegionNotFoundError)
+_LOST_OR_LATE = (
+    errors.UnavailableError,
+    errors.DeadlineExceededError,
+    errors.RegionNotFoundError,
+)
 
 # Connection.call, on the channel that a chunk is to take.
 _Call: TypeAlias = Callable[..., Any]
@@ -41,26 +47,28 @@ class _Chunk(NamedTuple):
         ]
 
 
-class _Staging:
+class _StagingBuffer:
     """A host region, cut into slots that each hold one chunk."""
 
     def __init__(self, region: Region) -> None:
         self._region = region
-        self.spoiled = False
+        self.abandoned = False
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for offset in range(0, region.memory.size, _SHARED_CHUNK):
             self._free.put(offset)
 
-    def carry(self, length: int, move: Callable[[NDArray[np.uint8], dict[str, Any]], None]) -> bool:
+    def transfer(
+        self, length: int, move: Callable[[NDArray[np.uint8], dict[str, Any]], None]
+    ) -> bool:
         """Calls `move` with a slot and its RegionSlice. False means the chunk has yet to go."""
         offset = self._free.get()
         try:
-            if self.spoiled:
+            if self.abandoned:
                 return False
             move(self._region.memory[offset : offset + length], self._region.slice(offset, length))
             return True
-        except _SPOILERS as error:
-            self.spoiled = True
+        except _LOST_OR_LATE as error:
+            self.abandoned = True
             if isinstance(error, errors.DeviceLostError | errors.DeadlineExceededError):
                 raise
             return False
@@ -71,14 +79,14 @@ class _Staging:
 class Transfers:
     """Thread-safe."""
 
-    def __init__(self, connection: rpc.Connection, shared: bool, progress: bool | None) -> None:
+    def __init__(self, connection: Connection, shared: bool, progress: bool | None) -> None:
         self._connection = connection
         self._progress = progress
         # Leaves room in a message for the fields around the chunk.
         self._chunk = max(1, min(_MESSAGE_CHUNK, connection.server.limits.message_bytes // 2))
         self._shared = shared and bool(connection.server.shared_socket)
         self._lock = threading.Lock()
-        self._staging: _Staging | None = None
+        self._staging: _StagingBuffer | None = None
         self._staging_session = ""
 
     def upload(
@@ -107,17 +115,17 @@ class Transfers:
         begin = service.BeginUploadRequest(header=header | {"session": connection.session()})
         try:
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
-        except rpc.NO_ROOM:
-            connection.settle()
+        except rpc.RESOURCE_ERRORS:
+            connection.flush_drops()
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
 
-        def write(chunk: _Chunk, staging: _Staging | None, call: _Call) -> None:
+        def write(chunk: _Chunk, staging: _StagingBuffer | None, call: _Call) -> None:
             def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
                 memory[:] = chunk.bytes
                 request = service.WriteChunkRequest(upload=upload, place=chunk.place, region=region)
                 call(rpc.WRITE_CHUNK, request, rule=_THROUGH_SLOT)
 
-            if staging is not None and staging.carry(chunk.bytes.size, through):
+            if staging is not None and staging.transfer(chunk.bytes.size, through):
                 return
             for piece in chunk.pieces(self._chunk):
                 request = service.WriteChunkRequest(upload=upload, place=piece.place)
@@ -150,7 +158,7 @@ class Transfers:
             found = connection.call(rpc.GET_OBJECT, service.GetObjectRequest(object=ref))
             host = HostObject.of(found.contents)
 
-        def read(chunk: _Chunk, staging: _Staging | None, call: _Call) -> None:
+        def read(chunk: _Chunk, staging: _StagingBuffer | None, call: _Call) -> None:
             def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
                 request = service.ReadChunkRequest(
                     object=ref, place=chunk.place, length=memory.size, region=region
@@ -158,7 +166,7 @@ class Transfers:
                 call(rpc.READ_CHUNK, request, rule=_THROUGH_SLOT)
                 chunk.bytes[:] = memory
 
-            if staging is not None and staging.carry(chunk.bytes.size, through):
+            if staging is not None and staging.transfer(chunk.bytes.size, through):
                 return
             for place, room in chunk.pieces(self._chunk):
                 request = service.ReadChunkRequest(object=ref, place=place, length=room.size)
@@ -172,31 +180,34 @@ class Transfers:
         """None unless the user allows shared memory, and the server can give that much."""
         return Region.if_offered(self._connection, size) if self._shared else None
 
-    def _staging_if_offered(self) -> _Staging | None:
+    def _staging_if_offered(self) -> _StagingBuffer | None:
         if not self._shared:
             return None
         session = self._connection.session()
         with self._lock:
-            if self._staging_session != session or (self._staging and self._staging.spoiled):
+            if self._staging_session != session or (self._staging and self._staging.abandoned):
                 region = self.region(rpc.CHANNELS * _SHARED_CHUNK)
-                self._staging = None if region is None else _Staging(region)
+                self._staging = None if region is None else _StagingBuffer(region)
                 self._staging_session = session if region is None else region.session
             return self._staging
 
     def _each_chunk(
-        self, host: HostObject, verb: str, move: Callable[[_Chunk, _Staging | None, _Call], None]
+        self,
+        host: HostObject,
+        verb: str,
+        move: Callable[[_Chunk, _StagingBuffer | None, _Call], None],
     ) -> None:
         small = host.nbytes <= self._chunk
         staging = None if small else self._staging_if_offered()
         step = self._chunk if staging is None else _SHARED_CHUNK
-        wholes = [
+        array_chunks = [
             _Chunk(
                 {"array": f"ARRAY_FIELD_{field.upper()}", "offset": 0},
                 array.reshape(-1).view(np.uint8),
             )
             for field, array in host.arrays.items()
         ]
-        chunks = [chunk for whole in wholes for chunk in whole.pieces(step)]
+        chunks = [chunk for array_chunk in array_chunks for chunk in array_chunk.pieces(step)]
         if small:
             for chunk in chunks:
                 move(chunk, None, self._connection.call)
@@ -222,8 +233,8 @@ class Transfers:
     ) -> None:
         """Moves the chunks on a thread for each channel, and reports the size of each.
 
-        Calls that can be cancelled are slower. So after an error or Ctrl-C nothing waits for the
-        threads: each ends with the call that it is in, at the latest when the client closes.
+        The threads make blocking calls, which are faster than futures but cannot be cancelled. So
+        after an error or Ctrl-C nothing waits for them: each ends when its current call does.
         """
         waiting = iter(chunks)
         outcomes: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()

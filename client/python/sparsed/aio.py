@@ -8,25 +8,22 @@ async with sparsed.aio.connect() as gpu:
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any, ParamSpec, Self
 
-from sparsed import _connection as rpc
-from sparsed import _named, _retry, errors
+from sparsed import _named
 from sparsed import client as blocking
 from sparsed._cancellation import in_thread
-from sparsed._graph import Step, with_dependencies
-from sparsed._request import Request, execute_message
+from sparsed._protocols import Operand
 from sparsed.prepared import Prepared
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
-from sparsed.values import Operand, Value
+from sparsed.values import Value
 
 P = ParamSpec("P")
 
 
-class AsyncClient(_named.Following):
+class AsyncClient(_named.NamedOps):
     """Has the methods of Client, but an operation waits until its result is awaited.
 
     It then runs in one request with all that it depends on. Cancelling the task cancels the work.
@@ -123,58 +120,7 @@ class AsyncClient(_named.Following):
         return await in_thread(Prepared, self, function, examples, fetch)
 
     async def _compute(self, *operands: Operand) -> None:
-        slots = [operand._slot for operand in operands if isinstance(operand, Value)]
-        if any(slot.scope is not None for slot in slots):
-            raise RuntimeError("this value is local to a loop, or its batch has not run")
-        if steps := [slot.step for slot in slots if slot.step is not None]:
-            await self._run(with_dependencies(steps))
-
-    async def _run(
-        self, steps: list[Step], timeout: float | None = None, **options: Any
-    ) -> service.ExecuteResponse:
-        request = Request(self._connection, self._transfers)
-        options["steps"] = request.deliver(steps)
-        response = await self._execute(request, options, timeout)
-        request.absorb(response)
-        if options.get("request_id"):
-            request.share_results()
-        return response
-
-    async def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:
-        for attempt in itertools.count(1):
-            request, trace = Request(self._connection, self._transfers), prepared._trace
-            now = [_named.current(argument) for argument in arguments]
-            await self._compute(*now)
-            try:
-                fields = trace.encode(now, request)
-                return prepared._results(trace, await self._execute(request, fields, None))
-            except (errors.NotFoundError, errors.NameReboundError) as error:
-                if not await in_thread(prepared._renew, trace, now, error, attempt):
-                    raise
-
-    async def _execute(
-        self, request: Request, fields: dict[str, Any], timeout: float | None
-    ) -> service.ExecuteResponse:
-        connection = self._connection
-        if not request.is_complete:
-            await in_thread(request.complete)
-        while True:
-            session = connection.current_session or await in_thread(connection.session)
-            try:
-                return await self._send(execute_message(fields, session), timeout, request.rule)
-            except errors.NotFoundError as error:
-                if not await in_thread(request.repair, error):
-                    raise
-
-    async def _send(
-        self, message: service.ExecuteRequest, timeout: float | None, rule: _retry.Rule
-    ) -> service.ExecuteResponse:
-        connection = self._connection
-        try:
-            return await connection.call_async(rpc.EXECUTE, message, timeout, rule)
-        except rpc.NO_ROOM:
-            await in_thread(connection.settle)
-            return await connection.call_async(rpc.EXECUTE, message, timeout, rule)
+        await self._executor.compute([x._slot for x in operands if isinstance(x, Value)])
 
 
 class Connecting:

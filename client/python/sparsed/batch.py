@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
+from typing import Any, NamedTuple, Self, TypeVar, overload
 
-from sparsed._graph import Outcome, Scope, Slot, Step, open_scopes, slots_in, with_dependencies
+from sparsed._graph import (
+    Holder,
+    Outcome,
+    Scope,
+    Slot,
+    Step,
+    open_scopes,
+    slots_in,
+    with_dependencies,
+)
+from sparsed._protocols import Operand
+from sparsed._recorder import Recorder
+from sparsed.array import Array
 from sparsed.v1 import batch_pb2, service_pb2
-from sparsed.values import Array, Operand, Value
-
-if TYPE_CHECKING:
-    from sparsed._operations import Operations
+from sparsed.values import Value
 
 V = TypeVar("V", bound=Value)
 
@@ -28,8 +37,8 @@ class Batch:
     another batch or a loop is part of that. With the asyncio client, write `async with`.
     """
 
-    def __init__(self, client: Operations, timeout: float | None, options: dict[str, Any]) -> None:
-        self._client: Any = client
+    def __init__(self, client: Recorder, timeout: float | None, options: dict[str, Any]) -> None:
+        self._client = client
         self._timeout = timeout
         self._options = options
         self._scope = Scope(client)
@@ -63,7 +72,7 @@ class Batch:
     def __exit__(self, error: object, *_: object) -> None:
         steps, _held = self._leave()
         if steps and error is None:
-            self._response = self._client._run_now(steps, self._timeout, **self._options)
+            self._response = self._client._executor.run(steps, self._timeout, **self._options)
 
     async def __aenter__(self) -> Self:
         if self._client._eager:
@@ -73,7 +82,8 @@ class Batch:
     async def __aexit__(self, error: object, *_: object) -> None:
         steps, _held = self._leave()
         if steps and error is None:
-            self._response = await self._client._run(steps, self._timeout, **self._options)
+            executor = self._client._executor
+            self._response = await executor.run_async(steps, self._timeout, **self._options)
 
     def _enter(self) -> Self:
         if not open_scopes(self._client):
@@ -83,7 +93,7 @@ class Batch:
             raise ValueError("only the outermost batch takes options")
         return self
 
-    def _leave(self) -> tuple[list[Step], list[Value]]:
+    def _leave(self) -> tuple[list[Step], list[Holder]]:
         if not self._scope.open:
             return [], []
         steps, held = self._scope.leave()
@@ -111,7 +121,7 @@ class Loop:
     if it missed its condition, or a step in it failed.
     """
 
-    def __init__(self, client: Operations, max_turns: int, require_success: bool) -> None:
+    def __init__(self, client: Recorder, max_turns: int, require_success: bool) -> None:
         self._client = client
         self._max_turns = max_turns
         self._require_success = require_success
@@ -127,7 +137,7 @@ class Loop:
     def carry(self, initial: Operand) -> Any:
         """A value as it is at the start of each turn. It stays the same unless `next` is called."""
         self._check_open()
-        (first,) = self._client._alike(initial)
+        (first,) = self._client._promote(initial)
         self._hoist(self._visible(first))
         slot = Slot.bound_in(self._scope, first)
         value = self._client._wrap(slot)
@@ -140,7 +150,9 @@ class Loop:
         for known, fields in self._carried:
             if known is carried:
                 slot, client = carried._slot, self._client
-                value = client._fitted(value, slot, "the next value", "carry an initial value")
+                value = client._check_assignable(
+                    value, slot, "the next value", "carry an initial value"
+                )
                 fields["next"] = self._visible(client._slot_of(value, slot.type.dtype))
                 return
         raise ValueError("`next` takes a value that this loop's `carry` returned")
@@ -152,7 +164,7 @@ class Loop:
         self._check_open()
         if (at_most is None) == (at_least is None):
             raise ValueError("`until` takes either at_most or at_least")
-        slot = self._visible(self._client._alike(value)[0])
+        slot = self._visible(self._client._promote(value)[0])
         self._until = {"value": slot, "at_most": at_most, "at_least": at_least}
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,23 +11,22 @@ from typing import Any, Self, overload
 import numpy as np
 import scipy.sparse
 
-from sparsed import _connection as rpc
 from sparsed import _dtypes, _host, _named, _retry, errors
-from sparsed._binding import MAX_ATTEMPTS, Binding
+from sparsed import _rpc as rpc
+from sparsed._binding import MAX_ATTEMPTS
+from sparsed._connection import Connection
 from sparsed._credentials import Credentials, File
 from sparsed._endpoint import Endpoint
-from sparsed._graph import Slot, Step, open_scopes
-from sparsed._host import Type
+from sparsed._graph import Slot, open_scopes
 from sparsed._private_server import PrivateServer
-from sparsed._request import Request, execute_message
+from sparsed._protocols import Operand
 from sparsed._transfer import Transfers
+from sparsed.array import Array
 from sparsed.matrix import Matrix
 from sparsed.prepared import Prepared
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
-from sparsed.values import Array, Operand, Value
-
-_ONE_KEPT_OUTPUT = service.ExecuteRequest(steps=[{"outputs": [{"keep": True}]}]).SerializeToString()
+from sparsed.values import Value, object_ref
 
 
 def connect(
@@ -68,7 +66,7 @@ def connect(
         token, token_file, tls, ca_cert, client_cert, client_key, tls_server_name, insecure
     )
     endpoint = Endpoint(address, credentials.with_environment())
-    connection = rpc.Connection(endpoint, lease, timeout, _retry.seconds_from(retry_seconds))
+    connection = Connection(endpoint, lease, timeout, _retry.seconds_from(retry_seconds))
     return Client(connection, shared_memory, progress)
 
 
@@ -87,32 +85,27 @@ def local(
     server = PrivateServer(program, flags)
     try:
         endpoint = Endpoint(server.address, Credentials())
-        connection = rpc.Connection(endpoint, 3600, timeout, _retry.seconds_from(None))
+        connection = Connection(endpoint, 3600, timeout, _retry.seconds_from(None))
         return Client(connection, True, progress, server)
     except BaseException:
         server.stop()
         raise
 
 
-def _shut(connection: rpc.Connection, server: PrivateServer | None) -> None:
+def _shut(connection: Connection, server: PrivateServer | None) -> None:
     connection.close()
     if server is not None:
         server.stop()
 
 
-def _ref(target: Value | str) -> data.ObjectRef:
-    word = target if isinstance(target, str) else target.handle
-    return data.ObjectRef(handle=word) if word.startswith("obj:") else data.ObjectRef(name=word)
-
-
-class Client(_named.Following):
+class Client(_named.NamedOps):
     """Each operation runs at once, and leaves its result on the server. Thread-safe."""
 
     _eager = True
 
     def __init__(
         self,
-        connection: rpc.Connection,
+        connection: Connection,
         shared_memory: bool,
         progress: bool | None,
         server: PrivateServer | None = None,
@@ -193,6 +186,8 @@ class Client(_named.Following):
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
             info = self._transfers.upload(view.astype(wanted), name or "", persist, pin, **options)
+            if name in self._connection.followed:
+                self._connection.followed[info.name] = info
             return self._wrap(Slot.resident(info, self._connection))
         if keep_mapping:
             raise ValueError("keep_mapping with block_size needs BSR of that block size")
@@ -220,7 +215,9 @@ class Client(_named.Following):
 
     def find(self, name: str) -> Any:
         """The Array or Matrix that has this name, or handle, now."""
-        found = self._connection.call(rpc.GET_OBJECT, service.GetObjectRequest(object=_ref(name)))
+        found = self._connection.call(
+            rpc.GET_OBJECT, service.GetObjectRequest(object=object_ref(name))
+        )
         return self._wrap(Slot.resident(found.object, None))
 
     __getitem__ = find
@@ -233,7 +230,7 @@ class Client(_named.Following):
 
     def objects(self) -> list[Value]:
         """All that the server holds, for any client, oldest first."""
-        self._connection.settle()
+        self._connection.flush_drops()
         request = service.ListObjectsRequest()
         found: list[Value] = []
         while True:
@@ -265,9 +262,9 @@ class Client(_named.Following):
     def _update(self, target: Value | str, **changes: Any) -> data.ObjectInfo:
         connection, target = self._connection, _named.fixed(target)
         request = service.UpdateObjectRequest(
-            object=_ref(target), session=connection.session(), **changes
+            object=object_ref(target), session=connection.session(), **changes
         )
-        # By a second arrival, the name might be another object's.
+        # If it arrived a second time, the name might belong to another object by then.
         call = connection.call_once if request.object.name else connection.call
         info = call(rpc.UPDATE_OBJECT, request).object
         if isinstance(target, Value):
@@ -278,12 +275,12 @@ class Client(_named.Following):
         return info
 
     def delete(self, target: Value | str) -> None:
-        request = service.DeleteObjectRequest(object=_ref(target))
+        request = service.DeleteObjectRequest(object=object_ref(target))
         self._connection.call_once(rpc.DELETE_OBJECT, request)
 
     def info(self) -> service.GetServerInfoResponse:
         """The server's id, version, backend, memory and limits."""
-        self._connection.settle()
+        self._connection.flush_drops()
         return self._connection.call(rpc.GET_SERVER_INFO, service.GetServerInfoRequest())
 
     def prepare(
@@ -297,78 +294,3 @@ class Client(_named.Following):
         With `fetch`, the results come back with each reply in place of staying on the server.
         """
         return Prepared(self, function, examples, fetch)
-
-    def _run_now(
-        self, steps: list[Step], timeout: float | None = None, **options: Any
-    ) -> service.ExecuteResponse:
-        request = Request(self._connection, self._transfers)
-        options["steps"] = request.deliver(steps)
-        if not options.get("request_id"):  # A retry must name the same session.
-            request.generation = self._connection.nursery.admit(request.kept_bytes)
-        response = self._execute(request, options, timeout)
-        request.absorb(response)
-        if options.get("request_id"):
-            request.share_results()
-        return response
-
-    def _call_prepared(self, prepared: Prepared, arguments: Sequence[Operand]) -> Any:
-        for attempt in itertools.count(1):
-            request, trace = Request(self._connection, self._transfers), prepared._trace
-            try:
-                fields = trace.encode(arguments, request)
-                return prepared._results(trace, self._execute(request, fields, None))
-            except (errors.NotFoundError, errors.NameReboundError) as error:
-                if not prepared._renew(trace, arguments, error, attempt):
-                    raise
-
-    def _execute(
-        self, request: Request, fields: dict[str, Any], timeout: float | None
-    ) -> service.ExecuteResponse:
-        request.complete()
-        while True:
-            generation = request.generation
-            session = generation.session if generation else self._connection.session()
-            message = execute_message(fields, session)
-            try:
-                return self._send(message, timeout, request.rule)
-            except errors.NotFoundError as error:
-                if not request.repair(error):
-                    raise
-            finally:
-                if message.session != session:
-                    request.generation = None
-
-    def _multiply_at_once(self, a: Slot, x: Slot) -> Array | None:
-        """A shortcut for `A @ x` on residents, where recording a step takes as long as the GPU."""
-        if a.info is None or x.info is None or self._connection.read_only or open_scopes(self):
-            return None
-        if type(a) is Binding or type(x) is Binding:
-            return None
-        slot = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + x.type.shape[1:]))
-        generation = self._connection.nursery.admit(slot.type.dense_bytes)
-        message = service.ExecuteRequest.FromString(_ONE_KEPT_OUTPUT)
-        session = generation.session if generation else self._connection.session()
-        message.session = session
-        spmv = message.steps[0].spmv
-        spmv.a.handle, spmv.x.handle = a.info.handle, x.info.handle
-        try:
-            slot.info = self._send(message, None, _retry.UNDER_ID).steps[0].outputs[0].object
-        except errors.ObjectNotFoundError as error:
-            for operand in a.info, x.info:
-                errors.advise_following(error, operand.handle, operand.name)
-            raise
-        slot.owner = generation if generation and message.session == session else self._connection
-        return Array(self, slot)
-
-    def _send(
-        self, message: service.ExecuteRequest, timeout: float | None, rule: _retry.Rule
-    ) -> service.ExecuteResponse:
-        connection = self._connection
-        if connection.order is not None:
-            message.order.CopyFrom(connection.order)
-        try:
-            return connection.call(rpc.EXECUTE, message, timeout, rule=rule)
-        except rpc.NO_ROOM:
-            # What this client has dropped may not have been freed yet.
-            connection.settle()
-            return connection.call(rpc.EXECUTE, message, timeout, rule=rule)

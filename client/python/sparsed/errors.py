@@ -191,7 +191,4 @@ def from_grpc(error: grpc.RpcError, address: str) -> SparsedError:
         return failure
     if error.code() == grpc.StatusCode.UNAVAILABLE:
         return UnavailableError(f"cannot reach sparsed at {address}: {error.details()}")
-    # gRPC cancels the calls that reach a server in its last moments. A local cancel says more.
-    if error.code() == grpc.StatusCode.CANCELLED and error.details() == "CANCELLED":
-        return UnavailableError(f"cannot reach sparsed at {address}: the server is stopping")
     return _BY_CODE.get(error.code(), SparsedError)(error.details())

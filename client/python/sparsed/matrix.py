@@ -13,7 +13,9 @@ from sparsed import _dtypes, _host
 from sparsed._graph import Slot, open_scopes
 from sparsed._host import HostObject, Type
 from sparsed._promotion import is_weak
-from sparsed.values import Array, Operand, Value
+from sparsed._protocols import Operand, ValueClient
+from sparsed.array import Array
+from sparsed.values import Value
 
 if TYPE_CHECKING:  # Its stubs promise NumPy's arrays, where these methods give remote ones.
     _Operator = object
@@ -31,6 +33,8 @@ def _is_foreign_operator(operand: object) -> bool:
 
 class Matrix(Value, _Operator):
     """A sparse or block-sparse matrix, and to SciPy a LinearOperator."""
+
+    _client: ValueClient[Array, Matrix]
 
     # Makes NumPy's arrays leave `x @ A` to us.
     __array_ufunc__ = None
@@ -82,13 +86,16 @@ class Matrix(Value, _Operator):
 
     def matvec(self, x: Operand) -> NDArray[Any]:
         """self @ x as a NumPy array, in one call."""
-        client = self._blocking("get")
-        if open_scopes(client):
+        self._blocking("get")
+        if open_scopes(self._client):
             raise RuntimeError("this needs its result at once, so it cannot be part of a batch")
-        with client.batch():
+
+        def fetched_product() -> Array:
             y: Array = self @ x
             y._slot.fetch, y._slot.keep = True, False
-        return y.numpy()
+            return y
+
+        return self._client._as_one_request(fetched_product).numpy()
 
     def rmatvec(self, x: Operand) -> NDArray[Any]:
         return self.T.matvec(x)
@@ -116,10 +123,11 @@ class Matrix(Value, _Operator):
         client, type = self._client, self._type
         if isinstance(other, Array):
             client._check_here(other)
-            if self.__class__ is Matrix and not type.block_size and other.dtype == type.dtype:
-                product = client._multiply_at_once(self._slot, other._slot)
+            plain = self.__class__ is Matrix and not type.block_size and other.dtype == type.dtype
+            if plain and client._eager and not open_scopes(client):
+                product = client._executor.multiply(self._slot, other._slot)
                 if product is not None:
-                    return product
+                    return Array(client, product)
         elif _is_foreign_operator(other):
             return self.operator() @ other
         elif _is_sparse(other := other if isinstance(other, Value) else _host.view_of(other)):

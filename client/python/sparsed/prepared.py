@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sparsed import _binding, errors
+from sparsed import _binding, _named, errors
+from sparsed._cancellation import in_thread
 from sparsed._graph import Factor, Slot, open_scopes
 from sparsed._host import HostObject, Type
+from sparsed._operations import Operations
+from sparsed._protocols import Operand
 from sparsed._request import warn_of_failures
 from sparsed._trace import Function, Trace
 from sparsed.v1 import batch_pb2, service_pb2
-from sparsed.values import Operand, Value
-
-if TYPE_CHECKING:
-    from sparsed._operations import Operations
+from sparsed.values import Value
 
 
 class Prepared:
@@ -33,7 +34,7 @@ class Prepared:
         examples: Sequence[Operand],
         fetch: bool,
     ) -> None:
-        self._client: Any = client
+        self._client = client
         self._fetch = fetch
         # Whether the last call was replayed as a CUDA graph.
         self.ran_as_graph = False
@@ -51,28 +52,54 @@ class Prepared:
         if len(arguments) != len(self._local):
             raise TypeError(f"expected {len(self._local)} arguments, not {len(arguments)}")
         pairs = zip(arguments, self._trace.inputs, strict=True)
-        fitted = [self._fitted(index, *pair) for index, pair in enumerate(pairs)]
-        return self._client._call_prepared(self, fitted)
+        converted = [self._converted(index, *pair) for index, pair in enumerate(pairs)]
+        return self._call(converted) if self._client._eager else self._call_async(converted)
 
     def __repr__(self) -> str:
         arguments, results = len(self._local), len(self._trace.places)
         return f"<sparsed.Prepared of {arguments} arguments, {results} results>"
 
+    def _call(self, arguments: Sequence[Value]) -> Any:
+        executor = self._client._executor
+        for attempt in itertools.count(1):
+            request, trace = executor.new_request(), self._trace
+            try:
+                fields = trace.encode(arguments, request)
+                return self._results(trace, executor.execute(request, fields))
+            except (errors.NotFoundError, errors.NameReboundError) as error:
+                if not self._renew(trace, arguments, error, attempt):
+                    raise
+
+    async def _call_async(self, arguments: Sequence[Value]) -> Any:
+        executor = self._client._executor
+        for attempt in itertools.count(1):
+            request, trace = executor.new_request(), self._trace
+            now = [_named.current(argument) for argument in arguments]
+            await executor.compute([argument._slot for argument in now])
+            try:
+                fields = trace.encode(now, request)
+                return self._results(trace, await executor.execute_async(request, fields))
+            except (errors.NotFoundError, errors.NameReboundError) as error:
+                if not await in_thread(self._renew, trace, now, error, attempt):
+                    raise
+
     def _check_unscoped(self) -> None:
         if open_scopes(self._client):
             raise RuntimeError("a prepared batch is a request of its own, not part of another")
 
-    def _fitted(self, index: int, argument: Operand, variable: Slot) -> Any:
+    def _converted(self, index: int, argument: Operand, variable: Slot) -> Any:
         """The argument as a value of its example's type."""
         client, dtype = self._client, variable.type.dtype
-        given = client._fitted(argument, variable, f"argument {index}", "prepare with an example")
+        given = client._check_assignable(
+            argument, variable, f"argument {index}", "prepare with an example"
+        )
         if isinstance(given, Value):
             return given if given.dtype == dtype else client.cast(given, dtype)
         return client._wrap(client._slot_of(given, dtype))
 
     def _traced(self, function: Function, examples: Sequence[Operand]) -> Trace:
         def attempt() -> Trace:
-            slots = [self._client._alike(example)[0] for example in examples]
+            slots = [self._client._promote(example)[0] for example in examples]
             return Trace(self._client, function, slots, self._local, self._keeps).installed(slots)
 
         for _ in range(_binding.MAX_ATTEMPTS - 1):

@@ -13,9 +13,9 @@ import torch
 from sparsed import _dtypes, errors
 from sparsed._graph import Slot
 from sparsed._host import HostObject
+from sparsed.array import Array
 from sparsed.client import Client
 from sparsed.matrix import Matrix
-from sparsed.values import Array
 
 R = TypeVar("R")
 
@@ -41,12 +41,12 @@ class _Pass:
         self._resident = False
 
     def forward(self) -> torch.Tensor:
-        return self._despite_losses(lambda: self._forward().torch(self._inputs[0].device))
+        return self._with_reupload(lambda: self._forward().torch(self._inputs[0].device))
 
     def backward(self, dy: torch.Tensor, wanted: tuple[bool, ...]) -> list[torch.Tensor | None]:
-        return self._despite_losses(lambda: self._backward(dy, wanted))
+        return self._with_reupload(lambda: self._backward(dy, wanted))
 
-    def _despite_losses(self, attempt: Callable[[], R]) -> R:
+    def _with_reupload(self, attempt: Callable[[], R]) -> R:
         """After a restart of the server or an expired lease, uploads everything again."""
         for _ in range(_MAX_ATTEMPTS - 1):
             try:

@@ -15,7 +15,7 @@ import scipy.sparse
 from conftest import BIN, ROOT, wait_until
 
 import sparsed
-from sparsed import _connection, _nursery, errors
+from sparsed import _arenas, _connection, _rpc, errors
 from sparsed.v1 import errors_pb2, service_pb2
 
 from .conftest import laplacian, same, start
@@ -89,15 +89,15 @@ def test_frees_many_dropped_values_in_few_calls_and_keeps_no_caller_waiting(gpu,
     real, sizes, held_up = _connection.Connection.call, [], threading.Event()
 
     def call(self, method, request, *more, **options):
-        if method is _connection.DROP_OBJECTS:
+        if method is _rpc.DROP_OBJECTS:
             assert held_up.wait(60)
             sizes.append(len(request.handles))
         return real(self, method, request, *more, **options)
 
     monkeypatch.setattr(_connection.Connection, "call", call)
-    monkeypatch.setattr(gpu._connection.nursery, "admit", lambda _: None)
+    monkeypatch.setattr(gpu._connection.arenas, "allocate", lambda _: None)
     del values[1:]
-    gpu._connection.nursery.sweep(everything=True)
+    gpu._connection.arenas.sweep(everything=True)
     kept = values[0] + 1
     assert not sizes
     held_up.set()
@@ -107,7 +107,7 @@ def test_frees_many_dropped_values_in_few_calls_and_keeps_no_caller_waiting(gpu,
 
 def test_a_busy_client_frees_small_results_together(gpu, monkeypatch):
     deleted = []
-    monkeypatch.setattr(_nursery, "_BUSY", 1)
+    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
     monkeypatch.setattr(_connection.Connection, "drop", lambda _, info: deleted.append(info))
     a, x = gpu.put(scipy.sparse.eye(3)), gpu.put(np.zeros(3))
     for _ in range(600):
@@ -119,8 +119,8 @@ def test_a_busy_client_frees_small_results_together(gpu, monkeypatch):
 
 
 def test_results_that_are_held_survive_those_around_them(gpu, monkeypatch):
-    monkeypatch.setattr(_nursery, "_BUSY", 1)
-    monkeypatch.setattr(_nursery, "_MAX_RESULTS", 5)
+    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
+    monkeypatch.setattr(_arenas, "_MAX_RESULTS", 5)
     with sparsed.connect(gpu.address, lease=2) as client:
         x, held = client.put([0.0]), []
         for turn in range(100):
@@ -132,7 +132,7 @@ def test_results_that_are_held_survive_those_around_them(gpu, monkeypatch):
         wait_until(lambda: len(gpu.objects()) == len(held))
         time.sleep(1.5)  # Past the lease, with those sweeps.
         assert [float(value.sum()) for value in held] == [*range(1, 101, 9), 101]
-        assert gpu.info().sessions <= 3 + _nursery._MAX_GENERATIONS
+        assert gpu.info().sessions <= 3 + _arenas._MAX_ARENAS
     assert (gpu.objects(), gpu.info().sessions) == ([], 2)
 
 
@@ -142,7 +142,7 @@ def test_renews_its_lease_and_recovers_from_losing_it(gpu):
         time.sleep(1.6)
         same(x, np.ones(1))
         session = service_pb2.CloseSessionRequest(session=client._connection.session())
-        gpu._connection.call(_connection.CLOSE_SESSION, session)
+        gpu._connection.call(_rpc.CLOSE_SESSION, session)
         wait_until(lambda: not client._connection.current_session)
         same(client.put(np.ones(1 << 20)), np.ones(1 << 20))
 

@@ -77,7 +77,13 @@ def test_replicas_share_a_version_and_the_reads(fleet, cluster):
 
 
 def test_a_read_does_not_wait_for_a_dead_server_and_uses_one_that_is_back(fleet, monkeypatch):
-    monkeypatch.setattr(_connection.Connection, "_prober", lambda *_: pytest.fail("it waited"))
+    real = _connection.Connection._connect
+
+    def connect(connection, channel, **options):
+        assert not options.get("wait_for_ready"), "it waited"
+        real(connection, channel, **options)
+
+    monkeypatch.setattr(_connection.Connection, "_connect", connect)
     with sparsed.cluster(fleet.addresses, retry_seconds=60) as cluster:
         cluster.put([1.0], "x", replicas=3, persist=True)
         fleet.kill("a")

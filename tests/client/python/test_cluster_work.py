@@ -150,6 +150,21 @@ def test_inverts_any_batch_with_a_server_lost(fleet, cluster):
         np.testing.assert_allclose(result.value, np.linalg.inv(dense), atol=1e-12)
 
 
+def test_inverts_from_factors(cluster):
+    batch = batch_of(3000)
+    factors = np.linalg.cholesky(batch)
+    cluster.put(factors, "put")
+
+    def factor(gpu):
+        with gpu.batch():
+            return gpu.cholesky(batch, triangle="upper").value.rename("own")
+
+    own = cluster.run(factor, writes="own")
+    for given, factored in (factors, True), ("put", True), (own, None), ("own", None):
+        result = cluster.cholesky_inverse(given, factored=factored)
+        np.testing.assert_allclose(result.value, np.linalg.inv(batch), atol=1e-12)
+
+
 def test_work_that_raises_after_a_persistent_put_leaves_no_old_copy(fleet, cluster):
     def work(gpu):
         gpu.put([2.0], "x", persist=True)

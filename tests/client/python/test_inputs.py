@@ -138,7 +138,7 @@ def test_an_interrupted_upload_leaves_nothing(gpu, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_transfer._Staging, "carry", interrupt)
+    monkeypatch.setattr(_transfer._StagingBuffer, "transfer", interrupt)
     with pytest.raises(KeyboardInterrupt):
         gpu.put(np.zeros(1 << 20), "half")
     assert gpu.info().memory_used == 0

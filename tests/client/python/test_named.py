@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import sparsed
-from sparsed import _connection, errors
+from sparsed import _connection, _named, _rpc, errors
 
 from .conftest import same
 
@@ -149,6 +149,41 @@ def test_a_batch_whose_name_changes_type_while_it_is_open_does_not_run(gpu):
     assert "y" not in gpu
 
 
+def test_an_open_batch_reads_a_name_that_was_bound_anew(gpu):
+    gpu.put([1.0], "x")
+    x = gpu.named("x")
+    with gpu.batch():
+        y = x + 1
+        gpu.put([2.0], "x")
+        assert x.item() == 2
+    assert y.item() == 3
+    with pytest.raises(errors.NameReboundError), gpu.batch():  # noqa: PT012
+        y = x + 1
+        gpu.put([3.0, 4.0], "x")
+        x.numpy()
+
+
+@pytest.mark.parametrize("way", ["in place", "dense product", "matvec"])
+def test_an_operator_of_several_steps_survives_a_change_of_type(gpu, monkeypatch, way):
+    gpu.put(np.ones(3, "f4"), "x")
+    x, a, y = gpu.named("x"), gpu.put(corpus(2)), gpu.put(np.zeros(3))
+    real, pending = _connection.Connection.call, [Q]
+
+    def call(self, method, *more, **options):
+        if method is _rpc.EXECUTE and pending:
+            gpu.put(pending.pop(), "x")
+        return real(self, method, *more, **options)
+
+    monkeypatch.setattr(_connection.Connection, "call", call)
+    if way == "in place":
+        y += x
+        same(y, Q)
+    elif way == "dense product":
+        same(gpu.put(np.eye(3)) @ x, Q)
+    else:
+        assert list(a.matvec(x)) == list(corpus(2) @ Q)
+
+
 @pytest.mark.parametrize("version", [corpus(2, factor=2), corpus(4, "f4")], ids=["values", "type"])
 @pytest.mark.parametrize("way", ["operator", "method", "prepared", "get"])
 def test_survives_a_rebinding_between_the_look_up_and_the_request(gpu, monkeypatch, way, version):
@@ -158,7 +193,7 @@ def test_survives_a_rebinding_between_the_look_up_and_the_request(gpu, monkeypat
     real, pending = _connection.Connection.call, [version]
 
     def call(self, method, *more, **options):
-        if method in (_connection.EXECUTE, _connection.READ_CHUNK) and pending:
+        if method in (_rpc.EXECUTE, _rpc.READ_CHUNK) and pending:
             gpu.put(pending.pop(), "corpus")
         return real(self, method, *more, **options)
 
@@ -212,6 +247,33 @@ def test_asyncio_follows_a_name(gpu):
             np.testing.assert_array_equal(await client.get(late), VERSIONS[1] @ Q)
 
     asyncio.run(main())
+
+
+def test_asyncio_stops_looking_up_on_the_loop_while_the_server_is_slow(gpu, monkeypatch):
+    real, on_the_loop = _connection.Connection.call, []
+
+    def call(self, method, request, timeout=None, **options):
+        if threading.current_thread() is threading.main_thread():
+            on_the_loop.append(timeout)
+            raise errors.DeadlineExceededError("too slow")
+        return real(self, method, request, timeout, **options)
+
+    async def main():
+        client = sparsed.aio.AsyncClient(gpu)
+        c = await client.named("corpus")
+        same_type = await client.get(c @ Q)
+        await asyncio.to_thread(other.put, corpus(4), "corpus")
+        with pytest.raises(errors.NameReboundError):
+            await (c @ Q)
+        return same_type, await client.get(c @ Q)
+
+    gpu.put(corpus(2), "corpus")
+    with sparsed.connect(gpu.address) as other, monkeypatch.context() as patch:
+        patch.setattr(_connection.Connection, "call", call)
+        patch.setattr(_named, "_SECONDS_WITHOUT_LOOK_UPS", 3600)
+        before, after = asyncio.run(main())
+    assert (list(before), list(after)) == (list(corpus(2) @ Q), list(corpus(4) @ Q))
+    assert on_the_loop == [_named._SECONDS_ON_EVENT_LOOP]
 
 
 def test_one_object_stays_one_object_and_its_error_gives_the_remedy(gpu):

@@ -13,7 +13,7 @@ PREAMBLE = f"""
 import asyncio, multiprocessing, os, signal, sys, threading, time
 import numpy as np
 import sparsed
-from sparsed import _connection, errors
+from sparsed import _connection, _rpc, errors
 from sparsed._cancellation import thread_pool
 
 def local():
@@ -56,7 +56,7 @@ twin = sparsed.aio.AsyncClient(gpu)
 real, once = _connection.Connection._stub, threading.Lock()
 
 def stub(connection, called, channel):
-    if called.name == method and once.acquire(blocking=False):
+    if (called.name, connection.address) == (method, address) and once.acquire(blocking=False):
         os.kill(server, signal.SIGSTOP)
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     return real(connection, called, channel)
@@ -97,6 +97,34 @@ def run_against_frozen_server(call, method, folder):
 )
 def test_an_interrupt_ends_a_program_whose_server_is_frozen(call, method, tmp_path):
     status, log = run_against_frozen_server(call, method, tmp_path)
+    assert (status, log.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt"), log
+
+
+# The frozen server is one of two. An interrupt must not have to wait until it counts as down.
+CLUSTER = """
+_rpc.LIVENESS_SECONDS = 3600
+other = local()
+addresses = [address, other.address]
+once.acquire()
+servers = sparsed.cluster(addresses, shared_memory=False)
+servers.put([1.0], "x", affinity=next(k for k in map(str, range(99))
+                                      if servers.placement(k) == [address]))
+once.release()
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "method"),
+    [
+        ("sparsed.cluster(addresses)", "GetServerInfo"),
+        ("servers.get('x')", "GetObject"),
+        ("servers.put(data, 'y', replicas=2)", "WriteChunk"),
+        ("servers.map(lambda gpu, k, x: float(x + k), range(9), 'x')", "Execute"),
+        ("servers.run(lambda gpu, x: x + 1, 'x', writes='y')", "Execute"),
+    ],
+)
+def test_an_interrupt_ends_a_program_whose_cluster_has_a_frozen_server(call, method, tmp_path):
+    status, log = run_against_frozen_server(CLUSTER + call, method, tmp_path)
     assert (status, log.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt"), log
 
 

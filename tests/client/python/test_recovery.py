@@ -7,7 +7,7 @@ import pytest
 from conftest import Server
 
 import sparsed
-from sparsed import _connection, errors
+from sparsed import _connection, _rpc, errors
 from sparsed.v1 import service_pb2
 
 from .conftest import laplacian, same
@@ -40,7 +40,7 @@ class Outages:
         with self.connect() as other:  # As the end of a lease does, unknown to the client.
             for session in list(client._connection.open_sessions):
                 closing = service_pb2.CloseSessionRequest(session=session)
-                other._connection.call(_connection.CLOSE_SESSION, closing)
+                other._connection.call(_rpc.CLOSE_SESSION, closing)
 
     def strike_before(self, method, client, monkeypatch):
         """Returns a list that is empty once it has."""
@@ -68,7 +68,7 @@ def outages(request, tmp_path):
 @pytest.mark.parametrize("way", ["blocking", "asyncio"])
 def test_operands_in_flight_are_uploaded_again(outages, monkeypatch, token, way):
     with outages.connect(token) as gpu:
-        pending = outages.strike_before(_connection.EXECUTE, gpu, monkeypatch)
+        pending = outages.strike_before(_rpc.EXECUTE, gpu, monkeypatch)
         if way == "blocking":
             found = gpu.map("add", LARGE, 1).numpy()
         else:
@@ -89,7 +89,7 @@ def test_a_prepared_function_comes_back_with_its_constants(outages, monkeypatch,
             traces.append(v.shape)
             return (v * gpu.named("factor") + constant).sum()
 
-        pending = outages.strike_before(_connection.PREPARE, gpu, monkeypatch)
+        pending = outages.strike_before(_rpc.PREPARE, gpu, monkeypatch)
         prepared = gpu.prepare(function, LARGE, fetch=True)
         constant[:] = 0
         for _ in range(2):
@@ -135,7 +135,7 @@ def test_a_layer_gives_the_same_gradients_across_an_outage(outages, monkeypatch,
             if moment == outside:
                 outages.strike(gpu)
             elif moment == inside:
-                outages.strike_before(_connection.EXECUTE, gpu, monkeypatch)
+                outages.strike_before(_rpc.EXECUTE, gpu, monkeypatch)
 
         reach("before", "inside forward")
         y = layer(x)

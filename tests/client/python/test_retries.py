@@ -12,7 +12,7 @@ from conftest import Server, wait_until
 from unreliable import Proxy, Refuser
 
 import sparsed
-from sparsed import _connection, _nursery, errors
+from sparsed import _arenas, _rpc, errors
 from sparsed.v1 import service_pb2
 
 from .conftest import laplacian, same, start
@@ -117,7 +117,7 @@ def test_only_a_refusal_for_now_is_retried_and_only_what_keeps_has_an_id():
         with pytest.raises(errors.DeviceLostError):
             gpu.fill(3, 0)
         with pytest.raises(errors.InternalError):
-            gpu._wrap(gpu._alike(laplacian(2))[0]).matvec(np.ones(2))
+            gpu._wrap(gpu._promote(laplacian(2))[0]).matvec(np.ones(2))
     ids = [batch.request_id for batch in server.batches]
     assert ids == [ids[0]] * 3 + [""] * 2
     assert ids[0]
@@ -137,12 +137,12 @@ def test_retries_end(bound):
 
 
 def test_a_result_is_freed_although_its_short_lived_session_was_lost(client, monkeypatch):
-    monkeypatch.setattr(_nursery, "_BUSY", 1)
+    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
     a, x = client.put(laplacian(3)), client.put(np.ones(3))
-    generation = client._connection.nursery.admit(8)
-    monkeypatch.setattr(client._connection.nursery, "admit", lambda _: generation)
-    closing = service_pb2.CloseSessionRequest(session=generation.session)
-    client._connection.call(_connection.CLOSE_SESSION, closing)
+    arena = client._connection.arenas.allocate(8)
+    monkeypatch.setattr(client._connection.arenas, "allocate", lambda _: arena)
+    closing = service_pb2.CloseSessionRequest(session=arena.session)
+    client._connection.call(_rpc.CLOSE_SESSION, closing)
     handles = [(a @ x).handle, (x + 1).handle]
     assert [value._slot.owner for value in (a @ x, x + 1)] == [client._connection] * 2
     assert not set(handles) & {value.handle for value in client.objects()}
@@ -161,7 +161,7 @@ def doomed(*flags):
 
 @pytest.mark.parametrize("first", ["product", "download", "upload", "delete", "asyncio"])
 def test_a_client_outlives_its_server(first, monkeypatch, tmp_path):
-    monkeypatch.setattr(_nursery, "_BUSY", 1)
+    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
     flags = ["--data-dir", tmp_path / "data", "--shared-socket", tmp_path / "regions"]
     data = np.arange(1e6)
     with doomed(*flags) as address:
@@ -198,6 +198,16 @@ def test_a_call_awaits_a_server_that_is_away():
             return await calls
 
     assert list(asyncio.run(across_the_gap())[0]) == [7]
+
+
+def test_a_batch_that_found_no_connection_is_known_not_to_have_run():
+    with doomed() as address:
+        gpu = sparsed.connect(address, retry_seconds=0)
+    with gpu:
+        with pytest.raises(errors.UnavailableError):
+            gpu.find("x")  # Only a call shows that the connection has broken.
+        with pytest.raises(errors.UnavailableError, match="^cannot reach"):
+            gpu.fill(1, 0)
 
 
 def test_a_server_that_stops_is_never_taken_for_a_cancel():

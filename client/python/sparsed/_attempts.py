@@ -9,7 +9,7 @@ from sparsed import _retry, errors
 from sparsed._endpoint import Endpoint, Metadata
 from sparsed.v1 import service_pb2 as service
 
-# A restart loses both the short-lived session that a batch may name, and the client's own.
+# A restart loses two sessions that a batch may name in turn: an arena, and the client's own.
 _MAX_NEW_SESSIONS = 2
 _ID_DIGITS = 32
 # What precedes the digits in a message that has only an id.
@@ -35,7 +35,7 @@ class Next(NamedTuple):
     new_session: bool = False
 
 
-class Sending(_retry.Retries):
+class Attempts(_retry.Retries):
     """Does no waiting of its own, so that blocking and asyncio calls can share it."""
 
     _new_sessions = 0
@@ -46,16 +46,16 @@ class Sending(_retry.Retries):
         endpoint: Endpoint,
         request: Any,
         rule: _retry.Rule,
-        patience: float,
+        retry_seconds: float,
         timeout: float | None,
         ids: Iterator[int],
     ) -> None:
-        super().__init__(rule, patience, timeout)
+        super().__init__(rule, retry_seconds, timeout)
         self._endpoint = endpoint
         self._request = request
         self._ids = ids
         # An id costs the server a hash of the request and a copy of the reply.
-        self._own_id = rule.needs_id and patience > 0 and not request.request_id
+        self._own_id = rule.needs_id and retry_seconds > 0 and not request.request_id
         self._authorization = endpoint.authorization
         self._encode()
 
@@ -63,8 +63,11 @@ class Sending(_retry.Retries):
     def metadata(self) -> Metadata:
         return self._authorization + self._endpoint.trace
 
-    def plan(self, failure: errors.SparsedError) -> Next:
-        """Gets ready for the next attempt, or raises the failure if there is to be none."""
+    def plan(self, failure: errors.SparsedError, sent: bool) -> Next:
+        """Gets ready for the next attempt, or raises the failure if there is to be none.
+
+        `sent` is false if the attempt failed while connecting, before the request left.
+        """
         if self._may_change_session(failure):
             return Next(new_session=True)
         refused = isinstance(failure, errors.UnauthenticatedError | errors.PermissionDeniedError)
@@ -77,11 +80,12 @@ class Sending(_retry.Retries):
             return Next()
         stopped = isinstance(failure, errors.CancelledError) and failure.from_server
         if stopped and self._own_id and self.any_lost:
-            # The server did so when the connection broke, and has published nothing.
+            # The server cancelled the batch when the connection broke, and published nothing. It
+            # would replay that failure under the old id, so take a new one.
             self._encode()
             return Next()
-        if (pause := self.pause_after(failure)) is not None:
-            return Next(pause, reconnect=_retry.never_left(failure))
+        if (pause := self.pause_after(failure, sent)) is not None:
+            return Next(pause, reconnect=not sent)
         if self.any_lost and isinstance(failure, errors.UnavailableError):
             if self.rule.needs_id:
                 failure.args = (f"the batch may or may not have run: {failure}",)
@@ -93,15 +97,15 @@ class Sending(_retry.Retries):
             del failure  # A cycle through the traceback would keep the callers' values alive.
 
     def change_session(self, session: str) -> None:
-        """The caller sees the new one in its request."""
+        """Changes the request in place, so that the caller sees which session it ran in."""
         self._new_sessions += 1
         session_holder(self._request).session = session
         self._encode()
 
     def _may_change_session(self, failure: errors.SparsedError) -> bool:
-        """Where the session is lost, the server has no record of a request id, or only a failure.
+        """Sending the call again in a new session cannot make it take effect twice.
 
-        So either the call has published nothing, or a restart has undone all that it did.
+        Either it has published nothing, or a restart has undone all that it did.
         """
         about_session = service.KeepAliveRequest, service.CloseSessionRequest
         return (
@@ -112,5 +116,5 @@ class Sending(_retry.Retries):
 
     def _encode(self) -> None:
         self.payload: bytes = self._request.SerializeToString()
-        if self._own_id:  # Messages that follow one another are merged.
+        if self._own_id:  # Protobuf parses concatenated messages as one.
             self.payload += b"%b%0*x" % (_ID_HEAD, _ID_DIGITS, next(self._ids))

@@ -1,0 +1,124 @@
+"""Sparse linear systems: the options of `solve`, and its result."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from sparsed._dtypes import F64, I32
+from sparsed._graph import Outcome
+from sparsed._host import UNKNOWN, Type
+from sparsed._protocols import Operand
+from sparsed._recorder import Algorithm, Recorder, choice
+from sparsed.array import Array
+from sparsed.v1 import solve_pb2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SolveResult:
+    """True if it converged. Inside a batch only the arrays can be used, until it has run."""
+
+    x: Array
+    # These have an element for each column of b, or are scalars if it is a vector. A status is a
+    # number of sparsed.v1.SolveStatus.
+    column_status: Array
+    column_iterations: Array
+    column_residual: Array
+    # The residual's norm before the first iteration and after each, if it was asked for.
+    history: Array | None
+    _outcome: Outcome
+
+    @property
+    def converged(self) -> bool:
+        """Whether the true residual of every right-hand side met the tolerance."""
+        return self.status == "converged"
+
+    @property
+    def status(self) -> str:
+        """converged, iteration_limit, stagnated, not_positive_definite or not_finite."""
+        number = self._outcome.read().solve.status
+        name: str = solve_pb2.DESCRIPTOR.enum_types_by_name["SolveStatus"].values[number].name
+        return name.removeprefix("SOLVE_STATUS_").lower()
+
+    @property
+    def iterations(self) -> int:
+        """The most that any right-hand side took."""
+        return self._outcome.read().solve.iterations
+
+    @property
+    def residual(self) -> float:
+        """The largest ||b - A x||, recomputed from x."""
+        return self._outcome.read().solve.residual
+
+    @property
+    def relative_residual(self) -> float:
+        return self._outcome.read().solve.relative_residual
+
+    def __bool__(self) -> bool:
+        return self.converged
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self.x.__await__()
+        return self
+
+    def __repr__(self) -> str:
+        if self._outcome.result is None:
+            return "<sparsed.SolveResult, not run yet>"
+        return (
+            f"<sparsed.SolveResult {self.status} after {self.iterations} iterations, "
+            f"relative residual {self.relative_residual:.2g}>"
+        )
+
+
+class SolveOps(Recorder):
+    def solve(
+        self,
+        a: Operand,
+        b: Operand,
+        x0: Operand | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float = 0,
+        maxiter: int | None = None,
+        preconditioner: Literal["jacobi", "block_jacobi", "none"] | None = "jacobi",
+        block_size: int = 0,
+        history: bool = False,
+        require_success: bool = False,
+        algorithm: Algorithm = "ours",
+    ) -> SolveResult:
+        """Solves a @ x = b by conjugate gradient, for a symmetric positive definite `a`.
+
+        It converges when ||b - a x|| <= max(rtol * ||b||, atol); rtol defaults to 1e-8 in f64 and
+        1e-5 in f32, or to what the type can reach. If it does not, it warns and the result is
+        false, or with `require_success` it raises.
+        """
+        if maxiter is not None and maxiter < 1:
+            raise ValueError(f"maxiter is at least 1, not {maxiter}")
+        a, b, x0 = self._promote_vectors(algorithm, a, b, x0)
+        kind = preconditioner or "none"
+        fields = {
+            "a": a,
+            "b": b,
+            "initial_guess": x0,
+            "relative_tolerance": rtol,
+            "absolute_tolerance": atol,
+            "max_iterations": maxiter,
+            "preconditioner": choice(
+                "preconditioner", kind, solve_pb2.Preconditioner, "PRECONDITIONER_"
+            ),
+            "block_size": block_size,
+            "algorithm": self._algorithm(algorithm),
+        }
+        columns = b.type.shape[1:]
+        outputs = {
+            "x": b.type,
+            "status": Type("dense", I32, columns),
+            "iterations": Type("dense", I32, columns),
+            "residual": Type("dense", F64, columns),
+        }
+        if history:
+            outputs["history"] = Type("dense", F64, (UNKNOWN, *columns))
+        arrays, outcome = self._with_outcome("solve", fields, outputs, require_success)
+        x, status, iterations, residual = arrays[:4]
+        return SolveResult(x, status, iterations, residual, arrays[4] if history else None, outcome)
