@@ -2,7 +2,7 @@ file(GLOB observe_sources CONFIGURE_DEPENDS observe/*.cc)
 sparsed_library(observe
   SOURCES ${observe_sources}
   PUBLIC sparsed::messages
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::httplib prometheus-cpp::core spdlog::spdlog)
+  PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::core spdlog::spdlog)
 if(SPARSED_WITH_CUDA)
   # NVTX is only headers, which load a profiler's library if there is one.
   target_compile_definitions(sparsed_observe PUBLIC SPARSED_WITH_NVTX)

@@ -73,7 +73,7 @@ absl::StatusOr<std::vector<Descriptor>> ListenOnHost(const std::string& address,
 
 }  // namespace
 
-absl::StatusOr<Listener> Listener::Open(const std::string& address) {
+absl::StatusOr<Listener> Listener::Open(const std::string& address, AnyIpv4 any_ipv4) {
   SPARSED_RETURN_IF_ERROR(GrpcTarget(address).status());
   if (const auto path = SocketPathOf(address)) {
     std::vector<Descriptor> sockets(1);
@@ -84,8 +84,7 @@ absl::StatusOr<Listener> Listener::Open(const std::string& address) {
   std::string host = HostOf(address);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   uint16_t port = PortOf(address).value_or(0);
-  // As in gRPC, either wildcard stands for IPv6 and IPv4, or for IPv4 where there is no other.
-  const bool wildcard = host == "0.0.0.0" || host == "::";
+  const bool wildcard = host == "::" || (host == "0.0.0.0" && any_ipv4 == AnyIpv4::kDualStack);
   auto sockets = ListenOnHost(address, wildcard ? "::" : host, port);
   if (wildcard && !sockets.ok()) sockets = ListenOnHost(address, "0.0.0.0", port);
   SPARSED_RETURN_IF_ERROR(sockets.status());

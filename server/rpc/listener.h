@@ -12,8 +12,13 @@ namespace sparsed {
 
 class Listener {
  public:
+  // What the host 0.0.0.0 stands for. To gRPC it is the same as [::]: IPv6 and IPv4, or IPv4 on a
+  // machine that has no other.
+  enum class AnyIpv4 { kDualStack, kIpv4Only };
+
   // `address` is host:port or unix:PATH. Port 0 takes a free one.
-  static absl::StatusOr<Listener> Open(const std::string& address);
+  static absl::StatusOr<Listener> Open(const std::string& address,
+                                       AnyIpv4 any_ipv4 = AnyIpv4::kDualStack);
 
   Listener(Listener&&) = default;
   // Removes a Unix socket's file.

@@ -8,9 +8,11 @@
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
+#include "server/observe/metrics_page.h"
 #include "server/observe/watchdog_scope.h"
 #include "server/persist/random_token.h"
 #include "server/rpc/frontend.h"
+#include "server/rpc/metrics_server.h"
 #include "server/rpc/service.h"
 
 namespace sparsed {
@@ -18,7 +20,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kChorePeriod(250);
+constexpr milliseconds kTaskPeriod(250);
 
 std::string IdOf(const ServerOptions& options) {
   if (!options.id.empty()) return Escaped(options.id);
@@ -83,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
        server->regions_.get(), IdOf(options)});
   SPARSED_RETURN_IF_ERROR(server->ServeMetrics(options, device));
   SPARSED_ASSIGN_OR_RETURN(server->frontend_, Frontend::Start(options, *server->service_));
-  server->StartChores(options, device);
+  server->StartPeriodicTasks(options, device);
   server->KeepAwake();
   return server;
 }
@@ -93,11 +95,13 @@ const std::vector<std::string>& Server::addresses() const { return frontend_->ad
 absl::Status Server::ServeMetrics(const ServerOptions& options,
                                   const std::shared_ptr<Device>& device) {
   if (options.metrics_listen.empty()) return absl::OkStatus();
-  const auto read = [this, device, queue_limit = options.limits.queued_requests] {
+  const int64_t start_time = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
+  const auto page = [this, device, start_time] {
     observe::Snapshot now{.version = SPARSED_VERSION,
                           .backend = device->backend() == Backend::kCuda ? "cuda" : "cpu",
                           .device = device->name(),
-                          .serving = executor_->CheckOpen().ok() && data_dir_is_there_,
+                          .serving = executor_->CheckOpen().ok() && data_dir_present_,
+                          .start_time = start_time,
                           .memory_limit = device->budget().limit(),
                           .memory_used = device->budget().used(),
                           .object_bytes = reclaimer_->resident_bytes(),
@@ -108,50 +112,51 @@ absl::Status Server::ServeMetrics(const ServerOptions& options,
                           .spills = reclaimer_->spills(),
                           .returns = reclaimer_->returns(),
                           .queued_requests = executor_->queued(),
-                          .queue_limit = queue_limit,
+                          .queue_limit = limits_.queued_requests,
                           .damaged_files = namespaces_->damaged_files()};
     for (const Store* store : namespaces_->all()) {
       const Store::Counts counts = store->counts();
       now.namespaces.push_back({store->space(), counts.objects, counts.sessions, *store->usage()});
     }
-    return now;
+    return observe::MetricsPage(now);
   };
-  SPARSED_ASSIGN_OR_RETURN(exporter_, observe::Exporter::Start(options.metrics_listen, read));
-  spdlog::info("metrics on {}", Escaped(exporter_->address()));
+  SPARSED_ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(options.metrics_listen, page));
+  spdlog::info("metrics on {}", Escaped(metrics_->address()));
   return absl::OkStatus();
 }
 
 // Each has a thread, since the disk or the device may hold up any of them.
-void Server::StartChores(const ServerOptions& options, const std::shared_ptr<Device>& device) {
-  chores_.push_back(Periodically(kChorePeriod, [this] {
+void Server::StartPeriodicTasks(const ServerOptions& options,
+                                const std::shared_ptr<Device>& device) {
+  periodic_tasks_.push_back(Periodically(kTaskPeriod, [this] {
     executor_->Expire();
     size_t count = 0;
     for (Store* store : namespaces_->all()) count += store->Expire();
     if (count > 0) spdlog::info("{} leases ran out", count);
   }));
-  chores_.push_back(Periodically(kChorePeriod, [this, device] {
+  periodic_tasks_.push_back(Periodically(kTaskPeriod, [this, device] {
     const WatchdogScope watch;
     if (const absl::Status health = device->Health(); !health.ok()) {
       LoseDevice(std::string(health.message()));
     }
   }));
   const auto last_outcome = std::make_shared<absl::Status>();
-  chores_.push_back(Periodically(2 * kChorePeriod, [this, tls = options.tls, last_outcome] {
+  periodic_tasks_.push_back(Periodically(2 * kTaskPeriod, [this, tls = options.tls, last_outcome] {
     authenticator_->Reload();
     const absl::Status outcome = CheckTlsFiles(tls);
     if (std::exchange(*last_outcome, outcome) == outcome || outcome.ok()) return;
     spdlog::error("new connections may fail: {}", std::string(outcome.message()));
   }));
   if (namespaces_->has_data_dir()) {
-    chores_.push_back(Periodically(kChorePeriod, [this] { WatchDataDir(); }));
+    periodic_tasks_.push_back(Periodically(kTaskPeriod, [this] { WatchDataDir(); }));
   }
-  sweeper_ = Periodically(kChorePeriod, [this] { unread_.Sweep(); });
+  sweeper_ = Periodically(kTaskPeriod, [this] { unread_.Sweep(); });
 }
 
 // Calls go on without the directory, since what is in memory can still be fetched.
 void Server::WatchDataDir() {
   const absl::Status status = namespaces_->CheckDataDir();
-  if (data_dir_is_there_.exchange(status.ok()) == status.ok()) return;
+  if (data_dir_present_.exchange(status.ok()) == status.ok()) return;
   if (status.ok()) {
     spdlog::info("the data directory is back");
   } else {
@@ -180,7 +185,7 @@ void Server::LoseDevice(std::string_view cause) {
 // and the one way to put it there is a call.
 void Server::KeepAwake() {
   const std::shared_ptr stub = v1::SparseService::NewStub(frontend_->InProcessChannel());
-  chores_.push_back(Periodically(kChorePeriod, [this, stub] {
+  periodic_tasks_.push_back(Periodically(kTaskPeriod, [this, stub] {
     grpc::ClientContext context;
     context.AddMetadata("authorization", authenticator_->own_authorization());
     v1::GetServerInfoResponse response;
@@ -189,7 +194,7 @@ void Server::KeepAwake() {
 }
 
 Server::~Server() {
-  chores_.clear();
+  periodic_tasks_.clear();
   if (frontend_ == nullptr) return;
   Drain(Clock::now());
   frontend_->Shutdown();

@@ -7,7 +7,6 @@
 #include <thread>
 #include <vector>
 
-#include "server/observe/exporter.h"
 #include "server/rpc/authenticator.h"
 #include "server/rpc/region_broker.h"
 #include "server/rpc/tls.h"
@@ -21,6 +20,7 @@ class Service;
 namespace sparsed {
 
 class Frontend;
+class MetricsServer;
 
 struct ServerOptions {
   std::vector<std::string> listen;  // host:port or unix:PATH. Port 0 takes a free one.
@@ -63,25 +63,25 @@ class Server {
  private:
   explicit Server(const Limits& limits);
 
-  void StartChores(const ServerOptions& options, const std::shared_ptr<Device>& device);
+  void StartPeriodicTasks(const ServerOptions& options, const std::shared_ptr<Device>& device);
   void WatchDataDir();
   void KeepAwake();
   absl::Status ServeMetrics(const ServerOptions& options, const std::shared_ptr<Device>& device);
 
   const Limits limits_;
   MemoryBudget host_regions_;
+  std::atomic<bool> data_dir_present_ = true;
   std::shared_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<Namespaces> namespaces_;
   std::unique_ptr<Authenticator> authenticator_;
   UnreadReplies unread_;
   std::unique_ptr<RegionBroker> regions_;
   std::unique_ptr<Executor> executor_;
-  std::unique_ptr<observe::Exporter> exporter_;
+  std::unique_ptr<MetricsServer> metrics_;
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<Frontend> frontend_;
-  std::atomic<bool> data_dir_is_there_ = true;
-  std::vector<std::jthread> chores_;
-  std::jthread sweeper_;
+  std::vector<std::jthread> periodic_tasks_;
+  std::jthread sweeper_;  // Of unread replies. It runs until gRPC has shut down.
 };
 
 }  // namespace sparsed

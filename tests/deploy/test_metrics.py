@@ -132,4 +132,4 @@ def test_an_address_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         done = run("sparsed", "--listen=127.0.0.1:0", f"--metrics-listen={address}", status=1)
-    assert f'cannot serve metrics on "{address}"' in done.stderr
+    assert f'--metrics-listen: cannot listen on "{address}"' in done.stderr

@@ -1,18 +1,9 @@
-// Serves the metrics to Prometheus, over plain HTTP at /metrics.
+// The page that Prometheus scrapes.
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <future>
-#include <memory>
 #include <string>
 #include <vector>
-
-#include "absl/status/statusor.h"
-
-namespace httplib {
-class Server;
-}  // namespace httplib
 
 namespace sparsed::observe {
 
@@ -29,6 +20,7 @@ struct Snapshot {
   std::string backend;
   std::string device;
   bool serving = false;
+  int64_t start_time = 0;  // In seconds since 1970.
 
   int64_t memory_limit = 0;
   int64_t memory_used = 0;
@@ -48,23 +40,7 @@ struct Snapshot {
   std::vector<Namespace> namespaces;
 };
 
-class Exporter {
- public:
-  // `address` is host:port, and port 0 takes a free one. `read` is called on the exporter's own
-  // threads, until it is destroyed.
-  static absl::StatusOr<std::unique_ptr<Exporter>> Start(const std::string& address,
-                                                         std::function<Snapshot()> read);
-  ~Exporter();
-
-  // With the port that was taken.
-  const std::string& address() const { return address_; }
-
- private:
-  Exporter() = default;
-
-  std::unique_ptr<httplib::Server> server_;
-  std::future<void> serving_;  // Waits for its thread when it goes.
-  std::string address_;
-};
+// The snapshot and the process's meters, in Prometheus's text format.
+std::string MetricsPage(const Snapshot& now);
 
 }  // namespace sparsed::observe
