@@ -1,5 +1,7 @@
 #include "server/objects/upload.h"
 
+#include <algorithm>
+
 #include "proto/cpp/errors.h"
 #include "server/objects/outgoing.h"
 #include "server/observe/meters.h"
@@ -36,11 +38,15 @@ absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& he
   if (header.persist() && header.transient()) {
     return Invalid("an upload cannot set both persist and transient");
   }
-  if (header.persist()) SPARSED_RETURN_IF_ERROR(store.CheckMayPersist(header.name()));
+  const bool persistent_elsewhere =
+      std::ranges::count(header.order().persistent_names(), header.name()) > 0;
+  const bool persist = header.persist() || (persistent_elsewhere && !header.transient());
+  if (persist) SPARSED_RETURN_IF_ERROR(store.CheckMayPersist(header.name()));
   std::shared_ptr<Upload> upload(new Upload(quota));
   const ChargeTo charge_to(upload->charge_.account());
-  if (header.persist() || header.transient()) upload->persist_ = header.persist();
-  if (header.has_order()) upload->order_ = header.order();
+  if (persist || header.transient()) upload->persist_ = persist;
+  // The rest of the order may be large, and would count against no limit while the upload is open.
+  if (header.has_order()) upload->order_.emplace().set_after(header.order().after());
   upload->pin_ = header.pin();
   upload->name_ = header.name();
   upload->session_ = header.session();

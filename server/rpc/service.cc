@@ -15,9 +15,9 @@ using Unary = grpc::ServerUnaryReactor;
 
 constexpr v1::Role kRead = v1::ROLE_READ;
 constexpr v1::Role kWrite = v1::ROLE_WRITE;
-constexpr int kLargestPage = 1000;
+constexpr int kMaxPageSize = 1000;
 constexpr int kDefaultLeaseSeconds = 30;
-constexpr int kLongestLeaseSeconds = 3600;
+constexpr int kMaxLeaseSeconds = 3600;
 
 v1::Limits ToMessage(const Limits& limits) {
   v1::Limits message;
@@ -93,6 +93,13 @@ absl::Status Delete(const v1::DeleteObjectRequest& request, Store& store, const 
                            WantedBy(context));
 }
 
+// A call that only frees things is let into a full queue, unless it is far larger than it need be.
+std::optional<int64_t> BytesUnlessSmall(const google::protobuf::Message& request) {
+  constexpr size_t kSmall = 8 << 10;
+  const size_t bytes = request.SpaceUsedLong();
+  return bytes <= kSmall ? std::nullopt : std::optional<int64_t>(bytes);
+}
+
 class Service final : public ServiceBase {
  public:
   explicit Service(const ServiceParts& parts) : ServiceBase(parts.responder), parts_(parts) {}
@@ -109,7 +116,7 @@ class Service final : public ServiceBase {
 
   Unary* BeginUpload(Context* context, const v1::BeginUploadRequest* request,
                      v1::BeginUploadResponse* response) override {
-    return respond_.Later(Call::Of<"BeginUpload">(context), kWrite, request->ByteSizeLong(),
+    return respond_.Later(Call::Of<"BeginUpload">(context), kWrite, request->SpaceUsedLong(),
                           [=, this](const Caller& caller, Stream& stream) {
                             return Set(
                                 response->mutable_upload(),
@@ -129,7 +136,7 @@ class Service final : public ServiceBase {
   Unary* FinishUpload(Context* context, const v1::FinishUploadRequest* request,
                       v1::FinishUploadResponse* response) override {
     return respond_.Later(
-        Call::Of<"FinishUpload">(context), kWrite, request->ByteSizeLong(),
+        Call::Of<"FinishUpload">(context), kWrite, request->SpaceUsedLong(),
         [=](const Caller& caller, Stream& stream) {
           return Set(response->mutable_object(),
                      sparsed::FinishUpload(request->upload(), *caller.store, context, stream));
@@ -165,7 +172,7 @@ class Service final : public ServiceBase {
           SPARSED_ASSIGN_OR_RETURN(
               const Store::Page page,
               caller.store->List(request->page_token(),
-                                 size == 0 ? kLargestPage : std::min(size, kLargestPage)));
+                                 size == 0 ? kMaxPageSize : std::min(size, kMaxPageSize)));
           for (const Object& object : page.objects) *response->add_objects() = InfoOf(object);
           response->set_next_page_token(page.next_token);
           return absl::OkStatus();
@@ -174,7 +181,7 @@ class Service final : public ServiceBase {
 
   Unary* UpdateObject(Context* context, const v1::UpdateObjectRequest* request,
                       v1::UpdateObjectResponse* response) override {
-    return respond_.Later(Call::Of<"UpdateObject">(context), kWrite, request->ByteSizeLong(),
+    return respond_.Later(Call::Of<"UpdateObject">(context), kWrite, request->SpaceUsedLong(),
                           [=](const Caller& caller, Stream& stream) {
                             return Set(response->mutable_object(),
                                        Update(*request, caller, context, stream));
@@ -188,7 +195,7 @@ class Service final : public ServiceBase {
     };
     if (!parts_.namespaces.has_data_dir())
       return respond_.Now(Call::Of<"DeleteObject">(context), kWrite, remove);
-    return respond_.Later(Call::Of<"DeleteObject">(context), kWrite, std::nullopt,
+    return respond_.Later(Call::Of<"DeleteObject">(context), kWrite, BytesUnlessSmall(*request),
                           [=](const Caller& caller, Stream&) { return remove(caller); });
   }
 
@@ -224,7 +231,7 @@ class Service final : public ServiceBase {
 
   Unary* Prepare(Context* context, const v1::PrepareRequest* request,
                  v1::PrepareResponse* response) override {
-    return respond_.Later(Call::Of<"Prepare">(context), kRead, request->ByteSizeLong(),
+    return respond_.Later(Call::Of<"Prepare">(context), kRead, request->SpaceUsedLong(),
                           [=, this](const Caller& caller, Stream&) {
                             return Set(response->mutable_prepared(),
                                        executor_.Prepare(*request, caller));
@@ -233,7 +240,7 @@ class Service final : public ServiceBase {
 
   Unary* ReleasePrepared(Context* context, const v1::ReleasePreparedRequest* request,
                          v1::ReleasePreparedResponse*) override {
-    return respond_.Later(Call::Of<"ReleasePrepared">(context), kRead, std::nullopt,
+    return respond_.Later(Call::Of<"ReleasePrepared">(context), kRead, BytesUnlessSmall(*request),
                           [=](const Caller& caller, Stream&) {
                             return caller.store->Release<Prepared>(request->prepared()).status();
                           });
@@ -243,8 +250,8 @@ class Service final : public ServiceBase {
                      v1::OpenSessionResponse* response) override {
     return respond_.Now(Call::Of<"OpenSession">(context), kRead, [&](const Caller& caller) {
       const int seconds = request->lease_seconds();
-      if (seconds < 0 || seconds > kLongestLeaseSeconds) {
-        return Invalid("lease_seconds is from 1 to {}, not {}", kLongestLeaseSeconds, seconds);
+      if (seconds < 0 || seconds > kMaxLeaseSeconds) {
+        return Invalid("lease_seconds is from 1 to {}, not {}", kMaxLeaseSeconds, seconds);
       }
       response->set_lease_seconds(seconds == 0 ? kDefaultLeaseSeconds : seconds);
       return Set(response->mutable_session(),
@@ -262,7 +269,7 @@ class Service final : public ServiceBase {
   // Freeing a region waits for the GPU, so this and ReleaseRegion run on a transfer thread.
   Unary* CloseSession(Context* context, const v1::CloseSessionRequest* request,
                       v1::CloseSessionResponse*) override {
-    return respond_.Later(Call::Of<"CloseSession">(context), kRead, std::nullopt,
+    return respond_.Later(Call::Of<"CloseSession">(context), kRead, BytesUnlessSmall(*request),
                           [=](const Caller& caller, Stream&) {
                             return caller.store->CloseSession(request->session());
                           });
@@ -271,7 +278,7 @@ class Service final : public ServiceBase {
   Unary* CreateRegion(Context* context, const v1::CreateRegionRequest* request,
                       v1::CreateRegionResponse* response) override {
     return respond_.Later(
-        Call::Of<"CreateRegion">(context), kRead, request->ByteSizeLong(),
+        Call::Of<"CreateRegion">(context), kRead, request->SpaceUsedLong(),
         [=, this](const Caller& caller, Stream& stream) {
           if (parts_.regions != nullptr)
             return Set(response, parts_.regions->Create(*request, caller, stream));
@@ -282,7 +289,7 @@ class Service final : public ServiceBase {
 
   Unary* ReleaseRegion(Context* context, const v1::ReleaseRegionRequest* request,
                        v1::ReleaseRegionResponse*) override {
-    return respond_.Later(Call::Of<"ReleaseRegion">(context), kRead, std::nullopt,
+    return respond_.Later(Call::Of<"ReleaseRegion">(context), kRead, BytesUnlessSmall(*request),
                           [=](const Caller& caller, Stream&) {
                             return caller.store->Release<Region>(request->region()).status();
                           });

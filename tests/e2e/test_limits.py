@@ -7,6 +7,8 @@ import threading
 import grpc
 import numpy as np
 import pytest
+import scipy.sparse
+from caps import capped, capped_server
 from conftest import ROOT, Server, wait_until
 from wire import ENDLESS, Wire, contents_of, fails, reason_of, request_for
 
@@ -87,13 +89,76 @@ def test_every_limit_is_tested_and_documented():
 
 
 @pytest.mark.parametrize("limit", REFUSALS)
-def test_past_a_limit_comes_a_refusal_that_names_its_flag(limit):
+def test_past_a_limit_comes_a_cheap_refusal_that_names_its_flag(limit):
     value, exceed, reason = REFUSALS[limit]
-    with Server(f"{flag_of(limit)}={value}", "--shared-socket=regions") as server:
+    with capped_server(f"{flag_of(limit)}={value}", "--shared-socket=regions") as server:
         wire = Wire(server.address)
         assert getattr(wire.info().limits, limit) == value
-        with fails(reason, flag_of(limit)):
+        with capped(server), fails(reason, flag_of(limit)):
             exceed(wire)
+
+
+def begin_upload(contents):
+    return lambda wire: wire("BeginUpload", f"header {{ contents {{ {contents} }} }}")
+
+
+def update(**fields):
+    return lambda wire: wire("UpdateObject", object={"name": "x"}, name="x", **fields)
+
+
+# The limits that no flag sets, and the memory: what goes past it, the reason, and the message.
+FIXED = {
+    "rows": (begin_upload("sparse { rows: 2147483648 columns: 1 }"), "INVALID_REQUEST", "2147483647"),
+    "memory for an upload": (begin_upload("dense { shape: 1000000000 }"), "OUT_OF_MEMORY", "limit"),
+    "memory for a result": (
+        one_after_another(("Execute", "steps { fill { shape: 1000000000 } }")),
+        "OUT_OF_MEMORY",
+        "limit",
+    ),
+    "a dense product": (
+        one_after_another(
+            (
+                "Execute",
+                """steps { id: "a" fill { shape: [16384, 300] dtype: D_TYPE_F32 } }
+                steps { matmul { a { step: "a" } b { step: "a" } transpose_b: true } }""",
+            )
+        ),
+        "REQUEST_TOO_LARGE",
+        "multiply-adds",
+    ),
+    "a chunk": (
+        one_after_another(("Download", 'object { name: "x" } chunk_bytes: 1000000000')),
+        "REQUEST_TOO_LARGE",
+        "--max-message-bytes",
+    ),
+    "a request id": (
+        lambda wire: wire("Execute", FILL, request_id="i" * 256),
+        "INVALID_REQUEST",
+        "255",
+    ),
+    "a version": (update(version="v" * 256), "INVALID_REQUEST", "255"),
+    "a sequence": (update(version="v", sequence=(1 << 62) + 1), "INVALID_REQUEST", "2^62"),
+    "a lease": (lambda wire: wire("OpenSession", lease_seconds=3601), "INVALID_REQUEST", "3600"),
+}
+
+
+@pytest.mark.parametrize("limit", FIXED)
+def test_past_a_limit_without_a_flag_comes_a_cheap_refusal(limit):
+    exceed, reason, text = FIXED[limit]
+    with capped_server("--memory-limit=1536MiB") as server:
+        wire = Wire(server.address)
+        wire.put("x", [1.0])
+        with capped(server), fails(reason, text):
+            exceed(wire)
+
+
+def test_a_sparse_product_that_would_take_too_long_is_refused_cheaply():
+    with capped_server("--memory-limit=1536MiB") as server:
+        wire = Wire(server.address)
+        wire.put("A", scipy.sparse.csr_matrix(np.ones((8192, 257))))
+        wire.put("B", scipy.sparse.csr_matrix(np.ones((257, 8192))))
+        with capped(server), fails("REQUEST_TOO_LARGE", "multiply-adds"):
+            wire("Execute", 'steps { spgemm { a { name: "A" } b { name: "B" } } }')
 
 
 def test_an_idle_object_and_a_request_id_expire():

@@ -1,21 +1,20 @@
 """A hostile request is refused before it takes memory or time, whatever its method and field."""
 
 import contextlib
-import resource
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
+from caps import capped, capped_server
 from conftest import Server
 from google.protobuf.descriptor import FieldDescriptor
 from wire import SERVICE, STREAMS, Wire, contents_of, fails, reason_of, request_for, values_in
 
 from sparsed.v1 import service_pb2
 
+# Parsed whole, most of these requests would take 100 MB or more.
 LIMIT = 4 << 20
-# What one request may add to the server's memory. Parsed whole, most of these take 100 MB or more.
-MOST = 8 * LIMIT
 UNKNOWN = 100
 
 
@@ -56,29 +55,9 @@ def floods(message, path=(), seen=None):
             yield from floods(item.message_type, (*path, item.number), seen)
 
 
-@contextlib.contextmanager
-def capped(server, seconds=5):
-    """Fails if the block adds MOST to the server's memory, or takes that much of its CPU time."""
-    folder = Path(f"/proc/{server.process.pid}")
-
-    def used():
-        peak = int((folder / "status").read_text().split("VmHWM:")[1].split()[0]) << 10
-        return np.array([peak, server.cpu_seconds()])
-
-    (folder / "clear_refs").write_text("5")  # Sets the peak back to what is in use.
-    before = used()
-    yield
-    memory, time = used() - before
-    assert memory < MOST
-    assert time < seconds
-
-
 @pytest.fixture(scope="module")
 def small():
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2)
-
-    with Server(f"--max-message-bytes={LIMIT}", backend="cpu", preexec_fn=cap) as server:
+    with capped_server(f"--max-message-bytes={LIMIT}") as server:
         yield server
         assert Wire(server.address).compute("fill { shape: 2 value: 3 }").tolist() == [3, 3]
 
@@ -224,3 +203,25 @@ def test_a_queued_request_counts_as_the_memory_that_it_holds():
     assert len(steps(request)) < 30_000
     with Server("--max-queued-bytes=200KB") as server, fails("QUEUE_FULL", "--max-queued-bytes"):
         Wire(server.address)("Execute", request)
+
+
+QUEUED = [
+    *("BeginUpload", "FinishUpload", "UpdateObject", "DeleteObject", "Prepare"),
+    *("ReleasePrepared", "CloseSession", "CreateRegion", "ReleaseRegion"),
+]
+
+
+def test_so_does_every_other_call_that_waits_for_a_thread():
+    with Server("--max-queued-bytes=200KB", "--data-dir=data") as server:
+        for method in QUEUED:
+            assert refusal(server, method, many(field(UNKNOWN), 30_000))[0] == "QUEUE_FULL", method
+
+
+def test_an_open_upload_does_not_keep_its_header(small):
+    wire = Wire(small.address)
+    header = {"name": "a", "contents": contents_of([1.0])}
+    header["order"] = {"persistent_names": ["n" * 1000] * 2000}
+    with capped(small):
+        uploads = [wire("BeginUpload", header=header).upload for _ in range(50)]
+    for upload in uploads:
+        assert not wire("FinishUpload", upload=upload).object.persistent
