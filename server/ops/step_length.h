@@ -1,6 +1,7 @@
-// A kernel cannot be interrupted, and the time of some grows faster than their operands do. These
-// refuse a step that would hold a worker for more than minutes of the CPU, or some seconds of a
-// GPU, past any cancel or deadline.
+// The time of some steps grows faster than their operands do. These refuse one that would hold a
+// GPU for more than some seconds, since a kernel there cannot be interrupted. On the CPU a kernel
+// stops at a deadline or a cancellation, and the bound keeps it from holding a worker beyond
+// minutes.
 #pragma once
 
 #include "server/plan/operation.h"
