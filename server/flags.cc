@@ -12,21 +12,21 @@ namespace sparsed {
 namespace {
 
 // Values are checked in callbacks: CLI11 2.4 silently ignores a variable that a validator refuses.
-void AddNumber(CLI::App& app, const std::string& flag, int64_t& value, int64_t least, int64_t most,
+void AddNumber(CLI::App& app, const std::string& flag, int64_t& value, int64_t min, int64_t max,
                const std::string& meaning) {
   const bool is_size = flag.ends_with("-bytes") || flag.ends_with("memory-limit");
   const auto parse = [=, &value](const std::string& given) {
     const std::optional<double> number = ParseNumber(given, is_size);
-    if (!number || !(*number >= least && *number <= most)) {
+    if (!number || !(*number >= min && *number <= max)) {
       throw CLI::ValidationError(
           flag, fmt::format("{} is not a {} from {} to {}", Quoted(given),
-                            is_size ? "size, such as 512MiB," : "whole number", least, most));
+                            is_size ? "size, such as 512MiB," : "whole number", min, max));
     }
     value = static_cast<int64_t>(*number);
   };
   CLI::Option* option = app.add_option_function<std::string>(flag, parse, meaning);
   option->type_name(is_size ? "SIZE" : "N");
-  if (value >= least) option->default_str(is_size ? FormatBytes(value) : std::to_string(value));
+  if (value >= min) option->default_str(is_size ? FormatBytes(value) : std::to_string(value));
 }
 
 void AddChoice(CLI::App& app, const std::string& flag, std::string& value,

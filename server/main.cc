@@ -21,9 +21,9 @@ namespace {
 using std::chrono::seconds;
 
 // From a fatal error to the exit: time for replies to leave, and for a probe to see the health.
-constexpr seconds kLastWords(2);
+constexpr seconds kFatalExitDelay(2);
 // From the end of a drain to an exit without cleaning up.
-constexpr seconds kLongestStop(8);
+constexpr seconds kMaxShutdownTime(8);
 
 absl::StatusOr<std::shared_ptr<Device>> ChooseDevice(const Arguments& arguments) {
   DeviceOptions options{Backend::kCuda, static_cast<int>(arguments.device), arguments.memory_limit};
@@ -66,7 +66,7 @@ int Supervise(Server& server, const sigset_t& signals, seconds watchdog,
       server.Drain(Clock::now());
       spdlog::critical("{}", std::string(health.message()));
       std::thread([&server] { server.LogTransientNames(); }).detach();  // It may never get a lock.
-      std::this_thread::sleep_for(kLastWords);
+      std::this_thread::sleep_for(kFatalExitDelay);
       Abandon();
     }
     if (done()) return 0;
@@ -109,7 +109,7 @@ absl::Status Serve(Arguments arguments) {
   server->Drain(deadline);
   Supervise(*server, stop_signals, watchdog,
             [&] { return server->idle() || Clock::now() >= deadline; });
-  const std::jthread last_resort = Periodically(kLongestStop, [idle = server->idle()] {
+  const std::jthread forced_exit = Periodically(kMaxShutdownTime, [idle = server->idle()] {
     if (idle) {
       spdlog::warn("all work has ended; exiting without waiting longer for connections to close");
       std::_Exit(0);

@@ -18,10 +18,10 @@ constexpr char kPage[] = "page";
 }  // namespace
 
 Store::Store(const Limits& limits, StoreOptions options)
-    : limits_(limits), options_(std::move(options)), token_(RandomToken(1)) {}
+    : limits_(limits), options_(std::move(options)), start_id_(RandomToken(1)) {}
 
 std::string Store::Format(const char* prefix, Id id) const {
-  return fmt::format("{}:{}-{}", prefix, token_, id);
+  return fmt::format("{}:{}-{}", prefix, start_id_, id);
 }
 
 Store::Id Store::NumberIn(const std::string& text) {
@@ -163,7 +163,7 @@ absl::Status Store::CheckRoom(int64_t more) const {
                "a namespace holds at most {} objects (--max-objects)", limits_.objects);
 }
 
-// An object whose lease ran out while its file was being committed comes back here.
+// This also restores an object whose lease ran out while its file was being committed.
 void Store::Place(const std::shared_ptr<Entry>& entry, const std::string& name, Id owner,
                   Garbage& garbage) {
   if (objects_.emplace(entry->id, entry).second) {

@@ -80,21 +80,21 @@ class Store {
   const std::string& space() const { return options_.space; }
   bool has_data_dir() const { return options_.data_dir != nullptr; }
   // Tells this store, in this start of this server, from all others.
-  const std::string& start_id() const { return token_; }
+  const std::string& start_id() const { return start_id_; }
   // For the quotas of the namespace's tokens.
   const Usage& usage() const { return usage_; }
 
-  // What will be asked of a name and a session, for a caller that has work to do first.
+  // The checks of Publish, so that a caller can refuse a request before doing its work.
   absl::Status CheckName(const std::string& name) const;
   absl::Status CheckMayPersist(const std::string& name) const;
   absl::Status CheckSession(const std::string& session);
 
-  // Takes each one's `name`, `value`, `pinned` and `persist`, and fills in the rest. No two have
-  // the same name. One whose name a newer ordered write has taken meanwhile is published without
-  // it.
+  // Reads each object's `name`, `value`, `pinned` and `persist`, and fills in the rest. No two have
+  // the same name. If a newer ordered write has taken a name meanwhile, that object is published
+  // unnamed.
   absl::Status Publish(std::span<Object> objects, const std::string& session,
                        const PublishOptions& options = {});
-  // Takes back the object of an earlier start, whatever the limits are now.
+  // Adds a persistent object that an earlier start has stored, whatever the limits are now.
   void Restore(const std::shared_ptr<ObjectFile>& file);
 
   absl::StatusOr<Object> Find(const v1::ObjectRef& ref);
@@ -167,7 +167,7 @@ class Store {
   // What a call removed. It is declared before the locks, so that it is freed outside them.
   using Garbage = std::vector<std::shared_ptr<void>>;
 
-  // What the disk knows of an object, if it is persistent.
+  // What an object's file records beside its value. A change to it needs a new file.
   struct Naming {
     std::string name;
     Revision revision;
@@ -230,7 +230,7 @@ class Store {
   bool IsPersistent(const std::string& name) const;
   // Whether an ordered write comes after a newer write or deletion of its name.
   bool IsSuperseded(const std::string& name, const Revision& revision) const;
-  // What a call would make of its object now.
+  // The naming that a call would give its object, if it took effect now.
   Naming NamingOf(const Object& object, const Revision& revision) const;
   Naming NamingAfter(const Entry& entry, const Change& change) const;
   absl::StatusOr<Id> Owner(const std::string& session);
@@ -239,12 +239,12 @@ class Store {
   // Puts it in the store under this name, or else under a lease.
   void Place(const std::shared_ptr<Entry>& entry, const std::string& name, Id owner,
              Garbage& garbage);
-  // `cause` is that of the objects: this one, or those of this session.
+  // Also removes what `id` owns. `cause` is recorded for each object.
   void Remove(Id id, RemovalCause cause, Garbage& garbage);
 
   const Limits limits_;
   const StoreOptions options_;
-  const std::string token_;
+  const std::string start_id_;
   const Usage usage_ = std::make_shared<std::atomic<int64_t>>();
   std::atomic<Id> last_id_ = 0;
 

@@ -11,7 +11,7 @@
 namespace sparsed {
 namespace {
 
-constexpr size_t kLongestVersion = 255;
+constexpr size_t kMaxVersionBytes = 255;
 
 absl::Status Check(const StillWanted& wanted) { return wanted ? wanted() : absl::OkStatus(); }
 
@@ -19,8 +19,8 @@ absl::Status CheckRevision(const Revision& revision) {
   if (revision.sequence < 0 || revision.sequence > kMaxSequence) {
     return Invalid("a sequence is from 0 to 2^62, not {}", revision.sequence);
   }
-  if (revision.version.size() <= kLongestVersion) return absl::OkStatus();
-  return Invalid("a version has at most {} bytes", kLongestVersion);
+  if (revision.version.size() <= kMaxVersionBytes) return absl::OkStatus();
+  return Invalid("a version has at most {} bytes", kMaxVersionBytes);
 }
 
 bool HasName(const Object& object) { return !object.name.empty(); }
@@ -47,7 +47,8 @@ absl::Status Store::Publish(std::span<Object> objects, const std::string& sessio
     uses.push_back(storage.TryUse());
     storage.SetPinned(object.pinned);
   }
-  // Each turn but the last stages another file.
+  // Files are staged without the locks, so a name may have become persistent by the next attempt.
+  // Each failed attempt stages at least one more file.
   Files staged(objects.size());
   while (true) {
     SPARSED_ASSIGN_OR_RETURN(const bool published,
@@ -125,7 +126,7 @@ absl::StatusOr<Object> Store::Update(const v1::ObjectRef& ref, Change change, St
       change.persist = true;
     }
   }
-  // Each turn that is lost is one that another call has won.
+  // An attempt fails only because another call has succeeded, so the store makes progress.
   while (true) {
     SPARSED_ASSIGN_OR_RETURN(std::optional<Object> object, TryUpdate(ref, change, stream, wanted));
     if (object) return *std::move(object);
@@ -221,7 +222,7 @@ absl::Status Store::DeleteOlder(const std::string& name, const Revision& revisio
   if (entry->revision >= revision) return absl::OkStatus();
   garbage = {entry};
   SPARSED_RETURN_IF_ERROR(ChangeFiles({}, {entry}, lock));
-  // A write has the version of the copies that it has bound elsewhere.
+  // With a version, the cause is a write that bound the name on another server.
   Remove(entry->id, revision.version.empty() ? RemovalCause::kDeleted : RemovalCause::kRebound,
          garbage);
   return absl::OkStatus();

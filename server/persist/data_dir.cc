@@ -72,32 +72,32 @@ ObjectFile::~ObjectFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-fs::path ObjectFile::place() const { return folder_.PathOf(header_); }
+fs::path ObjectFile::path() const { return folder_.PathOf(header_); }
 
 bool ObjectFile::Link() {
   const std::lock_guard lock(mutex_);
   if (!temporary_.empty()) return true;
   const fs::path second = folder_.NewTemporaryPath();
-  if (link(place().c_str(), second.c_str()) != 0) return false;
+  if (link(path().c_str(), second.c_str()) != 0) return false;
   temporary_ = second;
   return true;
 }
 
-absl::Status ObjectFile::LeavePlace() {
+absl::Status ObjectFile::Uninstall() {
   const std::lock_guard lock(mutex_);
   const bool linked = !temporary_.empty();
   const fs::path to = linked ? temporary_ : folder_.NewTemporaryPath();
-  const int outcome = linked ? unlink(place().c_str()) : rename(place().c_str(), to.c_str());
+  const int outcome = linked ? unlink(path().c_str()) : rename(path().c_str(), to.c_str());
   if (outcome != 0 && errno != ENOENT) return DiskError("remove a file");
   temporary_ = to;
   return absl::OkStatus();
 }
 
-absl::Status ObjectFile::TakePlace() {
+absl::Status ObjectFile::Install() {
   const std::lock_guard lock(mutex_);
-  if (rename(temporary_.c_str(), place().c_str()) != 0) return DiskError("rename a file");
+  if (rename(temporary_.c_str(), path().c_str()) != 0) return DiskError("rename a file");
   temporary_.clear();
-  in_place_ = true;
+  installed_ = true;
   return absl::OkStatus();
 }
 
@@ -106,7 +106,7 @@ absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
   std::unique_lock lock(mutex_);
   errno = ENOENT;
   const Descriptor file = !temporary_.empty() ? OpenFile(temporary_)
-                          : in_place_         ? OpenFile(place())
+                          : installed_        ? OpenFile(path())
                                               : Descriptor();
   if (!file.valid() && errno != ENOENT) return DiskError("open a file");
   lock.unlock();
@@ -114,13 +114,13 @@ absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
                                     ? ReadStoredValue(file, header_.id, stream)
                                     : Error(v1::ERROR_REASON_OBJECT_DAMAGED, "it is missing");
   if (!IsDamage(value.status())) return value;
-  // The object is not lost with a folder that may come back.
+  // If the whole directory is gone it may come back, so keep the object.
   SPARSED_RETURN_IF_ERROR(folder_.CheckPresent());
   absl::Status fault =
       WithContext(value.status(), fmt::format("the file of {} is damaged", Quoted(header_.name)));
-  const std::scoped_lock both(folder_.changing_, mutex_);
-  if (std::exchange(in_place_, false)) {
-    folder_.SetAside(place(), WithContext(fault, "in the namespace " + Quoted(header_.space)));
+  const std::scoped_lock both(folder_.commit_mutex_, mutex_);
+  if (std::exchange(installed_, false)) {
+    folder_.SetAside(path(), WithContext(fault, "in the namespace " + Quoted(header_.space)));
   }
   return fault;
 }
@@ -181,7 +181,7 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& pat
   }
   if (header.ok()) {
     auto sound = std::make_shared<ObjectFile>(*this, *std::move(header));
-    sound->in_place_ = true;
+    sound->installed_ = true;
     return sound;
   }
   if (!IsDamage(header.status())) return header.status();
@@ -207,30 +207,30 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Stage(StoredHeader header, 
   return staged;
 }
 
-absl::Status DataDir::Commit(const ObjectFiles& arriving, const ObjectFiles& leaving) {
+absl::Status DataDir::Commit(const ObjectFiles& added, const ObjectFiles& removed) {
   const WatchdogScope disk(/*on=*/false);
-  const std::lock_guard lock(changing_);
+  const std::lock_guard lock(commit_mutex_);
   SPARSED_RETURN_IF_ERROR(CheckPresent());
   Journal::Change change;
-  std::set<std::string> taken;
-  for (const std::shared_ptr<ObjectFile>& file : arriving) {
-    taken.insert(
-        change.renames.emplace_back(file->temporary_.filename(), file->place().filename()).second);
+  std::set<std::string> overwritten;
+  for (const std::shared_ptr<ObjectFile>& file : added) {
+    overwritten.insert(
+        change.renames.emplace_back(file->temporary_.filename(), file->path().filename()).second);
   }
-  ObjectFiles moving_out;
-  for (const std::shared_ptr<ObjectFile>& file : leaving) {
-    if (!file->in_place_) continue;
-    const std::string name = file->place().filename();
-    if (!taken.contains(name)) change.removals.push_back(name);
-    if (!taken.contains(name) || !file->Link()) moving_out.push_back(file);
+  ObjectFiles uninstalled;
+  for (const std::shared_ptr<ObjectFile>& file : removed) {
+    if (!file->installed_) continue;
+    const std::string name = file->path().filename();
+    if (!overwritten.contains(name)) change.removals.push_back(name);
+    if (!overwritten.contains(name) || !file->Link()) uninstalled.push_back(file);
   }
   const auto move_files = [&]() -> absl::Status {
-    for (const auto& file : moving_out) SPARSED_RETURN_IF_ERROR(file->LeavePlace());
-    for (const auto& file : arriving) SPARSED_RETURN_IF_ERROR(file->TakePlace());
+    for (const auto& file : uninstalled) SPARSED_RETURN_IF_ERROR(file->Uninstall());
+    for (const auto& file : added) SPARSED_RETURN_IF_ERROR(file->Install());
     return absl::OkStatus();
   };
 
-  if (moving_out.size() + arriving.size() <= 1) {  // One rename is atomic by itself.
+  if (uninstalled.size() + added.size() <= 1) {  // One rename is atomic by itself.
     SPARSED_RETURN_IF_ERROR(move_files());
     ExitUnlessOk(journal_.SyncFolder());
   } else {
@@ -239,9 +239,9 @@ absl::Status DataDir::Commit(const ObjectFiles& arriving, const ObjectFiles& lea
     ExitUnlessOk(move_files());
     ExitUnlessOk(journal_.End());
   }
-  for (const std::shared_ptr<ObjectFile>& file : leaving) {
+  for (const std::shared_ptr<ObjectFile>& file : removed) {
     const std::lock_guard file_lock(file->mutex_);
-    file->in_place_ = false;
+    file->installed_ = false;
   }
   return absl::OkStatus();
 }

@@ -14,38 +14,39 @@ namespace sparsed {
 
 class DataDir;
 
-// One object's file, from its writing until nothing can want to read it. Holds no descriptor.
-// Thread-safe.
+// One object's file. It is staged under a temporary name, installed under its own by a commit, and
+// has a temporary name again once it is replaced or deleted. Holds no descriptor. Thread-safe.
 class ObjectFile {
  public:
   ObjectFile(DataDir& folder, StoredHeader header) : folder_(folder), header_(std::move(header)) {}
-  // Removes the file, unless it is in place.
+  // Removes the file, unless it is installed.
   ~ObjectFile();
 
   const StoredHeader& header() const { return header_; }
 
-  // Works also once the file has left its place, for the requests that still have the object. A
-  // damaged file is set aside.
+  // Still works after the file was replaced or deleted, for the requests that hold the object.
+  // A damaged file is set aside.
   absl::StatusOr<Value> Read(Stream& stream);
 
  private:
   friend class DataDir;
 
-  std::filesystem::path place() const;
+  // Where it is while it is installed.
+  std::filesystem::path path() const;
 
-  // These need DataDir::changing_.
-  // Gives it a second name, so that another file can take its place in one step. False if the file
-  // system has no hard links.
+  // These need DataDir::commit_mutex_.
+  // Adds a temporary name, so that one rename can install another file at its path. False if the
+  // file system has no hard links.
   bool Link();
-  absl::Status LeavePlace();
-  absl::Status TakePlace();
+  absl::Status Uninstall();
+  absl::Status Install();
 
   DataDir& folder_;
   const StoredHeader header_;
-  // Changing the following needs DataDir::changing_ too.
+  // Changing the following needs DataDir::commit_mutex_ too.
   std::mutex mutex_;
-  bool in_place_ = false;
-  // A name that does not outlast the process. The file has one before and after its time in place.
+  bool installed_ = false;
+  // Its temporary name, if it has one. The next start removes such files.
   std::filesystem::path temporary_;
 };
 
@@ -66,10 +67,11 @@ class DataDir {
   absl::StatusOr<std::shared_ptr<ObjectFile>> Stage(StoredHeader header, const Value& value,
                                                     Stream& stream);
 
-  // Puts staged files in place and takes others out, among them any whose place is taken. That is
-  // atomic across a crash, and lasts once this returns. A failure changes nothing. If the disk
-  // fails when the change can no longer be undone, the process exits, for the next start to finish.
-  absl::Status Commit(const ObjectFiles& arriving, const ObjectFiles& leaving);
+  // Installs the staged files `added` and uninstalls `removed`, which must include any file that is
+  // overwritten. The change is atomic across a crash, and durable once this returns. A failure
+  // changes nothing. If the disk fails past the commit point, the process exits, and the next start
+  // finishes the change.
+  absl::Status Commit(const ObjectFiles& added, const ObjectFiles& removed);
 
   // Fails for as long as the folder is gone, or another stands at its path.
   absl::Status CheckPresent() const;
@@ -93,7 +95,7 @@ class DataDir {
   Descriptor lock_;
   Descriptor objects_descriptor_;
   const Journal journal_{objects_, objects_descriptor_};
-  std::mutex changing_;  // Held while files take or leave their places.
+  std::mutex commit_mutex_;  // Held while files are installed or uninstalled.
   std::atomic<int64_t> damaged_files_ = 0;
 };
 

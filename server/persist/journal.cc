@@ -48,7 +48,7 @@ absl::Status Journal::Begin(const Change& change) const {
   const absl::Cleanup remove = [&] { unlink(unfinished.c_str()); };
   SPARSED_RETURN_IF_ERROR(WriteAt(file, 0, Format(change)));
   if (fsync(file.get()) != 0) return DiskError("write");
-  // The files that it names must last if it does.
+  // The staged files must be durable before the journal that names them.
   SPARSED_RETURN_IF_ERROR(SyncFolder());
   if (rename(unfinished.c_str(), (folder_ / kFileName).c_str()) == 0) return absl::OkStatus();
   return DiskError("rename a file");
@@ -57,7 +57,7 @@ absl::Status Journal::Begin(const Change& change) const {
 absl::Status Journal::End() const {
   SPARSED_RETURN_IF_ERROR(SyncFolder());
   if (unlink((folder_ / kFileName).c_str()) != 0) return DiskError("remove a file");
-  // A journal that came back would undo later changes.
+  // If a crash brought the journal back, its replay would undo later changes.
   return SyncFolder();
 }
 

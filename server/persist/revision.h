@@ -20,9 +20,9 @@ struct Revision {
   std::strong_ordering operator<=>(const Revision&) const = default;
 };
 
-// The latest ordered deletions, by name. They keep a write that was overtaken on its way from
-// binding its name. One that outlasts its tombstone leaves a copy that readers know to be older.
-// Not thread-safe.
+// The most recent ordered deletions, by name. They stop an older write that arrives late from
+// binding its name. If its tombstone is gone by then, it leaves a copy that readers know to be
+// older. Not thread-safe.
 class Tombstones {
  public:
   static constexpr size_t kCapacity = 16384;

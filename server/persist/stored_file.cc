@@ -16,7 +16,7 @@ namespace sparsed {
 namespace {
 
 constexpr int64_t kPieceBytes = 4 << 20;
-constexpr uint64_t kLongestHeader = 1 << 20;
+constexpr uint64_t kMaxHeaderBytes = 1 << 20;
 
 // What the checks of an upload would call invalid is damage here.
 absl::Status AsDamage(const absl::Status& status) {
@@ -77,7 +77,7 @@ class Reader {
     SPARSED_ASSIGN_OR_RETURN(const std::string_view field, Next(sizeof(length)));
     std::memcpy(&length, field.data(), sizeof(length));
     constexpr size_t kStart = kChecksumOffset - sizeof(length);
-    if (length < kStart + Sha256::kDigits || length > kLongestHeader) {
+    if (length < kStart + Sha256::kDigits || length > kMaxHeaderBytes) {
       return Invalid("its header would take {} bytes", length);
     }
     SPARSED_RETURN_IF_ERROR(Fill(length));

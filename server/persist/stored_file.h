@@ -18,8 +18,8 @@ struct StoredHeader {
   std::string space;
   std::string name;
   std::string id;  // Of this file alone.
-  // Only in files from before there was a journal: the file that held the object under its old
-  // name, and that a crash may have left behind.
+  // Read but never written: the id of the file that held this object under its former name. If a
+  // crash has left that file behind, a start removes it.
   std::string replaces;
   int64_t written = 0;  // In nanoseconds since 1970.
   ValueLayout layout;

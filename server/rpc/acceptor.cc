@@ -21,14 +21,14 @@ constexpr std::chrono::seconds kQuietTime(10);
 constexpr int kMaxRefused = 4096;
 constexpr std::chrono::milliseconds kPauseAfterShortage(50);
 
-// Connections are moved to the numbers above a reserve. That caps them without counting, which we
-// cannot do since gRPC closes them, and leaves the low numbers to files, regions and metrics, whose
-// library uses select().
+// Each connection is moved to a descriptor number above a reserve. The kernel's limit then caps the
+// connections, which we cannot count since gRPC closes them, and the low numbers stay free for
+// files, regions and metrics.
 struct DescriptorRanges {
   int limit;
   int first_tcp;
   int first_unix;    // Lower, so that probes still get in when TCP has taken all it may.
-  int last_refused;  // Those who are only told to go away leave room for the others.
+  int last_refused;  // Refused connections end here, so they cannot crowd out admitted ones.
 
   static DescriptorRanges Now() {
     rlimit limits{};
@@ -47,7 +47,7 @@ void RaiseDescriptorLimit() {
   getrlimit(RLIMIT_NOFILE, &limits);
   limits.rlim_cur = limits.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limits);
-  // Grows the table now. Once threads share it, that waits for milliseconds.
+  // Grow the descriptor table now: once threads share it, growing it takes milliseconds.
   const Descriptor high(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, DescriptorRanges::Now().first_tcp));
 }
 
@@ -96,12 +96,12 @@ void Acceptor::Accept(const Descriptor& socket, const Route& route) {
     std::this_thread::sleep_for(kPauseAfterShortage);
     return;
   }
-  const absl::Status verdict = route.refused ? users_.Check(accepted) : absl::OkStatus();
-  if (absl::IsAborted(verdict)) return;
-  if (!verdict.ok()) {
+  const absl::Status admission = route.refused ? users_.Check(accepted) : absl::OkStatus();
+  if (absl::IsAborted(admission)) return;
+  if (!admission.ok()) {
     Warn(quiet_about_refusals_,
          fmt::format("refusing the calls of a connection: {} (see --tokens and --insecure)",
-                     std::string(verdict.message())));
+                     std::string(admission.message())));
   }
 
   const DescriptorRanges ranges = DescriptorRanges::Now();
@@ -114,7 +114,7 @@ void Acceptor::Accept(const Descriptor& socket, const Route& route) {
                      ranges.limit, ranges.limit - first));
     return;
   }
-  if (!verdict.ok() && moved > ranges.last_refused) {
+  if (!admission.ok() && moved > ranges.last_refused) {
     close(moved);
     return;
   }
@@ -122,7 +122,7 @@ void Acceptor::Accept(const Descriptor& socket, const Route& route) {
   if (!is_unix) setsockopt(moved, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
       .listener_fd = socket.get(), .fd = moved};
-  (verdict.ok() ? route.admitted : route.refused)->HandleNewConnection(&connection);
+  (admission.ok() ? route.admitted : route.refused)->HandleNewConnection(&connection);
 }
 
 void Acceptor::Warn(Clock::time_point& quiet_until, const std::string& message) {

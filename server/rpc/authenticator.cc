@@ -14,14 +14,14 @@
 namespace sparsed {
 namespace {
 
-constexpr uintmax_t kLargestFile = 16 << 20;
+constexpr uintmax_t kMaxFileBytes = 16 << 20;
 constexpr absl::string_view kScheme = "Bearer ";
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   std::error_code error;
   const uintmax_t bytes = std::filesystem::file_size(path, error);
   if (error) return Invalid("{}", error.message());
-  if (bytes > kLargestFile) return Invalid("it is larger than {}", FormatBytes(kLargestFile));
+  if (bytes > kMaxFileBytes) return Invalid("it is larger than {}", FormatBytes(kMaxFileBytes));
   std::string text(bytes, '\0');
   if (std::ifstream(path).read(text.data(), std::ssize(text))) return text;
   return Invalid("it cannot be read");

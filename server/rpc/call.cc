@@ -9,7 +9,7 @@ namespace sparsed {
 namespace {
 
 constexpr std::chrono::seconds kSlow(1);
-constexpr size_t kLongestId = 255;
+constexpr size_t kMaxIdBytes = 255;
 
 bool IsOurFault(v1::ErrorReason reason) {
   return reason == v1::ERROR_REASON_INTERNAL || reason == v1::ERROR_REASON_DISK_FULL ||
@@ -33,7 +33,7 @@ std::string_view MetadataOf(const grpc::CallbackServerContext* context, const ch
 
 Call Call::ForBatch(const std::string& request_id) const {
   Call part(context_, *meter_);
-  part.request_id_ = request_id.substr(0, kLongestId);
+  part.request_id_ = request_id.substr(0, kMaxIdBytes);
   return part;
 }
 
@@ -70,7 +70,7 @@ void Call::Log(const v1::Error* error, Clock::duration taken, bool slow) const {
   if (error != nullptr) fields.emplace_back("reason", observe::LabelOf(error->reason()));
   const std::string_view id =
       request_id_.empty() ? MetadataOf(context_, "x-request-id") : request_id_;
-  if (!id.empty()) fields.emplace_back("request_id", std::string(id.substr(0, kLongestId)));
+  if (!id.empty()) fields.emplace_back("request_id", std::string(id.substr(0, kMaxIdBytes)));
   if (const auto trace = observe::TraceIdOf(MetadataOf(context_, "traceparent"))) {
     fields.emplace_back("trace_id", std::string(*trace));
   }

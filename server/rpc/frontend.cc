@@ -12,7 +12,7 @@
 namespace sparsed {
 namespace {
 
-constexpr std::chrono::seconds kLastReplies(2);
+constexpr std::chrono::seconds kShutdownGrace(2);
 constexpr int kStreamsPerConnection = 1024;
 
 void ConfigureForService(grpc::ServerBuilder& builder, const Limits& limits) {
@@ -31,7 +31,7 @@ void ConfigureForService(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
 }
 
-// Those who are refused get little, and not for long.
+// A refused connection gets little memory, and is closed after a few seconds.
 void ConfigureForRefusals(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(4 << 10);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
@@ -116,7 +116,7 @@ Frontend::~Frontend() = default;
 
 void Frontend::Shutdown() {
   acceptor_.reset();
-  const auto deadline = std::chrono::system_clock::now() + kLastReplies;
+  const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
   for (const auto& server : servers_) server->Shutdown(deadline);
 }
 

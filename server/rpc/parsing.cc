@@ -21,19 +21,19 @@ namespace pb = google::protobuf;
 using pb::internal::WireFormat;
 using pb::internal::WireFormatLite;
 
-// What Protobuf takes at most, with the allocator's share, for a message or an entry of a map, and
-// for a string or an unknown field, beside their contents.
+// Upper bounds on the memory that Protobuf allocates, beside contents: for a message or a map
+// entry, and for a string or an unknown field.
 constexpr int64_t kMessageBytes = 192;
 constexpr int64_t kFieldBytes = 96;
-// An array or a string doubles as it grows, and is then there twice.
+// While an array or a string grows, its old and new buffers both exist.
 constexpr int64_t kGrowth = 2;
 constexpr int64_t kElementBytes = 8;
 
-// A request may take this many times the limit on a message, and always this much.
+// A parsed request may take max(kExpansion * --max-message-bytes, kMinBudget).
 constexpr int64_t kExpansion = 4;
 constexpr int64_t kMinBudget = 4 << 20;
-// Of that, messages and fields may take this much for each step that a batch may have. They are
-// what takes long to make and to free.
+// Messages and fields, which are slow to allocate and free, have a tighter bound of their own:
+// max(kPartBytesPerStep * --max-steps, kMinPartBudget).
 constexpr int64_t kPartBytesPerStep = 8 << 10;
 constexpr int64_t kMinPartBudget = 32 << 20;
 
@@ -41,7 +41,8 @@ absl::Status NotA(const pb::Descriptor& type) {
   return Invalid("the message is not a {}", std::string(type.full_name()));
 }
 
-// With its own decompression off, gRPC marks the buffer that ByteBuffer wraps and does not show.
+// With its own decompression off, gRPC marks a compressed message in the C buffer that ByteBuffer
+// wraps. ByteBuffer has no accessor for that.
 bool IsCompressed(const grpc::ByteBuffer& bytes) {
   static_assert(std::is_standard_layout_v<grpc::ByteBuffer> &&
                 sizeof(grpc::ByteBuffer) == sizeof(void*));
@@ -49,7 +50,7 @@ bool IsCompressed(const grpc::ByteBuffer& bytes) {
   return wrapped != nullptr && wrapped->data.raw.compression != GRPC_COMPRESS_NONE;
 }
 
-absl::StatusOr<grpc::ByteBuffer> Inflate(const grpc::ByteBuffer& bytes, int64_t most) {
+absl::StatusOr<grpc::ByteBuffer> Inflate(const grpc::ByteBuffer& bytes, int64_t max_bytes) {
   constexpr int kGzipOrZlib = 32 + MAX_WBITS;
   constexpr uInt kPieceBytes = 64 << 10;
   std::vector<grpc::Slice> input;
@@ -71,9 +72,9 @@ absl::StatusOr<grpc::ByteBuffer> Inflate(const grpc::ByteBuffer& bytes, int64_t 
       stream.avail_out = kPieceBytes;
     }
     outcome = inflate(&stream, Z_NO_FLUSH);
-    if (static_cast<int64_t>(stream.total_out) > most) {
+    if (static_cast<int64_t>(stream.total_out) > max_bytes) {
       return Error(v1::ERROR_REASON_REQUEST_TOO_LARGE,
-                   "the message inflates to more than {} bytes (--max-message-bytes)", most);
+                   "the message inflates to more than {} bytes (--max-message-bytes)", max_bytes);
     }
   }
   if (outcome != Z_STREAM_END || stream.total_in != bytes.Length()) {
@@ -84,9 +85,9 @@ absl::StatusOr<grpc::ByteBuffer> Inflate(const grpc::ByteBuffer& bytes, int64_t 
 }
 
 // Walks a message's bytes and adds up what parsing them would take. Allocates nothing.
-class Measure {
+class ParseCost {
  public:
-  Measure(grpc::ByteBuffer& bytes, const Limits& limits)
+  ParseCost(grpc::ByteBuffer& bytes, const Limits& limits)
       : limits_(limits),
         budget_(std::max(kExpansion * limits.message_bytes, kMinBudget)),
         part_budget_(std::max(kPartBytesPerStep * limits.steps, kMinPartBudget)),
@@ -182,13 +183,14 @@ class Measure {
 };
 
 // Leaves `bytes` inflated, and safe to parse.
-absl::Status Screen(grpc::ByteBuffer& bytes, const pb::Descriptor& type, const Limits& limits) {
+absl::Status InflateAndMeasure(grpc::ByteBuffer& bytes, const pb::Descriptor& type,
+                               const Limits& limits) {
   if (!bytes.Valid()) return NotA(type);
   if (IsCompressed(bytes)) {
     SPARSED_ASSIGN_OR_RETURN(grpc::ByteBuffer inflated, Inflate(bytes, limits.message_bytes));
     bytes.Swap(&inflated);
   }
-  return IsSmallRequest(bytes) ? absl::OkStatus() : Measure(bytes, limits).Check(type);
+  return IsSmallRequest(bytes) ? absl::OkStatus() : ParseCost(bytes, limits).Check(type);
 }
 
 }  // namespace
@@ -203,14 +205,14 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, pb::Message& request, const L
   const pb::Descriptor& type = *request.GetDescriptor();
   grpc::ByteBuffer own;
   own.Swap(&bytes);
-  SPARSED_RETURN_IF_ERROR(Screen(own, type, limits));
+  SPARSED_RETURN_IF_ERROR(InflateAndMeasure(own, type, limits));
   grpc::ProtoBufferReader reader(&own);
   return request.ParseFromZeroCopyStream(&reader) ? absl::OkStatus() : NotA(type);
 }
 
 absl::StatusOr<ChunkData> ParseChunk(grpc::ByteBuffer frame, pb::Message& fields,
                                      const Limits& limits) {
-  SPARSED_RETURN_IF_ERROR(Screen(frame, *fields.GetDescriptor(), limits));
+  SPARSED_RETURN_IF_ERROR(InflateAndMeasure(frame, *fields.GetDescriptor(), limits));
   return UnframeChunk(frame, fields);
 }
 

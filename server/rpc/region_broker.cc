@@ -15,10 +15,10 @@
 namespace sparsed {
 namespace {
 
-// Each open ticket and each visitor holds a file descriptor, of which gRPC needs its share.
+// Each open ticket and each client holds a file descriptor, of which gRPC needs its share.
 constexpr int64_t kMaxTickets = 256;
-constexpr size_t kMaxVisitors = 64;
-constexpr auto kVisitTime = std::chrono::seconds(2);
+constexpr size_t kMaxClients = 64;
+constexpr auto kClientTimeout = std::chrono::seconds(2);
 constexpr int kPollMs = 100;
 
 }  // namespace
@@ -82,38 +82,38 @@ absl::StatusOr<std::string> RegionBroker::IssueTicket(const std::shared_ptr<Regi
 }
 
 void RegionBroker::Serve(const std::stop_token& stop) {
-  std::list<Visitor> visitors;
+  std::list<Client> clients;
   while (!stop.stop_requested()) {
     std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
-    for (const Visitor& visitor : visitors) watched.push_back({visitor.connection.get(), POLLIN});
-    poll(watched.data(), watched.size(), visitors.empty() ? 10 * kPollMs : kPollMs);
+    for (const Client& client : clients) watched.push_back({client.connection.get(), POLLIN});
+    poll(watched.data(), watched.size(), clients.empty() ? 10 * kPollMs : kPollMs);
     if ((watched[0].revents & POLLIN) != 0 && !stop.stop_requested()) {
-      if (visitors.size() == kMaxVisitors) visitors.pop_front();
+      if (clients.size() == kMaxClients) clients.pop_front();
       Descriptor connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (connection.valid()) {
-        visitors.push_back({std::move(connection), Clock::now() + kVisitTime});
+        clients.push_back({std::move(connection), Clock::now() + kClientTimeout});
       } else {
-        poll(nullptr, 0, kPollMs);  // Out of descriptors. The visitor waits in the backlog.
+        poll(nullptr, 0, kPollMs);  // Out of descriptors. The client waits in the backlog.
       }
     }
-    visitors.remove_if(
-        [&](Visitor& visitor) { return Attend(visitor) || Clock::now() > visitor.leaves; });
+    clients.remove_if(
+        [&](Client& client) { return TryRedeem(client) || Clock::now() > client.deadline; });
   }
 }
 
-bool RegionBroker::Attend(Visitor& visitor) {
+bool RegionBroker::TryRedeem(Client& client) {
   std::array<char, kTicketBytes> buffer{};
-  const ssize_t got = recv(visitor.connection.get(), buffer.data(),
-                           kTicketBytes - visitor.ticket.size(), MSG_DONTWAIT);
+  const ssize_t got = recv(client.connection.get(), buffer.data(),
+                           kTicketBytes - client.ticket.size(), MSG_DONTWAIT);
   if (got <= 0) return got == 0 || errno != EAGAIN;
-  visitor.ticket.append(buffer.data(), got);
-  if (visitor.ticket.size() < kTicketBytes) return false;
+  client.ticket.append(buffer.data(), got);
+  if (client.ticket.size() < kTicketBytes) return false;
 
   std::unique_lock lock(mutex_);
-  const auto ticket = tickets_.extract(visitor.ticket);
+  const auto ticket = tickets_.extract(client.ticket);
   lock.unlock();
   if (const std::shared_ptr<Region> region = ticket ? ticket.mapped().region.lock() : nullptr) {
-    SendDescriptor(visitor.connection, std::exchange(region->memfd, {}));
+    SendDescriptor(client.connection, std::exchange(region->memfd, {}));
   }
   return true;
 }

@@ -32,9 +32,9 @@ class RegionBroker {
     std::weak_ptr<Region> region;
     FairLimit::Hold place;
   };
-  struct Visitor {
+  struct Client {
     Descriptor connection;
-    Clock::time_point leaves;
+    Clock::time_point deadline;
     std::string ticket;
   };
 
@@ -43,8 +43,8 @@ class RegionBroker {
   absl::StatusOr<std::string> IssueTicket(const std::shared_ptr<Region>& region,
                                           const Caller& caller);
   void Serve(const std::stop_token& stop);
-  // True once the visitor has had its answer.
-  bool Attend(Visitor& visitor);
+  // Reads what has arrived of the ticket. True once the connection can be closed.
+  bool TryRedeem(Client& client);
 
   const std::string path_;
   const Descriptor listener_;

@@ -16,9 +16,9 @@
 namespace sparsed {
 namespace {
 
-constexpr size_t kShortestToken = 16;
-constexpr size_t kLongestToken = 4096;
-constexpr size_t kLongestNamespace = 63;
+constexpr size_t kMinTokenBytes = 16;
+constexpr size_t kMaxTokenBytes = 4096;
+constexpr size_t kMaxNamespaceBytes = 63;
 constexpr absl::string_view kHashed = "sha256:";
 
 bool IsHashed(const std::string& token) { return absl::StartsWithIgnoreCase(token, kHashed); }
@@ -37,10 +37,10 @@ absl::Status CheckToken(const std::string& token) {
     return Invalid("sha256: must be followed by {} hexadecimal digits", Sha256::kDigits);
   }
   const auto may_hold = [](char c) { return absl::ascii_isgraph(c) && c != '"' && c != '\''; };
-  if (token.size() < kShortestToken || token.size() > kLongestToken ||
+  if (token.size() < kMinTokenBytes || token.size() > kMaxTokenBytes ||
       !std::ranges::all_of(token, may_hold)) {
-    return Invalid("a token is {} to {} printable ASCII characters, without quotes", kShortestToken,
-                   kLongestToken);
+    return Invalid("a token is {} to {} printable ASCII characters, without quotes", kMinTokenBytes,
+                   kMaxTokenBytes);
   }
   return absl::OkStatus();
 }
@@ -50,8 +50,8 @@ absl::StatusOr<Grant> GrantOf(const std::vector<std::string>& words) {
   const auto may_hold = [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
   };
-  if (grant.space.size() > kLongestNamespace || !std::ranges::all_of(grant.space, may_hold)) {
-    return Invalid("a namespace is up to {} letters, digits, '-', '_' and '.'", kLongestNamespace);
+  if (grant.space.size() > kMaxNamespaceBytes || !std::ranges::all_of(grant.space, may_hold)) {
+    return Invalid("a namespace is up to {} letters, digits, '-', '_' and '.'", kMaxNamespaceBytes);
   }
   absl::AsciiStrToLower(&grant.space);
   if (!v1::Role_Parse("ROLE_" + absl::AsciiStrToUpper(words[2]), &grant.role) ||

@@ -8,7 +8,7 @@ namespace sparsed {
 void UnreadReplies::Add(grpc_call* call, std::weak_ptr<void> reply) {
   grpc_call_ref(call);
   const std::lock_guard lock(mutex_);
-  entries_.push_back({{call, grpc_call_unref}, std::move(reply), Clock::now() + patience_});
+  entries_.push_back({{call, grpc_call_unref}, std::move(reply), Clock::now() + timeout_});
 }
 
 void UnreadReplies::Sweep() {

@@ -15,7 +15,7 @@ namespace sparsed {
 // Thread-safe.
 class UnreadReplies {
  public:
-  explicit UnreadReplies(Clock::duration patience) : patience_(patience) {}
+  explicit UnreadReplies(Clock::duration timeout) : timeout_(timeout) {}
 
   // `reply` lives until the call has sent it. The call is not done yet.
   void Add(grpc_call* call, std::weak_ptr<void> reply);
@@ -30,7 +30,7 @@ class UnreadReplies {
     Clock::time_point end;
   };
 
-  const Clock::duration patience_;
+  const Clock::duration timeout_;
   std::mutex mutex_;
   std::list<Entry> entries_;
 };

@@ -1,5 +1,7 @@
+import hashlib
 import os
 import random
+import re
 import resource
 import shutil
 import threading
@@ -180,6 +182,24 @@ def test_a_directory_of_version_1_opens_whole():
         assert list(np.frombuffer(chunks[2].data, np.float16)) == list(range(64))
         assert list(Wire(server.address, "u" * 16).get("x")) == [-1]
         assert wire.info().damaged_files == 0
+
+
+def test_a_rename_that_version_1_left_half_done_is_finished():
+    shutil.copytree(FIXTURES / "version-1", "data")
+    objects = Path("data/objects")
+    whole = set(objects.iterdir())
+    (old_id,) = re.findall(rb'"replaces":"(\w+)"', b"".join(map(Path.read_bytes, whole)))
+
+    def path_of(name):
+        return objects / (hashlib.sha256(f"default/{name}".encode()).hexdigest() + ".safetensors")
+
+    # The file under the former name, which a crash left behind. A start reads only its header.
+    old = path_of("x").read_bytes().replace(b'"name":"x"', b'"name":"y"')
+    path_of("y").write_bytes(re.sub(rb'"id":"\w+"', b'"id":"%s"' % old_id, old))
+    with Server("--data-dir=data") as server:
+        wire = Wire(server.address)
+        assert (wire.names(), wire.info().damaged_files) == (["x", "A", "größe/π", "W"], 0)
+    assert set(objects.iterdir()) == whole
 
 
 def test_a_damaged_file_is_set_aside_and_reported():

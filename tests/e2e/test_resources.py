@@ -54,12 +54,12 @@ def test_every_socket_accepts_again_after_something_else_took_the_descriptors():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         metrics = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = ["--shared-socket=regions", f"--metrics-listen={metrics}"]
-    with Server(*flags) as server, socket.socket(socket.AF_UNIX) as visitor:
+    with Server(*flags) as server, socket.socket(socket.AF_UNIX) as redeemer:
         pid = server.process.pid
         limits = resource.prlimit(pid, FILES)
         resource.prlimit(pid, FILES, (8, limits[1]))
         try:
-            visitor.connect("regions")
+            redeemer.connect("regions")
             scraper, waiting = connect(metrics), connect(server.address)
             while "cannot accept connections for now" not in (
                 line := server.process.stderr.readline()
@@ -69,8 +69,8 @@ def test_every_socket_accepts_again_after_something_else_took_the_descriptors():
             resource.prlimit(pid, FILES, limits)
         with scraper, waiting:
             assert is_greeted(waiting)
-        visitor.sendall(b"x" * 32)
-        assert visitor.recv(1) == b""
+        redeemer.sendall(b"x" * 32)
+        assert redeemer.recv(1) == b""
         assert Wire(server.address).names() == []
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert b"sparsed_serving 1" in opener.open(f"http://{metrics}/metrics", timeout=60).read()

@@ -10,7 +10,7 @@ namespace sparsed {
 namespace {
 
 constexpr std::chrono::milliseconds kFirstPause{100};
-constexpr std::chrono::seconds kLongestPause{10};
+constexpr std::chrono::seconds kMaxPause{10};
 
 }  // namespace
 
@@ -22,7 +22,7 @@ Membership::Membership(std::vector<ListedServer> servers)
     : servers_(std::move(servers)),
       states_(servers_.size()),
       // Clients that each do one thing must not all choose the same member.
-      turn_(static_cast<int>(std::random_device()() % servers_.size())) {
+      next_(static_cast<int>(std::random_device()() % servers_.size())) {
   for (ListedServer& server : servers_) server.options.fail_fast = true;
 }
 
@@ -33,7 +33,7 @@ Membership::Membership(std::string address, Client client) : servers_{{address}}
 
 void Membership::State::Fail(const absl::Status& status) {
   failure = status;
-  pause = std::clamp<Clock::duration>(2 * pause, kFirstPause, kLongestPause);
+  pause = std::clamp<Clock::duration>(2 * pause, kFirstPause, kMaxPause);
   skipped_until = Clock::now() + pause;
 }
 
@@ -87,10 +87,10 @@ std::vector<absl::Status> Membership::ForEach(absl::FunctionRef<absl::Status(int
 MemberPtr Membership::Acquire(const std::vector<MemberPtr>& candidates) {
   const std::lock_guard lock(mutex_);
   MemberPtr chosen = std::ranges::min(candidates, {}, [&](const MemberPtr& member) {
-    return std::pair(states_[member->index].busy, (member->index - turn_ + size()) % size());
+    return std::pair(states_[member->index].busy, (member->index - next_ + size()) % size());
   });
   ++states_[chosen->index].busy;
-  turn_ = (chosen->index + 1) % size();
+  next_ = (chosen->index + 1) % size();
   return chosen;
 }
 

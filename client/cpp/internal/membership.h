@@ -76,7 +76,7 @@ class Membership {
   std::vector<ListedServer> servers_;
   mutable std::mutex mutex_;
   std::vector<State> states_;
-  int turn_ = 0;  // The member that wins a tie.
+  int next_ = 0;  // Round robin among the least busy.
   int closings_ = 0;
 };
 

@@ -11,7 +11,7 @@ namespace sparsed {
 namespace {
 
 constexpr std::chrono::milliseconds kPause{100};
-constexpr int kLooksAtDisagreement = 5;
+constexpr int kRetriesAtDisagreement = 5;
 
 std::string AddressesOf(const std::vector<MemberPtr>& members) {
   std::vector<std::string> addresses;
@@ -34,33 +34,33 @@ ReplicaLookup::ReplicaLookup(const Membership& membership, std::vector<v1::Objec
 
 absl::StatusOr<ReplicaLookup> ReplicaLookup::Take(
     Membership& membership, const std::vector<v1::ObjectRef>& objects,
-    absl::FunctionRef<absl::Status(const ReplicaLookup&)> judge) {
-  return Take(membership, objects, judge, /*for_write=*/false);
+    absl::FunctionRef<absl::Status(const ReplicaLookup&)> check) {
+  return Take(membership, objects, check, /*for_write=*/false);
 }
 
 absl::StatusOr<ReplicaLookup> ReplicaLookup::TakeForWrite(
     Membership& membership, const std::vector<v1::ObjectRef>& objects,
-    absl::FunctionRef<absl::Status(const ReplicaLookup&)> judge) {
-  return Take(membership, objects, judge, /*for_write=*/true);
+    absl::FunctionRef<absl::Status(const ReplicaLookup&)> check) {
+  return Take(membership, objects, check, /*for_write=*/true);
 }
 
 absl::StatusOr<ReplicaLookup> ReplicaLookup::Take(
     Membership& membership, const std::vector<v1::ObjectRef>& objects,
-    absl::FunctionRef<absl::Status(const ReplicaLookup&)> judge, bool for_write) {
+    absl::FunctionRef<absl::Status(const ReplicaLookup&)> check, bool for_write) {
   const auto end = std::chrono::steady_clock::now() +
                    membership.options().retry.value_or(std::chrono::seconds(0));
-  for (int look = 0;; ++look) {
+  for (int attempt = 0;; ++attempt) {
     ReplicaLookup lookup(membership, objects);
-    SPARSED_RETURN_IF_ERROR(lookup.Ask(membership, /*insist=*/look > 0, for_write));
+    SPARSED_RETURN_IF_ERROR(lookup.Ask(membership, /*insist=*/attempt > 0, for_write));
     absl::Status verdict = for_write ? lookup.CheckAllUp() : absl::OkStatus();
-    if (verdict.ok()) verdict = judge(lookup);
+    if (verdict.ok()) verdict = check(lookup);
     bool all_found = true;
     for (size_t object = 0; object < objects.size(); ++object) all_found &= lookup.Exists(object);
     // A member that was skipped may be back, or a put may have moved a name between two answers.
-    if (look == 0 && !(verdict.ok() && all_found)) continue;
+    if (attempt == 0 && !(verdict.ok() && all_found)) continue;
     if (verdict.ok()) return lookup;
     const bool may_change = ReasonOf(verdict) == v1::ERROR_REASON_COPIES_DISAGREE
-                                ? look < kLooksAtDisagreement
+                                ? attempt < kRetriesAtDisagreement
                                 : !lookup.all_up() && std::chrono::steady_clock::now() < end;
     if (!may_change) return verdict;
     std::this_thread::sleep_for(kPause);

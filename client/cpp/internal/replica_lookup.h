@@ -12,16 +12,16 @@ namespace sparsed {
 
 class ReplicaLookup {
  public:
-  // Asks every member for `objects`, until `judge` accepts the answers. Gives a put that is under
+  // Asks every member for `objects`, until `check` accepts the answers. Gives a put that is under
   // way a moment to end, and members that are down the retry time, if one is set.
   static absl::StatusOr<ReplicaLookup> Take(
       Membership& membership, const std::vector<v1::ObjectRef>& objects,
-      absl::FunctionRef<absl::Status(const ReplicaLookup&)> judge);
+      absl::FunctionRef<absl::Status(const ReplicaLookup&)> check);
 
   // The same for a write, which needs every member, and their sequences.
   static absl::StatusOr<ReplicaLookup> TakeForWrite(
       Membership& membership, const std::vector<v1::ObjectRef>& objects,
-      absl::FunctionRef<absl::Status(const ReplicaLookup&)> judge);
+      absl::FunctionRef<absl::Status(const ReplicaLookup&)> check);
 
   // Null for one that is down.
   const MemberPtr& member(int index) const { return members_[index]; }
@@ -49,7 +49,7 @@ class ReplicaLookup {
 
   static absl::StatusOr<ReplicaLookup> Take(
       Membership& membership, const std::vector<v1::ObjectRef>& objects,
-      absl::FunctionRef<absl::Status(const ReplicaLookup&)> judge, bool for_write);
+      absl::FunctionRef<absl::Status(const ReplicaLookup&)> check, bool for_write);
   absl::Status Ask(Membership& membership, bool insist, bool for_write);
   absl::Status AskMember(const Member& member, bool for_write);
   absl::Status CheckAllUp() const;
