@@ -8,8 +8,8 @@ import subprocess
 import pytest
 import yaml
 from conftest import ROOT, run, wait_until
-from guides.snippets import snippets_of
 
+from ..guides.snippets import snippets_of
 from .programs import (
     CHART,
     GUIDE,

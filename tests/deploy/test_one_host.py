@@ -6,8 +6,8 @@ import shlex
 
 import yaml
 from conftest import BIN, NEEDS_GPU, ROOT
-from guides.snippets import snippets_of
 
+from ..guides.snippets import snippets_of
 from .programs import CHART, GUIDE, call
 from .sandbox import ENTRYPOINT, HEALTHCHECK, VOLUMES, Container
 
