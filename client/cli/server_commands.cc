@@ -133,7 +133,8 @@ void PrintEach(const std::vector<Answer<v1::GetServerInfoResponse>>& answers, bo
 
 absl::Status CheckServing(HealthCheckResponse::ServingStatus status) {
   if (status == HealthCheckResponse::SERVING) return absl::OkStatus();
-  return absl::UnavailableError("the server is stopping, or its GPU has failed");
+  return absl::UnavailableError(
+      "the server is stopping, its GPU has failed, or its data directory is gone");
 }
 
 absl::Status CheckEach(const std::vector<ListedServer>& servers, bool json) {

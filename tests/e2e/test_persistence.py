@@ -134,6 +134,7 @@ def test_health_is_red_and_nothing_changes_while_the_directory_is_gone():
         with fails("INTERNAL", "the data directory is gone"):
             wire("DeleteObject", object={"name": "a"})
         wait_until(lambda: not wire.healthy())
+        assert "its data directory is gone" in server.ctl("health", status=1).stderr
         assert list(wire.get("a")) == [1]
         os.rename("away", "data")
         wait_until(wire.healthy)
