@@ -10,7 +10,7 @@ import pytest
 from conftest import BIN, ENVIRONMENT, ROOT, Server, wait_until
 
 PREAMBLE = f"""
-import asyncio, multiprocessing, os, signal, sys, threading, time
+import asyncio, contextlib, multiprocessing, os, pathlib, signal, sys, threading, time
 import numpy as np
 import sparsed
 from sparsed import _connection, _rpc, errors
@@ -55,9 +55,16 @@ x = gpu.put(data)
 twin = sparsed.aio.AsyncClient(gpu)
 real, once = _connection.Connection._stub, threading.Lock()
 
+def is_stopped():
+    tasks = pathlib.Path(f"/proc/{server}/task").glob("*/status")
+    with contextlib.suppress(OSError):  # A thread has ended.
+        return all("(stopped)" in task.read_text() for task in tasks)
+
 def stub(connection, called, channel):
     if (called.name, connection.address) == (method, address) and once.acquire(blocking=False):
         os.kill(server, signal.SIGSTOP)
+        while not is_stopped():  # Until then, a thread of the server could still answer.
+            time.sleep(0.01)
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     return real(connection, called, channel)
 
