@@ -28,10 +28,15 @@ sparsed_export(core core)
 sparsed_export(client client formats messages stubs)
 sparsed_export(kernels kernels runtime cpu cuda)
 
-foreach(folder kernels/core kernels/ops client/cpp proto/cpp)
-  install(DIRECTORY ${folder}/ DESTINATION ${include_dir}/${folder} FILES_MATCHING PATTERN *.h)
-endforeach()
-install(FILES client/formats/file.h DESTINATION ${include_dir}/client/formats)
+# The public headers. Those that they include are installed with them, and no others.
+file(GLOB public_headers RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
+     client/cpp/*.h kernels/ops/*.h kernels/solvers/*.h kernels/solvers/preconditioners/*.h)
+list(APPEND public_headers client/formats/file.h kernels/core/status.h kernels/core/text.h
+     kernels/solvers/cg/cg.h proto/cpp/errors.h)
+install(CODE "set(PUBLIC_HEADERS ${public_headers})
+              set(SOURCE_DIR \"${PROJECT_SOURCE_DIR}\")
+              set(INCLUDE_DIR \"${include_dir}\")")
+install(SCRIPT cmake/InstallHeaders.cmake)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/sparsed DESTINATION ${include_dir}
         FILES_MATCHING PATTERN *.h)
 # Where protoc finds them as sparsed/v1/service.proto.

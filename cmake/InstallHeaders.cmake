@@ -1,0 +1,22 @@
+# Run by `cmake --install`. Installs PUBLIC_HEADERS, which are paths from SOURCE_DIR, and every header
+# of the project that they include, under INCLUDE_DIR.
+
+cmake_path(ABSOLUTE_PATH INCLUDE_DIR BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}")
+set(installed "")
+set(pending ${PUBLIC_HEADERS})
+while(pending)
+  list(POP_FRONT pending header)
+  list(FIND installed ${header} position)
+  if(NOT position EQUAL -1)
+    continue()
+  endif()
+  if(header MATCHES "/(internal|cpu|cuda|vendor|portable)/")
+    message(FATAL_ERROR "A public header includes ${header}, which is private.")
+  endif()
+  list(APPEND installed ${header})
+  cmake_path(GET header PARENT_PATH folder)
+  file(INSTALL "${SOURCE_DIR}/${header}" DESTINATION "${INCLUDE_DIR}/${folder}")
+  file(STRINGS "${SOURCE_DIR}/${header}" includes REGEX "^#include \"(client|kernels|proto)/")
+  list(TRANSFORM includes REPLACE "^#include \"([^\"]+)\".*" "\\1")
+  list(APPEND pending ${includes})
+endwhile()
