@@ -1,7 +1,5 @@
 // info and health.
 #include <grpcpp/client_context.h>
-#include <grpcpp/impl/client_unary_call.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
 
 #include <future>
 
@@ -11,6 +9,7 @@
 #include "client/cli/command.h"
 #include "client/cli/report.h"
 #include "client/cpp/internal/endpoint.h"
+#include "client/cpp/internal/generic_call.h"
 #include "client/cpp/internal/server_list.h"
 #include "grpc/health/v1/health.pb.h"
 
@@ -75,9 +74,8 @@ absl::StatusOr<HealthCheckResponse::ServingStatus> AskForHealth(ListedServer ser
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + kHealthTimeout);
   HealthCheckResponse response;
-  const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      channel.get(), {"/grpc.health.v1.Health/Check", grpc::internal::RpcMethod::NORMAL_RPC},
-      &context, HealthCheckRequest(), &response);
+  const grpc::Status status =
+      CallByPath(channel, "/grpc.health.v1.Health/Check", context, HealthCheckRequest(), response);
   if (!status.ok()) return absl::UnavailableError(endpoint->Unreachable(status.error_message()));
   return response.status();
 }

@@ -1,11 +1,10 @@
 #include "server/rpc/execute_calls.h"
 
-#include <grpcpp/impl/codegen/proto_utils.h>
-
 #include <mutex>
 #include <optional>
 
 #include "server/rpc/parsing.h"
+#include "sparsed/v1/service.grpc.pb.h"
 
 namespace sparsed {
 namespace {

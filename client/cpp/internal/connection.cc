@@ -15,6 +15,21 @@ void Sleep(Retries::Seconds pause, const std::stop_token& stop) {
   std::condition_variable_any().wait_for(lock, stop, pause, [] { return false; });
 }
 
+// Starts to connect if the channel is idle, and waits for the outcome, the deadline or a stop.
+bool FailsToConnect(grpc::Channel& channel, const Retries& retries) {
+  constexpr std::chrono::milliseconds kStopInterval{50};
+  for (;;) {
+    const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/true);
+    if (state != GRPC_CHANNEL_IDLE && state != GRPC_CHANNEL_CONNECTING) {
+      return state == GRPC_CHANNEL_TRANSIENT_FAILURE;
+    }
+    const auto now = std::chrono::system_clock::now();
+    const auto deadline = retries.deadline().value_or(now + kStopInterval);
+    if (now >= deadline || retries.stop().stop_requested()) return false;
+    channel.WaitForStateChange(state, std::min(deadline, now + kStopInterval));
+  }
+}
+
 }  // namespace
 
 Connection::Connection(std::unique_ptr<Endpoint> endpoint, ClientOptions options)
@@ -120,16 +135,34 @@ std::string Connection::AddMetadata(grpc::ClientContext& context) const {
   return token;
 }
 
-absl::Status Connection::Run(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt,
-                             Retries& retries, RetryRule rule, int channel) {
+absl::Status Connection::RunOnce(Attempt attempt, const Retries& retries, std::string& token) {
+  grpc::ClientContext context;
+  if (retries.deadline()) context.set_deadline(*retries.deadline());
+  const std::stop_callback cancel(retries.stop(), [&] { context.TryCancel(); });
+  token = AddMetadata(context);
+  const grpc::Status ended = attempt(context);
+  return Outcome(ended, context, retries.stop().stop_requested());
+}
+
+// The status of a call does not say whether it was sent, so none is made on a channel that is down.
+// A harmless call goes in its place, since only a call is told why connecting failed.
+absl::Status Connection::AwaitChannel(int channel, const Retries& retries) {
+  if (!FailsToConnect(*channels_[channel], retries)) return absl::OkStatus();
+  const auto probe = [&](grpc::ClientContext& context) {
+    v1::GetServerInfoResponse ignored;
+    return Stub(channels_[channel]).GetServerInfo(&context, {}, &ignored);
+  };
+  std::string token;
+  const absl::Status status = RunOnce(probe, retries, token);
+  return WasLost(status) ? AsUnsent(status) : absl::OkStatus();
+}
+
+absl::Status Connection::Run(Attempt attempt, Retries& retries, RetryRule rule, int channel) {
   if (options_.fail_fast) rule.awaits_server = false;
   for (bool token_replaced = false;;) {
-    grpc::ClientContext context;
-    if (retries.deadline()) context.set_deadline(*retries.deadline());
-    const std::stop_callback cancel(retries.stop(), [&] { context.TryCancel(); });
-    const std::string token = AddMetadata(context);
-    const grpc::Status ended = attempt(context);
-    absl::Status status = Outcome(ended, context, retries.stop().stop_requested());
+    std::string token;
+    absl::Status status = AwaitChannel(channel, retries);
+    if (status.ok()) status = RunOnce(attempt, retries, token);
     if (status.ok()) return status;
     if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) {
       if (std::exchange(token_replaced, true) || !endpoint_->ReplaceToken(token)) return status;

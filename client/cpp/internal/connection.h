@@ -23,7 +23,7 @@
 
 namespace sparsed {
 
-// Why a second run of a batch would matter.
+// The side effects of a batch, which decide whether it is safe to send again.
 struct BatchEffects {
   bool makes_objects = false;
   bool writes_regions = false;
@@ -35,6 +35,7 @@ class Connection {
   using Stub = v1::SparseService::Stub;
   template <typename Request, typename Response>
   using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
+  using Attempt = absl::FunctionRef<grpc::Status(grpc::ClientContext&)>;
 
   // One TCP connection moves bytes at the pace of one core, so a large transfer uses several.
   static constexpr int kChannels = 4;
@@ -48,14 +49,14 @@ class Connection {
   // As it was when the connection opened.
   const v1::GetServerInfoResponse& server() const { return server_; }
   Stub& stub() const { return *stub_; }
-  grpc::Channel& channel(int index) const { return *channels_[index]; }
+  const std::shared_ptr<grpc::Channel>& channel(int index) const { return channels_[index]; }
 
   // Opens one on first use, and a new one after the server has lost the last.
   absl::StatusOr<std::string> Session(Retries& retries);
 
   // Frees all that the session owns.
   void CloseSession();
-  // How often that was called. Work that it cuts short must not start over.
+  // Counts the calls of CloseSession. A call that fails because of one must not be retried.
   int closings() const { return closings_; }
 
   std::string NewRequestId();
@@ -72,8 +73,7 @@ class Connection {
 
   // Calls `attempt`, which makes one whole call on that channel, until it succeeds or must not be
   // tried again.
-  absl::Status Run(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt, Retries& retries,
-                   RetryRule rule = {}, int channel = 0);
+  absl::Status Run(Attempt attempt, Retries& retries, RetryRule rule = {}, int channel = 0);
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request,
@@ -137,6 +137,11 @@ class Connection {
   static constexpr std::chrono::seconds kBrief{5};
 
   Connection(std::unique_ptr<Endpoint> endpoint, ClientOptions options);
+
+  // Sets `token` to the one that it sent.
+  absl::Status RunOnce(Attempt attempt, const Retries& retries, std::string& token);
+  // Fails, with a status for which NeverLeft holds, if the channel cannot connect.
+  absl::Status AwaitChannel(int channel, const Retries& retries);
 
   std::string CurrentSession();
   void ForgetSession(const std::string& session);

@@ -28,8 +28,8 @@ absl::StatusOr<v1::ExecuteResponse> ExecuteOnce(Connection& connection, v1::Exec
   Retries retries(matters ? std::min(connection.patience(), remembered) : connection.patience(),
                   options);
 
-  // Where the session is lost the server has no record of the id, or only that of a failure. So
-  // either the batch has published nothing, or a restart has undone all that it did.
+  // A new session takes a new id. That is safe: with the old session lost, either the batch has
+  // published nothing, or a restart has undone all that it did.
   const auto send = [&] {
     return connection.InSession(*request.mutable_session(), retries, [&] {
       if (own_id) request.set_request_id(connection.NewRequestId());

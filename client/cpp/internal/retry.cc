@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <random>
 
-#include "absl/strings/match.h"
+#include "absl/strings/cord.h"
 #include "proto/cpp/errors.h"
 
 namespace sparsed {
 namespace {
+
+constexpr char kUnsentPayload[] = "sparsed/unsent";
 
 constexpr Retries::Seconds kFirstBackoff{0.02};
 constexpr Retries::Seconds kLongestBackoff{1.0};
@@ -18,13 +20,12 @@ bool IsOfTheTransport(const absl::Status& status) {
 
 }  // namespace
 
-// gRPC says so in words alone. Should they change, the call counts as lost, which is the safe side.
-bool NeverLeft(const absl::Status& status) {
-  return IsOfTheTransport(status) &&
-         (absl::StrContains(status.message(), "failed to connect to all addresses") ||
-          absl::StrContains(status.message(), "DNS resolution failed") ||
-          absl::StrContains(status.message(), "errors resolving"));
+absl::Status AsUnsent(absl::Status status) {
+  status.SetPayload(kUnsentPayload, absl::Cord());
+  return status;
 }
+
+bool NeverLeft(const absl::Status& status) { return status.GetPayload(kUnsentPayload).has_value(); }
 
 bool WasLost(const absl::Status& status) { return IsOfTheTransport(status) && !NeverLeft(status); }
 

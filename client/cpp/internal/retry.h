@@ -9,7 +9,7 @@
 
 namespace sparsed {
 
-// What is safe for one kind of call. Any call that the server refused for now is sent again.
+// What is safe for one kind of call. Any call is sent again after QUEUE_FULL.
 struct RetryRule {
   // Whether it may be sent again although it may have arrived.
   bool repeatable = true;
@@ -17,7 +17,10 @@ struct RetryRule {
   bool awaits_server = true;
 };
 
-// Whether the call failed for want of a connection, and so never left this process.
+// Marks the failure of a call that was not made, for want of a connection.
+absl::Status AsUnsent(absl::Status status);
+
+// Whether the status has that mark.
 bool NeverLeft(const absl::Status& status);
 
 // Whether the connection broke under the call, which may or may not have taken effect.

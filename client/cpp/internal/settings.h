@@ -11,7 +11,7 @@ namespace sparsed {
 // Fills in what `options` leaves unset. A variable that is empty counts as absent.
 absl::StatusOr<ClientOptions> WithEnvironment(ClientOptions options);
 
-// The variable TRACEPARENT. Empty if it could be no W3C trace context, which is then to be ignored.
+// The variable TRACEPARENT. Empty if it is not a valid W3C trace context.
 std::string TraceParent();
 
 }  // namespace sparsed

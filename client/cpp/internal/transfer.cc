@@ -1,13 +1,11 @@
 #include "client/cpp/internal/transfer.h"
 
-#include <grpcpp/channel.h>
-#include <grpcpp/impl/client_unary_call.h>
-
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <optional>
 
+#include "client/cpp/internal/generic_call.h"
 #include "client/cpp/internal/host_message.h"
 #include "client/cpp/remote.h"
 #include "proto/cpp/chunk_frame.h"
@@ -41,9 +39,9 @@ struct Chunk {
 };
 
 // What one thread of a transfer works with.
-class Courier {
+class ChunkMover {
  public:
-  Courier(Connection& connection, int index, const std::optional<RemoteRegion>& region)
+  ChunkMover(Connection& connection, int index, const std::optional<RemoteRegion>& region)
       : connection_(connection), index_(index), region_(region ? &*region : nullptr) {}
 
   absl::Status Write(const std::string& upload, const Chunk& chunk) {
@@ -108,9 +106,7 @@ class Courier {
   absl::StatusOr<grpc::ByteBuffer> Call(const char* path, const grpc::ByteBuffer& request) const {
     grpc::ByteBuffer response;
     const auto attempt = [&](grpc::ClientContext& context) {
-      return grpc::internal::BlockingUnaryCall(&connection_.channel(index_),
-                                               {path, grpc::internal::RpcMethod::NORMAL_RPC},
-                                               &context, request, &response);
+      return CallByPath(connection_.channel(index_), path, context, request, response);
     };
     Retries retries(connection_.patience(), {});
     const RetryRule rule{.repeatable = region_ == nullptr, .awaits_server = region_ == nullptr};
@@ -138,7 +134,7 @@ std::optional<RemoteRegion> TryRegion(const std::shared_ptr<Connection>& connect
 // Calls `move` for every chunk of the arrays, and stops at the first failure.
 absl::Status ForEachChunk(const std::shared_ptr<Connection>& connection, Arrays arrays,
                           const Progress& progress,
-                          absl::FunctionRef<absl::Status(Courier&, const Chunk&)> move) {
+                          absl::FunctionRef<absl::Status(ChunkMover&, const Chunk&)> move) {
   std::vector<Chunk> chunks;
   const int64_t step = ChunkBytes(*connection);
   for (const v1::ArrayField field : kArrayFields) {
@@ -158,11 +154,11 @@ absl::Status ForEachChunk(const std::shared_ptr<Connection>& connection, Arrays 
   size_t next = 0;
   int64_t done = 0;
   const auto work = [&](int index) {
-    Courier courier(*connection, index, region);
+    ChunkMover mover(*connection, index, region);
     for (std::unique_lock lock(mutex); status.ok() && next < chunks.size();) {
       const Chunk& chunk = chunks[next++];
       lock.unlock();
-      const absl::Status moved = move(courier, chunk);
+      const absl::Status moved = move(mover, chunk);
       lock.lock();
       status.Update(moved);
       if (progress) progress(done += std::ssize(chunk.bytes), total);
@@ -205,7 +201,7 @@ absl::StatusOr<v1::ObjectInfo> UploadInChunks(const std::shared_ptr<Connection>&
                             [&] { return connection->Call(&Stub::BeginUpload, begin, retries); }));
   const absl::Status written = ForEachChunk(
       connection, arrays, progress,
-      [&](Courier& courier, const Chunk& chunk) { return courier.Write(begun.upload(), chunk); });
+      [&](ChunkMover& mover, const Chunk& chunk) { return mover.Write(begun.upload(), chunk); });
   // After a failure this ends the upload, and frees its memory.
   v1::FinishUploadRequest finish;
   finish.set_upload(begun.upload());
@@ -301,8 +297,8 @@ absl::StatusOr<HostObject> DownloadObject(const std::shared_ptr<Connection>& con
   SPARSED_ASSIGN_OR_RETURN(const auto found, connection->Call(&Stub::GetObject, request));
   SPARSED_ASSIGN_OR_RETURN(HostObject object, Destination(found.contents(), into));
   absl::Status status = ForEachChunk(connection, ArraysOf(object), progress,
-                                     [&](Courier& courier, const Chunk& chunk) {
-                                       return courier.Read(found.object().handle(), chunk);
+                                     [&](ChunkMover& mover, const Chunk& chunk) {
+                                       return mover.Read(found.object().handle(), chunk);
                                      });
   if (status.ok()) return object;
   // The name was bound to another object meanwhile.

@@ -20,7 +20,7 @@ using test::Vector;
 using testing::ElementsAre;
 
 const absl::Status kLost = absl::UnavailableError("Socket closed");
-const absl::Status kUnsent = absl::UnavailableError("failed to connect to all addresses");
+const absl::Status kUnsent = AsUnsent(absl::UnavailableError("Connection refused"));
 
 bool IsRetried(const absl::Status& failure, RetryRule rule = {}) {
   return Retries(1h, {}).PauseAfter(failure, rule).has_value();
