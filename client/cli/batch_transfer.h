@@ -10,10 +10,10 @@
 
 namespace sparsed::cli {
 
-// Whether the token may make no objects.
+// Whether the token has the role `read`, which cannot make objects.
 bool IsReadOnly(const Client& client);
 
-// Data travels as unnamed objects, which may have any size. For a token that may make none, it goes
+// Data travels as unnamed objects, which may have any size. With a read-only token it goes
 // in the request and the reply, or through regions if it is too large for those.
 class BatchTransfer {
  public:
@@ -25,8 +25,8 @@ class BatchTransfer {
   // Frees what was sent.
   void Release();
 
-  // Marks an output for the @name that `place` is, or else for Receive. Only one whose `bytes` are
-  // known can go through a region.
+  // Keeps an output under its name if `place` is a @name, and otherwise marks it for Receive. An
+  // output can go through a region only if its `bytes` are known.
   OutputKey Expect(BatchBuilder& batch, const Operand& output, const Destination& place,
                    int64_t bytes = 0);
   absl::StatusOr<HostObject> Receive(const Results& results, OutputKey key,

@@ -143,8 +143,8 @@ class Pipeline {
     return Pace{std::max<int64_t>(1, std::min(fit / kPiecesAtOnce, most)), at_once};
   }
 
-  // Any piece may end up on any server, so the one with the least room sets the pace. One that is
-  // nearly full does not: it passes on what it cannot take. Returns how many servers count.
+  // Any piece may go to any server, so pieces are sized for the one with the least free memory. A
+  // nearly full server is left out, since pieces fail over from it. Returns how many are left in.
   absl::StatusOr<int64_t> ChoosePace() {
     const auto answers =
         cluster_.Ask<Pace>([this](const Client& client) { return PaceFor(client); });
@@ -188,7 +188,7 @@ class Pipeline {
   absl::StatusOr<v1::CholeskyOutcome> InvertPiece(int64_t first, int64_t count) {
     v1::CholeskyOutcome outcome;
     const auto invert = [&](const Member& member) -> absl::Status {
-      // The threads of a server that has died must not crowd the others' memory.
+      // Limits the pieces on each server: when one dies, its threads turn to the others.
       int64_t& pieces = under_way_[member.index];
       std::unique_lock lock(mutex_);
       piece_done_.wait(lock, [&] { return pieces < pace_.at_once; });

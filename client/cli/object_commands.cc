@@ -213,7 +213,7 @@ Action Set(CLI::App& command) {
 }
 
 Action Remove(CLI::App& command) {
-  // A positional of CLI11's would take the one name "[a,b]" for two.
+  // As a positional argument, CLI11 would split the name "[a,b]" in two.
   const auto objects = std::make_shared<std::vector<std::string>>();
   command.allow_extras()->footer("Takes one or more OBJECT: @names or handles.");
   command.callback([objects, &command] {

@@ -29,7 +29,7 @@ struct Destination {
 // Refuses text that cannot be an object's name.
 absl::Status CheckName(const std::string& name);
 
-// The same for every spelling of a path, whether or not its file and folders exist yet.
+// A canonical path: equal for all spellings of one file, even if it does not exist yet.
 std::string ResolvedPath(const std::string& path);
 
 // Finds a bad -o before any work is done.
@@ -37,8 +37,8 @@ absl::Status CheckOutput(const std::string& word);
 // The same for several, of which no two may go to one place. Empty words are left out.
 absl::Status CheckOutputs(const std::vector<std::string>& words);
 
-// Cluster::Run for the objects among these words. Those that are no proper names are left to
-// `work`.
+// Calls Cluster::Run with the objects among these words. A malformed name is skipped here, so that
+// `work` reports it.
 absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& operands,
                    const std::vector<std::string>& outputs, Cluster::Work work);
 

@@ -15,7 +15,7 @@ namespace sparsed::cli {
 // How long a job, or a batch in pieces, waits for its server to come back.
 inline constexpr std::chrono::seconds kRestartTime{60};
 
-// Whether a failure tells of the server's state at that moment, and so must not be remembered.
+// Whether a failure may pass, such as a lost connection or a lack of memory. It must not be cached.
 bool IsTransient(const absl::Status& status);
 
 // A restart or an expired lease takes a client's unnamed objects, regions and prepared batches.
@@ -24,7 +24,7 @@ class Recovery {
  public:
   using Seconds = std::chrono::duration<double>;
 
-  // A single server that is away is awaited for `patience`, by all the work together.
+  // With one server, all calls of Run together wait up to `patience` for it to come back.
   explicit Recovery(Cluster cluster, Seconds patience = {})
       : cluster_(std::move(cluster)), patience_(patience) {}
 

@@ -39,7 +39,7 @@ class Report {
 
     const std::lock_guard lock(mutex_);
     ++counts_[status];
-    most_bytes_ = std::max(most_bytes_, bytes);
+    max_bytes_ = std::max(max_bytes_, bytes);
     ProgressBar::Erase();
     for (const std::string& fault : faults) fmt::print(stderr, "sparsectl: {}{}\n", label, fault);
     if (json_) {
@@ -62,7 +62,7 @@ class Report {
                   {"skipped", counts_["skipped"]},
                   {"numerical_failures", numerical},
                   {"failed", failed}};
-      if (dry_) all["bytes"] = most_bytes_;
+      if (dry_) all["bytes"] = max_bytes_;
       all["runs"] = runs_;
       PrintJson(all);
     } else {
@@ -74,7 +74,7 @@ class Report {
     return absl::UnknownError(fmt::format("{} of {} runs failed", failed, runs_.size()));
   }
 
-  int64_t most_bytes() const { return most_bytes_; }
+  int64_t max_bytes() const { return max_bytes_; }
 
  private:
   const char* success() const { return dry_ ? "ready" : "done"; }
@@ -82,7 +82,7 @@ class Report {
   std::mutex mutex_;
   std::vector<Json> runs_;
   std::map<std::string, int64_t> counts_;
-  int64_t most_bytes_ = 0;
+  int64_t max_bytes_ = 0;
   const bool json_;
   const bool dry_;
 };
@@ -98,7 +98,7 @@ absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Clu
     }
     absl::StatusOr<int64_t> bytes;
     const auto check = [&] { return (bytes = dry_run.Check(run)).status(); };
-    recovery.Run(runner.ObjectsOf(run), {}, check).IgnoreError();  // It is that of `bytes`.
+    recovery.Run(runner.ObjectsOf(run), {}, check).IgnoreError();  // `bytes` has the status.
     report.Add(i, run, {bytes.status()}, bytes.value_or(0));
   }
   const auto answers = cluster.Ask<v1::GetServerInfoResponse>(&Client::Info);
@@ -106,9 +106,9 @@ absl::Status CheckAll(const Job& job, const std::vector<JobRun>& runs, const Clu
   for (const auto& [server, info] : answers) {
     if (!info.ok()) continue;
     const int64_t room = info->memory_limit() - info->memory_used() + info->memory_reclaimable();
-    if (report.most_bytes() <= room) continue;
+    if (report.max_bytes() <= room) continue;
     fmt::print(stderr, "sparsectl: a run may need {}, but {} has {} free\n",
-               FormatBytes(report.most_bytes()),
+               FormatBytes(report.max_bytes()),
                cluster.size() == 1 ? "the server" : Escaped(server), FormatBytes(room));
   }
   return absl::OkStatus();

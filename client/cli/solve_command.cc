@@ -31,7 +31,7 @@ const std::map<std::string, v1::Preconditioner> kPreconditioners = {
     {"block-jacobi", v1::PRECONDITIONER_BLOCK_JACOBI},
 };
 
-// The bar fills with the digits that the residual has gained of those that it needs.
+// The bar shows log(residual) on its way from the first value to the tolerance.
 void ShowProgress(const v1::SolveProgress& progress, ProgressBar& bar) {
   const double digits = std::log(progress.relative_residual()) / std::log(progress.target());
   const int64_t count = progress.right_hand_sides();
@@ -53,7 +53,7 @@ absl::StatusOr<Results> ExecuteWatched(const Client& client, Staged& staged, Bat
   });
   absl::StatusOr<Results> results = staged.Execute(batch);
   if (ReasonOf(results.status()) != v1::ERROR_REASON_CANCELLED) return results;
-  // The connection broke, and that is all that this id will ever give.
+  // The connection broke, and the server would answer CANCELLED to this id again.
   batch.request().clear_request_id();
   return staged.Execute(batch);
 }

@@ -21,7 +21,7 @@ class Staged {
  public:
   struct Input {
     Operand operand;
-    // Unset, with an empty shape, for an object until StatObjects.
+    // For an object, this is unset and the shape is empty until StatObjects is called.
     std::optional<DType> dtype;
     Shape shape;
     int64_t block_size = 0;
@@ -43,8 +43,8 @@ class Staged {
   // Adds a cast to `dtype`, if that is a promotion. Otherwise the server refuses the mixed types.
   Operand Widened(BatchBuilder& batch, const Input& input, std::optional<DType> dtype);
 
-  // The same for an input that needs the rank of `like`. Text gives a column as a vector, so one of
-  // these stands for the other.
+  // The same, and reshapes a vector to n x 1, or back, to match the rank of `like`: a text file
+  // cannot tell the two apart.
   Operand WidenedLike(BatchBuilder& batch, const Input& input, const Input& like,
                       std::optional<DType> dtype);
 

@@ -223,16 +223,6 @@ Operand BatchBuilder::Matmul(const Operand& a, const Operand& b, const MatmulOpt
   return Last();
 }
 
-Operand BatchBuilder::Axpby(const Operand& alpha, const Operand& x, const Operand& beta,
-                            const Operand& y) {
-  v1::Axpby& op = *NewStep().mutable_axpby();
-  *op.mutable_alpha() = alpha;
-  *op.mutable_x() = x;
-  *op.mutable_beta() = beta;
-  *op.mutable_y() = y;
-  return Last();
-}
-
 Operand BatchBuilder::Map(v1::Function function, const std::vector<Operand>& operands,
                           const MapOptions& options) {
   v1::Map& op = *NewStep().mutable_map();
@@ -250,20 +240,6 @@ Operand BatchBuilder::Fill(const Shape& shape, DType dtype, double value) {
   return Last();
 }
 
-Operand BatchBuilder::Dot(const Operand& x, const Operand& y) {
-  v1::Dot& op = *NewStep().mutable_dot();
-  *op.mutable_x() = x;
-  *op.mutable_y() = y;
-  return Last();
-}
-
-Operand BatchBuilder::Norm(const Operand& x, v1::NormKind kind) {
-  v1::Norm& op = *NewStep().mutable_norm();
-  *op.mutable_x() = x;
-  op.set_kind(kind);
-  return Last();
-}
-
 Operand BatchBuilder::Sum(const Operand& x, std::optional<int> axis, std::optional<DType> dtype) {
   v1::Sum& op = *NewStep().mutable_sum();
   *op.mutable_x() = x;
@@ -276,70 +252,6 @@ Operand BatchBuilder::Cast(const Operand& x, DType dtype) {
   v1::Cast& op = *NewStep().mutable_cast();
   *op.mutable_x() = x;
   op.set_dtype(ToMessage(dtype));
-  return Last();
-}
-
-Operand BatchBuilder::Reshape(const Operand& x, const Shape& shape) {
-  v1::Reshape& op = *NewStep().mutable_reshape();
-  *op.mutable_x() = x;
-  op.mutable_shape()->Assign(shape.begin(), shape.end());
-  return Last();
-}
-
-Operand BatchBuilder::Gather(const Operand& x, const Operand& indices) {
-  v1::Gather& op = *NewStep().mutable_gather();
-  *op.mutable_x() = x;
-  *op.mutable_indices() = indices;
-  return Last();
-}
-
-Operand BatchBuilder::Values(const Operand& a) {
-  *NewStep().mutable_values()->mutable_a() = a;
-  return Last();
-}
-
-Operand BatchBuilder::WithValues(const Operand& a, const Operand& values, v1::ValueOrder order) {
-  v1::WithValues& op = *NewStep().mutable_with_values();
-  *op.mutable_a() = a;
-  *op.mutable_values() = values;
-  op.set_order(order);
-  return Last();
-}
-
-Operand BatchBuilder::Transpose(const Operand& a) {
-  *NewStep().mutable_transpose()->mutable_a() = a;
-  return Last();
-}
-
-Operand BatchBuilder::Add(double alpha, const Operand& a, double beta, const Operand& b) {
-  v1::Add& op = *NewStep().mutable_add();
-  op.set_alpha(alpha);
-  *op.mutable_a() = a;
-  op.set_beta(beta);
-  *op.mutable_b() = b;
-  return Last();
-}
-
-Operand BatchBuilder::Diagonal(const Operand& a, int64_t block_size) {
-  v1::Diagonal& op = *NewStep().mutable_diagonal();
-  *op.mutable_a() = a;
-  op.set_block_size(block_size);
-  return Last();
-}
-
-Operand BatchBuilder::Select(const Operand& a, v1::Part part, std::optional<double> larger_than) {
-  v1::Select& op = *NewStep().mutable_select();
-  *op.mutable_a() = a;
-  op.set_part(part);
-  if (larger_than) op.set_larger_than(*larger_than);
-  return Last();
-}
-
-Operand BatchBuilder::CountEntries(const Operand& a, int64_t rows, int64_t columns) {
-  v1::CountEntries& op = *NewStep().mutable_count_entries();
-  *op.mutable_a() = a;
-  op.set_rows(rows);
-  op.set_columns(columns);
   return Last();
 }
 

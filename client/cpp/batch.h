@@ -120,7 +120,8 @@ class LoopBuilder {
   v1::Repeat& repeat_;
 };
 
-// Each operation adds a step and returns its first output. Mistakes show when the batch is run.
+// Each operation adds a step and returns its first output. Mistakes show when the batch is run. A
+// method that only copies its arguments into its message is defined here.
 class BatchBuilder {
  public:
   // Any operation, by its message.
@@ -144,29 +145,93 @@ class BatchBuilder {
   Operand CholeskySolve(const Operand& a, const Operand& b, const CholeskyOptions& options = {});
   Operand Matmul(const Operand& a, const Operand& b, const MatmulOptions& options = {});
 
-  Operand Axpby(const Operand& alpha, const Operand& x, const Operand& beta, const Operand& y);
+  Operand Axpby(const Operand& alpha, const Operand& x, const Operand& beta, const Operand& y) {
+    v1::Axpby& op = *NewStep().mutable_axpby();
+    *op.mutable_alpha() = alpha;
+    *op.mutable_x() = x;
+    *op.mutable_beta() = beta;
+    *op.mutable_y() = y;
+    return Last();
+  }
   Operand Map(v1::Function function, const std::vector<Operand>& operands,
               const MapOptions& options = {});
   Operand Fill(const Shape& shape, DType dtype, double value);
-  Operand Dot(const Operand& x, const Operand& y);
-  Operand Norm(const Operand& x, v1::NormKind kind = v1::NORM_KIND_L2);
+  Operand Dot(const Operand& x, const Operand& y) {
+    v1::Dot& op = *NewStep().mutable_dot();
+    *op.mutable_x() = x;
+    *op.mutable_y() = y;
+    return Last();
+  }
+  Operand Norm(const Operand& x, v1::NormKind kind = v1::NORM_KIND_L2) {
+    v1::Norm& op = *NewStep().mutable_norm();
+    *op.mutable_x() = x;
+    op.set_kind(kind);
+    return Last();
+  }
   // `dtype` is that of a sum of integers or booleans.
   Operand Sum(const Operand& x, std::optional<int> axis = std::nullopt,
               std::optional<DType> dtype = std::nullopt);
   Operand Cast(const Operand& x, DType dtype);
-  Operand Reshape(const Operand& x, const Shape& shape);
+  Operand Reshape(const Operand& x, const Shape& shape) {
+    v1::Reshape& op = *NewStep().mutable_reshape();
+    *op.mutable_x() = x;
+    op.mutable_shape()->Assign(shape.begin(), shape.end());
+    return Last();
+  }
   // `indices` are integers, or a mask of bool.
-  Operand Gather(const Operand& x, const Operand& indices);
+  Operand Gather(const Operand& x, const Operand& indices) {
+    v1::Gather& op = *NewStep().mutable_gather();
+    *op.mutable_x() = x;
+    *op.mutable_indices() = indices;
+    return Last();
+  }
 
-  Operand Values(const Operand& a);
+  Operand Values(const Operand& a) {
+    *NewStep().mutable_values()->mutable_a() = a;
+    return Last();
+  }
   // `values` is a vector, or a matrix with the pattern of `a`.
   Operand WithValues(const Operand& a, const Operand& values,
-                     v1::ValueOrder order = v1::VALUE_ORDER_UNSPECIFIED);
-  Operand Transpose(const Operand& a);
-  Operand Add(double alpha, const Operand& a, double beta, const Operand& b);
-  Operand Diagonal(const Operand& a, int64_t block_size = 0);
-  Operand Select(const Operand& a, v1::Part part, std::optional<double> larger_than = std::nullopt);
-  Operand CountEntries(const Operand& a, int64_t rows, int64_t columns);
+                     v1::ValueOrder order = v1::VALUE_ORDER_UNSPECIFIED) {
+    v1::WithValues& op = *NewStep().mutable_with_values();
+    *op.mutable_a() = a;
+    *op.mutable_values() = values;
+    op.set_order(order);
+    return Last();
+  }
+  Operand Transpose(const Operand& a) {
+    *NewStep().mutable_transpose()->mutable_a() = a;
+    return Last();
+  }
+  Operand Add(double alpha, const Operand& a, double beta, const Operand& b) {
+    v1::Add& op = *NewStep().mutable_add();
+    op.set_alpha(alpha);
+    *op.mutable_a() = a;
+    op.set_beta(beta);
+    *op.mutable_b() = b;
+    return Last();
+  }
+  Operand Diagonal(const Operand& a, int64_t block_size = 0) {
+    v1::Diagonal& op = *NewStep().mutable_diagonal();
+    *op.mutable_a() = a;
+    op.set_block_size(block_size);
+    return Last();
+  }
+  Operand Select(const Operand& a, v1::Part part,
+                 std::optional<double> larger_than = std::nullopt) {
+    v1::Select& op = *NewStep().mutable_select();
+    *op.mutable_a() = a;
+    op.set_part(part);
+    if (larger_than) op.set_larger_than(*larger_than);
+    return Last();
+  }
+  Operand CountEntries(const Operand& a, int64_t rows, int64_t columns) {
+    v1::CountEntries& op = *NewStep().mutable_count_entries();
+    *op.mutable_a() = a;
+    op.set_rows(rows);
+    op.set_columns(columns);
+    return Last();
+  }
 
   // The steps that `body` adds to this builder go inside the loop.
   Operand Repeat(int64_t max_turns, absl::FunctionRef<void(LoopBuilder&)> body);

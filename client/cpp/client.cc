@@ -206,10 +206,10 @@ absl::StatusOr<PreparedBatch> Client::Prepare(const BatchBuilder& batch,
   v1::PrepareRequest request;
   *request.mutable_steps() = batch.request().steps();
   request.mutable_inputs()->insert(examples.begin(), examples.end());
-  SPARSED_ASSIGN_OR_RETURN(const auto response,
+  SPARSED_ASSIGN_OR_RETURN(auto response,
                            connection_->CallInSession(&Stub::Prepare, std::move(request)));
   connection_->RememberPrepared(response.prepared(), EffectsOf(batch.request().steps()));
-  return PreparedBatch(connection_, response.prepared());
+  return PreparedBatch(connection_, std::move(response));
 }
 
 std::unique_ptr<BatchStream> Client::OpenStream() const {

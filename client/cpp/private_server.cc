@@ -26,7 +26,7 @@ constexpr auto kNotInherited =
                                      "SPARSED_METRICS_LISTEN=", "SPARSED_DRAIN_SECONDS="});
 
 std::vector<std::string> ServerEnvironment() {
-  // Nobody is left to read what its work would give.
+  // No grace period: its only client is leaving.
   std::vector<std::string> variables = {"SPARSED_DRAIN_SECONDS=1"};
   for (char** next = environ; *next != nullptr; ++next) {
     const auto begins = [&](auto start) { return std::string_view(*next).starts_with(start); };

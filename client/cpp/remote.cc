@@ -12,8 +12,8 @@ namespace {
 
 // Makes the call once the last copy of the result is gone.
 template <typename Request, typename Response>
-std::shared_ptr<void> AtLast(std::shared_ptr<Connection> connection,
-                             Connection::Method<Request, Response> method, Request request) {
+std::shared_ptr<void> CallOnRelease(std::shared_ptr<Connection> connection,
+                                    Connection::Method<Request, Response> method, Request request) {
   return {nullptr, [connection = std::move(connection), method,
                     request = std::move(request)](void*) { connection->Tell(method, request); }};
 }
@@ -38,12 +38,13 @@ RemoteObject::RemoteObject(std::shared_ptr<Connection> connection, v1::ObjectInf
   v1::DeleteObjectRequest request;
   *request.mutable_object() = ref();
   request.set_unless_named(true);
-  owner_ = AtLast(std::move(connection), &Connection::Stub::DeleteObject, std::move(request));
+  owner_ =
+      CallOnRelease(std::move(connection), &Connection::Stub::DeleteObject, std::move(request));
 }
 
-PreparedBatch::PreparedBatch(std::shared_ptr<Connection> connection, std::string id)
-    : id_(std::move(id)) {
-  owner_ = {nullptr, [connection = std::move(connection), id = id_](void*) {
+PreparedBatch::PreparedBatch(std::shared_ptr<Connection> connection, v1::PrepareResponse info)
+    : info_(std::move(info)) {
+  owner_ = {nullptr, [connection = std::move(connection), id = id()](void*) {
               v1::ReleasePreparedRequest request;
               request.set_prepared(id);
               connection->Tell(&Connection::Stub::ReleasePrepared, request);
@@ -62,7 +63,7 @@ absl::StatusOr<RemoteRegion> RemoteRegion::Create(const std::shared_ptr<Connecti
                            connection->CallInSession(&Connection::Stub::CreateRegion, request));
   v1::ReleaseRegionRequest release;
   release.set_region(region.made_.region());
-  region.owner_ = AtLast(connection, &Connection::Stub::ReleaseRegion, std::move(release));
+  region.owner_ = CallOnRelease(connection, &Connection::Stub::ReleaseRegion, std::move(release));
   if (kind == v1::REGION_KIND_GPU) return region;
 
   SPARSED_ASSIGN_OR_RETURN(const Descriptor memfd,

@@ -33,12 +33,14 @@ class RemoteObject {
 
 class PreparedBatch {
  public:
-  PreparedBatch(std::shared_ptr<Connection> connection, std::string id);
+  PreparedBatch(std::shared_ptr<Connection> connection, v1::PrepareResponse info);
 
-  const std::string& id() const { return id_; }
+  const std::string& id() const { return info_.prepared(); }
+  // The types of its results and an estimate of its memory, as they were for the examples.
+  const v1::PrepareResponse& info() const { return info_; }
 
  private:
-  std::string id_;
+  v1::PrepareResponse info_;
   std::shared_ptr<void> owner_;
 };
 

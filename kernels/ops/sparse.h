@@ -1,29 +1,5 @@
-// Operations that rearrange sparse matrices. Each allocates its result and gives the same bits for
-// the same inputs. Those that return a matrix wait for the stream, to learn its size.
+// Add, Select and the other plain operations on sparse matrices. They need no code beside the
+// choice of a backend, so each is declared once, with its contract, beside its kernel.
 #pragma once
 
-#include "kernels/runtime/device.h"
-#include "kernels/sparse/bsr.h"
-#include "kernels/sparse/selection.h"
-
-namespace sparsed {
-
-// alpha * a + beta * b, on the union of their patterns. They have one shape and type.
-absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream);
-
-absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream);
-
-// The first row in which two patterns of one shape differ, or the number of rows. Waits.
-absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& a, const CsrPattern& b, Stream& stream);
-
-// The square blocks along the diagonal, row-major. The identity fills the last one where it reaches
-// past the diagonal's end.
-absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream);
-
-// How many entries fall in each cell of a grid of `rows` by `columns`, as f64. A pattern whose
-// block size is zero is plain CSR. Entry (i, j) falls in cell (i * rows / a.rows, j * columns /
-// a.columns).
-absl::StatusOr<DeviceArray> CountEntries(const BsrPattern& a, int64_t rows, int64_t columns,
-                                         Stream& stream);
-
-}  // namespace sparsed
+#include "kernels/sparse/kernels.h"

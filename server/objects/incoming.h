@@ -17,6 +17,8 @@ class Incoming {
 
   // The entries of a sparse matrix are unknown, since duplicates will merge.
   const ValueType& type() const { return type_; }
+  int64_t listed_entries() const { return types_[v1::ARRAY_FIELD_VALUES].length; }
+  SparseFormat format() const { return format_; }
   const PerArray<RegionBytes>& regions() const { return regions_; }
   bool InRegion() const;
 

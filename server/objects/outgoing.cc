@@ -14,15 +14,19 @@ PerArray<DeviceArray> ArraysOf(const Value& value) {
 
 }  // namespace
 
-v1::ObjectInfo InfoOf(const Object& object) {
+v1::ObjectKind ToMessage(Kind kind) {
   constexpr std::array kKinds = {v1::OBJECT_KIND_DENSE, v1::OBJECT_KIND_SPARSE,
                                  v1::OBJECT_KIND_BLOCK_SPARSE};
+  return kKinds[static_cast<int>(kind)];
+}
+
+v1::ObjectInfo InfoOf(const Object& object) {
   const ValueLayout& layout = object.storage->layout();
   const ValueType& type = layout.type;
   v1::ObjectInfo info;
   info.set_handle(object.handle);
   info.set_name(object.name);
-  info.set_kind(kKinds[static_cast<int>(type.kind)]);
+  info.set_kind(ToMessage(type.kind));
   info.set_dtype(ToMessage(type.dtype));
   info.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
   info.set_entries(layout.arrays[kValues].length);

@@ -7,6 +7,8 @@
 
 namespace sparsed {
 
+v1::ObjectKind ToMessage(Kind kind);
+
 v1::ObjectInfo InfoOf(const Object& object);
 
 // The types and lengths of the arrays, without their elements.

@@ -17,7 +17,7 @@ static_assert(static_cast<int>(Activation::kRelu) == v1::ACTIVATION_RELU &&
 // A dense operand as samples of features.
 struct Activations {
   int64_t features() const { return shape[feature_axis]; }
-  // Zero features leave any number of samples possible, so they are counted apart.
+  // Not elements / features, since there may be no features.
   int64_t samples() const { return CountOf(With(1)); }
   Shape With(int64_t features) const {
     Shape result = shape;
@@ -56,7 +56,8 @@ absl::StatusOr<Activations> ActivationsOf(const Argument& x, FeatureAxis axis, c
   return result;
 }
 
-// Tensor cores do far more multiply-adds than f32 does in the time that moving a byte takes.
+// In the time that it moves a byte, the card does about 8 multiply-adds in f32, and 64 on tensor
+// cores.
 int64_t CostOf(const Argument& w, const Argument& x, int64_t samples, int64_t other_bytes) {
   const double arithmetic = 1.0 * w.entries * samples / (x.dtype == DType::kF32 ? 8 : 64);
   return static_cast<int64_t>(
@@ -180,9 +181,12 @@ absl::StatusOr<Kernel> CheckToBlocks(const v1::ToBlocks& op, const Operands& ope
     step.outputs[0] = Value(std::make_shared<Matrix>(blocks));
     return absl::OkStatus();
   };
-  return Kernel{{type},
-                run,
-                /*recordable=*/false};
+  Kernel kernel{{type}, run, /*recordable=*/false};
+  // The entries of a block's row are taken to lie together.
+  const double all = 1.0 * a.shape[0] * a.shape[1];
+  kernel.memory.likely_size =
+      a.kind == Kind::kDense ? all : std::min(all, 1.0 * a.entries * op.block_size());
+  return kernel;
 }
 
 const Registration<v1::Bsmm> kBsmm({"y", "pre_activation"}, CheckBsmm);

@@ -36,7 +36,7 @@ bool Widen(Shape& shape, const Shape& other) {
 // An argument without an operand is the number 1.
 absl::StatusOr<Kernel> MapKernel(Function function, const std::vector<Argument>& arguments,
                                  bool bool_result = false) {
-  // The first array gives the type. One of bool does only if all are.
+  // The first array that is not bool gives the type, or else the first of bool.
   const auto first = std::ranges::min_element(arguments, {}, [](const Argument& argument) {
     return std::pair{argument.is_number(), argument.dtype == DType::kBool};
   });

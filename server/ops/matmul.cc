@@ -7,8 +7,8 @@
 namespace sparsed {
 namespace {
 
-// Up to this order, our own kernel runs, which a graph can hold.
-constexpr int64_t kSurelyOurs = 16;
+// Up to this order cuBLAS is never chosen, so a graph can hold the step.
+constexpr int64_t kMaxRecordableOrder = 16;
 
 // The shape of one matrix of `operand`. Widens `batch`, which has no extent or one, to cover it.
 absl::StatusOr<Shape> MatrixShape(const Argument& operand, bool transpose, Shape& batch) {
@@ -81,7 +81,7 @@ absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
   const double cost = results * (job.depth / 8.0 + 8) + a.bytes() + b.bytes();
   return Kernel{{ValueType::Dense(a.dtype, shape)},
                 run,
-                !vendor && std::max({job.rows, job.columns, job.depth}) <= kSurelyOurs,
+                !vendor && std::max({job.rows, job.columns, job.depth}) <= kMaxRecordableOrder,
                 static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
 }
 

@@ -15,8 +15,9 @@ absl::StatusOr<Kernel> CheckReshape(const v1::Reshape& op, const Operands& opera
   if (free != shape.end()) *free = 1;
   SPARSED_ASSIGN_OR_RETURN(const int64_t fixed, CheckedElementCount(shape));
   const int64_t count = CountOf(x.shape);
-  if (free != shape.end())
+  if (free != shape.end()) {
     *free = count == kUnknown ? kUnknown : count / std::max<int64_t>(fixed, 1);
+  }
   if (!MayEqual(CountOf(shape), count)) {
     return Mismatch("{} has {} elements, which do not make the shape {}", x.label(), count,
                     FormatShape({op.shape().begin(), op.shape().end()}));
@@ -42,7 +43,10 @@ absl::StatusOr<Kernel> CheckMask(const Argument& x, const Argument& mask) {
     found[0] = rows.count;
     return step.Return(found, std::move(rows.values));
   };
-  return Kernel{{ValueType::Dense(x.dtype, shape)}, run, /*recordable=*/false};
+  Kernel kernel{{ValueType::Dense(x.dtype, shape)}, run, /*recordable=*/false};
+  // At most all of x. The scratch says where each row goes.
+  kernel.memory = {.likely_size = CountOf(x.shape), .scratch_bytes = 8.0 * CountOf(mask.shape)};
+  return kernel;
 }
 
 absl::StatusOr<Kernel> CheckGather(const v1::Gather& op, const Operands& operands) {
@@ -87,12 +91,13 @@ absl::StatusOr<Kernel> CheckTranspose(const v1::Transpose& op, const Operands& o
   const auto run = [a = a.slot](StepContext& step) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const auto matrix,
                              step[a].matrix()->Transpose(step.stream, step.claims));
-    // Only the arrays are shared. Otherwise transposes of transposes would own one another in a
-    // chain.
+    // A new Matrix on the same arrays, or else each transpose of a transpose would own the next.
     step.outputs[0] = Value(std::make_shared<Matrix>(matrix->csr()));
     return absl::OkStatus();
   };
-  return Kernel{{ValueType::Sparse(a.dtype, shape, a.entries)}, run, /*recordable=*/false};
+  Kernel kernel{{ValueType::Sparse(a.dtype, shape, a.entries)}, run, /*recordable=*/false};
+  kernel.memory.transposes = {a.slot};
+  return kernel;
 }
 
 const Registration<v1::Reshape> kReshape({"result"}, CheckReshape);

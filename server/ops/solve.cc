@@ -180,6 +180,12 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
                 std::bind_front(SetUp, request, size_t{0}, CgSystem()),
                 /*recordable=*/false};
   kernel.iterates = true;
+  // The history, at an iteration for each row. The scratch is three vectors of b's type, one of
+  // f64, and the preconditioner with what it is inverted from.
+  const double elements = CountOf(b.shape);
+  kernel.memory.likely_size = elements;
+  kernel.memory.scratch_bytes =
+      3.0 * b.bytes() + 8 * elements + 2.0 * b.shape[0] * SizeOf(b.dtype) * request.block_size;
   return kernel;
 }
 

@@ -5,15 +5,17 @@
 namespace sparsed {
 namespace {
 
-// `make` returns the matrix, whose number of entries is not known before.
+// `make` returns a matrix with the type and shape of `like`, and up to `max_entries` entries.
 template <typename Make>
-Kernel NewPattern(const Argument& like, Make make) {
+Kernel NewPattern(const Argument& like, double max_entries, Make make) {
   const auto run = [make](StepContext& step) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const Csr csr, make(step));
     step.outputs[0] = Value(std::make_shared<Matrix>(csr));
     return absl::OkStatus();
   };
-  return {{ValueType::Sparse(like.dtype, like.shape, kUnknown)}, run, /*recordable=*/false};
+  Kernel kernel{{ValueType::Sparse(like.dtype, like.shape, kUnknown)}, run, /*recordable=*/false};
+  kernel.memory.likely_size = std::min(max_entries, 1.0 * like.shape[0] * like.shape[1]);
+  return kernel;
 }
 
 absl::StatusOr<Kernel> CheckAdd(const v1::Add& op, const Operands& operands) {
@@ -21,10 +23,11 @@ absl::StatusOr<Kernel> CheckAdd(const v1::Add& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument b, operands.Sparse(op.b(), "B"));
   SPARSED_RETURN_IF_ERROR(CheckSameDType(a, b));
   SPARSED_RETURN_IF_ERROR(CheckSameShape(a, b));
-  return NewPattern(a, [&op, a = a.slot, b = b.slot](StepContext& step) {
-    return Add(op.has_alpha() ? op.alpha() : 1, step[a].matrix()->csr(),
-               op.has_beta() ? op.beta() : 1, step[b].matrix()->csr(), step.stream);
-  });
+  return NewPattern(
+      a, 1.0 * a.entries + b.entries, [&op, a = a.slot, b = b.slot](StepContext& step) {
+        return Add(op.has_alpha() ? op.alpha() : 1, step[a].matrix()->csr(),
+                   op.has_beta() ? op.beta() : 1, step[b].matrix()->csr(), step.stream);
+      });
 }
 
 absl::StatusOr<Kernel> CheckSelect(const v1::Select& op, const Operands& operands) {
@@ -40,7 +43,7 @@ absl::StatusOr<Kernel> CheckSelect(const v1::Select& op, const Operands& operand
     default: return Invalid("there is no part {}", static_cast<int>(op.part()));
   }
   if (op.has_larger_than()) selection.threshold = op.larger_than();
-  return NewPattern(a, [a = a.slot, selection](StepContext& step) {
+  return NewPattern(a, a.entries, [a = a.slot, selection](StepContext& step) {
     return Select(step[a].matrix()->csr(), selection, step.stream);
   });
 }

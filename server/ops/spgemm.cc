@@ -104,7 +104,14 @@ absl::StatusOr<Kernel> Check(const v1::Spgemm& op, const Operands& operands) {
     step.outputs[0] = Value(std::move(c));
     return absl::OkStatus();
   };
-  return Kernel{{type}, run, /*recordable=*/false};
+  Kernel kernel{{type}, run, /*recordable=*/false};
+  // As if the entries were spread evenly, and no two products fell on one entry.
+  const int64_t inner = std::max<int64_t>(a.shape[op.transpose_a() ? 0 : 1], 1);
+  kernel.memory.likely_size =
+      std::min(1.0 * a.entries * b.entries / inner, 1.0 * shape[0] * shape[1]);
+  if (op.transpose_a()) kernel.memory.transposes.push_back(a.slot);
+  if (op.transpose_b()) kernel.memory.transposes.push_back(b.slot);
+  return kernel;
 }
 
 const Registration<v1::Spgemm> kSpgemm({"c"}, Check);

@@ -72,6 +72,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
                 !vendor,
                 static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
   if (width == 1 && !vendor && x.dtype == a.dtype) kernel.shares = {a.slot, op.transpose()};
+  if (op.transpose()) kernel.memory.transposes = {a.slot};
   return kernel;
 }
 

@@ -8,12 +8,12 @@
 
 namespace sparsed {
 
-inline absl::Status CheckMultiplyAdds(double count, double most) {
-  if (count <= most) return absl::OkStatus();
+inline absl::Status CheckMultiplyAdds(double count, double limit) {
+  if (count <= limit) return absl::OkStatus();
   return Error(
       v1::ERROR_REASON_REQUEST_TOO_LARGE,
       "it takes {:.3g} multiply-adds, and on this backend one step may take {:.3g}: split it",
-      count, most);
+      count, limit);
 }
 
 inline absl::Status CheckStepLength(double multiply_adds, const Stream& stream) {
@@ -21,7 +21,7 @@ inline absl::Status CheckStepLength(double multiply_adds, const Stream& stream) 
                            stream.device().backend() == Backend::kCuda ? 0x1p46 : 0x1p36);
 }
 
-// Each product of two sparse matrices' entries must also be looked up.
+// The limit is lower for SpGEMM, which also looks up where each product belongs.
 inline absl::Status CheckSparseProducts(double products, const Stream& stream) {
   return CheckMultiplyAdds(products, stream.device().backend() == Backend::kCuda ? 0x1p40 : 0x1p34);
 }

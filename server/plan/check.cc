@@ -15,8 +15,8 @@ absl::Status CheckResultShape(Shape shape) {
 
 class Checker {
  public:
-  Checker(const Program& program, Checked& checked)
-      : checked_(checked), types_(program.slot_count) {
+  Checker(const Program& program, Checked& checked) : checked_(checked), types_(checked.types) {
+    types_.resize(program.slot_count);
     checked.kernels.resize(program.instruction_count);
     for (size_t i = 0; i < program.externals.size(); ++i) {
       types_[program.externals[i].slot] = checked.external_types[i];
@@ -73,7 +73,7 @@ class Checker {
   }
 
   Checked& checked_;
-  std::vector<ValueType> types_;
+  std::vector<ValueType>& types_;
   int depth_ = 0;  // Of loops.
   std::pair<bool, int64_t> heaviest_ = {false, -1};
 };

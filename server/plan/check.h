@@ -10,14 +10,15 @@ namespace sparsed {
 // A program's kernels for one set of operand types.
 struct Checked {
   std::vector<ValueType> external_types;
+  std::vector<ValueType> types;  // By slot.
   // By Instruction::number. A loop has none to run, and nor has a step with an operand whose size
   // depends on data: that one is checked again when it is reached.
   std::vector<Kernel> kernels;
   bool recordable = true;
   int64_t cost = 0;            // Of all the kernels, once each.
   int64_t boundary_bytes = 0;  // Of the dense externals and the deliveries.
-  // What the metrics count the batch under: the operation of its costliest step, or of the
-  // costliest that repeats if any does.
+  // Labels the batch in the metrics: the operation of its costliest step. A step that iterates or
+  // is in a loop outranks any other.
   v1::Step::OperationCase main_operation = v1::Step::OPERATION_NOT_SET;
 };
 

@@ -114,6 +114,18 @@ struct StepContext {
   std::optional<v1::SolveProgress> progress;
 };
 
+// What a step takes beside its operands and its outputs of known size, for Prepare's estimate. It
+// is read only if the sizes of all the operands were known to the check.
+struct MemoryUse {
+  // The entries or elements to expect of an output whose size depends on data. Prepare fails for an
+  // operation that has such an output and leaves this unset.
+  std::optional<double> likely_size;
+  // Freed when the step ends.
+  double scratch_bytes = 0;
+  // The sparse operands beside which it leaves a transpose.
+  std::vector<Slot> transposes;
+};
+
 struct Kernel {
   std::vector<ValueType> outputs;
   // Queues the work on the context's stream, and sets every output to a value of its own.
@@ -121,7 +133,8 @@ struct Kernel {
   // Whether a CUDA graph can hold it: after a first run on the same matrices it never waits for the
   // stream, and its outputs are dense and share no memory with a matrix.
   bool recordable = true;
-  // Its time, as the bytes that the device could move in it. Zero means its operands and outputs.
+  // Its running time, in the bytes that the device could move meanwhile. Zero stands for the bytes
+  // of its operands and outputs.
   int64_t cost = 0;
   // Set if it multiplies one vector by this matrix, and so can take part in a SharedPass.
   struct Shares {
@@ -131,6 +144,7 @@ struct Kernel {
   std::optional<Shares> shares;
   // Set if it repeats that cost until its data tell it to stop.
   bool iterates = false;
+  MemoryUse memory;
 };
 
 struct Operation {

@@ -11,8 +11,6 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-constexpr char kTurns[] = "turns";
-
 // A step lists few outputs; this only keeps a reply in proportion to the limit on steps.
 constexpr int64_t kDeliveriesPerStep = 4;
 

@@ -16,6 +16,9 @@ using Steps = google::protobuf::RepeatedPtrField<v1::Step>;
 // The most streams that one batch uses at once.
 inline constexpr int kLanes = 4;
 
+// The last output of a loop.
+inline constexpr char kTurns[] = "turns";
+
 // Where a step is in its list.
 struct StepPlace {
   const v1::Step* step = nullptr;

@@ -233,8 +233,7 @@ class Service final : public ServiceBase {
                  v1::PrepareResponse* response) override {
     return respond_.Later(Call::Of<"Prepare">(context), kRead, request->SpaceUsedLong(),
                           [=, this](const Caller& caller, Stream&) {
-                            return Set(response->mutable_prepared(),
-                                       executor_.Prepare(*request, caller));
+                            return Set(response, executor_.Prepare(*request, caller));
                           });
   }
 

@@ -115,11 +115,14 @@ v1::GetProgressResponse Executor::Progress(const std::string& request_id,
   return progress_.Read(InNamespace(request_id, caller));
 }
 
-absl::StatusOr<std::string> Executor::Prepare(const v1::PrepareRequest& request,
-                                              const Caller& caller) {
-  SPARSED_ASSIGN_OR_RETURN(auto prepared,
-                           Prepared::Create(request.steps(), request.inputs(), caller, device_));
-  return caller.store->Hold(std::move(prepared), request.session());
+absl::StatusOr<v1::PrepareResponse> Executor::Prepare(const v1::PrepareRequest& request,
+                                                      const Caller& caller) {
+  v1::PrepareResponse response;
+  SPARSED_ASSIGN_OR_RETURN(auto prepared, Prepared::Create(request.steps(), request.inputs(),
+                                                           caller, device_, response));
+  SPARSED_ASSIGN_OR_RETURN(*response.mutable_prepared(),
+                           caller.store->Hold(std::move(prepared), request.session()));
+  return response;
 }
 
 absl::Status Executor::Transfer(const Caller& caller, std::optional<int64_t> bytes,

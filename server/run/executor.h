@@ -47,7 +47,8 @@ class Executor {
   v1::GetProgressResponse Progress(const std::string& request_id, const Caller& caller) const;
 
   // May block, to make room.
-  absl::StatusOr<std::string> Prepare(const v1::PrepareRequest& request, const Caller& caller);
+  absl::StatusOr<v1::PrepareResponse> Prepare(const v1::PrepareRequest& request,
+                                              const Caller& caller);
 
   // Calls `work` on a thread that may block, with a stream that no batch uses, so that copies
   // overlap kernels. It waits for the stream before it returns. `bytes` is what the request holds

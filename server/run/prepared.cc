@@ -1,5 +1,7 @@
 #include "server/run/prepared.h"
 
+#include "server/plan/estimate.h"
+
 namespace sparsed {
 namespace {
 
@@ -8,6 +10,16 @@ constexpr int64_t kBytesPerPart = 1024;
 
 bool IsConstant(const External& external, const Binding& binding) {
   return external.is_literal() && !binding.data->InRegion();
+}
+
+std::vector<ExternalData> DataOf(const Bindings& bindings) {
+  std::vector<ExternalData> externals(bindings.externals.size());
+  for (size_t i = 0; i < externals.size(); ++i) {
+    if (const std::optional<Incoming>& data = bindings.externals[i].data) {
+      externals[i] = {true, data->listed_entries(), data->format() != SparseFormat::kCsr};
+    }
+  }
+  return externals;
 }
 
 absl::StatusOr<Value> CopyOf(const Value& value, Stream& stream) {
@@ -43,7 +55,8 @@ class GraphBoundary final : public Boundary {
 absl::StatusOr<std::shared_ptr<Prepared>> Prepared::Create(const Steps& steps,
                                                            const Inputs& examples,
                                                            const Caller& caller,
-                                                           std::shared_ptr<Device> device) {
+                                                           std::shared_ptr<Device> device,
+                                                           v1::PrepareResponse& estimate) {
   Store& store = *caller.store;
   auto prepared = std::make_shared<Prepared>();
   prepared->quota_ = caller.quota;
@@ -52,9 +65,10 @@ absl::StatusOr<std::shared_ptr<Prepared>> Prepared::Create(const Steps& steps,
   SPARSED_ASSIGN_OR_RETURN(prepared->program_, Link(prepared->steps_, store.limits()));
   SPARSED_ASSIGN_OR_RETURN(const Bindings bindings,
                            Bind(prepared->program_, examples, /*examples=*/true, store));
-  SPARSED_RETURN_IF_ERROR(prepared->CheckFor(bindings.types, store.limits()).status());
-
+  SPARSED_ASSIGN_OR_RETURN(const auto checked, prepared->CheckFor(bindings.types, store.limits()));
   const Program& program = prepared->program_;
+  SPARSED_ASSIGN_OR_RETURN(estimate, Estimate(program, *checked, DataOf(bindings)));
+
   const auto parts = program.slot_count + program.deliveries.size();
   const auto bytes =
       static_cast<int64_t>(parts * kBytesPerPart + steps.SpaceUsedExcludingSelfLong());

@@ -17,11 +17,12 @@ class Prepared {
                                          v1::ERROR_REASON_PREPARED_NOT_FOUND};
 
   // The steps count against the device's budget, which bounds what clients can park on the host.
-  // They and the graph count against the caller's quota.
+  // They and the graph count against the caller's quota. Sets `estimate` as Estimate does.
   static absl::StatusOr<std::shared_ptr<Prepared>> Create(const Steps& steps,
                                                           const Inputs& examples,
                                                           const Caller& caller,
-                                                          std::shared_ptr<Device> device);
+                                                          std::shared_ptr<Device> device,
+                                                          v1::PrepareResponse& estimate);
   ~Prepared();
 
   const Program& program() const { return program_; }
@@ -63,7 +64,7 @@ class Prepared {
   std::mutex checked_mutex_;
   std::shared_ptr<const Checked> checked_;
 
-  // Held throughout a replay. A run that finds it taken goes step by step instead of waiting.
+  // Held while the graph runs. A run that finds it taken goes step by step instead of waiting.
   std::mutex graph_mutex_;
   std::shared_ptr<const Checked> last_checked_;
   std::vector<std::weak_ptr<const Matrix>> last_matrices_;

@@ -165,6 +165,13 @@ def test_a_job_selects_by_masks_and_counts_in_i64(job):
     assert_holds("narrow.npy", np.int32(2))
 
 
+def test_a_job_solves_with_a_factor(job):
+    save(factor=np.diag([1.0, 2, 4]), b=X)
+    solve = {"a": read("factor"), "b": read("b"), "factored": True}
+    job({"factor": "factor.npy", "b": "b.npy"}, x={"cholesky_solve": solve})
+    assert_holds("x.npy", X / [1, 4, 16])
+
+
 def test_a_job_promotes_each_file_with_the_values_that_it_meets(job, server):
     counts = np.array([1, 2, 3])
     save_matrix("a", "f4")
@@ -225,4 +232,19 @@ def test_a_column_of_text_never_broadcasts_to_a_square_unasked(job, extension):
     add("column.npy", {"file": file, "as": "matrix"})
     assert_holds("total.npy", 2 * X[:, None])
     add("column.npy", {"file": file, "as": "vector"})
+    assert_holds("total.npy", X[:, None] + X)
+
+
+def test_a_column_of_text_is_followed_through_loops_up_to_a_reshape(job):
+    save(column=X[:, None])
+    np.savetxt("text.txt", X)
+    inputs = {"x": "column.npy", "y": "text.txt"}
+    loop = {
+        "carried": [{"name": "v", "initial": read("y"), "next": {"step": "next"}}],
+        "steps": [{"id": "next"} | function("ABS", read("v"))],
+        "max_turns": 2,
+    }
+    total = {"axpby": {"x": read("x"), "y": {"step": "first"}}}
+    assert "`as: matrix`" in job(inputs, status=1, first={"repeat": loop}, total=total)
+    job(inputs, first={"reshape": {"x": read("y"), "shape": [-1]}}, total=total)
     assert_holds("total.npy", X[:, None] + X)

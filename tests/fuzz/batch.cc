@@ -75,7 +75,8 @@ class Server {
     prepare.mutable_steps()->Swap(request.mutable_steps());
     *prepare.mutable_inputs() = request.inputs();
     prepare.set_session(request.session());
-    SPARSED_ASSIGN_OR_RETURN(*request.mutable_prepared(), executor_->Prepare(prepare, {&store_}));
+    SPARSED_ASSIGN_OR_RETURN(const auto prepared, executor_->Prepare(prepare, {&store_}));
+    request.set_prepared(prepared.prepared());
     return Execute(std::move(request));
   }
 

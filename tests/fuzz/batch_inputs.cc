@@ -8,6 +8,7 @@
 #include "kernels/core/shape.h"
 #include "kernels/core/text.h"
 #include "tests/fuzz/mutator.h"
+#include "tests/server/example_steps.h"
 
 namespace sparsed::fuzz {
 namespace {
@@ -68,7 +69,6 @@ constexpr const char* kSteps[] = {
     "add { a { $sparse } b { $sparse } alpha: 2 }",
     "diagonal { a { $sparse } block_size: 2 }",
     "select { a { $sparse } part: PART_LOWER larger_than: 1 }",
-    "count_entries { a { $blocks } rows: 2 columns: 4 }",
     "repeat { max_turns: 4 carried { name: 'v' initial { $vector } next { step: 'b' } } "
     "steps { id: 'b' spmv { a { name: 'A' } x { variable: 'v' } } } "
     "steps { id: 'c' norm { x { step: 'b' } } } until { value { step: 'c' } at_least: 50 } }",
@@ -77,6 +77,20 @@ constexpr const char* kSteps[] = {
     "outputs { output: 'turns' name: 'A' }",
     "spgemm { a { name: 'A' } b { name: 'A' } transpose_a: true } outputs { name: 'B' }",
 };
+
+// With the simplest steps of each operation that has none above.
+const std::vector<std::string>& Examples() {
+  static const std::vector<std::string> steps =
+      test::ExampleFinder({{"$sparse", ValueType::Sparse(DType::kF64, {3, 5}, kUnknown)},
+                           {"$square", ValueType::Sparse(DType::kF64, {3, 3}, kUnknown)},
+                           {"$blocks", ValueType::BlockSparse(DType::kF32, {9, 12}, 8, kUnknown)},
+                           {"$vector", ValueType::Dense(DType::kF64, {3})},
+                           {"$matrix", ValueType::Dense(DType::kF64, {3, 4})},
+                           {"$batch", ValueType::Dense(DType::kF64, {2, 3, 3})},
+                           {"$indices", ValueType::Dense(DType::kI32, {6})}})
+          .Complete({std::begin(kSteps), std::end(kSteps)});
+  return steps;
+}
 
 v1::ExecuteRequest RequestOf(const std::string& step) {
   std::string text = "steps { id: 'a' outputs { encoding: ENCODING_BYTES } " + step + " }";
@@ -162,13 +176,13 @@ void Fill(v1::Sparse& matrix) {
 
 Seeds BatchSeeds() {
   Seeds seeds;
-  for (const char* step : kSteps) seeds.push_back(RequestOf(step).SerializeAsString());
+  for (const std::string& step : Examples()) seeds.push_back(RequestOf(step).SerializeAsString());
   return seeds;
 }
 
 Seeds EdgeCases() {
   Seeds seeds;
-  for (const char* step : kSteps) {
+  for (const std::string& step : Examples()) {
     v1::ExecuteRequest usual = RequestOf(step);
     const auto add = [&](const std::map<int64_t, int64_t>& changes) {
       v1::ExecuteRequest request = usual;
@@ -190,7 +204,7 @@ Seeds EdgeCases() {
 std::string MutateBatch(const std::string& input, uint32_t seed) {
   static v1::ExecuteRequest donors = [] {
     v1::ExecuteRequest all;
-    for (const char* step : kSteps) all.MergeFrom(RequestOf(step));
+    for (const std::string& step : Examples()) all.MergeFrom(RequestOf(step));
     return all;
   }();
   static Mutator mutator(donors);

@@ -9,17 +9,14 @@
 namespace sparsed::fuzz {
 namespace {
 
-// Types and shapes are followed before any server has checked the steps.
+// Types are followed before any server has checked the steps.
 void FollowTypes(const cli::Job& job) {
-  cli::OperandSizes sizes;
+  cli::InputTypes types;
   for (const cli::JobInput& input : job.inputs) {
-    sizes.inputs[input.variable] = {
-        .shape = {3}, .dtype = input.dtype.value_or(DType::kI32), .may_be_column = true};
+    types.inputs[input.variable] = {input.dtype.value_or(DType::kI32), {3}};
   }
-  const v1::Step* doubtful = cli::FindDoubtfulBroadcast(*job.request, sizes);
-  Require(doubtful == nullptr || job.lines.contains(doubtful), "a doubtful step has a line");
-  for (const auto& [name, promoted] : cli::PromotedTypes(*job.request, sizes)) {
-    const DType own = sizes.inputs.at(name).dtype;
+  for (const auto& [name, promoted] : cli::PromotedTypes(*job.request, types)) {
+    const DType own = types.inputs.at(name).dtype;
     Require(Promote(own, promoted) == promoted, "promotion never narrows");
     Require(own != DType::kBool || promoted == own, "a mask stays a mask");
   }

@@ -32,7 +32,7 @@ NEED_A_GPU = ("build/bin/sparsed_bench", "python benchmarks/python_client.py")
 DEPLOYING = ("docker ", "helm ", "kubectl ", "sudo systemd-", "nsys ")
 REBUILDS = ("cmake --preset cpu",)
 # An excerpt's first line is a comment with the path of its file.
-EXCERPTS = ("// kernels/", "// proto/", "// server/", "# client/")
+EXCERPTS = ("// client/", "// kernels/", "// proto/", "// server/", "# client/", "# tests/")
 
 # What must hold after a block, by how it begins.
 IN_FRESH_ENVIRONMENT = """

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/cli/job/promotion.h"
+#include "client/cli/job/text_columns.h"
 #include "client/cpp/internal/host_message.h"
 #include "client/formats/binary/elements.h"
 #include "client/formats/file.h"
@@ -19,7 +20,15 @@ Operand OutlineOf(const HostObject& object) {
   return operand;
 }
 
-absl::StatusOr<Size> SizeOfFile(const JobInput& input, Source& source) {
+Operand OutlineAs(DType dtype, const Source& source) {
+  Operand outline = source.outline->value();
+  v1::Array& values = outline.has_sparse() ? *outline.mutable_sparse()->mutable_values()
+                                           : *outline.mutable_dense()->mutable_values();
+  values.set_dtype(ToMessage(dtype));
+  return outline;
+}
+
+absl::StatusOr<InputType> TypeOfFile(const JobInput& input, Source& source) {
   const std::lock_guard lock(source.mutex);
   if (!source.outline) {
     absl::StatusOr<HostObject> read = ReadOperand(source.word, input.dtype, input.as);
@@ -27,16 +36,29 @@ absl::StatusOr<Size> SizeOfFile(const JobInput& input, Source& source) {
     if (read.ok()) source.contents = *std::move(read);
   }
   SPARSED_RETURN_IF_ERROR(source.outline->status());
-  Size size = Size::Of(**source.outline);
-  size.may_be_column =
-      size.shape.size() == 1 && input.as != As::kVector && formats::IsText(source.word);
-  return size;
+  InputType type = InputType::Of(**source.outline);
+  type.may_be_column =
+      type.shape.size() == 1 && input.as != As::kVector && formats::IsText(source.word);
+  return type;
 }
 
-absl::StatusOr<Size> SizeOfObject(const Client& client, const std::string& word) {
+absl::StatusOr<InputType> TypeOfObject(const Client& client, const std::string& word) {
   SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(word));
   SPARSED_ASSIGN_OR_RETURN(const v1::ObjectInfo info, client.Stat(ref));
-  return Size::Of(info);
+  return InputType::Of(info);
+}
+
+absl::Status CheckTextColumns(const Job& job, const JobRun& run, const InputTypes& types,
+                              const Client& client) {
+  const auto from_text = [](const auto& input) { return input.second.may_be_column; };
+  if (std::ranges::none_of(types.inputs, from_text)) return absl::OkStatus();
+  SPARSED_ASSIGN_OR_RETURN(const auto results, CheckSteps(job, run, types, *job.request, client));
+  const v1::Step* step = FindDoubtfulBroadcast(*job.request, types, results);
+  if (step == nullptr) return absl::OkStatus();
+  return job.At(job.lines.at(step),
+                Invalid("a column of text was read as a vector, which would broadcast with a "
+                        "column of the same length to a square; give its input `as: matrix` to "
+                        "keep it a column, or `as: vector` if the square is meant"));
 }
 
 // An input has one type in all its steps, and some of them may need its integers exact.
@@ -55,43 +77,56 @@ absl::Status Widen(HostObject& object, DType dtype) {
 
 }  // namespace
 
-absl::StatusOr<OperandSizes> InspectInputs(const Job& job, const JobRun& run,
-                                           const Client& client) {
-  OperandSizes sizes;
+absl::StatusOr<InputTypes> InspectInputs(const Job& job, const JobRun& run, const Client& client) {
+  InputTypes types;
   for (size_t i = 0; i < job.inputs.size(); ++i) {
     const JobInput& input = job.inputs[i];
     Source& source = *run.inputs[i];
-    const absl::StatusOr<Size> size =
-        input.from.is_object ? SizeOfObject(client, source.word) : SizeOfFile(input, source);
-    SPARSED_RETURN_IF_ERROR(job.At(input.from.line, size.status()));
-    sizes.inputs[input.variable] = *size;
+    const absl::StatusOr<InputType> type =
+        input.from.is_object ? TypeOfObject(client, source.word) : TypeOfFile(input, source);
+    SPARSED_RETURN_IF_ERROR(job.At(input.from.line, type.status()));
+    types.inputs[input.variable] = *type;
   }
   for (const Place& object : job.objects) {
     const std::string word = Expand(object.pattern, {});
-    if (sizes.objects.contains(word)) continue;
-    const absl::StatusOr<Size> size = SizeOfObject(client, word);
-    SPARSED_RETURN_IF_ERROR(job.At(object.line, size.status()));
-    sizes.objects[word] = *size;
+    if (types.objects.contains(word)) continue;
+    const absl::StatusOr<InputType> type = TypeOfObject(client, word);
+    SPARSED_RETURN_IF_ERROR(job.At(object.line, type.status()));
+    types.objects[word] = *type;
   }
 
-  if (const v1::Step* step = FindDoubtfulBroadcast(*job.request, sizes)) {
-    return job.At(job.lines.at(step),
-                  Invalid("a column of text was read as a vector, which would broadcast with a "
-                          "column of the same length to a square; give its input `as: matrix` to "
-                          "keep it a column, or `as: vector` if the square is meant"));
-  }
-  const std::map<std::string, DType> promoted = PromotedTypes(*job.request, sizes);
+  const std::map<std::string, DType> promoted = PromotedTypes(*job.request, types);
   for (const JobInput& input : job.inputs) {
     if (input.from.is_object || input.dtype) continue;
-    sizes.inputs[input.variable].dtype = promoted.at(input.variable);
+    types.inputs[input.variable].dtype = promoted.at(input.variable);
   }
-  return sizes;
+  SPARSED_RETURN_IF_ERROR(CheckTextColumns(job, run, types, client));
+  return types;
+}
+
+absl::StatusOr<v1::PrepareResponse> CheckSteps(const Job& job, const JobRun& run,
+                                               const InputTypes& types, v1::ExecuteRequest request,
+                                               const Client& client) {
+  BatchInputs examples;
+  for (size_t i = 0; i < job.inputs.size(); ++i) {
+    const JobInput& input = job.inputs[i];
+    const Source& source = *run.inputs[i];
+    SPARSED_ASSIGN_OR_RETURN(examples[input.variable],
+                             input.from.is_object
+                                 ? OperandFor(source.word)
+                                 : OutlineAs(types.inputs.at(input.variable).dtype, source));
+  }
+  BatchBuilder batch;
+  batch.request() = std::move(request);
+  const absl::StatusOr<PreparedBatch> prepared = client.Prepare(batch, examples);
+  if (!prepared.ok()) return job.AtStep(prepared.status());
+  return prepared->info();
 }
 
 absl::StatusOr<HostObject> TakeContents(const JobInput& input, Source& source, DType dtype) {
   std::unique_lock lock(source.mutex);
   std::optional<HostObject> object = std::exchange(source.contents, std::nullopt);
-  const bool promoted = Size::Of(source.outline->value()).dtype != dtype;
+  const bool promoted = InputType::Of(source.outline->value()).dtype != dtype;
   lock.unlock();
   if (!object) {
     SPARSED_ASSIGN_OR_RETURN(object, ReadOperand(source.word, input.dtype, input.as));

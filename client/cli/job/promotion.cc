@@ -18,8 +18,8 @@ using Operands = std::vector<v1::Operand>;
 // type of its members, or none while that of no member is known.
 class TypeClasses {
  public:
-  explicit TypeClasses(const OperandSizes& operands) : objects_(operands.objects) {
-    for (const auto& [name, size] : operands.inputs) variables_[name] = NewClass(size.dtype);
+  explicit TypeClasses(const InputTypes& operands) : objects_(operands.objects) {
+    for (const auto& [name, type] : operands.inputs) variables_[name] = NewClass(type.dtype);
   }
 
   void Visit(const Steps& steps) {
@@ -69,7 +69,7 @@ class TypeClasses {
   Class Of(const v1::Operand& operand) {
     if (operand.has_variable()) return Find(variables_, operand.variable());
     if (operand.has_step()) return Find(results_[operand.step()], operand.output());
-    if (operand.has_dense() || operand.has_sparse()) return NewClass(Size::Of(operand).dtype);
+    if (operand.has_dense() || operand.has_sparse()) return NewClass(InputType::Of(operand).dtype);
     const auto object = objects_.find(operand.has_name() ? "@" + operand.name() : operand.handle());
     return object == objects_.end() ? NewClass() : NewClass(object->second.dtype);
   }
@@ -166,7 +166,7 @@ class TypeClasses {
     }
   }
 
-  const std::map<std::string, Size>& objects_;
+  const std::map<std::string, InputType>& objects_;
   std::vector<Class> parents_;
   std::vector<std::optional<DType>> dtypes_;  // Of the roots.
   Names variables_;
@@ -176,12 +176,12 @@ class TypeClasses {
 }  // namespace
 
 std::map<std::string, DType> PromotedTypes(const v1::ExecuteRequest& request,
-                                           const OperandSizes& operands) {
+                                           const InputTypes& operands) {
   TypeClasses classes(operands);
   classes.Visit(request.steps());
   std::map<std::string, DType> types;
-  for (const auto& [name, size] : operands.inputs) {
-    types[name] = size.dtype == DType::kBool ? size.dtype : classes.TypeOfInput(name);
+  for (const auto& [name, type] : operands.inputs) {
+    types[name] = type.dtype == DType::kBool ? type.dtype : classes.TypeOfInput(name);
   }
   return types;
 }

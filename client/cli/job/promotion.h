@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "client/cli/job/estimate.h"
+#include "client/cli/job/input_type.h"
 
 namespace sparsed::cli {
 
@@ -14,6 +14,6 @@ namespace sparsed::cli {
 // something else to Gather and Map. Where the steps are valid already, no type changes. The steps
 // need not have been checked.
 std::map<std::string, DType> PromotedTypes(const v1::ExecuteRequest& request,
-                                           const OperandSizes& operands);
+                                           const InputTypes& operands);
 
 }  // namespace sparsed::cli

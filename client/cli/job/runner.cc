@@ -203,12 +203,12 @@ absl::Status Runner::Attempt(const Assignment& member, const JobRun& run, bool v
         job_.At(to.line, to.is_object ? CheckOutput(word) : PrepareToWrite(word)));
   }
   v1::ExecuteRequest request = RequestFor(run, client);
-  SPARSED_ASSIGN_OR_RETURN(const OperandSizes sizes, InspectInputs(job_, run, client));
+  SPARSED_ASSIGN_OR_RETURN(const InputTypes types, InspectInputs(job_, run, client));
   BatchTransfer transfer(client);
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     const JobInput& input = job_.inputs[i];
     const absl::StatusOr<Operand> operand = Stage(
-        member, input, *run.inputs[i], sizes.inputs.at(input.variable).dtype, verify, transfer);
+        member, input, *run.inputs[i], types.inputs.at(input.variable).dtype, verify, transfer);
     SPARSED_RETURN_IF_ERROR(job_.At(input.from.line, operand.status()));
     (*request.mutable_inputs())[input.variable] = *operand;
   }

@@ -47,7 +47,7 @@ class Runner {
  private:
   // Of the steps and of all that they read.
   absl::StatusOr<std::string> DigestOfWork(const JobRun& run) const;
-  // The same with the outputs as they are now: what the journal holds.
+  // Extends that digest with the outputs as they are now. The journal holds these.
   absl::StatusOr<std::string> DigestWithOutputs(std::string work, const JobRun& run) const;
   // A file's contents, or an object's version, or else its handle.
   absl::StatusOr<std::string> Fingerprint(const Place& place, const std::string& word) const;
@@ -61,7 +61,7 @@ class Runner {
   Recovery& recovery_;
   Journal& journal_;
   const bool force_;
-  // A run that ran out of memory beside others takes this alone, and tries again.
+  // Runs share this lock. One that ran out of memory retries while holding it exclusively.
   std::shared_mutex memory_;
 };
 

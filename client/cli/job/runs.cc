@@ -156,7 +156,7 @@ absl::StatusOr<std::vector<JobRun>> ListRuns(const Job& job, const std::string& 
     }
   }
 
-  // The inputs that most runs share change slowest.
+  // Sorts by the most shared inputs first, so that runs which share an upload are adjacent.
   std::vector<size_t> order(job.inputs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(sources[i].size(), i); });

@@ -1,5 +1,6 @@
 // Kernels that make one sparse matrix from others. Each takes one entry at a time and finds its row
 // by bisection, so a huge row is shared out like any other.
+#include "kernels/core/shape.h"
 #include "kernels/primitives/portable.h"
 #include "kernels/sparse/kernels.h"
 #include "kernels/sparse/pattern_view.h"
@@ -136,15 +137,21 @@ absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& str
                    [&]<typename T>(T) { return SelectAs<T>(a, selection, stream); });
 }
 
-absl::Status DiagonalBlocks(const Csr& a, int64_t block_size, const DeviceArray& result,
-                            Stream& stream) {
-  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
-    return DiagonalAs(a, block_size, result.data<T>(), result.size(), stream);
+absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Stream& stream) {
+  const int64_t blocks = CeilDiv(std::min(a.pattern.rows, a.pattern.columns), block_size);
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count,
+                           CheckedElementCount({blocks, block_size, block_size}));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(a.values.dtype(), count));
+  const absl::Status status = VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return DiagonalAs(a, block_size, result.data<T>(), count, stream);
   });
+  SPARSED_RETURN_IF_ERROR(status);
+  return result;
 }
 
-absl::Status CountEntries(const BsrPattern& matrix, int64_t rows, int64_t columns,
-                          const DeviceArray& result, Stream& stream) {
+absl::StatusOr<DeviceArray> CountEntries(const BsrPattern& matrix, int64_t rows, int64_t columns,
+                                         Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(DType::kF64, rows * columns));
   // Neighbouring entries mostly share a cell, so an item adds up several before it goes to memory.
   constexpr int64_t kEntriesPerItem = 64;
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray cells, stream.Allocate(DType::kI64, result.size()));
@@ -176,9 +183,10 @@ absl::Status CountEntries(const BsrPattern& matrix, int64_t rows, int64_t column
         AddAtomically(counts[cell], count);
       }));
   double* numbers = result.data<double>();
-  return ForEach(
+  SPARSED_RETURN_IF_ERROR(ForEach(
       result.size(), stream,
-      SPARSED_LAMBDA(int64_t at) { numbers[at] = static_cast<double>(counts[at]); });
+      SPARSED_LAMBDA(int64_t at) { numbers[at] = static_cast<double>(counts[at]); }));
+  return result;
 }
 
 absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& left, const CsrPattern& right,

@@ -49,6 +49,15 @@ TEST_F(BatchTest, SelectsByAMaskAndSumsInAWiderType) {
   EXPECT_THAT(NumbersOf(Evaluate(sum)), ElementsAre(2.0 * INT32_MAX));
 }
 
+TEST_F(BatchTest, APreparedBatchTellsItsResultsTypesAndItsMemory) {
+  batch_.Fill({2, 3}, DType::kI64, 0);
+  ASSERT_OK_AND_ASSIGN(const PreparedBatch prepared, client_->Prepare(batch_));
+  const v1::OutputType& result = prepared.info().steps(0).outputs(0);
+  EXPECT_EQ(result.dtype(), v1::D_TYPE_I64);
+  EXPECT_THAT(result.shape(), ElementsAre(2, 3));
+  EXPECT_EQ(prepared.info().peak_bytes(), 48);
+}
+
 TEST_F(BatchTest, SolvesAndInvertsWithAFactor) {
   const Operand factor = batch_.Cholesky(Dense<double>({1, 1}, {4}));
   const Operand x = batch_.CholeskySolve(factor, Dense<double>({1}, {8}), {.factored = true});

@@ -117,14 +117,6 @@ def test_diagonal_and_select(gpu, random, m, n, size):
     same(gpu.select(remote, larger_than=2), dense * (abs(dense) > 2))
 
 
-@given(seeds, orders, orders, orders, orders)
-def test_count_entries(gpu, random, m, n, rows, columns):
-    a = sparse(random, m, n).tocsr().tocoo()
-    expected = np.zeros((rows, columns))
-    np.add.at(expected, (a.row * rows // m, a.col * columns // n), 1)
-    same(gpu.count_entries(a, rows, columns), expected)
-
-
 @given(seeds, st.integers(1, 70), st.integers(1, 70), orders, st.sampled_from([8, 16, 32]))
 def test_block_sparse_products(gpu, random, m, n, samples, size):
     kept = random.random((-(-m // size), -(-n // size))) < 0.6

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "server/objects/upload.h"
+#include "tests/server/example_steps.h"
 #include "tests/server/fixture.h"
 
 namespace sparsed {
@@ -45,8 +46,20 @@ std::string Blocks() {
                      test::Numbers(128, 3));
 }
 
-const std::vector<std::string>& Steps() {
-  static const std::vector<std::string> steps = {
+// Its operands are inline, so that even a step which allocates nothing itself has a copy to fail.
+test::ExampleFinder Finder() {
+  return test::ExampleFinder({
+      {kUnsorted, ValueType::Sparse(DType::kF64, {3, 3}, 5)},
+      {Blocks(), ValueType::BlockSparse(DType::kF32, {13, 12}, 8, 128)},
+      {Dense({3}, {1, 2, 3}), ValueType::Dense(DType::kF64, {3})},
+      {Dense({3, 3}, {4, 1, 0, 1, 3, 0, 0, 0, 2}), ValueType::Dense(DType::kF64, {3, 3})},
+      {Dense({3}, {2, 0, 1}, "I32"), ValueType::Dense(DType::kI32, {3})},
+  });
+}
+
+// Those written here take paths that the simplest step of an operation would not.
+const std::vector<std::string>& Examples() {
+  static const std::vector<std::string> steps = Finder().Complete({
       R"(repeat { max_turns: 3 carried { name: 'v' initial { name: 'x' } next { step: 'y' } }
          steps { id: 'y' spmv { a { name: 'A' } x { variable: 'v' } } } })",
       "spmv { a { name: 'A' } x { name: 'x' } y { name: 'x' } beta: 2 transpose: true }",
@@ -72,13 +85,10 @@ const std::vector<std::string>& Steps() {
       "axpby { alpha { number: 2 } x { name: 'x' } beta { number: 1 } y { name: 'x' } }",
       "map { function: FUNCTION_ADD operands { name: 'D' } operands { name: 'x' } }",
       "fill { shape: 5 value: 2 }",
-      "dot { x { name: 'x' } y { name: 'x' } }",
-      "norm { x { name: 'D' } }",
       "sum { x { name: 'D' } axis: 0 }",
       "cast { x { name: 'A' } dtype: D_TYPE_F32 }",
       "reshape { x {" + Dense({2}, {1, 2}) + "} shape: [2, 1] }",
       "gather { x { name: 'D' } indices {" + Dense({2}, {2, 0}, "I32") + "} }",
-      "values { a { name: 'A' } }",
       "with_values { a { name: 'S' } order: VALUE_ORDER_AS_UPLOADED values {" +
           Dense({6}, {1, 2, 3, 4, 5, 6}) + "} }",
       "transpose { a { name: 'A' } }",
@@ -87,8 +97,7 @@ const std::vector<std::string>& Steps() {
       "add { a { name: 'A' } b { name: 'S' } }",
       "diagonal { a { name: 'A' } block_size: 2 }",
       "select { a { name: 'A' } part: PART_LOWER }",
-      "count_entries { a { name: 'A' } rows: 2 columns: 2 }",
-  };
+  });
   return steps;
 }
 
@@ -126,15 +135,8 @@ class AllocationTest : public test::ServerTest {
   }
 };
 
-TEST(EveryOperationTest, IsAmongTheSteps) {
-  std::set<int> covered;
-  for (const std::string& step : Steps())
-    covered.insert(test::Parse<v1::Step>(step).operation_case());
-  EXPECT_EQ(covered.size(), v1::Step::descriptor()->FindOneofByName("operation")->field_count());
-}
-
 TEST_P(AllocationTest, EachFailureInAnOperationIsReportedAndLeaksNothing) {
-  for (const std::string& step : Steps()) {
+  for (const std::string& step : Examples()) {
     SCOPED_TRACE(step);
     Stock();
     ASSERT_OK_AND_ASSIGN(const std::string expected, Run(step));
@@ -154,6 +156,15 @@ TEST_P(AllocationTest, EachFailureInAnOperationIsReportedAndLeaksNothing) {
       EXPECT_EQ(Snapshot(), before) << which;
       EXPECT_EQ(Run(step).value_or(""), expected) << which;
     }
+  }
+}
+
+TEST_P(AllocationTest, EachOperationHasAnEstimateOfItsMemory) {
+  Stock();
+  for (const std::string& step : Examples()) {
+    const auto request = test::Parse<v1::PrepareRequest>("steps { " + step + " }");
+    ASSERT_OK_AND_ASSIGN(const auto response, executor_->Prepare(request, {store_}));
+    EXPECT_GT(response.peak_bytes(), 0) << step;
   }
 }
 
@@ -178,7 +189,7 @@ TEST_P(AllocationTest, EachFailureInAnUploadIsReportedAndLeaksNothing) {
 }
 
 TEST_P(AllocationTest, NoResultShowsWhatItsMemoryHeldBefore) {
-  for (const std::string& step : Steps()) {
+  for (const std::string& step : Examples()) {
     std::set<std::string> results;
     for (const int byte : {0x11, 0x7e}) {
       Soil(byte);

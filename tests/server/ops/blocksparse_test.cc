@@ -174,7 +174,8 @@ TEST_P(BlockSparseStepTest, APreparedLayerIsReplayedWithNewInputs) {
             outputs { encoding: ENCODING_NUMBERS } }
     inputs { key: "x" value { dense { shape: 19 values { dtype: D_TYPE_F16 } } } })"),
                                              {store_})
-                                   .value();
+                                   .value()
+                                   .prepared();
   for (const double scale : {1, 2, 4}) {
     const Reply reply = Execute(fmt::format("prepared: '{}' inputs {{ key: 'x' value {{ {} }} }}",
                                             prepared, Dense({19}, Numbers(19, scale), "F16")));

@@ -180,24 +180,6 @@ TEST_P(SparseTest, ASizeThatDependsOnDataIsCheckedWhenItIsKnown) {
               IsMismatch("step 2 (dot): x has the shape 4"));
 }
 
-TEST_P(SparseTest, CountsTheEntriesUnderAGridOfAnySize) {
-  const auto count = [](const std::string& a, int rows, int columns) {
-    return fmt::format("count_entries {{ a {{ {} }} rows: {} columns: {} }}", a, rows, columns);
-  };
-  for (const int entries : {0, 1, 700}) {
-    const Entries a = Random(entries);
-    for (const auto& [rows, columns] : {std::pair{1, 1}, {7, 4}, {40, 30}, {41, 100}}) {
-      test::Numbers expected(rows * columns);
-      for (const auto& [at, value] : a)
-        ++expected[at.first * rows / 40 * columns + at.second * columns / 30];
-      EXPECT_EQ(Compute(count(Sparse(a), rows, columns)), expected) << rows << "x" << columns;
-    }
-  }
-  EXPECT_THAT(Evaluate(count(R"(name: "A")", 0, 5)), IsInvalid("from 1 to 16384"));
-  EXPECT_THAT(Evaluate(count(R"(name: "A")", 5, 16385)), IsInvalid("from 1 to 16384"));
-  EXPECT_THAT(Evaluate(count(R"(name: "x")", 1, 1)), IsMismatch("sparse"));
-}
-
 TEST_P(SparseTest, NewValuesShareTheAnalysisAndAnUploadMayDeclineIt) {
   Entries full;
   for (int i = 0; i < 40 * 30; ++i) full[{i / 30, i % 30}] = i;

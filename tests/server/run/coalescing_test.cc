@@ -193,7 +193,8 @@ TEST_P(CoalescingTest, APreparedBatchKeepsItsGraph) {
   if (GetParam() == Backend::kCpu) GTEST_SKIP() << "the CPU backend has no graphs";
   const auto steps =
       test::Parse<v1::PrepareRequest>(Product() + R"(steps { norm { x { step: "p" } } })");
-  const std::string request = "prepared: '" + executor_->Prepare(steps, {store_}).value() + "'";
+  const std::string request =
+      "prepared: '" + executor_->Prepare(steps, {store_}).value().prepared() + "'";
   ASSERT_OK(Execute(request));
   EXPECT_TRUE(Execute(request)->ran_as_graph());
 }

@@ -88,7 +88,8 @@ TEST_P(ConcurrencyTest, SixteenClientsGetTheBitsThatEachGetsAlone) {
             outputs { encoding: ENCODING_NUMBERS } }
     inputs { key: "v" value { dense { shape: 300 } } })"),
                                              {store_})
-                                   .value();
+                                   .value()
+                                   .prepared();
 
   std::array<Numbers, 16> together;
   std::array<std::jthread, 16> threads;

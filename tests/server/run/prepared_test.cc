@@ -25,7 +25,10 @@ class PreparedTest : public test::ServerTest {
   }
 
   absl::StatusOr<std::string> Prepare(const std::string& request) {
-    return executor_->Prepare(test::Parse<v1::PrepareRequest>(request), {store_});
+    SPARSED_ASSIGN_OR_RETURN(
+        const v1::PrepareResponse response,
+        executor_->Prepare(test::Parse<v1::PrepareRequest>(request), {store_}));
+    return response.prepared();
   }
   Reply RunWith(const std::string& v) {
     return Execute("prepared: '" + id_ + "' inputs { key: 'v' value { " + v + " } }");
