@@ -31,6 +31,7 @@ sparsed_export(kernels kernels runtime cpu cuda)
 # The public headers. Those that they include are installed with them, and no others.
 file(GLOB public_headers RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
      client/cpp/*.h kernels/ops/*.h kernels/solvers/*.h kernels/solvers/preconditioners/*.h)
+list(FILTER public_headers EXCLUDE REGEX "/kernels\\.h$")
 list(APPEND public_headers client/formats/file.h kernels/core/status.h kernels/core/text.h
      kernels/solvers/cg/cg.h proto/cpp/errors.h)
 install(CODE "set(PUBLIC_HEADERS ${public_headers})

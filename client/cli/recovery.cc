@@ -8,6 +8,7 @@
 
 #include "client/cli/operands.h"
 #include "client/cli/progress_bar.h"
+#include "client/cpp/internal/membership.h"
 #include "client/formats/file.h"
 #include "proto/cpp/errors.h"
 

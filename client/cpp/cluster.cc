@@ -5,6 +5,7 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/cpp/internal/membership.h"
 #include "client/cpp/internal/placement.h"
 #include "client/cpp/internal/replica_lookup.h"
 #include "kernels/core/text.h"
@@ -173,6 +174,20 @@ absl::StatusOr<Cluster> Cluster::Connect(const std::string& servers, const Clien
 
 Cluster::Cluster(std::string address, Client client)
     : membership_(std::make_shared<Membership>(std::move(address), std::move(client))) {}
+
+int Cluster::size() const { return membership_->size(); }
+
+void Cluster::CloseSessions() const { membership_->CloseSessions(); }
+
+void Cluster::ForEachServer(Visitor visit) const {
+  membership_->ForEach([&](int i) {
+    const absl::StatusOr<MemberPtr> member = membership_->Reach(i, /*insist=*/true);
+    if (!member.ok()) return visit(i, membership_->address(i), member.status());
+    absl::Status status = visit(i, membership_->address(i), &(*member)->client);
+    if (IsDown(status)) membership_->MarkDown(*member, status);
+    return status;
+  });
+}
 
 MemberPtr Cluster::Only() const { return size() == 1 ? *membership_->Reach(0, false) : nullptr; }
 

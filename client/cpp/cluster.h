@@ -12,10 +12,12 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/internal/membership.h"
+#include "client/cpp/member.h"
 #include "kernels/core/status.h"
 
 namespace sparsed {
+
+class Membership;
 
 struct Placement {
   // How many servers get a copy.
@@ -59,14 +61,14 @@ struct Answer {
 // failed on the way. With one server, each call is the Client's own and nothing more.
 class Cluster {
  public:
-  // `servers` is as for ListServers. One that is up is enough.
+  // `servers` has addresses with commas between them. One that is up is enough.
   static absl::StatusOr<Cluster> Connect(const std::string& servers = kDefaultAddress,
                                          const ClientOptions& options = {});
   // Of one server.
   Cluster(std::string address, Client client);
 
-  // With those that are down.
-  int size() const { return membership_->size(); }
+  // Counts those that are down too.
+  int size() const;
 
   // Binds `options.name` on the servers that `placement` chooses, and deletes it on the others.
   // Of writes of one name at the same time, all succeed and one is left.
@@ -96,26 +98,29 @@ class Cluster {
   template <typename T>
   std::vector<Answer<T>> Ask(absl::FunctionRef<absl::StatusOr<T>(const Client&)> question) const {
     std::vector<Answer<T>> answers(size());
-    membership_->ForEach([&](int i) {
-      const absl::StatusOr<MemberPtr> member = membership_->Reach(i, /*insist=*/true);
-      answers[i] = {membership_->address(i),
-                    member.ok() ? question((*member)->client) : member.status()};
-      const absl::Status& status = answers[i].value.status();
-      if (member.ok() && IsDown(status)) membership_->MarkDown(*member, status);
-      return status;
-    });
+    ForEachServer(
+        [&](int i, const std::string& address, const absl::StatusOr<const Client*>& client) {
+          answers[i] = {address, client.ok() ? question(**client) : client.status()};
+          return answers[i].value.status();
+        });
     return answers;
   }
   std::vector<Answer<std::vector<v1::ObjectInfo>>> List() const;
 
   // As Client::CloseSession, on every server.
-  void CloseSessions() const { membership_->CloseSessions(); }
+  void CloseSessions() const;
 
  private:
   explicit Cluster(std::shared_ptr<Membership> membership) : membership_(std::move(membership)) {}
 
   // Null if there are several.
-  MemberPtr Only() const;
+  std::shared_ptr<const Member> Only() const;
+
+  // Calls `visit` for all servers at the same time, with each one's client or with why it is down.
+  // The status that `visit` returns may mark the server as down.
+  using Visitor = absl::FunctionRef<absl::Status(int index, const std::string& address,
+                                                 const absl::StatusOr<const Client*>& client)>;
+  void ForEachServer(Visitor visit) const;
 
   std::shared_ptr<Membership> membership_;
 };

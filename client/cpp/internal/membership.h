@@ -8,24 +8,14 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cpp/client.h"
 #include "client/cpp/internal/server_list.h"
+#include "client/cpp/member.h"
 
 namespace sparsed {
 
-// A server that was up when it was last asked.
-struct Member {
-  // Its place in the list, from 0 to Cluster::size() - 1.
-  int index = 0;
-  std::string address;
-  Client client;
-
-  const std::string& id() const { return client.InfoAtConnect().server_id(); }
-};
-
 using MemberPtr = std::shared_ptr<const Member>;
 
-// Whether a small call that failed so shows its server to be down.
+// Whether this failure of a small call shows that its server is down.
 bool IsDown(const absl::Status& status);
 
 // Thread-safe. A member that fails loses its connection, and gets a new one when it is next
@@ -57,7 +47,7 @@ class Membership {
   std::string Describe(const std::vector<absl::Status>& outcomes) const;
 
   void CloseSessions();
-  // How often that was called. Work that it cuts short must not start over.
+  // Counts the calls of CloseSessions. Work that fails because of one must not be retried.
   int closings() const;
 
  private:
