@@ -18,8 +18,16 @@ NEEDS_GPU = "SPARSED_TEST_NEEDS_GPU" in os.environ
 
 MATRICES = sorted(DATA.glob("matrices/*.mtx.xz"))
 
-# A developer's own settings must not reach the programs.
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("SPARSED_")}
+# The fork handlers of grpcio 1.51 can deadlock when `subprocess` forks, as it does for `user` and
+# `preexec_fn`. This process forks only to start programs, so it needs none.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+# Neither that nor a developer's own settings may reach the programs.
+ENVIRONMENT = {
+    key: value
+    for key, value in os.environ.items()
+    if not key.startswith(("SPARSED_", "GRPC_ENABLE_FORK_SUPPORT"))
+}
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="SPARSED_TEST_DATA is not set")
 
