@@ -58,6 +58,7 @@ absl::StatusOr<Csr> AddAs(T alpha, const Csr& left, T beta, const Csr& right, St
   return sum;
 }
 
+// A prefix sum over the entries that stay gives their places.
 template <typename T>
 absl::StatusOr<Csr> SelectAs(const Csr& matrix, Selection selection, Stream& stream) {
   const PatternView a(matrix.pattern);
@@ -87,6 +88,7 @@ absl::StatusOr<Csr> SelectAs(const Csr& matrix, Selection selection, Stream& str
   return part;
 }
 
+// Each element of the result searches its row.
 template <typename T>
 absl::Status DiagonalAs(const Csr& matrix, int64_t size, T* result, int64_t count, Stream& stream) {
   const PatternView a(matrix.pattern);
@@ -149,6 +151,7 @@ absl::StatusOr<DeviceArray> DiagonalBlocks(const Csr& a, int64_t block_size, Str
   return result;
 }
 
+// Counts by integer atomics, whose sum does not depend on their order.
 absl::StatusOr<DeviceArray> CountEntries(const BsrPattern& matrix, int64_t rows, int64_t columns,
                                          Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(DType::kF64, rows * columns));
@@ -189,6 +192,7 @@ absl::StatusOr<DeviceArray> CountEntries(const BsrPattern& matrix, int64_t rows,
   return result;
 }
 
+// One reduction over the offsets and the indices of both patterns.
 absl::StatusOr<int64_t> FindDifferentRow(const CsrPattern& left, const CsrPattern& right,
                                          Stream& stream) {
   const PatternView a(left);
