@@ -91,7 +91,7 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
                  "Turns regions on; clients on this host collect them from this Unix socket")
       ->type_name("PATH");
   AddChoice(app, "--coalescing", arguments.coalescing, {"on", "off"},
-            "Whether products that wait on the same matrix share a pass over it");
+            "Whether SpMVs that wait on the same matrix run together, reading it once");
   AddChoice(app, "--log-level", arguments.log_level, {"debug", "info", "warn", "error", "off"},
             "debug also logs each call");
   AddChoice(app, "--log-format", arguments.log_format, {"text", "json"}, "Of the log on stderr");

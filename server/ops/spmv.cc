@@ -55,11 +55,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
                                op.has_alpha() ? op.alpha() : 1,
                                op.beta(),
                                width};
-    if (step.pass != nullptr) {
-      step.pass->Add(plan, product);
-    } else {
-      SPARSED_RETURN_IF_ERROR(plan->Multiply(product, step.stream));
-    }
+    SPARSED_RETURN_IF_ERROR(plan->Multiply(product, step.stream));
     step.algorithm = plan->name();
     return step.Return(shape, std::move(result));
   };
@@ -71,7 +67,6 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
                 run,
                 !vendor,
                 static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
-  if (width == 1 && !vendor && x.dtype == a.dtype) kernel.shares = {a.slot, op.transpose()};
   if (op.transpose()) kernel.memory.transposes = {a.slot};
   return kernel;
 }

@@ -18,7 +18,6 @@
 #include "absl/functional/function_ref.h"
 #include "kernels/runtime/device.h"
 #include "proto/cpp/errors.h"
-#include "server/run/shared_pass.h"
 #include "server/values/value.h"
 #include "sparsed/v1/batch.pb.h"
 
@@ -105,8 +104,6 @@ struct StepContext {
   std::optional<v1::StepResult> result;
   // Set if an output has a pattern from `products`.
   bool shares_pattern = false;
-  // Set only for a kernel that has `shares`. It then adds its product to this, and queues nothing.
-  SharedPass* pass = nullptr;
   // A kernel with more to do than fits in a slice sets this in place of its outputs, once its
   // stream is idle. It is called like the kernel, perhaps on another stream, and may set it again.
   std::function<absl::Status(StepContext&)> resume;
@@ -136,12 +133,6 @@ struct Kernel {
   // Its running time, in the bytes that the device could move meanwhile. Zero stands for the bytes
   // of its operands and outputs.
   int64_t cost = 0;
-  // Set if it multiplies one vector by this matrix, and so can take part in a SharedPass.
-  struct Shares {
-    Slot matrix;
-    bool transpose;
-  };
-  std::optional<Shares> shares;
   // Set if it repeats that cost until its data tell it to stop.
   bool iterates = false;
   MemoryUse memory;

@@ -51,7 +51,7 @@ class Linker {
     SPARSED_RETURN_IF_ERROR(LinkBlock(steps, program_.block));
     std::vector<Slot>& mortal = scopes_.back().slots;
     for (const External& external : program_.externals) mortal.push_back(external.slot);
-    AssignLanes(program_.block, mortal);
+    AssignStreams(program_.block, mortal);
     return std::move(program_);
   }
 
@@ -189,7 +189,7 @@ class Linker {
     for (const Loop::Carried& carried : loop.carried) read.insert({carried.initial, carried.next});
     std::vector<Slot> mortal = loop.locals;
     std::erase_if(mortal, [&](Slot slot) { return read.contains(slot); });
-    AssignLanes(loop.body, mortal);
+    AssignStreams(loop.body, mortal);
 
     for (const Instruction& inner : loop.body) {
       for (const Use& use : inner.uses) read.insert(use.slot);

@@ -14,7 +14,7 @@ namespace sparsed {
 using Steps = google::protobuf::RepeatedPtrField<v1::Step>;
 
 // The most streams that one batch uses at once.
-inline constexpr int kLanes = 4;
+inline constexpr int kMaxStreams = 4;
 
 // The last output of a loop.
 inline constexpr char kTurns[] = "turns";
@@ -68,10 +68,10 @@ struct Instruction {
   std::vector<Slot> loads;      // The literals that it or its loop uses.
   std::vector<int> deliveries;  // In Program::deliveries.
 
-  // Set by AssignLanes.
-  int lane = 0;
-  int fork = 0;  // First, lanes 1 to fork - 1 wait for lane 0.
-  int join = 0;  // Afterwards, lane 0 waits for lanes 1 to join - 1.
+  // Set by AssignStreams.
+  int stream = 0;
+  int fork = 0;  // First, streams 1 to fork - 1 wait for stream 0.
+  int join = 0;  // Afterwards, stream 0 waits for streams 1 to join - 1.
   std::vector<Slot> frees;
   std::vector<Slot> frees_after_join;
 };
@@ -106,7 +106,7 @@ struct Program {
 
 absl::StatusOr<Program> Link(const Steps& steps, const Limits& limits);
 
-// Spreads independent steps over lanes, and frees each slot of `mortal` after its last use.
-void AssignLanes(Block& block, const std::vector<Slot>& mortal);
+// Spreads independent steps over streams, and frees each slot of `mortal` after its last use.
+void AssignStreams(Block& block, const std::vector<Slot>& mortal);
 
 }  // namespace sparsed

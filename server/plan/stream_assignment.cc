@@ -1,8 +1,9 @@
 // Splits a block into stages. A stage holds chains of steps that do not depend on one another, each
-// on a lane, and its lanes meet when it ends. A step that needs two lanes' results starts the next.
+// on a stream, and its streams meet when it ends. A step that needs two streams' results starts the
+// next.
 //
 // Memory is freed in the order of one stream. A value made within a stage has all its uses there on
-// one lane, so it can go as soon as that lane is done with it. An older one waits for the join.
+// one stream, so it can go as soon as that stream is done with it. An older one waits for the join.
 #include <algorithm>
 #include <unordered_map>
 
@@ -38,26 +39,26 @@ struct Stage {
   int chains = 0;
 };
 
-// Sets each instruction's lane.
+// Sets each instruction's stream.
 std::vector<Stage> CutStages(Block& block, Lives& lives) {
   std::vector<Stage> stages;
   bool open = false;
   for (int at = 0; at < std::ssize(block); ++at) {
     Instruction& instruction = block[at];
-    int lane = -1;
+    int stream = -1;
     for (const Use& use : instruction.uses) {
       const int maker = lives[use.slot].maker;
       if (!open || maker == at || maker < stages.back().first) continue;
-      open = lane == -1 || lane == block[maker].lane;
-      lane = block[maker].lane;
+      open = stream == -1 || stream == block[maker].stream;
+      stream = block[maker].stream;
     }
     if (!open || instruction.loop != nullptr) {
       stages.push_back({at});
-      lane = -1;
+      stream = -1;
     }
     Stage& stage = stages.back();
     stage.last = at;
-    instruction.lane = lane != -1 ? lane : stage.chains++ % kLanes;
+    instruction.stream = stream != -1 ? stream : stage.chains++ % kMaxStreams;
     // Several readers of a lone chain's result can only run side by side in a stage of their own.
     const bool fans_out = stage.chains == 1 && lives[instruction.first_output].users > 1;
     open = instruction.loop == nullptr && !fans_out;
@@ -67,11 +68,11 @@ std::vector<Stage> CutStages(Block& block, Lives& lives) {
 
 }  // namespace
 
-void AssignLanes(Block& block, const std::vector<Slot>& mortal) {
+void AssignStreams(Block& block, const std::vector<Slot>& mortal) {
   Lives lives = TraceLives(block);
   const std::vector<Stage> stages = CutStages(block, lives);
   for (const Stage& stage : stages) {
-    block[stage.first].fork = block[stage.last].join = std::min(stage.chains, kLanes);
+    block[stage.first].fork = block[stage.last].join = std::min(stage.chains, kMaxStreams);
   }
   for (const Slot slot : mortal) {
     const Life& life = lives[slot];

@@ -9,8 +9,6 @@
 namespace sparsed {
 namespace {
 
-constexpr int64_t kBriefBytes = 4 << 20;
-
 // Running batches need room for their results. So a batch would rather wait a little than fetch
 // objects that leave them less than as much again, or than one part in this many of the memory.
 constexpr int kHeadroom = 4;
@@ -24,14 +22,6 @@ constexpr auto kMaxWorkToRedo = std::chrono::seconds(5);
 
 bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
 bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
-
-// False on the first use of a plan or a transpose, which others should not have to wait for.
-bool BenefitsFromCoalescing(const Matrix& matrix, bool transpose) {
-  const auto transposed = transpose ? matrix.known_transpose() : nullptr;
-  if (transpose && transposed == nullptr) return false;
-  const auto plan = (transpose ? *transposed : matrix).pattern()->known_plan();
-  return plan != nullptr && plan->benefits_from_coalescing();
-}
 
 }  // namespace
 
@@ -86,50 +76,28 @@ bool Batch::TryGetReady() {
   return bindings_.TryUse();
 }
 
-std::optional<Sharing> Batch::HowToShare() {
-  if (!checked_->recordable || request_->timings()) return std::nullopt;
-  if (prepared_ != nullptr && prepared_->PaysAsGraph(*checked_)) return std::nullopt;
-  const Kernel& first = checked_->kernels[program().block.front().number];
-  if (!first.shares || first.cost <= kBriefBytes || 2 * first.cost < checked_->cost)
-    return std::nullopt;
-  const auto& storage = bindings_.externals[program().ExternalAt(first.shares->matrix)].storage;
-  const std::shared_ptr<const Matrix> matrix = storage ? storage->Peek().value.matrix() : nullptr;
-  if (matrix == nullptr || !BenefitsFromCoalescing(*matrix, first.shares->transpose))
-    return std::nullopt;
-
-  // Others wait for a pass, so copies stay out of it.
-  bool has_data = false;
-  int64_t bytes = matrix->pattern()->shape()[first.shares->transpose ? 1 : 0] *
-                  SizeOf(matrix->values().dtype());
-  for (size_t i = 0; i < bindings_.externals.size(); ++i) {
-    if (!bindings_.externals[i].data) continue;
-    has_data = true;
-    bytes += bindings_.types[i].bytes();
-  }
-  // Kernels take products by fours, each at about a third of its cost, and a pass should be a
-  // slice.
-  const int most = first.cost <= Slice::kCost / 2 ? 16 : first.cost <= Slice::kCost ? 8 : 4;
-  return Sharing{
-      .key = {matrix.get(), first.shares->transpose},
-      .most = most,
-      .slices_before = has_data ? 1 : 0,
-      .bytes = bytes,
-      .take_part = [this, key = matrix.get()](SharedPass& pass) { TakePartIn(pass, key); }};
+bool Batch::MayDelegateFirstStep() const {
+  return !request_->timings() && (prepared_ == nullptr || !prepared_->PaysAsGraph(*checked_));
 }
 
-void Batch::TakePartIn(SharedPass& pass, const void* matrix) {
-  if (pause_ > Clock::duration() || (loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
-  const Slot slot = checked_->kernels[program().block.front().number].shares.value().matrix;
-  if (bindings_.externals[program().ExternalAt(slot)].object().matrix().get() != matrix) return;
+void Batch::DelegateFirstStep(Stream& stream, absl::FunctionRef<void(StepContext&)> kernel) {
+  if ((loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
   const ChargeTo charge_to(charge_.account());
   began_at_ = Clock::now();
   // With no data to copy, starting cannot fail.
-  if (interpreter_ || Start(pass.stream(), /*early=*/true).ok()) interpreter_->TakePartIn(pass);
+  if (!interpreter_ && !Start(stream, /*early=*/true).ok()) return;
+  StepContext context = interpreter_.value().FirstStepContext(stream);
+  kernel(context);
 }
 
-absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
+void Batch::CompleteFirstStep(int coalesced_with) {
+  interpreter_.value().SkipFirstKernel();
+  coalesced_with_ = coalesced_with;
+}
+
+absl::StatusOr<bool> Batch::RunSlice(Streams streams) {
   const bool pauses = reclaimer_.has_users() && Clock::now() < resumes_at_;
-  SPARSED_ASSIGN_OR_RETURN(const bool ready, pauses ? false : FetchObjects(*lanes[0]));
+  SPARSED_ASSIGN_OR_RETURN(const bool ready, pauses ? false : FetchObjects(*streams[0]));
   if (!ready) {
     std::this_thread::sleep_for(kPause);
     return false;
@@ -138,8 +106,8 @@ absl::StatusOr<bool> Batch::RunSlice(Lanes lanes) {
   if (!interpreter_) began_at_ = Clock::now();
   const auto is_used = [](const Binding& binding) { return binding.storage != nullptr; };
   const bool had_company = reclaimer_.uses() > std::ranges::count_if(bindings_.externals, is_used);
-  const absl::StatusOr<bool> done = Advance(lanes);
-  const absl::Status waited = lanes[0]->Synchronize();
+  const absl::StatusOr<bool> done = Advance(streams);
+  const absl::Status waited = streams[0]->Synchronize();
   if (waited.ok() && ShortfallOf(done.status()) && StepBack(had_company)) return false;
   // A library reports a lost device as a fault of its own.
   return absl::IsUnavailable(waited) || (done.ok() && !waited.ok()) ? waited : done;
@@ -153,6 +121,7 @@ bool Batch::StepBack(bool had_company) {
   held_.assign(held_.size(), {});
   results_.assign(results_.size(), {});
   reply_bytes_ = 0;
+  coalesced_with_ = 0;
   bindings_.Release();
   waits_since_.reset();
   pause_ = std::max(2 * pause_, kFirstStepBack);
@@ -181,20 +150,20 @@ absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {
   return fetched;
 }
 
-absl::StatusOr<bool> Batch::Advance(Lanes lanes) {
+absl::StatusOr<bool> Batch::Advance(Streams streams) {
   if (!interpreter_ && loads_first_) {
-    SPARSED_RETURN_IF_ERROR(Start(*lanes[0], /*early=*/true));
+    SPARSED_RETURN_IF_ERROR(Start(*streams[0], /*early=*/true));
     return false;
   }
   if (!interpreter_) {
     if (prepared_ != nullptr && !request_->timings()) {
-      SPARSED_ASSIGN_OR_RETURN(const bool replayed,
-                               prepared_->Replay(checked_, bindings_, *this, *lanes[0]));
-      if (replayed) return true;
+      SPARSED_ASSIGN_OR_RETURN(const bool launched,
+                               prepared_->TryLaunchGraph(checked_, bindings_, *this, *streams[0]));
+      if (launched) return true;
     }
-    SPARSED_RETURN_IF_ERROR(Start(*lanes[0], /*early=*/false));
+    SPARSED_RETURN_IF_ERROR(Start(*streams[0], /*early=*/false));
   }
-  return interpreter_->Advance(lanes, {});
+  return interpreter_->Advance(streams, {});
 }
 
 absl::Status Batch::Start(Stream& stream, bool early) {
@@ -272,7 +241,7 @@ absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream, const StillWan
   }
   v1::ExecuteResponse response;
   response.set_ran_as_graph(!interpreter_);
-  if (interpreter_) response.set_coalesced_with(interpreter_->company());
+  response.set_coalesced_with(coalesced_with_);
   for (auto& [position, result] : steps) {
     result.set_index(position);
     result.set_id(program().block[position].place.step->id());

@@ -10,6 +10,9 @@
 
 namespace sparsed {
 
+// The most that the kernels and copies of a brief batch move.
+inline constexpr int64_t kBriefBytes = 4 << 20;
+
 // Destroying it between slices gives back all that it holds and publishes nothing.
 class Batch final : private Boundary {
  public:
@@ -18,7 +21,9 @@ class Batch final : private Boundary {
       const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
       Reclaimer& reclaimer);
 
-  v1::Step::OperationCase main_operation() const { return checked_->main_operation; }
+  const Program& program() const { return prepared_ ? prepared_->program() : own_program_; }
+  const Checked& checked() const { return *checked_; }
+  const Bindings& bindings() const { return bindings_; }
 
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
@@ -26,13 +31,18 @@ class Batch final : private Boundary {
   // Keeps its objects on the device if it can then run without the disk or a copy from the host.
   bool TryGetReady();
 
-  // Set if most of its work is a first step that can share a pass over a resident matrix.
-  std::optional<Sharing> HowToShare();
-  // Before the first slice, if it is to share in that way.
-  void Share(const Sharing& sharing) { loads_first_ = sharing.slices_before > 0; }
+  // The next four let the coalescer compute the first step's output, in this order.
+  // False if the batch times its steps, or is better run as a graph.
+  bool MayDelegateFirstStep() const;
+  // Makes the first slice copy the operands to the device, and do nothing else.
+  void LoadInFirstSlice() { loads_first_ = true; }
+  // Calls `kernel` in the place of the step's own, unless an operand is not on the device.
+  void DelegateFirstStep(Stream& stream, absl::FunctionRef<void(StepContext&)> kernel);
+  // The output is ready. Without this call, the step's own kernel runs after all.
+  void CompleteFirstStep(int coalesced_with);
 
   // Runs for a slice, and waits for the device. True once every step has run.
-  absl::StatusOr<bool> RunSlice(Lanes lanes);
+  absl::StatusOr<bool> RunSlice(Streams streams);
 
   // After a slice that was not the last.
   v1::GetProgressResponse Progress() const {
@@ -57,16 +67,13 @@ class Batch final : private Boundary {
         charge_(quota_),
         reclaimer_(reclaimer) {}
 
-  const Program& program() const { return prepared_ ? prepared_->program() : own_program_; }
   // False if it had better wait for other requests to leave room.
   absl::StatusOr<bool> FetchObjects(Stream& stream);
-  absl::StatusOr<bool> Advance(Lanes lanes);
+  absl::StatusOr<bool> Advance(Streams streams);
   // Lets go of all memory, to begin again after a pause. False if that is of no use, or not safe.
   bool StepBack(bool had_company);
   // With `early`, or if an output will overwrite one, the literals are loaded now as well.
   absl::Status Start(Stream& stream, bool early);
-  // Does nothing if the matrix has left the device since HowToShare.
-  void TakePartIn(SharedPass& pass, const void* matrix);
 
   absl::StatusOr<Value> Load(Slot external, Stream& stream) override;
   absl::Status Deliver(int delivery, const Value& value, Stream& stream) override;
@@ -94,6 +101,7 @@ class Batch final : private Boundary {
   std::vector<Value> held_;
   std::vector<v1::OutputResult> results_;
   int64_t reply_bytes_ = 0;
+  int coalesced_with_ = 0;
 };
 
 }  // namespace sparsed

@@ -14,9 +14,6 @@ namespace {
 constexpr int kBatchThreads = 4;
 constexpr int kTransferThreads = 8;
 
-// The requests that share passes hold at most one part in this many of the free memory.
-constexpr int kRoomToShare = 2 * kBatchThreads;
-
 // With less free than this, even a brief batch may have to wait for an object to spill.
 constexpr int64_t kRoomToBeBrief = 64 << 20;
 
@@ -44,8 +41,8 @@ std::string InNamespace(const std::string& request_id, const Caller& caller) {
 }  // namespace
 
 struct Executor::Job {
-  // At the start of each of its turns, of which only the first ends a wait in the queue.
-  void BeginTurn(Clock::time_point now) {
+  // Only the first call counts.
+  void EndQueueWait(Clock::time_point now) {
     if (queued_at) meter->CountWait(now - *std::exchange(queued_at, std::nullopt));
   }
 
@@ -53,7 +50,6 @@ struct Executor::Job {
   std::optional<Clock::time_point> queued_at;
   Caller caller;
   Place place;
-  std::shared_ptr<void> room_to_share;
   std::unique_ptr<Batch> batch;
   std::optional<ProgressBoard::Line> progress;
   Clock::time_point deadline;
@@ -67,13 +63,16 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device
                                                           std::shared_ptr<Reclaimer> reclaimer,
                                                           const Limits& limits,
                                                           const ExecutorOptions& options) {
-  // A worker's first stream is for brief batches, which so pass the large kernels of others.
-  std::vector<Priority> lanes(1 + (device->backend() == Backend::kCuda ? kLanes : 1));
-  lanes.front() = Priority::kUrgent;
-  std::unique_ptr<Executor> executor(
-      new Executor(std::move(device), std::move(reclaimer), limits, options));
+  // A worker's first stream is for brief batches, which then overtake the large kernels of others.
+  std::vector<Priority> priorities(1 + (device->backend() == Backend::kCuda ? kMaxStreams : 1));
+  priorities.front() = Priority::kUrgent;
+  std::unique_ptr<Executor> executor(new Executor(std::move(device), std::move(reclaimer), limits));
   Device& own = *executor->device_;
-  SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, lanes));
+  SPARSED_ASSIGN_OR_RETURN(executor->batches_, Scheduler::Start(own, kBatchThreads, priorities));
+  if (options.coalesce) {
+    executor->coalescer_ =
+        std::make_unique<Coalescer>(*executor->batches_, kBatchThreads, own.budget());
+  }
   SPARSED_ASSIGN_OR_RETURN(executor->transfers_,
                            Scheduler::Start(own, kTransferThreads, {Priority::kNormal}));
   SPARSED_ASSIGN_OR_RETURN(executor->lone_stream_, own.CreateStreamWith(Priority::kUrgent));
@@ -136,12 +135,12 @@ absl::Status Executor::Transfer(const Caller& caller, std::optional<int64_t> byt
   ++transferring_;
   transfers_->Submit(
       caller.peer, /*brief=*/false,
-      [this, place = std::move(place), work = std::move(work)](Lanes lanes) mutable {
+      [this, place = std::move(place), work = std::move(work)](Streams streams) mutable {
         place = {};  // The work may reply, and its client may then queue more at once.
         const observe::Range range("transfer");
-        work(*lanes[0]);
+        work(*streams[0]);
         --transferring_;
-        return true;
+        return Scheduler::kFinished;
       });
   return absl::OkStatus();
 }
@@ -170,12 +169,12 @@ absl::Status Executor::CheckRoomForReply(const Caller& caller, int64_t bytes) co
 }
 
 void Executor::Expire() {
-  const std::lock_guard lock(replays_mutex_);
-  for (auto& [store, replays] : idempotency_) replays.Expire();
+  const std::lock_guard lock(idempotency_mutex_);
+  for (auto& [store, cache] : idempotency_) cache.Expire();
 }
 
 IdempotencyCache& Executor::IdempotencyCacheOf(const Caller& caller) {
-  const std::lock_guard lock(replays_mutex_);
+  const std::lock_guard lock(idempotency_mutex_);
   return idempotency_.try_emplace(caller.store, limits_).first->second;
 }
 
@@ -208,7 +207,7 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   // Under an id it is each caller's copy that needs room: a refusal here would be remembered.
   job->needs_room = request->request_id().empty() && !job->batch->overwrites_operand();
   job->caller = caller;
-  job->meter = &observe::OperationMeter::Of(job->batch->main_operation());
+  job->meter = &observe::OperationMeter::Of(job->batch->checked().main_operation);
   job->queued_at = Clock::now();
   job->deadline = *job->queued_at + std::chrono::seconds(limits_.run_seconds);
   // A retry may join with a later deadline. Each caller then leaves at its own, by cancelling.
@@ -225,13 +224,9 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   if (!request->request_id().empty()) {
     job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
   }
-  const auto work = [this, job, brief](Lanes lanes) {
-    return Advance(*job, brief ? lanes.first(1) : lanes.subspan(1));
-  };
-  const auto task = batches_->Submit(client, brief, work, SharingOf(*job));
-  return [this, job, task] {
+  return [this, job, ticket = Submit(job, client, brief)] {
     job->cancelled = true;
-    batches_->Expedite(task);
+    batches_->Expedite(ticket);
   };
 }
 
@@ -242,30 +237,27 @@ bool Executor::MayRunAtOnce(Job& job) const {
   return queued() == 1 && !may_spill && job.batch->TryGetReady();
 }
 
-std::optional<Sharing> Executor::SharingOf(Job& job) {
-  std::optional<Sharing> sharing = options_.coalesce ? job.batch->HowToShare() : std::nullopt;
-  if (!sharing) return sharing;
-  // Far more requests hold memory in passes than there are workers. That must not cost any its
-  // room.
-  const MemoryBudget& budget = device_->budget();
-  const int64_t bytes = sharing->bytes;
-  const int64_t all_bytes = sharing_bytes_ += bytes;
-  std::shared_ptr<void> room(nullptr, [this, bytes](void*) { sharing_bytes_ -= bytes; });
-  if (all_bytes > (budget.limit() - budget.used()) / kRoomToShare) return std::nullopt;
-  job.batch->Share(*sharing);
-  job.room_to_share = std::move(room);
-  sharing->take_part = [this, &job, take_part = sharing->take_part](SharedPass& pass) {
-    job.BeginTurn(Clock::now());
-    if (CheckMayGoOn(job).ok()) take_part(pass);
+Scheduler::Ticket Executor::Submit(const std::shared_ptr<Job>& job, const std::string& client,
+                                   bool brief) {
+  const auto work = [this, job, brief](Streams streams) {
+    const bool finished = Advance(*job, brief ? streams.first(1) : streams.subspan(1));
+    return finished ? Scheduler::kFinished : Scheduler::kYielded;
   };
-  return sharing;
+  auto request = coalescer_ != nullptr ? coalescer_->Admit(*job->batch) : std::nullopt;
+  if (!request) return batches_->Submit(client, brief, work);
+  request->wanted = [this, &job = *job] { return CheckMayGoOn(job).ok(); };
+  request->begin = [&job = *job, begin = std::move(request->begin)](Stream& stream) {
+    job.EndQueueWait(Clock::now());
+    return begin(stream);
+  };
+  return coalescer_->Submit(client, *std::move(request), work);
 }
 
-bool Executor::Advance(Job& job, Lanes lanes) {
-  const observe::Range range("turn");
+bool Executor::Advance(Job& job, Streams streams) {
+  const observe::Range range("slice");
   const Clock::time_point start = Clock::now();
-  job.BeginTurn(start);
-  std::optional<Reply> reply = RunSlice(job, lanes);
+  job.EndQueueWait(start);
+  std::optional<Reply> reply = RunSlice(job, streams);
   job.meter->CountWork(Clock::now() - start);
   if (!reply) return false;
   job.meter->CountBatch(/*failed=*/!reply->ok());
@@ -276,7 +268,6 @@ bool Executor::Advance(Job& job, Lanes lanes) {
   }
   job.progress.reset();
   job.batch.reset();
-  job.room_to_share.reset();
   job.place = {};
   std::exchange(job.on_reply, nullptr)(*std::move(reply));
   return true;
@@ -298,20 +289,20 @@ absl::Status Executor::CheckMayGoOn(const Job& job) const {
   return absl::OkStatus();
 }
 
-std::optional<Reply> Executor::RunSlice(Job& job, Lanes lanes) const {
-  const FreeOn free_on(*lanes[0]);
+std::optional<Reply> Executor::RunSlice(Job& job, Streams streams) const {
+  const FreeOn free_on(*streams[0]);
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   const auto may_go_on = [&] { return CheckMayGoOn(job); };
   SPARSED_ASSIGN_OR_RETURN(const bool done, [&] {
     const InterruptWhen interruption(may_go_on);
-    return job.batch->RunSlice(lanes);
+    return job.batch->RunSlice(streams);
   }());
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
   if (job.needs_room)
     SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
-  return job.batch->Finish(*lanes[0], may_go_on);
+  return job.batch->Finish(*streams[0], may_go_on);
 }
 
 }  // namespace sparsed

@@ -10,6 +10,7 @@
 
 #include "server/memory/reclaimer.h"
 #include "server/run/caller.h"
+#include "server/run/coalescer.h"
 #include "server/run/fair_limit.h"
 #include "server/run/idempotency_cache.h"
 #include "server/run/progress_board.h"
@@ -22,7 +23,7 @@ namespace sparsed {
 inline constexpr int64_t kLargeReply = 64 << 10;
 
 struct ExecutorOptions {
-  // Lets requests that wait on the same matrix share a pass over it.
+  // Lets the SpMVs of requests that wait on the same matrix run as one group.
   bool coalesce = true;
 };
 
@@ -88,11 +89,8 @@ class Executor {
   using Place = std::pair<FairLimit::Hold, FairLimit::Hold>;
 
   Executor(std::shared_ptr<Device> device, std::shared_ptr<Reclaimer> reclaimer,
-           const Limits& limits, const ExecutorOptions& options)
-      : options_(options),
-        limits_(limits),
-        device_(std::move(device)),
-        reclaimer_(std::move(reclaimer)) {}
+           const Limits& limits)
+      : limits_(limits), device_(std::move(device)), reclaimer_(std::move(reclaimer)) {}
 
   IdempotencyCache& IdempotencyCacheOf(const Caller& caller);
   // A place in the queue, for as long as the result is held.
@@ -101,23 +99,21 @@ class Executor {
                                const Caller& caller, OnReply on_reply);
   // Whether the thread that brought the job may run it.
   bool MayRunAtOnce(Job& job) const;
-  std::optional<Sharing> SharingOf(Job& job);
+  Scheduler::Ticket Submit(const std::shared_ptr<Job>& job, const std::string& client, bool brief);
   absl::Status CheckMayGoOn(const Job& job) const;
-  std::optional<Reply> RunSlice(Job& job, Lanes lanes) const;
+  std::optional<Reply> RunSlice(Job& job, Streams streams) const;
   // Runs a slice, and replies if that was the last.
-  bool Advance(Job& job, Lanes lanes);
+  bool Advance(Job& job, Streams streams);
 
-  const ExecutorOptions options_;
   const Limits limits_;
   const std::shared_ptr<Device> device_;
   const std::shared_ptr<Reclaimer> reclaimer_;
-  std::mutex replays_mutex_;
+  std::mutex idempotency_mutex_;
   std::map<const Store*, IdempotencyCache> idempotency_;
   ProgressBoard progress_;
   FairLimit queued_requests_{limits_.queued_requests};
   FairLimit queued_bytes_{limits_.queued_bytes};
   FairLimit unsent_bytes_{limits_.queued_bytes};
-  std::atomic<int64_t> sharing_bytes_ = 0;
   std::atomic<int64_t> transferring_ = 0;
   std::atomic<Clock::time_point> stop_at_ = Clock::time_point::max();
   std::once_flag losing_;
@@ -125,6 +121,7 @@ class Executor {
   std::atomic<bool> lost_ = false;
   std::shared_ptr<Stream> lone_stream_;  // For whoever holds the only place in the queue.
   WarmThread warm_thread_;
+  std::unique_ptr<Coalescer> coalescer_;  // Null if coalescing is off.
   std::unique_ptr<Scheduler> batches_;
   std::unique_ptr<Scheduler> transfers_;
 };

@@ -35,8 +35,8 @@ Interpreter::Interpreter(const Program& program, const Checked& checked, Boundar
       frames_{{&program.block}},
       stamps_(timed ? program.block.size() : 0) {}
 
-absl::StatusOr<bool> Interpreter::Advance(Lanes lanes, Slice slice) {
-  lanes_ = lanes;
+absl::StatusOr<bool> Interpreter::Advance(Streams streams, Slice slice) {
+  streams_ = streams;
   slice_ = slice;
   pins_.clear();
   const auto done = [&] { return frames_.front().next == program_.block.size(); };
@@ -50,20 +50,11 @@ absl::StatusOr<bool> Interpreter::Advance(Lanes lanes, Slice slice) {
   return done();
 }
 
-void Interpreter::TakePartIn(SharedPass& pass) {
-  const Instruction& first = program_.block.front();
-  StepContext context{pass.stream(), claims_, products_, values_,
-                      std::span(values_).subspan(first.first_output, first.output_count)};
-  context.pass = &pass;
-  if (!checked_.kernels[first.number].run(context).ok()) return;
-  pass.OnSuccess([this](int company) { company_ = company; });
-}
-
 absl::Status Interpreter::Step() {
   const Frame& frame = frames_.back();
   if (frame.next == frame.block->size()) return EndTurn();
   const Instruction& instruction = frame.current();
-  const FreeOn free_on(Lane(instruction.lane));
+  const FreeOn free_on(StreamAt(instruction.stream));
   const observe::Range range(
       observe::OperationMeter::Of(instruction.place.step->operation_case()).name.c_str());
   if (resume_) return Resume(instruction);
@@ -77,14 +68,15 @@ absl::Status Interpreter::Step() {
 }
 
 absl::Status Interpreter::Begin(const Instruction& instruction) {
-  for (int lane = 1; lane < std::min<int>(instruction.fork, lanes_.size()); ++lane) {
-    SPARSED_RETURN_IF_ERROR(Lane(lane).WaitFor(Lane(0)));
+  for (int index = 1; index < std::min<int>(instruction.fork, streams_.size()); ++index) {
+    SPARSED_RETURN_IF_ERROR(StreamAt(index).WaitFor(StreamAt(0)));
   }
-  forked_ = std::max(forked_, instruction.lane + 1);
+  forked_ = std::max(forked_, instruction.stream + 1);
   if (!instruction.loads.empty()) SPARSED_RETURN_IF_ERROR(Stamp(&Stamps::load, instruction));
   for (const Slot literal : instruction.loads) {
     SPARSED_RETURN_IF_ERROR(RetryWithoutPins([&]() -> absl::Status {
-      SPARSED_ASSIGN_OR_RETURN(values_[literal], boundary_.Load(literal, Lane(instruction.lane)));
+      SPARSED_ASSIGN_OR_RETURN(values_[literal],
+                               boundary_.Load(literal, StreamAt(instruction.stream)));
       return absl::OkStatus();
     }));
   }
@@ -92,7 +84,7 @@ absl::Status Interpreter::Begin(const Instruction& instruction) {
 }
 
 absl::Status Interpreter::RunKernel(const Instruction& instruction) {
-  if (company_ && &instruction == &program_.block.front()) return End(instruction);
+  if (std::exchange(skips_kernel_, false)) return End(instruction);
   Kernel late;
   const Kernel* kernel = &checked_.kernels[instruction.number];
   if (!kernel->run) {
@@ -100,21 +92,21 @@ absl::Status Interpreter::RunKernel(const Instruction& instruction) {
         late, CheckInstruction(instruction, [&](Slot slot) { return values_[slot].type(); }));
     kernel = &late;
   }
-  StepContext context = ContextFor(instruction);
+  StepContext context = ContextFor(instruction, StreamAt(instruction.stream));
   SPARSED_RETURN_IF_ERROR(RetryWithoutPins([&] { return kernel->run(context); }));
   slice_.cost_left -= kernel->cost;
   return Collect(instruction, context);
 }
 
 absl::Status Interpreter::Resume(const Instruction& instruction) {
-  forked_ = std::max(forked_, instruction.lane + 1);
-  StepContext context = ContextFor(instruction);
+  forked_ = std::max(forked_, instruction.stream + 1);
+  StepContext context = ContextFor(instruction, StreamAt(instruction.stream));
   SPARSED_RETURN_IF_ERROR(resume_(context));
   return Collect(instruction, context);
 }
 
-StepContext Interpreter::ContextFor(const Instruction& instruction) {
-  return {Lane(instruction.lane), claims_, products_, values_,
+StepContext Interpreter::ContextFor(const Instruction& instruction, Stream& stream) {
+  return {stream, claims_, products_, values_,
           std::span(values_).subspan(instruction.first_output, instruction.output_count)};
 }
 
@@ -143,7 +135,7 @@ void Interpreter::PinPatterns(const Instruction& instruction) {
 absl::Status Interpreter::RetryWithoutPins(absl::FunctionRef<absl::Status()> allocate) {
   if (absl::Status status = allocate(); !absl::IsResourceExhausted(status) || pins_.empty())
     return status;
-  for (const std::shared_ptr<Stream>& lane : lanes_) SPARSED_RETURN_IF_ERROR(lane->Synchronize());
+  for (const std::shared_ptr<Stream>& each : streams_) SPARSED_RETURN_IF_ERROR(each->Synchronize());
   pins_.clear();
   return allocate();
 }
@@ -152,12 +144,12 @@ absl::Status Interpreter::End(const Instruction& instruction) {
   SPARSED_RETURN_IF_ERROR(Stamp(&Stamps::end, instruction));
   for (const int delivery : instruction.deliveries) {
     SPARSED_RETURN_IF_ERROR(boundary_.Deliver(delivery, values_[program_.deliveries[delivery].slot],
-                                              Lane(instruction.lane)));
+                                              StreamAt(instruction.stream)));
   }
   for (const Slot slot : instruction.frees) values_[slot] = {};
   if (instruction.join > 1) {
     SPARSED_RETURN_IF_ERROR(Join());
-    const FreeOn free_on(Lane(0));
+    const FreeOn free_on(StreamAt(0));
     for (const Slot slot : instruction.frees_after_join) values_[slot] = {};
   }
   ++frames_.back().next;
@@ -165,13 +157,13 @@ absl::Status Interpreter::End(const Instruction& instruction) {
 }
 
 absl::Status Interpreter::EndTurn() {
-  const FreeOn free_on(Lane(0));
+  const FreeOn free_on(StreamAt(0));
   const int64_t turns = frames_.back().turns + 1;
   frames_.pop_back();
   const Instruction& instruction = frames_.back().current();
   const v1::Repeat& repeat = instruction.place.step->repeat();
   const Loop& loop = *instruction.loop;
-  SPARSED_ASSIGN_OR_RETURN(const v1::RepeatOutcome outcome, Judge(instruction, turns));
+  SPARSED_ASSIGN_OR_RETURN(const v1::RepeatOutcome outcome, EvaluateStop(instruction, turns));
 
   // The outputs hold what is carried between turns, so that values may swap places.
   Value* const carried = &values_[instruction.first_output];
@@ -191,7 +183,7 @@ absl::Status Interpreter::EndTurn() {
 
   const MapOperand number{.number = static_cast<double>(turns)};
   SPARSED_ASSIGN_OR_RETURN(DeviceArray scalar,
-                           Map(Function::kCopy, {&number, 1}, DType::kI32, {}, Lane(0)));
+                           Map(Function::kCopy, {&number, 1}, DType::kI32, {}, StreamAt(0)));
   carried[count] = Value({}, std::move(scalar));
   v1::StepResult result;
   result.set_failure(FailureOf(repeat, outcome));
@@ -200,8 +192,8 @@ absl::Status Interpreter::EndTurn() {
   return End(instruction);
 }
 
-absl::StatusOr<v1::RepeatOutcome> Interpreter::Judge(const Instruction& instruction,
-                                                     int64_t turns) {
+absl::StatusOr<v1::RepeatOutcome> Interpreter::EvaluateStop(const Instruction& instruction,
+                                                            int64_t turns) {
   const v1::Repeat& repeat = instruction.place.step->repeat();
   v1::RepeatOutcome outcome;
   outcome.set_turns(turns);
@@ -210,7 +202,7 @@ absl::StatusOr<v1::RepeatOutcome> Interpreter::Judge(const Instruction& instruct
 
   const Value& condition = values_[instruction.loop->condition];
   SPARSED_RETURN_IF_ERROR(CheckCondition(condition.type()));
-  SPARSED_ASSIGN_OR_RETURN(const HostArray scalar, Lane(0).ToHost(condition.values()));
+  SPARSED_ASSIGN_OR_RETURN(const HostArray scalar, StreamAt(0).ToHost(condition.values()));
   const double value = scalar.ToDoubles().front();
   const v1::StopCondition& until = repeat.until();
   outcome.set_value(value);
@@ -244,13 +236,14 @@ absl::Status Interpreter::Stamp(std::unique_ptr<Timestamp> Stamps::* which,
                                 const Instruction& instruction) {
   if (stamps_.empty() || frames_.size() > 1) return absl::OkStatus();
   SPARSED_ASSIGN_OR_RETURN(stamps_[instruction.place.position].*which,
-                           Lane(instruction.lane).Stamp());
+                           StreamAt(instruction.stream).Stamp());
   return absl::OkStatus();
 }
 
 absl::Status Interpreter::Join() {
-  const int forked = std::min<int>(std::exchange(forked_, 0), lanes_.size());
-  for (int lane = 1; lane < forked; ++lane) SPARSED_RETURN_IF_ERROR(Lane(0).WaitFor(Lane(lane)));
+  const int forked = std::min<int>(std::exchange(forked_, 0), streams_.size());
+  for (int index = 1; index < forked; ++index)
+    SPARSED_RETURN_IF_ERROR(StreamAt(0).WaitFor(StreamAt(index)));
   return absl::OkStatus();
 }
 

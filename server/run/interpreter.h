@@ -9,14 +9,13 @@
 
 #include "server/objects/leases.h"
 #include "server/plan/check.h"
+#include "server/run/scheduler.h"
 #include "sparsed/v1/service.pb.h"
 
 namespace sparsed {
 
-using Lanes = std::span<const std::shared_ptr<Stream>>;
-
-// A turn on the device of about 2 ms. The host runs far ahead of a GPU, so the clock alone cannot
-// measure it: the kernels' costs count too.
+// The scheduling quantum: about 2 ms on the device. The host runs far ahead of a GPU, so the clock
+// alone cannot measure it: the kernels' costs count too.
 struct Slice {
   static constexpr int64_t kCost = int64_t{2} << 30;
 
@@ -43,17 +42,18 @@ class Interpreter {
   // Every external but the literals must be set before the first Advance.
   void Set(Slot slot, Value value) { values_[slot] = std::move(value); }
 
-  // Queues at least one step, and more until the slice is spent. True once all are queued. Lane 0
+  // Queues at least one step, and more until the slice is spent. True once all are queued. Stream 0
   // then follows all the work, whatever the outcome. Wait for it before the next call.
-  absl::StatusOr<bool> Advance(Lanes lanes, Slice slice);
+  absl::StatusOr<bool> Advance(Streams streams, Slice slice);
 
-  // Before the first Advance: gives the pass the product of the first step, whose kernel has
-  // `shares` and whose operands are all set. If either fails, the step runs alone after all.
-  void TakePartIn(SharedPass& pass);
-  // How many other products shared that pass.
-  int company() const { return company_.value_or(0); }
+  // Before the first Advance, these let the caller compute the first step's outputs itself, once
+  // all its operands are set. Without the second call, the step's kernel runs as usual.
+  StepContext FirstStepContext(Stream& stream) {
+    return ContextFor(program_.block.front(), stream);
+  }
+  void SkipFirstKernel() { skips_kernel_ = true; }
 
-  // How far it has come. It is not done.
+  // How far it has come, while it is not done.
   v1::GetProgressResponse Progress() const;
 
   // The outcomes and timings, by position. The work has ended.
@@ -75,12 +75,12 @@ class Interpreter {
     const char* algorithm = nullptr;
   };
 
-  Stream& Lane(int lane) const { return *lanes_[lane % lanes_.size()]; }
+  Stream& StreamAt(int index) const { return *streams_[index % streams_.size()]; }
   absl::Status Step();
   absl::Status Begin(const Instruction& instruction);
   absl::Status RunKernel(const Instruction& instruction);
   absl::Status Resume(const Instruction& instruction);
-  StepContext ContextFor(const Instruction& instruction);
+  StepContext ContextFor(const Instruction& instruction, Stream& stream);
   // Takes what a kernel has left in its context, and ends the step unless it is to be resumed.
   absl::Status Collect(const Instruction& instruction, StepContext& context);
   void PinPatterns(const Instruction& instruction);
@@ -88,7 +88,7 @@ class Interpreter {
   absl::Status RetryWithoutPins(absl::FunctionRef<absl::Status()> allocate);
   absl::Status End(const Instruction& instruction);
   absl::Status EndTurn();
-  absl::StatusOr<v1::RepeatOutcome> Judge(const Instruction& repeat, int64_t turns);
+  absl::StatusOr<v1::RepeatOutcome> EvaluateStop(const Instruction& repeat, int64_t turns);
   absl::Status Report(v1::StepResult result);
   absl::Status Stamp(std::unique_ptr<Timestamp> Stamps::* which, const Instruction& instruction);
   absl::Status Join();
@@ -105,7 +105,7 @@ class Interpreter {
   std::map<int, v1::StepResult> results_;
   std::vector<Stamps> stamps_;  // By position; empty unless timed.
 
-  std::optional<int> company_;  // Set once a pass has run the first step.
+  bool skips_kernel_ = false;  // The current step has its outputs already.
 
   // Of the current step, if it has stopped in the middle.
   std::function<absl::Status(StepContext&)> resume_;
@@ -116,9 +116,9 @@ class Interpreter {
   bool pins_patterns_ = false;
   std::vector<std::shared_ptr<const Pattern>> pins_;
 
-  Lanes lanes_;
+  Streams streams_;
   Slice slice_;
-  int forked_ = 0;  // Lanes below this may have work that lane 0 does not follow.
+  int forked_ = 0;  // Streams below this may have work that stream 0 does not follow.
 };
 
 }  // namespace sparsed

@@ -121,9 +121,9 @@ void Prepared::NoteRun(const std::shared_ptr<const Checked>& checked, const Bind
   }
 }
 
-absl::StatusOr<bool> Prepared::Replay(const std::shared_ptr<const Checked>& checked,
-                                      const Bindings& bindings, Boundary& boundary,
-                                      Stream& stream) {
+absl::StatusOr<bool> Prepared::TryLaunchGraph(const std::shared_ptr<const Checked>& checked,
+                                              const Bindings& bindings, Boundary& boundary,
+                                              Stream& stream) {
   if (!PaysAsGraph(*checked)) return false;
   const std::unique_lock lock(graph_mutex_, std::try_to_lock);
   if (!lock || !SameAsLastRun(checked, bindings)) return false;
@@ -160,8 +160,8 @@ absl::StatusOr<std::unique_ptr<Prepared::Graph>> Prepared::Record(const Checked&
     interpreter.Set(slot, std::move(value));
   }
   SPARSED_ASSIGN_OR_RETURN(graph->recording, stream.Record([&](Stream& capture) {
-    const std::shared_ptr<Stream> lane = capture.shared_from_this();
-    return interpreter.Advance({&lane, 1}, {Clock::time_point::max(), INT64_MAX}).status();
+    const std::shared_ptr<Stream> only = capture.shared_from_this();
+    return interpreter.Advance({&only, 1}, {Clock::time_point::max(), INT64_MAX}).status();
   }));
   return graph;
 }

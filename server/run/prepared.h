@@ -35,8 +35,8 @@ class Prepared {
 
   // Runs the whole batch as a graph and waits for it, or returns false having done nothing.
   // `boundary` loads every external and is given outputs that no later run will touch.
-  absl::StatusOr<bool> Replay(const std::shared_ptr<const Checked>& checked,
-                              const Bindings& bindings, Boundary& boundary, Stream& stream);
+  absl::StatusOr<bool> TryLaunchGraph(const std::shared_ptr<const Checked>& checked,
+                                      const Bindings& bindings, Boundary& boundary, Stream& stream);
 
   // After a run has succeeded step by step. A graph bakes in its matrices' addresses, so one is
   // recorded only once the same matrices come a second time, with their plans built.

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "server/run/batch.h"
+#include "server/run/coalescer.h"
 #include "tests/server/fixture.h"
 
 namespace sparsed {
@@ -12,12 +13,14 @@ using test::LastNumbers;
 using test::Numbers;
 using testing::ElementsAre;
 
-// "B" is full and so large enough to share, and its sums round.
+// "B" is full and large enough to be coalesced, and its sums round.
 class CoalescingTest : public test::ServerTest {
  protected:
   void SetUp() override {
     Restart({}, int64_t{2} << 30);
     if (IsSkipped()) return;
+    scheduler_ = Scheduler::Start(*device_, 0, {}).value();
+    coalescer_ = std::make_unique<Coalescer>(*scheduler_, 4, device_->budget());
     std::vector<int32_t> offsets;
     std::vector<int32_t> indices(rows_ * columns_);
     for (int row = 0; row <= rows_; ++row) offsets.push_back(row * columns_);
@@ -57,24 +60,32 @@ class CoalescingTest : public test::ServerTest {
         .value();
   }
 
-  // Does what the scheduler does with requests that meet.
+  // Only its key and its bytes are of use, since its batch is gone.
+  std::optional<Coalescer::Request> Offer(const std::string& request) {
+    return coalescer_->Admit(*Admit(request));
+  }
+
+  // Runs the requests as one group.
   std::vector<Reply> RunTogether(
       const std::vector<std::string>& requests,
       const std::function<void(size_t)>& before_joining = [](size_t) {},
       const std::function<void()>& afterwards = [] {}) {
     std::vector<std::unique_ptr<Batch>> batches;
-    SharedPass pass(stream());
+    std::deque<Coalescer::Request> members;
+    std::vector<Coalescer::Request*> group;
     for (const std::string& request : requests) {
       Batch& batch = *batches.emplace_back(Admit(request));
-      const Sharing sharing = batch.HowToShare().value();
-      batch.Share(sharing);
-      if (sharing.slices_before > 0) {
+      Coalescer::Request& member = members.emplace_back(coalescer_->Admit(batch).value());
+      if (member.loads_first) {
         EXPECT_FALSE(batch.RunSlice({&stream_, 1}).value());
       }
-      before_joining(batches.size() - 1);
-      sharing.take_part(pass);
+      member.begin = [&, index = group.size(), begin = member.begin](Stream& stream) {
+        before_joining(index);
+        return begin(stream);
+      };
+      group.push_back(&member);
     }
-    pass.Run();
+    Coalescer::RunGroup(group, stream());
     afterwards();
     std::vector<Reply> replies;
     for (const std::unique_ptr<Batch>& batch : batches) {
@@ -88,13 +99,15 @@ class CoalescingTest : public test::ServerTest {
   const int rows_ = GetParam() == Backend::kCpu ? 600 : 16'000;
   const int columns_ = GetParam() == Backend::kCpu ? 700 : 2100;  // On a GPU, rows are split.
   std::mt19937 random_{3};
+  std::unique_ptr<Scheduler> scheduler_;  // Has no threads.
+  std::unique_ptr<Coalescer> coalescer_;
 };
 
-TEST_P(CoalescingTest, EachRequestOfAPassGetsTheBitsThatItGetsAlone) {
+TEST_P(CoalescingTest, EachRequestOfAGroupGetsTheBitsThatItGetsAlone) {
   const std::string transposed = R"(x { name: "v" } transpose: true)";
-  EXPECT_FALSE(Admit(Product(transposed))->HowToShare());
+  EXPECT_FALSE(Offer(Product(transposed)));
   ASSERT_OK(Execute(Product(transposed)));
-  EXPECT_NE(Admit(Product(transposed))->HowToShare()->key, Admit(Product())->HowToShare()->key);
+  EXPECT_NE(Offer(Product(transposed))->key, Offer(Product())->key);
   for (const auto& requests :
        {Requests(), {Product(transposed), Product(transposed + " alpha: 3")}}) {
     const std::vector<Reply> together = RunTogether(requests);
@@ -107,13 +120,13 @@ TEST_P(CoalescingTest, EachRequestOfAPassGetsTheBitsThatItGetsAlone) {
   }
 }
 
-TEST_P(CoalescingTest, ARequestThatWaitsForAPassKeepsNothingOnTheDevice) {
+TEST_P(CoalescingTest, ARequestThatWaitsForAGroupKeepsNothingOnTheDevice) {
   const std::unique_ptr<Batch> batch = Admit(Product());
-  batch->Share(batch->HowToShare().value());
+  ASSERT_TRUE(coalescer_->Admit(*batch));
   EXPECT_FALSE(reclaimer_->has_users());
 }
 
-TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAPassRunsAloneAfterwards) {
+TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAGroupRunsAloneAfterwards) {
   const Numbers expected = LastNumbers(Execute(Product()));
   MemoryBudget& budget = device_->budget();
   int64_t taken = 0;
@@ -122,52 +135,53 @@ TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAPassRunsAloneAfterwards) {
     taken = budget.limit() - budget.used();
     ASSERT_OK(budget.Reserve(taken));
   };
-  std::vector<int> company;
+  std::vector<int> coalesced_with;
   for (const Reply& reply :
        RunTogether({Product(), Product(), Product()}, fill, [&] { budget.Release(taken); })) {
     EXPECT_EQ(LastNumbers(reply), expected);
-    company.push_back(reply->coalesced_with());
+    coalesced_with.push_back(reply->coalesced_with());
   }
-  // On a GPU the pass itself then has no room for its split rows.
+  // On a GPU the group itself then has no room for its split rows.
   const int others = GetParam() == Backend::kCpu ? 1 : 0;
-  EXPECT_THAT(company, ElementsAre(others, others, 0));
+  EXPECT_THAT(coalesced_with, ElementsAre(others, others, 0));
 }
 
-TEST_P(CoalescingTest, OnlyALargeProductOfOneVectorThatLeadsItsBatchShares) {
-  const auto shares = [&](const std::string& request) { return Admit(request)->HowToShare(); };
+TEST_P(CoalescingTest, OnlyALargeProductOfOneVectorThatLeadsItsBatchIsCoalesced) {
   const std::string more = R"(steps { spmv { a { name: "B" } x { name: "u" } } })";
-  EXPECT_EQ(shares(Product()).value().bytes, 8 * rows_);
-  EXPECT_EQ(shares(Requests()[2]).value().bytes, 8 * (rows_ + columns_));
-  EXPECT_FALSE(shares(Product() + "timings: true"));
-  EXPECT_FALSE(shares(Product() + more + more));
-  EXPECT_FALSE(shares(Product("x {" + Dense({columns_, 2}, Fractions(2 * columns_)) + "}")));
-  EXPECT_FALSE(shares(Product(R"(x { name: "u" } algorithm: ALGORITHM_VENDOR)")));
-  EXPECT_FALSE(shares(R"(steps { spmv { a { name: "A" } x { name: "x" } } })"));
+  EXPECT_EQ(Offer(Product()).value().bytes, 8 * rows_);
+  EXPECT_EQ(Offer(Requests()[2]).value().bytes, 8 * (rows_ + columns_));
+  EXPECT_FALSE(Offer(Product() + "timings: true"));
+  EXPECT_FALSE(Offer(Product() + more + more));
+  EXPECT_FALSE(Offer(R"(steps { norm { x { name: "u" } } })" + more));
+  EXPECT_TRUE(Offer(Product("x {" + Dense({columns_, 1}, Fractions(columns_)) + "}")));
+  EXPECT_FALSE(Offer(Product("x {" + Dense({columns_, 2}, Fractions(2 * columns_)) + "}")));
+  EXPECT_FALSE(Offer(Product(R"(x { name: "u" } algorithm: ALGORITHM_VENDOR)")));
+  EXPECT_FALSE(Offer(R"(steps { spmv { a { name: "A" } x { name: "x" } } })"));
 }
 
-TEST_P(CoalescingTest, SixteenClientsSharePassesAndCancelsLeaveNothing) {
+TEST_P(CoalescingTest, SixteenClientsAreCoalescedAndCancelsLeaveNothing) {
   const std::vector<std::string> requests = Requests();
   std::vector<Numbers> alone;
   alone.reserve(requests.size());
   for (const std::string& request : requests) alone.push_back(LastNumbers(Execute(request)));
   const std::string before = Snapshot();
-  std::atomic<int> shared = 0;
+  std::atomic<int> coalesced = 0;
   // Who meets whom is up to the threads, so they go on until enough have.
   const auto run = [&](int client) {
-    for (int turn = 0; turn < 8 || (shared < 16 && turn < 2000); ++turn) {
-      const size_t which = (client + turn) % requests.size();
+    for (int round = 0; round < 8 || (coalesced < 16 && round < 2000); ++round) {
+      const size_t which = (client + round) % requests.size();
       Running running = Start(requests[which], {.peer = std::to_string(client)});
       if (client % 4 == 0) running.cancel();
       const Reply reply = running.reply.get();
       if (client % 4 == 0 && absl::IsCancelled(reply.status())) continue;
       ASSERT_EQ(LastNumbers(reply), alone[which]);
-      shared += reply->coalesced_with() > 0;
+      coalesced += reply->coalesced_with() > 0;
     }
   };
   std::array<std::jthread, 16> clients;
   for (int client = 0; client < 16; ++client) clients[client] = std::jthread(run, client);
   clients = {};
-  EXPECT_GE(shared, 16);
+  EXPECT_GE(coalesced, 16);
   EXPECT_EQ(Snapshot(), before);
 }
 

@@ -104,7 +104,7 @@ TEST_P(ConcurrencyTest, SixteenClientsGetTheBitsThatEachGetsAlone) {
 }
 
 // Each step adds two of the last few values or passes one on unchanged, which shares its memory. A
-// value that were freed early, or read from another lane too soon, would spoil a sum.
+// value that were freed early, or read from another stream too soon, would spoil a sum.
 TEST_P(ConcurrencyTest, RandomGraphsOfStepsGiveWhatRunningThemInOrderGives) {
   const int size = GetParam() == Backend::kCuda ? 1 << 20 : 16;
   std::mt19937 random(5);
@@ -137,7 +137,7 @@ TEST_P(ConcurrencyTest, RandomGraphsOfStepsGiveWhatRunningThemInOrderGives) {
 
 SPARSED_ON_EACH_BACKEND(ConcurrencyTest);
 
-TEST(LanesTest, IndependentChainsAndTheArmsOfADiamondGetLanesOfTheirOwn) {
+TEST(StreamsTest, IndependentChainsAndTheArmsOfADiamondGetStreamsOfTheirOwn) {
   const auto request = test::Parse<v1::ExecuteRequest>(R"(
     steps { id: "root" fill {} }
     steps { id: "left" sum { x { step: "root" } } }
@@ -145,8 +145,8 @@ TEST(LanesTest, IndependentChainsAndTheArmsOfADiamondGetLanesOfTheirOwn) {
     steps { id: "further" sum { x { step: "right" } } }
     steps { dot { x { step: "left" } y { step: "further" } } })");
   const Program program = Link(request.steps(), {}).value();
-  const auto is = [](int lane, int fork, int join) {
-    return testing::AllOf(testing::Field(&Instruction::lane, lane),
+  const auto is = [](int stream, int fork, int join) {
+    return testing::AllOf(testing::Field(&Instruction::stream, stream),
                           testing::Field(&Instruction::fork, fork),
                           testing::Field(&Instruction::join, join));
   };
