@@ -1,7 +1,5 @@
 #include "server/memory/object_storage.h"
 
-#include <thread>
-
 #include "absl/cleanup/cleanup.h"
 #include "kernels/runtime/memory_account.h"
 #include "proto/cpp/errors.h"
@@ -16,7 +14,7 @@ struct ObjectStorage::HostCopy {
 
   MemoryBudget& budget;
   int64_t bytes;
-  PerValueArray<HostArray> parts;
+  PerValueArray<HostArray> arrays;
 };
 
 ObjectStorage::Use& ObjectStorage::Use::operator=(Use&& other) noexcept {
@@ -30,10 +28,13 @@ ObjectStorage::Use::~Use() {
   value_ = {};
   std::unique_lock lock(storage_->mutex_);
   const bool was_last = --storage_->users_ == 0;
+  const int64_t held_bytes = was_last ? storage_->held_bytes_ : 0;
   lock.unlock();
   if (storage_->reclaimer_ == nullptr) return;
   if (was_last) storage_->reclaimer_->NoteIdle(*storage_);
-  --storage_->reclaimer_->uses_;
+  Contention& contention = storage_->reclaimer_->contention();
+  contention.held_bytes -= held_bytes;
+  --contention.object_uses;
 }
 
 ObjectStorage::ObjectStorage(ValueLayout layout, std::shared_ptr<Reclaimer> reclaimer,
@@ -83,15 +84,26 @@ ObjectStorage::State ObjectStorage::Peek() const {
 
 ObjectStorage::Use ObjectStorage::TryUse() {
   Use use;
-  {
-    const std::lock_guard lock(mutex_);
-    if (!value_) return use;
-    ++users_;
-    use.storage_ = shared_from_this();
-    use.value_ = *value_;
+  const std::lock_guard lock(mutex_);
+  if (!value_) return use;
+  const bool is_first = users_++ == 0;
+  use.storage_ = shared_from_this();
+  use.value_ = *value_;
+  if (reclaimer_ == nullptr) return use;
+  ++reclaimer_->contention().object_uses;
+  if (is_first) {
+    held_bytes_ = BytesHeldByUse();
+    reclaimer_->contention().held_bytes += held_bytes_;
   }
-  if (reclaimer_ != nullptr) ++reclaimer_->uses_;
   return use;
+}
+
+int64_t ObjectStorage::BytesHeldByUse() const {
+  const int64_t bytes = layout_.counted_bytes();
+  const bool may_spill = !pinned_ && (file_ != nullptr || bytes <= reclaimer_->host().limit());
+  const Matrix* matrix = value_.value().matrix().get();
+  if (matrix == nullptr) return may_spill ? bytes : 0;
+  return may_spill ? matrix->bytes() : matrix->cache_bytes();
 }
 
 absl::StatusOr<ObjectStorage::Use> ObjectStorage::Fetch(Stream& stream) {
@@ -116,29 +128,27 @@ absl::StatusOr<ObjectStorage::Use> ObjectStorage::Fetch(Stream& stream) {
   return TryUse();
 }
 
-absl::StatusOr<ObjectStorage::Use> ObjectStorage::FetchSoon(Stream& stream) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point end = Clock::now() + std::chrono::seconds(2);
-  while (true) {
-    const bool had_users = reclaimer_ != nullptr && reclaimer_->has_users();
-    absl::StatusOr<Use> use = Fetch(stream);
-    if (!absl::IsResourceExhausted(use.status()) || !had_users || Clock::now() > end) return use;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+absl::StatusOr<ObjectStorage::Use> ObjectStorage::FetchOrWait(Stream& stream) {
+  absl::StatusOr<Use> use;
+  SPARSED_RETURN_IF_ERROR(RetryOnOom(reclaimer_ ? &reclaimer_->contention() : nullptr, [&] {
+    use = Fetch(stream);
+    return use.status();
+  }));
+  return use;
 }
 
 absl::StatusOr<ObjectStorage::View> ObjectStorage::Look(Stream& stream) {
-  const auto arrays_of = [](const auto& parts) {
-    const auto of = [&](ValueArray part) {
-      return HostBytes(parts[part].data(), parts[part].bytes());
+  const auto arrays_of = [](const auto& arrays) {
+    const auto of = [&](ValueArray which) {
+      return HostBytes(arrays[which].data(), arrays[which].bytes());
     };
     return PerArray<HostBytes>{
         .values = of(kValues), .offsets = of(kOffsets), .column_indices = of(kIndices)};
   };
   if (const std::lock_guard lock(mutex_); host_ != nullptr) {
-    return View{.arrays = arrays_of(host_->parts), .host = host_};
+    return View{.arrays = arrays_of(host_->arrays), .host = host_};
   }
-  SPARSED_ASSIGN_OR_RETURN(Use use, FetchSoon(stream));
+  SPARSED_ASSIGN_OR_RETURN(Use use, FetchOrWait(stream));
   return View{.arrays = arrays_of(ValueArraysOf(use.value())), .use = std::move(use)};
 }
 
@@ -156,18 +166,19 @@ absl::StatusOr<Value> ObjectStorage::Restore(Stream& stream) {
   if (host == nullptr) {
     SPARSED_ASSIGN_OR_RETURN(value, file->Read(stream));
   } else {
-    // Lends its room on the host to whatever leaves for it. Else two full memories would trap both.
+    // Lends its room on the host to the objects that spill to make room for it. Otherwise it could
+    // never return while both memories are full.
     host->budget.Release(host->bytes);
     const absl::Cleanup take_back = [&] { host->budget.Release(-host->bytes); };
-    PerValueArray<DeviceArray> parts;
-    for (const ValueArray part : kValueArrays) {
-      if (part != kValues && pattern != nullptr) break;
-      SPARSED_ASSIGN_OR_RETURN(parts[part], stream.ToDevice(host->parts[part]));
+    PerValueArray<DeviceArray> arrays;
+    for (const ValueArray which : kValueArrays) {
+      if (which != kValues && pattern != nullptr) break;
+      SPARSED_ASSIGN_OR_RETURN(arrays[which], stream.ToDevice(host->arrays[which]));
     }
-    value = Rebuild(layout_, parts);
+    value = Rebuild(layout_, arrays);
   }
   if (pattern != nullptr) return Value(std::make_shared<Matrix>(pattern, value.values()));
-  // Whoever needs the analysis meets a failure again.
+  // If this fails, the first step that needs the analysis builds it, or reports the failure.
   if (analyse && value.matrix() != nullptr)
     value.matrix()->pattern()->Analyse(stream).IgnoreError();
   return value;
@@ -185,25 +196,26 @@ void ObjectStorage::SetFile(std::shared_ptr<ObjectFile> file) {
   file_.swap(file);
 }
 
-ObjectStorage::Yield ObjectStorage::yield() const {
+ObjectStorage::Evictable ObjectStorage::evictable() const {
   const std::lock_guard lock(mutex_);
   if (!value_ || users_ > 0) return {};
   const Matrix* matrix = value_->matrix().get();
-  Yield yield{.caches = matrix != nullptr ? matrix->cache_bytes() : 0};
-  if (pinned_) return yield;
-  yield.arrays = CountedBytes(value_->values().bytes());
+  Evictable evictable{.caches = matrix != nullptr ? matrix->cache_bytes() : 0};
+  if (pinned_) return evictable;
+  evictable.arrays = CountedBytes(value_->values().bytes());
   if (matrix != nullptr) {
-    const int64_t analysis = matrix->bytes() - yield.caches - layout_.bytes();
-    const int64_t pattern_bytes = layout_.counted_bytes() - yield.arrays + analysis;
-    yield.pattern = matrix->pattern().get();
-    yield.holders = matrix->pattern().use_count();
-    (yield.holders == 1 ? yield.arrays : yield.shared) += pattern_bytes;
+    const int64_t analysis = matrix->bytes() - evictable.caches - layout_.bytes();
+    const int64_t pattern_bytes = layout_.counted_bytes() - evictable.arrays + analysis;
+    evictable.pattern = matrix->pattern().get();
+    evictable.holders = matrix->pattern().use_count();
+    (evictable.holders == 1 ? evictable.arrays : evictable.shared) += pattern_bytes;
   }
-  if (file_ == nullptr) yield.host_bytes = layout_.counted_bytes();
-  return yield;
+  if (file_ == nullptr) evictable.host_bytes = layout_.counted_bytes();
+  return evictable;
 }
 
-// A new Matrix, rather than an emptied one, also tells a graph that its addresses are no more.
+// Replaces the Matrix rather than emptying it, so that a CUDA graph can tell that the addresses it
+// recorded are stale.
 void ObjectStorage::DropCaches() {
   Value dropped;
   const std::lock_guard lock(mutex_);
@@ -223,11 +235,11 @@ bool ObjectStorage::Spill(MemoryBudget& host, Stream& stream) {
     lock.unlock();
     if (!host.Reserve(layout_.counted_bytes()).ok()) return false;
     copy.reset(new HostCopy{host, layout_.counted_bytes()});
-    const PerValueArray<DeviceArray> parts = ValueArraysOf(value);
-    for (const ValueArray part : kValueArrays) {
-      absl::StatusOr<HostArray> array = stream.ToHost(parts[part]);
+    const PerValueArray<DeviceArray> arrays = ValueArraysOf(value);
+    for (const ValueArray which : kValueArrays) {
+      absl::StatusOr<HostArray> array = stream.ToHost(arrays[which]);
       if (!array.ok()) return false;
-      copy->parts[part] = *std::move(array);
+      copy->arrays[which] = *std::move(array);
     }
     lock.lock();
     if (!may_go()) return false;

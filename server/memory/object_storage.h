@@ -55,7 +55,8 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
 
   const ValueLayout& layout() const { return layout_; }
 
-  // It counts from the first call on, also while a request keeps it after its deletion.
+  // Adds its bytes to `usage` until it is destroyed, which a request may delay past its deletion.
+  // Only the first call has an effect.
   void CountIn(Usage usage);
 
   struct State {
@@ -69,12 +70,12 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
   Use TryUse();
   // Brings it to the device if need be, and then waits for the stream.
   absl::StatusOr<Use> Fetch(Stream& stream);
-  // Likewise, but waits a moment for other requests to leave room.
-  absl::StatusOr<Use> FetchSoon(Stream& stream);
+  // Likewise, but may block while other requests have the room, as RetryOnOom does.
+  absl::StatusOr<Use> FetchOrWait(Stream& stream);
   // Fetches it only if it is on disk alone.
   absl::StatusOr<View> Look(Stream& stream);
 
-  // These need it on the device, as a Use keeps it, unless they only unpin it.
+  // The caller holds a Use, except to unpin.
   void SetPinned(bool pinned);
   void SetFile(std::shared_ptr<ObjectFile> file);
 
@@ -83,10 +84,10 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
   struct HostCopy;
 
   // What could be freed now. Nothing, while it is in use.
-  struct Yield {
+  struct Evictable {
     int64_t caches = 0;
     int64_t arrays = 0;
-    int64_t host_bytes = 0;  // That freeing the arrays would take.
+    int64_t host_bytes = 0;  // What spilling the arrays would take on the host.
     // Of a matrix. The bytes of a pattern with several holders are not among `arrays`.
     const Pattern* pattern = nullptr;
     int64_t holders = 0;
@@ -100,7 +101,9 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
 
   // Tells the reclaimer that it has come to the device, with 1, or left it, with -1.
   void CountResident(int sign) const;
-  Yield yield() const;
+  Evictable evictable() const;
+  // What could be freed once it is idle, roughly. Needs the lock and the value.
+  int64_t BytesHeldByUse() const;
   void DropCaches();
   // False if it has to stay, as when the host has no room.
   bool Spill(MemoryBudget& host, Stream& stream);
@@ -119,10 +122,11 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
   std::weak_ptr<const Pattern> pattern_;  // Other matrices may keep it on the device.
   bool was_analysed_ = true;              // When it left.
   int users_ = 0;
+  int64_t held_bytes_ = 0;  // What it adds to Contention::held_bytes while it has users.
   bool pinned_ = false;
 
   // The reclaimer's, under its lock.
-  std::list<ObjectStorage*>* line_ = nullptr;
+  std::list<ObjectStorage*>* list_ = nullptr;
   std::list<ObjectStorage*>::iterator place_;
 };
 

@@ -12,7 +12,7 @@ namespace sparsed {
 // The bytes that a namespace uses.
 using Usage = std::shared_ptr<std::atomic<int64_t>>;
 
-// What one token may take a namespace's usage to.
+// One token's limit on the usage of its namespace.
 class Quota final : public MemoryAccount {
  public:
   // A `limit` of zero means none.
@@ -28,22 +28,30 @@ class Quota final : public MemoryAccount {
   const int64_t limit_;
 };
 
-// What one request has allocated. When the request ends, so does the charge: what outlives it is a
-// cache, which costs nothing, or an object, which counts wherever its arrays are.
+// Counts what one request allocates, until Close. An array that outlives the request is either a
+// cache, which counts against no quota, or an object, which the store counts.
 class RequestCharge {
  public:
-  // `quota` may be null.
-  explicit RequestCharge(const std::shared_ptr<MemoryAccount>& quota);
+  // Counts against `quota`, and in `total`. Either may be null.
+  explicit RequestCharge(std::shared_ptr<MemoryAccount> quota,
+                         std::atomic<int64_t>* total = nullptr)
+      : quota_(std::move(quota)), total_(total) {
+    Reopen();
+  }
   RequestCharge(const RequestCharge&) = delete;
   ~RequestCharge() { Close(); }
 
   // For ChargeTo.
   std::shared_ptr<MemoryAccount> account() const;
   void Close();
+  // Closes, and begins a new count.
+  void Reopen();
 
  private:
   class Account;
-  const std::shared_ptr<Account> account_;
+  const std::shared_ptr<MemoryAccount> quota_;
+  std::atomic<int64_t>* const total_;
+  std::shared_ptr<Account> account_;
 };
 
 }  // namespace sparsed

@@ -23,43 +23,43 @@ void Reclaimer::Forget(ObjectStorage& storage) {
   MoveTo(nullptr, storage);
 }
 
-void Reclaimer::MoveTo(Line* line, ObjectStorage& storage) {
-  Line* const from = std::exchange(storage.line_, line);
-  if (from != nullptr && line != nullptr) {
-    line->splice(line->end(), *from, storage.place_);
+void Reclaimer::MoveTo(LruList* list, ObjectStorage& storage) {
+  LruList* const from = std::exchange(storage.list_, list);
+  if (from != nullptr && list != nullptr) {
+    list->splice(list->end(), *from, storage.place_);
   } else if (from != nullptr) {
     from->erase(storage.place_);
-  } else if (line != nullptr) {
-    storage.place_ = line->insert(line->end(), &storage);
+  } else if (list != nullptr) {
+    storage.place_ = list->insert(list->end(), &storage);
   }
 }
 
 void Reclaimer::Scan(
     const int64_t& host_room,
-    absl::FunctionRef<bool(ObjectStorage&, const ObjectStorage::Yield&)> visit) const {
+    absl::FunctionRef<bool(ObjectStorage&, const ObjectStorage::Evictable&)> visit) const {
   const int64_t host_free = host_room;
   for (auto group = too_large_.begin(); group != too_large_.end() && group->first <= host_room;) {
-    auto& [needed, line] = *group;
-    for (auto next = line.begin(); next != line.end() && needed <= host_room;) {
+    auto& [needed, list] = *group;
+    for (auto next = list.begin(); next != list.end() && needed <= host_room;) {
       ObjectStorage& storage = **next++;
-      const ObjectStorage::Yield yield = storage.yield();
-      if (yield.is_nothing()) {
+      const ObjectStorage::Evictable evictable = storage.evictable();
+      if (evictable.is_nothing()) {
         MoveTo(nullptr, storage);
-      } else if (!visit(storage, yield)) {
+      } else if (!visit(storage, evictable)) {
         return;
       }
     }
-    group = line.empty() ? too_large_.erase(group) : std::next(group);
+    group = list.empty() ? too_large_.erase(group) : std::next(group);
   }
-  for (Line* line : {&bare_, &used_}) {
-    for (auto next = line->begin(); next != line->end();) {
+  for (LruList* list : {&bare_, &used_}) {
+    for (auto next = list->begin(); next != list->end();) {
       ObjectStorage& storage = **next++;
-      const ObjectStorage::Yield yield = storage.yield();
-      if (yield.is_nothing()) {
+      const ObjectStorage::Evictable evictable = storage.evictable();
+      if (evictable.is_nothing()) {
         MoveTo(nullptr, storage);
-      } else if (yield.caches == 0 && yield.host_bytes > host_free) {
-        MoveTo(&too_large_[yield.host_bytes], storage);
-      } else if (!visit(storage, yield)) {
+      } else if (evictable.caches == 0 && evictable.host_bytes > host_free) {
+        MoveTo(&too_large_[evictable.host_bytes], storage);
+      } else if (!visit(storage, evictable)) {
         return;
       }
     }
@@ -70,18 +70,19 @@ int64_t Reclaimer::HostRoom() const { return std::max<int64_t>(host_.limit() - h
 
 int64_t Reclaimer::CountReclaimable(int64_t enough) const {
   const std::lock_guard reclaiming(reclaiming_);
-  int64_t bytes = products_->CountReclaimable(enough);
+  int64_t bytes = products_->CountReclaimable();
   // A shared pattern goes once all its holders have.
   std::map<const Pattern*, int64_t> leaving;
   for (const Pattern* product : products_->Addresses()) ++leaving[product];
   int64_t host_room = HostRoom();
   const std::lock_guard lock(mutex_);
-  Scan(host_room, [&](ObjectStorage&, const ObjectStorage::Yield& yield) {
-    bytes += yield.caches;
-    if (yield.host_bytes <= host_room) {
-      host_room -= yield.host_bytes;
-      bytes += yield.arrays;
-      if (yield.holders > 1 && ++leaving[yield.pattern] == yield.holders) bytes += yield.shared;
+  Scan(host_room, [&](ObjectStorage&, const ObjectStorage::Evictable& evictable) {
+    bytes += evictable.caches;
+    if (evictable.host_bytes <= host_room) {
+      host_room -= evictable.host_bytes;
+      bytes += evictable.arrays;
+      if (evictable.holders > 1 && ++leaving[evictable.pattern] == evictable.holders)
+        bytes += evictable.shared;
     }
     return bytes < enough;
   });
@@ -96,7 +97,8 @@ bool Reclaimer::ReclaimSome() {
     storage->DropCaches();
     return true;
   }
-  // One that a request has just taken is passed over the next time, unless the copy itself failed.
+  // A spill fails if a request has just taken the object, and the next try then picks another. The
+  // tries are few because one whose copy failed would be picked again.
   for (int tries = 0; tries < 4; ++tries) {
     const std::shared_ptr<ObjectStorage> storage = NextToSpill();
     if (storage == nullptr) break;
@@ -117,13 +119,13 @@ void Reclaimer::OnDriverRefusal(const MemoryBudget& budget, int64_t bytes,
   }
 }
 
-// Each object is looked at once for each time that it was used.
+// Moves each object that it looks at to `bare_`, so it does not look again before the next use.
 std::shared_ptr<ObjectStorage> Reclaimer::NextWithCaches() {
   const std::lock_guard lock(mutex_);
   while (!used_.empty()) {
     ObjectStorage& storage = *used_.front();
     MoveTo(&bare_, storage);
-    if (storage.yield().caches == 0) continue;
+    if (storage.evictable().caches == 0) continue;
     if (std::shared_ptr<ObjectStorage> alive = storage.weak_from_this().lock()) return alive;
   }
   return nullptr;
@@ -133,8 +135,8 @@ std::shared_ptr<ObjectStorage> Reclaimer::NextToSpill() {
   std::shared_ptr<ObjectStorage> found;
   const int64_t host_room = HostRoom();
   const std::lock_guard lock(mutex_);
-  Scan(host_room, [&](ObjectStorage& storage, const ObjectStorage::Yield& yield) {
-    if (yield.arrays + yield.shared > 0 && yield.host_bytes <= host_room) {
+  Scan(host_room, [&](ObjectStorage& storage, const ObjectStorage::Evictable& evictable) {
+    if (evictable.arrays + evictable.shared > 0 && evictable.host_bytes <= host_room) {
       found = storage.weak_from_this().lock();
     }
     return found == nullptr;

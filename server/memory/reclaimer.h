@@ -9,14 +9,15 @@
 
 #include "absl/functional/function_ref.h"
 #include "server/memory/object_storage.h"
+#include "server/memory/oom_policy.h"
 #include "server/values/product_cache.h"
 
 namespace sparsed {
 
-// First go the patterns of past products, then the caches of idle objects, and then those objects
-// themselves: a persistent one is on disk already, and any other is copied to the host. Among each,
-// the longest unused goes first. Freeing k objects takes time in k, however many must stay.
-// Thread-safe.
+// Evicts, in this order: the patterns of past sparse products, the caches of idle objects, and
+// those objects themselves. A persistent one is on disk already, and any other is copied to the
+// host. Within each kind, the least recently used goes first. Evicting k objects takes O(k) time,
+// however many must stay. Thread-safe.
 class Reclaimer final : public MemoryBudget::Reclaimable {
  public:
   // The device's budget calls on it from now on.
@@ -25,9 +26,7 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
   ProductCache& products() const { return *products_; }
   const MemoryBudget& host() const { return host_; }
 
-  // Whether any request keeps an object on the device, and so will leave room when it ends.
-  bool has_users() const { return uses_ > 0; }
-  int64_t uses() const { return uses_; }
+  Contention& contention() { return contention_; }
   // Held while a batch fetches its operands, so that two do not count on the same room.
   std::mutex& fetching() { return fetching_; }
 
@@ -44,26 +43,26 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
 
  private:
   friend class ObjectStorage;
-  using Line = std::list<ObjectStorage*>;
+  using LruList = std::list<ObjectStorage*>;
 
   Reclaimer(std::shared_ptr<ProductCache> products, std::shared_ptr<Stream> stream,
             int64_t host_limit)
       : products_(std::move(products)), stream_(std::move(stream)), host_(host_limit) {}
 
-  // For an object that may have something to yield again: its last use has ended, or its pin.
+  // Makes an object a candidate for eviction again, when its last use or its pin has ended.
   void NoteIdle(ObjectStorage& storage);
   void Forget(ObjectStorage& storage);
 
   // The host can be past its limit while an object returns.
   int64_t HostRoom() const;
 
-  // These need the lock. A null `line` is none.
-  static void MoveTo(Line* line, ObjectStorage& storage);
-  // Visits the objects that have something to yield, in the order of their spilling, until `visit`
-  // returns false. Passes over those in `too_large_` that exceed `host_room`, which `visit` may
-  // lower. One that has to stay leaves its line, so that no later scan meets it.
+  // These need the lock. A null `list` takes the object out of all lists.
+  static void MoveTo(LruList* list, ObjectStorage& storage);
+  // Visits the objects that have something to evict, in eviction order, until `visit` returns
+  // false. Skips those in `too_large_` that exceed `host_room`, which `visit` may lower. An object
+  // that has to stay is taken out of its list, so that later scans do not meet it.
   void Scan(const int64_t& host_room,
-            absl::FunctionRef<bool(ObjectStorage&, const ObjectStorage::Yield&)> visit) const;
+            absl::FunctionRef<bool(ObjectStorage&, const ObjectStorage::Evictable&)> visit) const;
 
   // Null if there is none.
   std::shared_ptr<ObjectStorage> NextWithCaches();
@@ -72,20 +71,21 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
   const std::shared_ptr<ProductCache> products_;
   const std::shared_ptr<Stream> stream_;
   MemoryBudget host_;
-  std::atomic<int64_t> uses_ = 0;
+  Contention contention_;
   std::atomic<int64_t> resident_bytes_ = 0;
   std::atomic<int64_t> spills_ = 0;
   std::atomic<int64_t> returns_ = 0;
   std::mutex fetching_;
 
-  // Held throughout a spill, which has the stream, and whose room others should wait for.
+  // Held throughout an eviction. It guards `stream_`, and makes others wait for the room being
+  // made.
   mutable std::mutex reclaiming_;
   mutable std::mutex mutex_;
-  // Objects on the device, the longest unused first. The bare ones have lost their caches.
-  mutable Line used_;
-  mutable Line bare_;
-  // Bare ones whose turn came when the host had no room for them, by the room that they need.
-  mutable std::map<int64_t, Line> too_large_;
+  // Objects on the device, the least recently used first. Those in `bare_` have lost their caches.
+  mutable LruList used_;
+  mutable LruList bare_;
+  // Bare objects that were due to spill when the host had no room, by the host bytes they need.
+  mutable std::map<int64_t, LruList> too_large_;
 };
 
 }  // namespace sparsed

@@ -55,10 +55,10 @@ v1::ObjectInfo InfoOf(const Object& object) {
 v1::Contents OutlineOf(const ValueLayout& layout) {
   const ValueType& type = layout.type;
   v1::Contents contents;
-  const auto describe = [&](v1::ArrayField field, ValueArray part) {
+  const auto describe = [&](v1::ArrayField field, ValueArray which) {
     v1::Array& array = MutableArray(contents, field);
-    array.set_dtype(ToMessage(layout.arrays[part].dtype));
-    array.set_length(layout.arrays[part].length);
+    array.set_dtype(ToMessage(layout.arrays[which].dtype));
+    array.set_length(layout.arrays[which].length);
   };
   if (type.kind == Kind::kDense) {
     contents.mutable_dense()->mutable_shape()->Assign(type.shape.begin(), type.shape.end());

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "proto/cpp/errors.h"
+#include "server/memory/reclaimer.h"
 #include "server/persist/data_dir.h"
 #include "server/persist/random_token.h"
 
@@ -16,6 +17,10 @@ constexpr char kObject[] = "obj";
 constexpr char kPage[] = "page";
 
 }  // namespace
+
+Contention* Store::contention() const {
+  return options_.reclaimer != nullptr ? &options_.reclaimer->contention() : nullptr;
+}
 
 Store::Store(const Limits& limits, StoreOptions options)
     : limits_(limits), options_(std::move(options)), start_id_(RandomToken(1)) {}

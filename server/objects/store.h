@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "server/memory/object_storage.h"
+#include "server/memory/oom_policy.h"
 #include "server/memory/quota.h"
 #include "server/objects/leases.h"
 #include "server/objects/limits.h"
@@ -57,8 +58,8 @@ using StillWanted = std::function<absl::Status()>;
 
 struct PublishOptions {
   std::shared_ptr<MemoryAccount> quota;
-  Stream* stream =
-      nullptr;  // Copies objects to the disk, so a store with a data directory needs it.
+  // Copies objects to the disk, so a store with a data directory needs it.
+  Stream* stream = nullptr;
   const v1::WriteOrder* order = nullptr;
   StillWanted wanted;
 };
@@ -78,6 +79,8 @@ class Store {
 
   const Limits& limits() const { return limits_; }
   const std::string& space() const { return options_.space; }
+  // Null without a reclaimer.
+  Contention* contention() const;
   bool has_data_dir() const { return options_.data_dir != nullptr; }
   // Tells this store, in this start of this server, from all others.
   const std::string& start_id() const { return start_id_; }

@@ -170,7 +170,7 @@ absl::StatusOr<std::optional<Object>> Store::TryUpdate(const v1::ObjectRef& ref,
   if (changes_file || change.pin.value_or(false)) {
     lock.unlock();
     naming.unlock();
-    SPARSED_ASSIGN_OR_RETURN(use, before.storage->FetchSoon(stream));
+    SPARSED_ASSIGN_OR_RETURN(use, before.storage->FetchOrWait(stream));
     if (changes_file && after.persistent) {
       SPARSED_ASSIGN_OR_RETURN(staged.emplace_back(), Stage(after, use.value(), stream));
     }

@@ -53,9 +53,12 @@ absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& he
   SPARSED_ASSIGN_OR_RETURN(upload->incoming_, contents.has_dense()
                                                   ? Incoming::Check(contents.dense(), store)
                                                   : Incoming::Check(contents.sparse(), store));
-  absl::StatusOr<PerArray<DeviceArray>> arrays = upload->incoming_.Begin(stream);
-  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
-  SPARSED_ASSIGN_OR_RETURN(upload->arrays_, std::move(arrays));
+  SPARSED_RETURN_IF_ERROR(RetryOnOom(store.contention(), [&]() -> absl::Status {
+    absl::StatusOr<PerArray<DeviceArray>> arrays = upload->incoming_.Begin(stream);
+    SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+    SPARSED_ASSIGN_OR_RETURN(upload->arrays_, std::move(arrays));
+    return absl::OkStatus();
+  }));
   for (const v1::ArrayField field : kArrayFields) {
     if (upload->incoming_.IsGiven(field))
       upload->written_[field][0] = upload->arrays_[field].bytes();
@@ -118,11 +121,15 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream, const StillW
   PerArray<DeviceArray> arrays = std::exchange(arrays_, {});
   SPARSED_RETURN_IF_ERROR(CheckComplete(arrays));
   Object object{.name = name_, .pinned = pin_, .persist = persist_};
-  SPARSED_ASSIGN_OR_RETURN(object.value, incoming_.Finish(arrays, stream));
+  SPARSED_RETURN_IF_ERROR(RetryOnOom(store.contention(), [&]() -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(object.value, incoming_.Finish(arrays, stream));
+    return absl::OkStatus();
+  }));
   arrays = {};
 
   if (const auto& matrix = object.value.matrix()) {
-    SPARSED_RETURN_IF_ERROR(matrix->pattern()->Analyse(stream));
+    SPARSED_RETURN_IF_ERROR(
+        RetryOnOom(store.contention(), [&] { return matrix->pattern()->Analyse(stream); }));
   }
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   charge_.Close();

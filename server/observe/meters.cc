@@ -71,11 +71,11 @@ class Tables {
                              "Batches that have ended, by the operation of their main step.");
     auto& failures = Counters("sparsed_batch_failures_total", "Batches that ended in an error.");
     auto& queue = Histograms("sparsed_queue_duration_seconds",
-                             "Time from a batch's admission to its first turn on the device.");
+                             "Time from a batch's admission to its first slice on the device.");
     auto& device = Counters(
         "sparsed_device_seconds_total",
-        "Time of batches' turns on the device, by the host's clock, from queueing a turn's work "
-        "until it has ended. Turns overlap, so this can grow by more than 1 a second.");
+        "Time of batches' slices on the device, by the host's clock, from queueing a slice's work "
+        "until it has ended. Slices overlap, so this can grow by more than 1 a second.");
     const auto meter = [&](const std::string& name) -> OperationMeter {
       const prometheus::Labels labels = {{"operation", name}};
       return {name, &batches.Add(labels), &failures.Add(labels), &queue.Add(labels, buckets_),

@@ -145,7 +145,7 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Open(const fs::path& given) {
 }
 
 absl::StatusOr<ObjectFiles> DataDir::Recover() {
-  SPARSED_RETURN_IF_ERROR(journal_.Replay());
+  SPARSED_RETURN_IF_ERROR(journal_.Redo());
   SPARSED_ASSIGN_OR_RETURN(const std::vector<fs::path> paths, List(objects_));
   ObjectFiles files;
   std::set<std::string> replaced;

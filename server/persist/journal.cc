@@ -61,7 +61,7 @@ absl::Status Journal::End() const {
   return SyncFolder();
 }
 
-absl::Status Journal::Replay() const {
+absl::Status Journal::Redo() const {
   unlink((folder_ / kUnfinished).c_str());
   std::ifstream file(folder_ / kFileName);
   if (!file) return errno == ENOENT ? absl::OkStatus() : DiskError("open the journal");

@@ -10,7 +10,7 @@
 
 namespace sparsed {
 
-// The change counts from the moment that its journal is in place: Replay then finishes it, however
+// The change counts from the moment that its journal is in place: Redo then finishes it, however
 // much of it was done before a crash. A folder has one journal at a time.
 class Journal {
  public:
@@ -31,7 +31,7 @@ class Journal {
   // Once every step is done: makes them last, and removes the journal.
   absl::Status End() const;
   // Finishes the change that a crash has interrupted, if there is one.
-  absl::Status Replay() const;
+  absl::Status Redo() const;
 
   // A change to the folder's names can be lost until this returns.
   absl::Status SyncFolder() const;

@@ -96,10 +96,10 @@ class Reader {
 // Checks the elements of an upload map, a piece at a time.
 class MapCheck {
  public:
-  MapCheck(const ValueLayout& layout, ValueArray part)
-      : dtype_(layout.arrays[part].dtype),
+  MapCheck(const ValueLayout& layout, ValueArray which)
+      : dtype_(layout.arrays[which].dtype),
         raw_entries_(layout.arrays[kMapOrder].length),
-        rises_(part == kMapStarts) {}
+        rises_(which == kMapStarts) {}
 
   absl::Status Add(std::string_view piece) {
     return VisitIndex(dtype_, [&](auto element) {
@@ -122,7 +122,7 @@ class MapCheck {
 };
 
 // Anyone can compute a checksum, and one bad index would cost every client its data.
-absl::Status CheckPattern(const ValueType& type, PerValueArray<DeviceArray>& parts,
+absl::Status CheckPattern(const ValueType& type, PerValueArray<DeviceArray>& arrays,
                           Stream& stream) {
   if (type.kind == Kind::kDense) return absl::OkStatus();
   const int64_t rows = type.shape[0];
@@ -130,16 +130,16 @@ absl::Status CheckPattern(const ValueType& type, PerValueArray<DeviceArray>& par
   if (type.kind == Kind::kSparse) {
     SPARSED_ASSIGN_OR_RETURN(
         const Assembly assembly,
-        Assemble({SparseFormat::kCsr, rows, columns, parts[kOffsets], {}, parts[kIndices]},
+        Assemble({SparseFormat::kCsr, rows, columns, arrays[kOffsets], {}, arrays[kIndices]},
                  stream));
     return assembly.map.identity() ? absl::OkStatus() : Invalid("its entries are out of order");
   }
   SPARSED_ASSIGN_OR_RETURN(
       const BsrAssembly assembly,
-      AssembleBsr({rows, columns, type.block_size, parts[kOffsets], parts[kIndices]}, stream));
+      AssembleBsr({rows, columns, type.block_size, arrays[kOffsets], arrays[kIndices]}, stream));
   if (!assembly.map.identity()) return Invalid("its blocks are out of order");
-  SPARSED_ASSIGN_OR_RETURN(parts[kValues],
-                           MapBlockValues(assembly.pattern, {}, parts[kValues], stream));
+  SPARSED_ASSIGN_OR_RETURN(arrays[kValues],
+                           MapBlockValues(assembly.pattern, {}, arrays[kValues], stream));
   return absl::OkStatus();
 }
 
@@ -148,24 +148,24 @@ absl::StatusOr<Value> ReadValue(const Descriptor& file, const std::string& id, S
   SPARSED_ASSIGN_OR_RETURN(const StoredHeader header, reader.Header());
   if (header.id != id) return Invalid("another file has taken its place");
   const ValueLayout& layout = header.layout;
-  PerValueArray<DeviceArray> parts;
-  for (const ValueArray part : StoredArrays(layout)) {
-    const ArrayType& array = layout.arrays[part];
-    SPARSED_ASSIGN_OR_RETURN(parts[part], stream.Allocate(array.dtype, array.length));
+  PerValueArray<DeviceArray> arrays;
+  for (const ValueArray which : StoredArrays(layout)) {
+    const ArrayType& array = layout.arrays[which];
+    SPARSED_ASSIGN_OR_RETURN(arrays[which], stream.Allocate(array.dtype, array.length));
   }
-  for (const ValueArray part : StoredArrays(layout)) {
-    const DeviceArray& array = parts[part];
-    MapCheck map(layout, part);
+  for (const ValueArray which : StoredArrays(layout)) {
+    const DeviceArray& array = arrays[which];
+    MapCheck map(layout, which);
     for (int64_t done = 0; done < array.bytes(); done += kPieceBytes) {
       SPARSED_ASSIGN_OR_RETURN(const std::string_view piece, reader.Next(array.bytes() - done));
-      if (part >= kMapOrder) SPARSED_RETURN_IF_ERROR(map.Add(piece));
+      if (which >= kMapOrder) SPARSED_RETURN_IF_ERROR(map.Add(piece));
       SPARSED_RETURN_IF_ERROR(
           stream.CopyToDevice(array.data() + done, piece.data(), std::ssize(piece)));
     }
   }
   SPARSED_RETURN_IF_ERROR(reader.Verify());
-  SPARSED_RETURN_IF_ERROR(CheckPattern(layout.type, parts, stream));
-  return Rebuild(layout, parts);
+  SPARSED_RETURN_IF_ERROR(CheckPattern(layout.type, arrays, stream));
+  return Rebuild(layout, arrays);
 }
 
 }  // namespace
@@ -213,10 +213,10 @@ absl::Status WriteStored(const Descriptor& file, const StoredHeader& header, con
   SPARSED_RETURN_IF_ERROR(append({reinterpret_cast<const char*>(&length), sizeof(length)}));
   SPARSED_RETURN_IF_ERROR(append(text));
 
-  const PerValueArray<DeviceArray> parts = ValueArraysOf(value);
+  const PerValueArray<DeviceArray> arrays = ValueArraysOf(value);
   std::string piece;
-  for (const ValueArray part : StoredArrays(header.layout)) {
-    const DeviceArray& array = parts[part];
+  for (const ValueArray which : StoredArrays(header.layout)) {
+    const DeviceArray& array = arrays[which];
     for (int64_t done = 0; done < array.bytes(); done += kPieceBytes) {
       piece.resize(std::min(kPieceBytes, array.bytes() - done));
       SPARSED_RETURN_IF_ERROR(

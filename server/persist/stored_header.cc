@@ -25,10 +25,10 @@ constexpr std::array kFormats = {"dense", "csr", "bsr"};  // By Kind.
 Json TensorsOf(const ValueLayout& layout) {
   Json tensors = Json::object();
   int64_t position = 0;
-  for (const ValueArray part : StoredArrays(layout)) {
-    const ArrayType& array = layout.arrays[part];
+  for (const ValueArray which : StoredArrays(layout)) {
+    const ArrayType& array = layout.arrays[which];
     const bool dense = layout.type.kind == Kind::kDense;
-    tensors[kTensors[part]] = {
+    tensors[kTensors[which]] = {
         {"dtype", absl::AsciiStrToUpper(std::string(DTypeName(array.dtype)))},
         {"shape", dense ? layout.type.shape : Shape{array.length}},
         {"data_offsets", {position, position + array.bytes()}}};
@@ -90,9 +90,9 @@ absl::Status CheckMatrix(const ValueLayout& layout) {
 
 absl::StatusOr<ValueLayout> ParseValueLayout(const Json& metadata, const Json& tensors) {
   ValueLayout layout;
-  for (const ValueArray part : kValueArrays) {
-    if (!tensors.contains(kTensors[part])) continue;
-    SPARSED_ASSIGN_OR_RETURN(layout.arrays[part], ParseArray(tensors[kTensors[part]]));
+  for (const ValueArray which : kValueArrays) {
+    if (!tensors.contains(kTensors[which])) continue;
+    SPARSED_ASSIGN_OR_RETURN(layout.arrays[which], ParseArray(tensors[kTensors[which]]));
   }
   const auto* format = std::ranges::find(kFormats, metadata.at("format").get<std::string>());
   if (format == kFormats.end()) return Invalid("its format is unknown");
@@ -144,14 +144,15 @@ absl::StatusOr<StoredHeader> Parse(Json tensors) {
 
 std::vector<ValueArray> StoredArrays(const ValueLayout& layout) {
   if (layout.type.kind == Kind::kDense) return {kValues};
-  std::vector<ValueArray> parts(kValueArrays.begin(), kValueArrays.end());
-  std::erase_if(
-      parts, [&](ValueArray part) { return part >= kMapOrder && layout.arrays[part].length == 0; });
-  // Widest first, so that every tensor is aligned in the file.
-  std::ranges::sort(parts, {}, [&](ValueArray part) {
-    return std::pair{-SizeOf(layout.arrays[part].dtype), part};
+  std::vector<ValueArray> arrays(kValueArrays.begin(), kValueArrays.end());
+  std::erase_if(arrays, [&](ValueArray which) {
+    return which >= kMapOrder && layout.arrays[which].length == 0;
   });
-  return parts;
+  // Widest first, so that every tensor is aligned in the file.
+  std::ranges::sort(arrays, {}, [&](ValueArray which) {
+    return std::pair{-SizeOf(layout.arrays[which].dtype), which};
+  });
+  return arrays;
 }
 
 std::string FormatHeader(const StoredHeader& header) {

@@ -32,9 +32,9 @@ std::string_view MetadataOf(const grpc::CallbackServerContext* context, const ch
 }
 
 Call Call::ForBatch(const std::string& request_id) const {
-  Call part(context_, *meter_);
-  part.request_id_ = request_id.substr(0, kMaxIdBytes);
-  return part;
+  Call batch(context_, *meter_);
+  batch.request_id_ = request_id.substr(0, kMaxIdBytes);
+  return batch;
 }
 
 grpc::Status Call::End(const absl::Status& status) const {

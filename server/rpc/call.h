@@ -33,7 +33,7 @@ class Call {
 
   grpc::CallbackServerContext* context() const { return context_; }
 
-  // For the log: its part that begins now with this batch.
+  // A copy that logs and times one batch of this call, from now.
   Call ForBatch(const std::string& request_id) const;
 
   // Once, for the status to finish with. Puts a failure's reason in the trailing metadata.

@@ -19,14 +19,14 @@ absl::Status Serialize(const Message& reply, grpc::ByteBuffer* bytes) {
 
 class ExecuteCall final : public grpc::ServerUnaryReactor {
  public:
-  // gRPC calls a reactor of ours on yet another thread. Its own needs none, so that one answers a
-  // batch which has ended by the time Execute returns.
+  // gRPC runs a custom reactor's callbacks on another thread, but its default reactor's inline. So
+  // a batch that has ended by the time Execute returns is answered with the default one.
   grpc::ServerUnaryReactor* Start(const Call& call, const Responder& responder,
                                   const Caller& caller,
                                   const std::shared_ptr<const v1::ExecuteRequest>& request,
                                   grpc::ByteBuffer* response) {
     const auto on_reply = [=, this, &responder](const Reply& reply) {
-      // First, or others would find the same room free for as long as it takes to serialize.
+      // Counted before serializing, or other replies would take the same room meanwhile.
       if (const int64_t bytes = reply.ok() ? reply->ByteSizeLong() : 0; bytes >= kLargeReply)
         unsent_ = responder.HoldReply(call.context(), caller, bytes);
       status_ = call.End(reply.ok() ? Serialize(*reply, response) : reply.status());
@@ -51,12 +51,12 @@ class ExecuteCall final : public grpc::ServerUnaryReactor {
   Cancel cancel_;
   grpc::Status status_;
   std::optional<std::shared_ptr<void>> unsent_;
-  std::atomic<bool> other_came_first_ = false;  // Of the reply and the return from Execute.
+  std::atomic<bool> other_came_first_ = false;  // Set by the reply or by Start, whichever is first.
 };
 
-// A pipeline of three places: one request is read ahead, one runs, and one reply is written.
-// Nothing moves into a place that is taken, so a client that does not read its replies is not read
-// either.
+// A pipeline of three stages: one request is read ahead, one runs, and one reply is written.
+// Nothing moves into a stage that is occupied, so a client that does not read its replies is not
+// read either.
 class ExecuteStreamCall final : public ExecuteStreamReactor,
                                 public std::enable_shared_from_this<ExecuteStreamCall> {
  public:
@@ -195,8 +195,8 @@ grpc::ServerUnaryReactor* StartExecute(const Call& call, const Responder& respon
     const auto batch = std::make_shared<v1::ExecuteRequest>();
     const absl::Status parsed = ParseRequest(*request, *batch, responder.limits());
     if (!parsed.ok()) return new Refusal<Reactor>(parsed, call);
-    const Call part = call.ForBatch(batch->request_id());
-    return (new ExecuteCall)->Start(part, responder, *caller, batch, response);
+    const Call batch_call = call.ForBatch(batch->request_id());
+    return (new ExecuteCall)->Start(batch_call, responder, *caller, batch, response);
   };
   Reactor* reactor = nullptr;
   responder.executor().RunWarm([&] { reactor = start(); });

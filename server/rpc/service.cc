@@ -36,34 +36,34 @@ v1::NamespaceUsage UsageOf(const Store& store) {
   return usage;
 }
 
-v1::GetServerInfoResponse Describe(const ServiceParts& parts, const Caller& caller) {
+v1::GetServerInfoResponse Describe(const ServiceDependencies& server, const Caller& caller) {
   const Store& store = *caller.store;
   const Store::Counts counts = store.counts();
-  const Executor& executor = parts.responder.executor();
+  const Executor& executor = server.responder.executor();
   v1::GetServerInfoResponse info;
   info.set_version(SPARSED_VERSION);
-  info.set_server_id(parts.id);
+  info.set_server_id(server.id);
   info.set_start_id(store.start_id());
   info.set_last_sequence(store.last_sequence());
-  info.set_backend(parts.device.backend() == Backend::kCuda ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
-  info.set_device(parts.device.name());
-  info.set_memory_limit(parts.device.budget().limit());
-  info.set_memory_used(parts.device.budget().used());
+  info.set_backend(server.device.backend() == Backend::kCuda ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
+  info.set_device(server.device.name());
+  info.set_memory_limit(server.device.budget().limit());
+  info.set_memory_used(server.device.budget().used());
   info.set_memory_reclaimable(executor.reclaimable_bytes());
-  info.set_host_memory_limit(parts.reclaimer.host().limit());
-  info.set_host_memory_used(parts.reclaimer.host().used());
+  info.set_host_memory_limit(server.reclaimer.host().limit());
+  info.set_host_memory_used(server.reclaimer.host().used());
   info.set_objects(counts.objects);
   info.set_sessions(counts.sessions);
   info.set_queued_requests(executor.queued());
   *info.mutable_limits() = ToMessage(store.limits());
-  if (parts.regions != nullptr) info.set_shared_socket(parts.regions->socket_path());
+  if (server.regions != nullptr) info.set_shared_socket(server.regions->socket_path());
   info.set_has_data_dir(store.has_data_dir());
-  info.set_damaged_files(parts.namespaces.damaged_files());
+  info.set_damaged_files(server.namespaces.damaged_files());
   info.set_role(caller.role);
   info.set_quota(caller.quota_bytes);
   *info.mutable_usage() = UsageOf(store);
   if (caller.role < v1::ROLE_ADMIN) return info;
-  for (const Store* other : parts.namespaces.all()) *info.add_namespaces() = UsageOf(*other);
+  for (const Store* other : server.namespaces.all()) *info.add_namespaces() = UsageOf(*other);
   return info;
 }
 
@@ -102,7 +102,8 @@ std::optional<int64_t> BytesUnlessSmall(const google::protobuf::Message& request
 
 class Service final : public ServiceBase {
  public:
-  explicit Service(const ServiceParts& parts) : ServiceBase(parts.responder), parts_(parts) {}
+  explicit Service(const ServiceDependencies& server)
+      : ServiceBase(server.responder), server_(server) {}
 
   grpc::ServerReadReactor<grpc::ByteBuffer>* Upload(Context* context,
                                                     grpc::ByteBuffer* response) override {
@@ -193,7 +194,7 @@ class Service final : public ServiceBase {
     const auto remove = [=](const Caller& caller) {
       return Delete(*request, *caller.store, context);
     };
-    if (!parts_.namespaces.has_data_dir())
+    if (!server_.namespaces.has_data_dir())
       return respond_.Now(Call::Of<"DeleteObject">(context), kWrite, remove);
     return respond_.Later(Call::Of<"DeleteObject">(context), kWrite, BytesUnlessSmall(*request),
                           [=](const Caller& caller, Stream&) { return remove(caller); });
@@ -279,8 +280,8 @@ class Service final : public ServiceBase {
     return respond_.Later(
         Call::Of<"CreateRegion">(context), kRead, request->SpaceUsedLong(),
         [=, this](const Caller& caller, Stream& stream) {
-          if (parts_.regions != nullptr)
-            return Set(response, parts_.regions->Create(*request, caller, stream));
+          if (server_.regions != nullptr)
+            return Set(response, server_.regions->Create(*request, caller, stream));
           return Error(v1::ERROR_REASON_NOT_OFFERED,
                        "regions are off: the server was started without --shared-socket");
         });
@@ -303,7 +304,7 @@ class Service final : public ServiceBase {
       return reactor;
     }
     return respond_.Now(Call::Of<"GetServerInfo">(context), kRead, [&](const Caller& caller) {
-      *response = Describe(parts_, caller);
+      *response = Describe(server_, caller);
       return absl::OkStatus();
     });
   }
@@ -315,15 +316,15 @@ class Service final : public ServiceBase {
     return absl::OkStatus();
   }
 
-  const ServiceParts parts_;
-  const Responder& respond_ = parts_.responder;
+  const ServiceDependencies server_;
+  const Responder& respond_ = server_.responder;
   Executor& executor_ = respond_.executor();
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts) {
-  return std::make_unique<Service>(parts);
+std::unique_ptr<grpc::Service> MakeService(const ServiceDependencies& server) {
+  return std::make_unique<Service>(server);
 }
 
 }  // namespace sparsed

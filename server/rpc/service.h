@@ -7,7 +7,7 @@
 namespace sparsed {
 
 // They outlive the service.
-struct ServiceParts {
+struct ServiceDependencies {
   Device& device;
   const Reclaimer& reclaimer;
   const Namespaces& namespaces;
@@ -16,6 +16,6 @@ struct ServiceParts {
   std::string id;
 };
 
-std::unique_ptr<grpc::Service> MakeService(const ServiceParts& parts);
+std::unique_ptr<grpc::Service> MakeService(const ServiceDependencies& server);
 
 }  // namespace sparsed

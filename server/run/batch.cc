@@ -2,23 +2,14 @@
 
 #include <thread>
 
-#include "kernels/runtime/shortage.h"
 #include "server/objects/outgoing.h"
 #include "server/observe/meters.h"
 
 namespace sparsed {
 namespace {
 
-// Running batches need room for their results. So a batch would rather wait a little than fetch
-// objects that leave them less than as much again, or than one part in this many of the memory.
-constexpr int kHeadroom = 4;
-constexpr auto kWaitForHeadroom = std::chrono::seconds(1);
-constexpr auto kPause = std::chrono::microseconds(200);
-
-// A batch that runs short of memory beside others begins again, after a pause that doubles.
-constexpr Clock::duration kFirstStepBack = std::chrono::milliseconds(2);
-constexpr Clock::duration kLastStepBack = std::chrono::seconds(1);
-constexpr auto kMaxWorkToRedo = std::chrono::seconds(5);
+// How long a slice sleeps that finds it must wait, so that the workers do not spin.
+constexpr auto kIdleSlice = std::chrono::microseconds(200);
 
 bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
 bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
@@ -73,6 +64,7 @@ bool Batch::ReturnsAnything() const {
 bool Batch::TryGetReady() {
   const auto is_named = [](const Delivery& delivery) { return !delivery.output->name().empty(); };
   if (store_.has_data_dir() && std::ranges::any_of(program().deliveries, is_named)) return false;
+  oom_policy_.BeginAttempt();
   return bindings_.TryUse();
 }
 
@@ -81,7 +73,9 @@ bool Batch::MayDelegateFirstStep() const {
 }
 
 void Batch::DelegateFirstStep(Stream& stream, absl::FunctionRef<void(StepContext&)> kernel) {
-  if ((loads_first_ && !interpreter_) || !bindings_.TryUse()) return;
+  if (loads_first_ && !interpreter_) return;
+  oom_policy_.BeginAttempt();
+  if (!bindings_.TryUse()) return;
   const ChargeTo charge_to(charge_.account());
   began_at_ = Clock::now();
   // With no data to copy, starting cannot fail.
@@ -96,26 +90,27 @@ void Batch::CompleteFirstStep(int coalesced_with) {
 }
 
 absl::StatusOr<bool> Batch::RunSlice(Streams streams) {
-  const bool pauses = reclaimer_.has_users() && Clock::now() < resumes_at_;
-  SPARSED_ASSIGN_OR_RETURN(const bool ready, pauses ? false : FetchObjects(*streams[0]));
+  SPARSED_ASSIGN_OR_RETURN(const bool ready, FetchObjects(*streams[0]));
   if (!ready) {
-    std::this_thread::sleep_for(kPause);
+    std::this_thread::sleep_for(kIdleSlice);
     return false;
   }
   const ChargeTo charge_to(charge_.account());
   if (!interpreter_) began_at_ = Clock::now();
-  const auto is_used = [](const Binding& binding) { return binding.storage != nullptr; };
-  const bool had_company = reclaimer_.uses() > std::ranges::count_if(bindings_.externals, is_used);
   const absl::StatusOr<bool> done = Advance(streams);
   const absl::Status waited = streams[0]->Synchronize();
-  if (waited.ok() && ShortfallOf(done.status()) && StepBack(had_company)) return false;
+  if (waited.ok() && !done.ok()) {
+    const OomPolicy::Progress progress{
+        .can_repeat_step = interpreter_ && interpreter_->can_repeat_step(),
+        .can_restart = !bindings_.overwrites_operand,
+        .work_done = Clock::now() - began_at_};
+    if (oom_policy_.ShouldRetry(done.status(), progress, [this] { Reset(); })) return false;
+  }
   // A library reports a lost device as a fault of its own.
   return absl::IsUnavailable(waited) || (done.ok() && !waited.ok()) ? waited : done;
 }
 
-bool Batch::StepBack(bool had_company) {
-  if (bindings_.overwrites_operand || pause_ >= kLastStepBack) return false;
-  if (Clock::now() - began_at_ > kMaxWorkToRedo) return false;
+void Batch::Reset() {
   interpreter_.reset();
   loaded_early_.clear();
   held_.assign(held_.size(), {});
@@ -123,30 +118,22 @@ bool Batch::StepBack(bool had_company) {
   reply_bytes_ = 0;
   coalesced_with_ = 0;
   bindings_.Release();
-  waits_since_.reset();
-  pause_ = std::max(2 * pause_, kFirstStepBack);
-  resumes_at_ = Clock::now() + pause_;
-  return had_company || reclaimer_.has_users();
+  charge_.Reopen();
 }
 
 absl::StatusOr<bool> Batch::FetchObjects(Stream& stream) {
+  if (!interpreter_ && oom_policy_.is_backing_off()) return false;
+  oom_policy_.BeginAttempt();
   if (bindings_.TryUse()) return true;
-  const std::unique_lock turn(reclaimer_.fetching(), std::try_to_lock);
-  if (!turn) return false;
-  const Clock::time_point since = waits_since_.emplace(waits_since_.value_or(Clock::now()));
-  const auto may_wait = [&](Clock::duration longest) {
-    return reclaimer_.has_users() && Clock::now() < since + longest;
-  };
+  const std::unique_lock fetching(reclaimer_.fetching(), std::try_to_lock);
+  if (!fetching) return false;
   MemoryBudget& budget = stream.device().budget();
   const auto [all, absent] = bindings_.CountBytes();
   const bool can_fit = all <= budget.limit();
-  const int64_t wanted = absent + std::min(absent, budget.limit() / kHeadroom);
-  if (can_fit && may_wait(kWaitForHeadroom) && budget.Room(wanted) < wanted) return false;
+  if (can_fit && oom_policy_.ShouldDelayFetch(absent, budget)) return false;
   absl::Status fetched = bindings_.Fetch(program(), stream);
   if (fetched.ok()) return true;
-  if (!can_fit || !absl::IsResourceExhausted(fetched)) return fetched;
-  if (may_wait(std::chrono::seconds(store_.limits().stall_seconds)) || tries_left_-- > 0)
-    return false;
+  if (oom_policy_.ShouldRetry(fetched, {.can_restart = can_fit}, [this] { Reset(); })) return false;
   return fetched;
 }
 

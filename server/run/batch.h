@@ -28,7 +28,8 @@ class Batch final : private Boundary {
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
 
-  // Keeps its objects on the device if it can then run without the disk or a copy from the host.
+  // Whether it can run without waiting for the disk or for an object to return from the host. If
+  // so, its objects stay on the device from now on.
   bool TryGetReady();
 
   // The next four let the coalescer compute the first step's output, in this order.
@@ -49,10 +50,10 @@ class Batch final : private Boundary {
     return interpreter_ ? interpreter_->Progress() : v1::GetProgressResponse();
   }
 
-  // Whether a second run would not give what the first does.
+  // Whether it writes an output over one of its own operands, and so must not run twice.
   bool overwrites_operand() const { return bindings_.overwrites_operand; }
   bool ReturnsAnything() const;
-  // Of what is to be returned.
+  // The size of the outputs that it returns, so far.
   int64_t reply_bytes() const { return reply_bytes_; }
 
   // Reads back what is returned, and then publishes what is kept.
@@ -64,14 +65,15 @@ class Batch final : private Boundary {
       : request_(std::move(request)),
         store_(*caller.store),
         quota_(caller.quota),
-        charge_(quota_),
-        reclaimer_(reclaimer) {}
+        reclaimer_(reclaimer),
+        oom_policy_(reclaimer.contention(), std::chrono::seconds(store_.limits().stall_seconds)),
+        charge_(quota_, &reclaimer.contention().held_bytes) {}
 
-  // False if it had better wait for other requests to leave room.
+  // Brings its objects to the device and keeps them there. False if it should try again later.
   absl::StatusOr<bool> FetchObjects(Stream& stream);
   absl::StatusOr<bool> Advance(Streams streams);
-  // Lets go of all memory, to begin again after a pause. False if that is of no use, or not safe.
-  bool StepBack(bool had_company);
+  // Frees all the batch's memory, so that its next slice starts it over.
+  void Reset();
   // With `early`, or if an output will overwrite one, the literals are loaded now as well.
   absl::Status Start(Stream& stream, bool early);
 
@@ -81,18 +83,15 @@ class Batch final : private Boundary {
   const std::shared_ptr<const v1::ExecuteRequest> request_;
   Store& store_;
   const std::shared_ptr<MemoryAccount> quota_;
-  RequestCharge charge_;
   Reclaimer& reclaimer_;
+  OomPolicy oom_policy_;
+  RequestCharge charge_;
   std::shared_ptr<Prepared> prepared_;
   Program own_program_;
   Bindings bindings_;
   std::shared_ptr<const Checked> checked_;
 
-  std::optional<Clock::time_point> waits_since_;  // For room for its objects.
-  int tries_left_ = 2;       // Those who had the room may have come and gone during a try.
-  Clock::duration pause_{};  // After the last step back.
-  Clock::time_point resumes_at_;
-  Clock::time_point began_at_;  // This try.
+  Clock::time_point began_at_;  // When the first step of this attempt did.
   bool loads_first_ = false;    // Its first slice only copies its operands to the device.
   CacheClaims claims_;
   std::optional<Interpreter> interpreter_;  // None if the batch ran as a graph.

@@ -105,7 +105,7 @@ bool Bindings::TryUse() {
 }
 
 absl::Status Bindings::Fetch(const Program& program, Stream& stream) {
-  // Those that are there must not leave to make room for the others.
+  // First keep the resident objects, so that fetching the others does not evict them.
   for (Binding& binding : externals) {
     if (binding.storage != nullptr) binding.use = binding.storage->TryUse();
   }

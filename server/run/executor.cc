@@ -9,8 +9,8 @@
 namespace sparsed {
 namespace {
 
-// A new request waits for a worker, and more of them would only make each one's slices longer. All
-// the streams together stay within the GPU's 32 hardware queues.
+// More workers would share the same GPU, so each slice would only take longer. All the streams
+// together stay within the GPU's 32 hardware queues.
 constexpr int kBatchThreads = 4;
 constexpr int kTransferThreads = 8;
 
@@ -25,8 +25,8 @@ const char* ShareOf(const Caller& caller) {
   return caller.has_rivals ? ", and one namespace gets half of what the others leave" : "";
 }
 
-// Many small fields take far more memory than they did on the wire. Counting it takes longer than a
-// small request does.
+// A parsed request with many small fields takes far more memory than it did on the wire. Measuring
+// that takes longer than running a small request, so a small one counts as its wire size.
 int64_t BytesHeldBy(const v1::ExecuteRequest& request) {
   constexpr size_t kSmall = 4 << 10;
   const size_t on_wire = request.ByteSizeLong();
@@ -51,10 +51,10 @@ struct Executor::Job {
   Caller caller;
   Place place;
   std::unique_ptr<Batch> batch;
-  std::optional<ProgressBoard::Line> progress;
+  std::optional<ProgressBoard::Entry> progress;
   Clock::time_point deadline;
   bool has_own_deadline = false;
-  bool needs_room = true;  // For its reply, once it has run.
+  bool checks_reply_room = true;  // Once it has run.
   OnReply on_reply;
   std::atomic<bool> cancelled = false;
 };
@@ -200,12 +200,13 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   const std::string client = request->session().empty() ? caller.peer : request->session();
   SPARSED_ASSIGN_OR_RETURN(job->place, Enter(caller, BytesHeldBy(*request)));
   SPARSED_ASSIGN_OR_RETURN(job->batch, Batch::Admit(request, caller, *reclaimer_));
-  // QUEUE_FULL invites a second run, so such a batch gets it before its first or not at all.
+  // Clients retry after QUEUE_FULL, so a batch that must not run twice is refused before it runs.
   if (job->batch->overwrites_operand() && job->batch->ReturnsAnything()) {
     SPARSED_RETURN_IF_ERROR(CheckRoomForReply(caller, kLargeReply));
   }
-  // Under an id it is each caller's copy that needs room: a refusal here would be remembered.
-  job->needs_room = request->request_id().empty() && !job->batch->overwrites_operand();
+  // With a request_id, Execute checks the room for each caller's copy. A refusal from the run
+  // itself would be stored as its reply.
+  job->checks_reply_room = request->request_id().empty() && !job->batch->overwrites_operand();
   job->caller = caller;
   job->meter = &observe::OperationMeter::Of(job->batch->checked().main_operation);
   job->queued_at = Clock::now();
@@ -300,7 +301,7 @@ std::optional<Reply> Executor::RunSlice(Job& job, Streams streams) const {
   SPARSED_RETURN_IF_ERROR(CheckMayGoOn(job));
   if (!done && job.progress) job.progress->Write(job.batch->Progress());
   if (!done) return std::nullopt;
-  if (job.needs_room)
+  if (job.checks_reply_room)
     SPARSED_RETURN_IF_ERROR(CheckRoomForReply(job.caller, job.batch->reply_bytes()));
   return job.batch->Finish(*streams[0], may_go_on);
 }

@@ -53,8 +53,8 @@ class Executor {
 
   // Calls `work` on a thread that may block, with a stream that no batch uses, so that copies
   // overlap kernels. It waits for the stream before it returns. `bytes` is what the request holds
-  // until then. Work without it only frees things, and is never refused. If this fails, `work` is
-  // never called.
+  // until then. Leave it out for work that only frees things, which is never refused. If this
+  // fails, `work` is never called.
   absl::Status Transfer(const Caller& caller, std::optional<int64_t> bytes,
                         std::function<void(Stream&)> work);
 
@@ -82,7 +82,7 @@ class Executor {
   void Expire();
 
   int64_t queued() const { return queued_requests_.used(); }
-  int64_t reclaimable_bytes() const { return reclaimer_->products().CountReclaimable(INT64_MAX); }
+  int64_t reclaimable_bytes() const { return reclaimer_->products().CountReclaimable(); }
 
  private:
   struct Job;

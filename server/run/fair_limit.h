@@ -10,18 +10,18 @@
 
 namespace sparsed {
 
-// A namespace with rivals that holds some already gets more only if as much stays free as it then
-// holds. Thread-safe.
+// With several namespaces, one that already holds some of the limit is granted more only if
+// `free_after >= held_after`. Thread-safe.
 class FairLimit {
  public:
-  // Gives its amount back when it goes, which may be after the FairLimit.
+  // Gives its amount back when it is destroyed. It may outlive the FairLimit.
   using Hold = std::shared_ptr<void>;
 
   explicit FairLimit(int64_t limit) : limit_(limit) {}
 
   bool HasRoom(const Caller& caller, int64_t amount) const;
   std::optional<Hold> TryTake(const Caller& caller, int64_t amount);
-  // With or without room.
+  // Takes it even if that exceeds the limit.
   Hold Take(const Caller& caller, int64_t amount);
 
   int64_t used() const { return state_->used; }

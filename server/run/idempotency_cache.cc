@@ -104,14 +104,15 @@ void IdempotencyCache::End(const std::string& id, Reply reply, bool remember) {
     ended_.push_back(id);
     id_bytes_ += BytesOf(id);
     reply_bytes_ += entry.reply_bytes;
-    // Replies go before ids, which may take half the room: an id alone still prevents a second run.
+    // Replies are evicted before ids, since an id alone still prevents a second run. Ids may take
+    // up to half of the limit.
     while (id_bytes_ > limits_.replay_bytes / 2) ForgetOldest();
     while (id_bytes_ + reply_bytes_ > limits_.replay_bytes) DropOldestReply();
   } else {
     entries_.erase(id);
   }
   lock.unlock();
-  // Leave never removes the last caller. One is the rule, and needs no copy.
+  // Leave never removes the last caller. Usually it is the only one, and the reply is not copied.
   while (callers.size() > 1) callers.extract(callers.begin()).mapped()(reply);
   callers.begin()->second(std::move(reply));
 }

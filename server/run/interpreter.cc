@@ -60,6 +60,7 @@ absl::Status Interpreter::Step() {
   if (resume_) return Resume(instruction);
   SPARSED_RETURN_IF_ERROR(Begin(instruction));
   if (instruction.loop == nullptr) return RunKernel(instruction);
+  step_is_untouched_ = false;
   for (const Loop::Carried& carried : instruction.loop->carried) {
     values_[carried.variable] = values_[carried.initial];
   }
@@ -73,18 +74,16 @@ absl::Status Interpreter::Begin(const Instruction& instruction) {
   }
   forked_ = std::max(forked_, instruction.stream + 1);
   if (!instruction.loads.empty()) SPARSED_RETURN_IF_ERROR(Stamp(&Stamps::load, instruction));
-  for (const Slot literal : instruction.loads) {
-    SPARSED_RETURN_IF_ERROR(RetryWithoutPins([&]() -> absl::Status {
-      SPARSED_ASSIGN_OR_RETURN(values_[literal],
-                               boundary_.Load(literal, StreamAt(instruction.stream)));
-      return absl::OkStatus();
-    }));
+  if (!std::exchange(step_is_untouched_, true)) literals_loaded_ = 0;
+  for (; literals_loaded_ < instruction.loads.size(); ++literals_loaded_) {
+    const Slot literal = instruction.loads[literals_loaded_];
+    SPARSED_ASSIGN_OR_RETURN(values_[literal],
+                             boundary_.Load(literal, StreamAt(instruction.stream)));
   }
   return Stamp(&Stamps::start, instruction);
 }
 
 absl::Status Interpreter::RunKernel(const Instruction& instruction) {
-  if (std::exchange(skips_kernel_, false)) return End(instruction);
   Kernel late;
   const Kernel* kernel = &checked_.kernels[instruction.number];
   if (!kernel->run) {
@@ -93,8 +92,11 @@ absl::Status Interpreter::RunKernel(const Instruction& instruction) {
     kernel = &late;
   }
   StepContext context = ContextFor(instruction, StreamAt(instruction.stream));
-  SPARSED_RETURN_IF_ERROR(RetryWithoutPins([&] { return kernel->run(context); }));
-  slice_.cost_left -= kernel->cost;
+  if (!std::exchange(skips_kernel_, false)) {
+    SPARSED_RETURN_IF_ERROR(kernel->run(context));
+    slice_.cost_left -= kernel->cost;
+  }
+  step_is_untouched_ = false;
   return Collect(instruction, context);
 }
 
@@ -130,14 +132,6 @@ void Interpreter::PinPatterns(const Instruction& instruction) {
   };
   for (const Use& use : instruction.uses) pin(use.slot);
   for (int i = 0; i < instruction.output_count; ++i) pin(instruction.first_output + i);
-}
-
-absl::Status Interpreter::RetryWithoutPins(absl::FunctionRef<absl::Status()> allocate) {
-  if (absl::Status status = allocate(); !absl::IsResourceExhausted(status) || pins_.empty())
-    return status;
-  for (const std::shared_ptr<Stream>& each : streams_) SPARSED_RETURN_IF_ERROR(each->Synchronize());
-  pins_.clear();
-  return allocate();
 }
 
 absl::Status Interpreter::End(const Instruction& instruction) {

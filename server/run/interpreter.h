@@ -46,6 +46,10 @@ class Interpreter {
   // then follows all the work, whatever the outcome. Wait for it before the next call.
   absl::StatusOr<bool> Advance(Streams streams, Slice slice);
 
+  // After Advance has failed: whether the step has changed nothing, and its slice has pinned
+  // patterns. Another Advance then unpins them and repeats the step.
+  bool can_repeat_step() const { return step_is_untouched_ && !pins_.empty(); }
+
   // Before the first Advance, these let the caller compute the first step's outputs itself, once
   // all its operands are set. Without the second call, the step's kernel runs as usual.
   StepContext FirstStepContext(Stream& stream) {
@@ -84,8 +88,6 @@ class Interpreter {
   // Takes what a kernel has left in its context, and ends the step unless it is to be resumed.
   absl::Status Collect(const Instruction& instruction, StepContext& context);
   void PinPatterns(const Instruction& instruction);
-  // If `allocate` runs out of memory while patterns are pinned, lets them go and calls it again.
-  absl::Status RetryWithoutPins(absl::FunctionRef<absl::Status()> allocate);
   absl::Status End(const Instruction& instruction);
   absl::Status EndTurn();
   absl::StatusOr<v1::RepeatOutcome> EvaluateStop(const Instruction& repeat, int64_t turns);
@@ -105,7 +107,9 @@ class Interpreter {
   std::map<int, v1::StepResult> results_;
   std::vector<Stamps> stamps_;  // By position; empty unless timed.
 
-  bool skips_kernel_ = false;  // The current step has its outputs already.
+  bool step_is_untouched_ = false;  // The current step has begun, but its kernel has not succeeded.
+  size_t literals_loaded_ = 0;      // By the current step, while that is so.
+  bool skips_kernel_ = false;       // The current step has its outputs already.
 
   // Of the current step, if it has stopped in the middle.
   std::function<absl::Status(StepContext&)> resume_;

@@ -6,7 +6,7 @@ namespace sparsed {
 namespace {
 
 // What linking and checking hold for a value or a delivery, roughly.
-constexpr int64_t kBytesPerPart = 1024;
+constexpr int64_t kBytesPerItem = 1024;
 
 bool IsConstant(const External& external, const Binding& binding) {
   return external.is_literal() && !binding.data->InRegion();
@@ -69,11 +69,12 @@ absl::StatusOr<std::shared_ptr<Prepared>> Prepared::Create(const Steps& steps,
   const Program& program = prepared->program_;
   SPARSED_ASSIGN_OR_RETURN(estimate, Estimate(program, *checked, DataOf(bindings)));
 
-  const auto parts = program.slot_count + program.deliveries.size();
+  const auto items = program.slot_count + program.deliveries.size();
   const auto bytes =
-      static_cast<int64_t>(parts * kBytesPerPart + steps.SpaceUsedExcludingSelfLong());
+      static_cast<int64_t>(items * kBytesPerItem + steps.SpaceUsedExcludingSelfLong());
   SPARSED_ASSIGN_OR_RETURN(prepared->charge_, Charge::Take(caller.quota, bytes));
-  SPARSED_RETURN_IF_ERROR(prepared->device_->budget().Reserve(bytes));
+  SPARSED_RETURN_IF_ERROR(
+      RetryOnOom(store.contention(), [&] { return prepared->device_->budget().Reserve(bytes); }));
   prepared->reserved_ = bytes;
   return prepared;
 }

@@ -1,4 +1,4 @@
-// How far each batch has come that has a request_id and has gone to the scheduler.
+// The progress of the scheduled batches that have a request_id, for GetProgress.
 #pragma once
 
 #include <mutex>
@@ -12,20 +12,20 @@ namespace sparsed {
 // Thread-safe.
 class ProgressBoard {
  public:
-  // A batch counts as running while its line lives. No two lines have one id.
-  class Line {
+  // A batch counts as running while its entry lives. Ids are unique among entries.
+  class Entry {
    public:
-    Line(ProgressBoard& board, std::string id) : board_(board), id_(std::move(id)) { Write({}); }
-    Line(const Line&) = delete;
-    ~Line() {
+    Entry(ProgressBoard& board, std::string id) : board_(board), id_(std::move(id)) { Write({}); }
+    Entry(const Entry&) = delete;
+    ~Entry() {
       const std::lock_guard lock(board_.mutex_);
-      board_.lines_.erase(id_);
+      board_.entries_.erase(id_);
     }
 
     void Write(v1::GetProgressResponse progress) {
       progress.set_running(true);
       const std::lock_guard lock(board_.mutex_);
-      board_.lines_[id_] = std::move(progress);
+      board_.entries_[id_] = std::move(progress);
     }
 
    private:
@@ -35,13 +35,13 @@ class ProgressBoard {
 
   v1::GetProgressResponse Read(const std::string& id) const {
     const std::lock_guard lock(mutex_);
-    const auto found = lines_.find(id);
-    return found == lines_.end() ? v1::GetProgressResponse() : found->second;
+    const auto found = entries_.find(id);
+    return found == entries_.end() ? v1::GetProgressResponse() : found->second;
   }
 
  private:
   mutable std::mutex mutex_;
-  std::unordered_map<std::string, v1::GetProgressResponse> lines_;
+  std::unordered_map<std::string, v1::GetProgressResponse> entries_;
 };
 
 }  // namespace sparsed

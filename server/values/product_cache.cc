@@ -15,9 +15,7 @@ int64_t IdleBytes(const AnalysisCache& product) {
 
 absl::StatusOr<std::shared_ptr<ProductCache>> ProductCache::Create(Device& device) {
   SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<Stream> stream, device.CreateStream());
-  std::shared_ptr<ProductCache> cache(new ProductCache(std::move(stream)));
-  device.budget().ReclaimFrom(cache);
-  return cache;
+  return std::shared_ptr<ProductCache>(new ProductCache(std::move(stream)));
 }
 
 absl::StatusOr<ProductCache::Pointer> ProductCache::Get(
@@ -62,7 +60,7 @@ std::vector<const Pattern*> ProductCache::Addresses() const {
   return addresses;
 }
 
-int64_t ProductCache::CountReclaimable(int64_t) const {
+int64_t ProductCache::CountReclaimable() const {
   const std::lock_guard lock(inspecting_);
   int64_t bytes = 0;
   for (const Entry& entry : Snapshot()) bytes += IdleBytes(*entry.product);

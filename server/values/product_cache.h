@@ -14,8 +14,7 @@ namespace sparsed {
 // A product's pattern stays until that of either factor goes, or the device's budget needs its
 // memory, or kMaxEntries others were used since. Any of these may come at any time, so a request
 // must hold what it got until its kernels have ended. Thread-safe.
-class ProductCache final : public MemoryBudget::Reclaimable,
-                           public std::enable_shared_from_this<ProductCache> {
+class ProductCache final : public std::enable_shared_from_this<ProductCache> {
  public:
   static constexpr size_t kMaxEntries = 1024;
   using Pointer = std::shared_ptr<const Pattern>;
@@ -32,8 +31,9 @@ class ProductCache final : public MemoryBudget::Reclaimable,
   std::vector<const Pattern*> Addresses() const;
 
   // Of the patterns that nothing else holds.
-  int64_t CountReclaimable(int64_t enough) const override;
-  bool ReclaimSome() override;
+  int64_t CountReclaimable() const;
+  // Evicts the least recently used of those. False if there is none.
+  bool ReclaimSome();
 
  private:
   struct Entry {

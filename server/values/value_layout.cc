@@ -18,9 +18,9 @@ int64_t ValueLayout::counted_bytes() const {
 
 ValueLayout ValueLayoutOf(const Value& value) {
   ValueLayout layout{value.type()};
-  const PerValueArray<DeviceArray> parts = ValueArraysOf(value);
-  for (const ValueArray part : kValueArrays)
-    layout.arrays[part] = {parts[part].dtype(), parts[part].size()};
+  const PerValueArray<DeviceArray> arrays = ValueArraysOf(value);
+  for (const ValueArray which : kValueArrays)
+    layout.arrays[which] = {arrays[which].dtype(), arrays[which].size()};
   if (value.matrix() == nullptr) return layout;
   layout.spmv = value.matrix()->pattern()->spmv_options();
   layout.arrays[kIndices].dtype = DType::kI32;  // Also when there are none.
@@ -34,16 +34,16 @@ PerValueArray<DeviceArray> ValueArraysOf(const Value& value) {
           pattern.upload_map().starts};
 }
 
-Value Rebuild(const ValueLayout& layout, const PerValueArray<DeviceArray>& parts) {
+Value Rebuild(const ValueLayout& layout, const PerValueArray<DeviceArray>& arrays) {
   const ValueType& type = layout.type;
-  if (type.kind == Kind::kDense) return {type.shape, parts[kValues]};
+  if (type.kind == Kind::kDense) return {type.shape, arrays[kValues]};
   const int64_t size = std::max<int64_t>(type.block_size, 1);
-  const CsrPattern csr{CeilDiv(type.shape[0], size), CeilDiv(type.shape[1], size), parts[kOffsets],
-                       parts[kIndices]};
+  const CsrPattern csr{CeilDiv(type.shape[0], size), CeilDiv(type.shape[1], size), arrays[kOffsets],
+                       arrays[kIndices]};
   const auto pattern = std::make_shared<Pattern>(
       BsrPattern{type.shape[0], type.shape[1], static_cast<int>(type.block_size), csr}, type.order,
-      EntryMap{parts[kMapOrder], parts[kMapStarts]}, layout.spmv);
-  return Value(std::make_shared<Matrix>(pattern, parts[kValues]));
+      EntryMap{arrays[kMapOrder], arrays[kMapStarts]}, layout.spmv);
+  return Value(std::make_shared<Matrix>(pattern, arrays[kValues]));
 }
 
 }  // namespace sparsed

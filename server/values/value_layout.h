@@ -30,6 +30,6 @@ ValueLayout ValueLayoutOf(const Value& value);
 PerValueArray<DeviceArray> ValueArraysOf(const Value& value);
 
 // Trusts the arrays' elements.
-Value Rebuild(const ValueLayout& layout, const PerValueArray<DeviceArray>& parts);
+Value Rebuild(const ValueLayout& layout, const PerValueArray<DeviceArray>& arrays);
 
 }  // namespace sparsed

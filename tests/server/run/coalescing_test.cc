@@ -123,7 +123,7 @@ TEST_P(CoalescingTest, EachRequestOfAGroupGetsTheBitsThatItGetsAlone) {
 TEST_P(CoalescingTest, ARequestThatWaitsForAGroupKeepsNothingOnTheDevice) {
   const std::unique_ptr<Batch> batch = Admit(Product());
   ASSERT_TRUE(coalescer_->Admit(*batch));
-  EXPECT_FALSE(reclaimer_->has_users());
+  EXPECT_FALSE(reclaimer_->contention().object_uses > 0);
 }
 
 TEST_P(CoalescingTest, ARequestThatFindsNoRoomInAGroupRunsAloneAfterwards) {
