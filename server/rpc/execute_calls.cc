@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "proto/cpp/errors.h"
 #include "server/rpc/parsing.h"
 #include "sparsed/v1/service.grpc.pb.h"
 

@@ -138,7 +138,7 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
-            exp_annotations: {summary: "Batches wait more than a second for their first turn on bad."}
+            exp_annotations: {summary: "Batches wait more than a second for their first time slice on bad."}
 
   - name: objects that only leave, or only return, are no thrashing
     interval: 1m

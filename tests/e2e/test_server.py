@@ -99,8 +99,10 @@ def test_without_a_gpu_auto_says_so_and_cuda_fails():
 
 def start_doomed_client(server, kind):
     words = [BIN / "doomed_client", server.address, kind]
+    # Without retries, it reports the first error that it meets.
+    env = ENVIRONMENT | {"SPARSED_RETRY_SECONDS": "0"}
     client = subprocess.Popen(
-        words, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        words, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
     assert client.stdout.readline() == "[2, 1, 2, 1, 0, 1, 2, 1, 2]\n", client.communicate()[1]
     wait_until(lambda: server.json("info")["queued_requests"] == 1)
@@ -134,8 +136,7 @@ def test_sigterm_ends_an_endless_batch_and_exits_with_0():
     with Server("--shared-socket=regions", "--drain-seconds=1") as server:
         server.ctl("gen", "poisson2d", "--size=3", "-o", "@A")
         client = start_doomed_client(server, "host")
-    # It tries again, and what it meets last depends on when it does.
-    assert client.communicate()[1].startswith("UNAVAILABLE: ")
+    assert "UNAVAILABLE: the server is stopping" in client.communicate()[1]
     assert not Path("regions").exists()
 
 

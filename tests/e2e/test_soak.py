@@ -2,7 +2,6 @@
 
 import collections
 import concurrent.futures
-import contextlib
 import multiprocessing
 import os
 import random
@@ -15,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from conftest import Server, wait_until
-from wire import ENDLESS, Wire, contents_of, reason_of, values_in
+from wire import ENDLESS, Wire, contents_of, fails, values_in
 
 SECONDS = float(os.environ.get("SPARSED_SOAK_SECONDS", "4"))
 CLIENTS = 64
@@ -29,15 +28,6 @@ def token_of(client):
     return f"soak-token-{client % SPACES:08}"
 
 
-@contextlib.contextmanager
-def fails(reason):
-    """Any other error goes on to `work`, since a lack of memory may come first."""
-    with pytest.raises(grpc.RpcError) as raised:
-        yield
-    if reason_of(raised.value) != reason:
-        raise raised.value
-
-
 class Client:
     """Its numbers are small integers, so that every result is exact."""
 
@@ -48,17 +38,7 @@ class Client:
         # Each namespace has the same names.
         self.name = f"A{number // SPACES}"
         self.a = {"name": self.name}
-        wait_until(lambda: self.is_served(self.replace))
-
-    def is_served(self, deed):
-        try:
-            deed()
-        except grpc.RpcError as error:
-            # What the running requests hold cannot make room.
-            if reason_of(error) != "OUT_OF_MEMORY":
-                raise AssertionError(f"{deed.__name__}: {error}") from None
-            return False
-        return True
+        self.replace()
 
     def vector(self):
         return self.numbers.integers(-3, 4, ROWS).astype(float)
@@ -97,7 +77,9 @@ class Client:
         assert np.array_equal(self.wire.get(self.name), self.matrix.sorted_indices().data)
 
     def use_a_session_and_perhaps_forget_it(self):
-        session = self.wire("OpenSession", lease_seconds=20 if SECONDS > 60 else 5).session
+        # Nothing renews the lease, so only a session that is to expire gets a short one.
+        forgets = SECONDS >= 60 and self.choices.random() < 0.1
+        session = self.wire("OpenSession", lease_seconds=20 if forgets else 600).session
         x = self.vector()
         handle = self.wire.put("", x, session=session).handle
         steps = [{"spmv": {"a": self.a, "x": {"handle": handle}}} | RETURN]
@@ -107,7 +89,7 @@ class Client:
         self.wire(
             "BeginUpload", header={"contents": {"dense": {"shape": [99]}}, "session": session}
         )
-        if self.choices.random() < 0.9 or SECONDS < 60:
+        if not forgets:
             self.wire("CloseSession", session=session)
 
     def send_nonsense(self):
@@ -139,12 +121,11 @@ class Client:
         end = time.monotonic() + SECONDS
         while time.monotonic() < end:
             deed = self.choices.choice(deeds)
-            matrix = self.matrix
-            if self.is_served(deed):
-                counts[deed.__name__] += 1
-            else:
-                self.matrix = matrix
-                counts["refused"] += 1
+            try:
+                deed()
+            except grpc.RpcError as error:  # It cannot be pickled for the parent process.
+                raise AssertionError(f"{deed.__name__}: {error}") from None
+            counts[deed.__name__] += 1
         self.wire("DeleteObject", object=self.a)
         return counts
 
@@ -180,6 +161,5 @@ def test_no_result_is_wrong_and_memory_ends_where_it_began():
         wait_until(lambda: wire.info() == before)
         print(dict(counts), "resident MiB:", resident, resident_mib(server))
         assert spilled > 0
-        assert counts["refused"] < counts.total() / 10
         assert os.listdir("data/objects") == []
     assert "error" not in server.log

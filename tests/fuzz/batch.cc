@@ -20,8 +20,13 @@ constexpr auto kDeadline = std::chrono::milliseconds(30);
 // What AddressSanitizer fills the start of new memory with.
 constexpr char kUnwritten[] = "\xBE\xBE\xBE\xBE";
 
+// A prepared batch's steps count against the limit too.
+constexpr int64_t kPreparedMemoryLimit = 64 << 20;
+
 class Server {
  public:
+  explicit Server(int64_t memory_limit = kMemoryLimit) : device_(cpu::OpenDevice(memory_limit)) {}
+
   Reply Run(v1::ExecuteRequest request, bool prepared) {
     const std::string session = store_.OpenSession(std::chrono::hours(1)).value();
     for (const auto& [name, operand] : request.inputs()) Put(name, operand).IgnoreError();
@@ -80,7 +85,7 @@ class Server {
     return Execute(std::move(request));
   }
 
-  const std::shared_ptr<Device> device_ = cpu::OpenDevice(kMemoryLimit);
+  const std::shared_ptr<Device> device_;
   const std::shared_ptr<Stream> stream_ = device_->CreateStream().value();
   const std::shared_ptr<Reclaimer> reclaimer_ = Reclaimer::Create(*device_, kMemoryLimit).value();
   Store store_{Limits{}, {.reclaimer = reclaimer_}};
@@ -129,6 +134,7 @@ std::string ResultsOf(const v1::ExecuteResponse& response) {
 
 void FuzzBatch(const std::string& input) {
   static Server& server = *new Server;  // Its threads outlive the other statics.
+  static Server& roomy = *new Server(kPreparedMemoryLimit);
   v1::ExecuteRequest request;
   if (!request.ParseFromString(input)) return;
   FillOperands(request);
@@ -141,8 +147,8 @@ void FuzzBatch(const std::string& input) {
   Require(results.find(kUnwritten) == std::string::npos || input.find('\xBE') != std::string::npos,
           "every byte of a result was written");
 
-  const Reply again = server.Run(request, /*prepared=*/true);
-  if (IsDeadlineExceeded(again.status()) || IsResourceExhausted(again.status())) return;
+  const Reply again = roomy.Run(request, /*prepared=*/true);
+  if (IsDeadlineExceeded(again.status())) return;
   RequireOk(again.status());
   Require(ResultsOf(*again) == results, "a prepared batch gives the same bits");
 }

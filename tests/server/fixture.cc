@@ -54,6 +54,8 @@ void ServerTest::TearDown() {
   namespaces_.reset();
   if (reclaimer_ != nullptr) {
     EXPECT_EQ(reclaimer_->host().used(), 0);
+    EXPECT_EQ(reclaimer_->contention().held_bytes, 0);
+    EXPECT_FALSE(reclaimer_->contention().any());
   }
   reclaimer_.reset();
   DeviceFixture::TearDown();

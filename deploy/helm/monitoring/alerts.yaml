@@ -61,7 +61,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Batches wait more than a second for their first turn on {{ $labels.instance }}."
+          summary: "Batches wait more than a second for their first time slice on {{ $labels.instance }}."
 
       - alert: SparsedThrashing
         expr: rate(sparsed_spills_total[5m]) > 0.1 and rate(sparsed_returns_total[5m]) > 0.1

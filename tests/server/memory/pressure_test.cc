@@ -183,6 +183,37 @@ TEST_P(PressureTest, ABatchThatRunsShortBesideAnotherBeginsAgain) {
   EXPECT_THAT(test::LastNumbers(sum.reply.get()), ElementsAre(600000));
 }
 
+TEST_P(PressureTest, ABatchWaitsForTheTemporariesOfOneThatUsesNoObject) {
+  Running endless = Start(R"(steps { id: "big" fill { shape: 400000 } }
+    steps { repeat { max_turns: 2147483647 steps { fill {} } } }
+    steps { sum { x { step: "big" } } })");
+  while (device_->budget().used() < 3'200'000) std::this_thread::yield();
+  Running sum = Start(R"(steps { id: "f" fill { shape: 300000 value: 2 } }
+    steps { sum { x { step: "f" } } outputs { encoding: ENCODING_NUMBERS } })");
+  EXPECT_EQ(sum.reply.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  endless.cancel();
+  EXPECT_THAT(test::LastNumbers(sum.reply.get()), ElementsAre(600000));
+}
+
+TEST_P(PressureTest, AnUploadWaitsForAnObjectInUse) {
+  ASSERT_OK(Fill("used", 4096));
+  std::optional<ObjectStorage::Use> use = Find("used")->storage->TryUse();
+  const int64_t attempts = reclaimer_->contention().attempts_ended;
+  auto upload = std::async(std::launch::async, [&] { return Upload("x", test::Dense({1}, {7})); });
+  while (reclaimer_->contention().attempts_ended == attempts) std::this_thread::yield();
+  use.reset();
+  ASSERT_OK(upload.get());
+  EXPECT_THAT(Read("x"), ElementsAre(7));
+}
+
+TEST_P(PressureTest, WhenTheDriverRefusesObjectsSpillUntilItGivesIn) {
+  for (const char* name : {"a", "b", "c"}) ASSERT_OK(Fill(name, 1024));
+  int calls = 0;
+  device_->budget().OnDriverRefusal(kMiB, [&] { return ++calls == 2; });
+  EXPECT_THAT((std::array{Where("a"), Where("b"), Where("c")}),
+              ElementsAre(v1::LOCATION_HOST, v1::LOCATION_HOST, v1::LOCATION_DEVICE));
+}
+
 TEST_P(PressureTest, AMatrixFindsItsSharedPatternAgain) {
   PutMatrix("M", 8000, 1);
   ASSERT_OK(Execute(R"(steps { id: "v" fill { shape: 64000 } }
@@ -218,12 +249,7 @@ TEST_P(PressureTest, AWorkingSetOfTwiceTheBudgetGivesTheSameBitsToManyClients) {
       for (int round = 0; round < 12; ++round) {
         const int which = static_cast<int>(random() % expected.size());
         const Caller caller{.peer = std::to_string(client)};
-        Reply reply = Start(request(which), caller).reply.get();
-        // On a slow machine, a batch's pauses can end before the others' work does.
-        for (int tries = 0; tries < 5 && absl::IsResourceExhausted(reply.status()); ++tries) {
-          reply = Start(request(which), caller).reply.get();
-        }
-        EXPECT_EQ(test::LastNumbers(reply), expected[which]);
+        EXPECT_EQ(test::LastNumbers(Start(request(which), caller).reply.get()), expected[which]);
       }
     });
   }
