@@ -41,8 +41,8 @@ class Executor {
   Cancel Execute(const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
                  OnReply on_reply);
 
-  // Returns when `work` has, which is to call Execute. While nothing else is queued, that happens
-  // on the warm thread. The more of a request's handling `work` takes in, the less of it runs cold.
+  // Runs `work`, which calls Execute, and waits for it. While nothing else is queued, it runs on
+  // the warm thread, so it should include as much of the request's handling as it can.
   void RunWarm(absl::FunctionRef<void()> work);
 
   v1::GetProgressResponse Progress(const std::string& request_id, const Caller& caller) const;

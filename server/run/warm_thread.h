@@ -16,12 +16,13 @@ class WarmThread {
   WarmThread();
   ~WarmThread();
 
-  // Returns when `work` has. The caller does it itself if the thread is asleep or busy, or if the
-  // machine has no core to spare. `work` returns false if it has left a job to another thread. This
-  // one then sleeps, or it could keep that thread from its core for the whole 2 ms.
+  // Runs `work` and waits for it. The caller runs it itself if the thread is asleep or busy, or if
+  // the machine has no core to spare. `work` returns false if it has queued a job for a worker. The
+  // thread then sleeps, since spinning could keep that worker off its core for the whole 2 ms.
   void Run(absl::FunctionRef<bool()> work);
 
  private:
+  // A caller takes it from kSpinning through kClaimed to kPosted, and the thread on to kDone.
   enum State { kAsleep, kSpinning, kClaimed, kPosted, kDone, kStopped };
 
   void Serve();
