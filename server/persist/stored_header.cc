@@ -163,6 +163,7 @@ std::string FormatHeader(const StoredHeader& header) {
                    {"name", header.name},
                    {"id", header.id},
                    {"written", std::to_string(header.written)}};
+  if (!header.replaces.empty()) metadata["replaces"] = header.replaces;
   const auto& [sequence, version] = header.revision;
   if (!version.empty()) metadata["object_version"] = version;
   if (sequence > 0) metadata["object_sequence"] = std::to_string(sequence);

@@ -136,7 +136,10 @@ def test_sigterm_ends_an_endless_batch_and_exits_with_0():
     with Server("--shared-socket=regions", "--drain-seconds=1") as server:
         server.ctl("gen", "poisson2d", "--size=3", "-o", "@A")
         client = start_doomed_client(server, "host")
-    assert "UNAVAILABLE: the server is stopping" in client.communicate()[1]
+    # The message begins with the step, if the batch was stopped within one.
+    error = client.communicate()[1]
+    assert error.startswith("UNAVAILABLE: ")
+    assert "the server is stopping [sparsed.v1.ErrorReason='ERROR_REASON_SHUTTING_DOWN']" in error
     assert not Path("regions").exists()
 
 
