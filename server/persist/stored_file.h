@@ -18,8 +18,8 @@ struct StoredHeader {
   std::string space;
   std::string name;
   std::string id;  // Of this file alone.
-  // Read but never written: the id of the file that held this object under its former name. If a
-  // crash has left that file behind, a start removes it.
+  // The id of the file that held this object under its former name. The store never sets it, but a
+  // file may have it. If a crash has left that other file behind, a start removes it.
   std::string replaces;
   int64_t written = 0;  // In nanoseconds since 1970.
   ValueLayout layout;
