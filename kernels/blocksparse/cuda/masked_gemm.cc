@@ -28,6 +28,11 @@ absl::Status Multiply(const Factor& left, const Factor& right, int64_t rows, int
   const float one = 1;
   const float zero = 0;
   SPARSED_ASSIGN_OR_RETURN(const vendor::Cublas cublas, vendor::CublasOn(stream));
+  // cuBLAS 13.0 can lose the last terms of a sum that it splits unevenly: seen in f16 and bf16 with
+  // 4,097 of them. Without a workspace it splits none.
+  if (depth % 64 != 0) {
+    SPARSED_CUBLAS_TRY(cublasSetWorkspace(cublas.handle, cublas.workspace.data(), 0));
+  }
   // A row-major matrix is its transpose in column-major, so the factors change places.
   return vendor::Check(
       cublasGemmEx(cublas.handle, right.transpose ? CUBLAS_OP_T : CUBLAS_OP_N,
