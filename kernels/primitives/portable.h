@@ -15,10 +15,12 @@
 #include "kernels/primitives/cuda/loops.cuh"
 #define SPARSED_BACKEND cuda
 #define SPARSED_DEVICE __device__
+#define SPARSED_UNROLL _Pragma("unroll")
 #else
 #include "kernels/primitives/cpu/loops.h"
 #define SPARSED_BACKEND cpu
 #define SPARSED_DEVICE
+#define SPARSED_UNROLL
 #endif
 
 #define SPARSED_LAMBDA [=] SPARSED_DEVICE

@@ -9,8 +9,12 @@ namespace sparsed {
 class PatternView {
  public:
   explicit PatternView(const CsrPattern& pattern)
-      : rows(pattern.rows), indices(pattern.indices.data<int32_t>()), offsets_(pattern.offsets) {}
+      : rows(pattern.rows),
+        indices(pattern.indices.data<int32_t>()),
+        offsets_(pattern.offsets),
+        entries_(pattern.entries()) {}
 
+  int64_t entries() const { return entries_; }
   SPARSED_HOST_DEVICE int64_t Offset(int64_t row) const { return offsets_[row]; }
   SPARSED_HOST_DEVICE void SetOffset(int64_t row, int64_t offset) const {
     offsets_.Set(row, offset);
@@ -37,6 +41,7 @@ class PatternView {
 
  private:
   OffsetsView offsets_;
+  int64_t entries_;
 };
 
 }  // namespace sparsed

@@ -18,11 +18,13 @@ namespace sparsed {
 struct SpmvOperands {
   const DeviceArray& values;  // A's, in the pattern's order.
   const DeviceArray& x;
-  const DeviceArray& y;  // Never read when beta is zero.
+  const DeviceArray& y;  // Never read when beta and gamma are zero.
   const DeviceArray& result;
   double alpha = 1;
   double beta = 0;
   int64_t width = 1;
+  // Our own kernels also add gamma * x, for a square A. A step of a smoother is then one product.
+  double gamma = 0;
 };
 
 // Calls `visit` with zeros of the types of a product's vectors and of its matrix's values.

@@ -47,6 +47,7 @@ void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t fir
   T* result = operands.result.data<T>();
   const T alpha = operands.alpha;
   const T beta = operands.beta;
+  const T gamma = operands.gamma;
   const int64_t width = operands.width;
   for (int64_t row = first; row < last; ++row) {
     for (int64_t column = 0; column < width; ++column) {
@@ -54,7 +55,8 @@ void MultiplyRows(const CsrPattern& a, const SpmvOperands& operands, int64_t fir
         return values[entry] * x[indices[entry] * width + column];
       });
       const int64_t at = row * width + column;
-      result[at] = beta == 0 ? alpha * sum : alpha * sum + beta * y[at];
+      const T value = beta == 0 ? alpha * sum : alpha * sum + beta * y[at];
+      result[at] = gamma == 0 ? value : value + gamma * x[at];
     }
   }
 }

@@ -46,27 +46,32 @@ struct Matrix {
   bool brief;
 };
 
-// result = alpha * A * x + beta * y.
+// result = alpha * A * x + beta * y + gamma * z, where z is x in the order of the rows.
 template <typename T>
 struct Product {
   Product() = default;
   explicit Product(const SpmvOperands& operands)
       : x(operands.x.data<T>()),
         y(operands.y.data<T>()),
+        z(operands.x.data<T>()),
         result(operands.result.data<T>()),
         alpha(static_cast<T>(operands.alpha)),
-        beta(static_cast<T>(operands.beta)) {}
+        beta(static_cast<T>(operands.beta)),
+        gamma(static_cast<T>(operands.gamma)) {}
 
   __device__ T Scale(int64_t at, T sum) const {
+    if (gamma != 0) return fma(alpha, sum, fma(gamma, z[at], beta * y[at]));
     return beta == 0 ? alpha * sum : fma(alpha, sum, beta * y[at]);
   }
   __device__ void Store(int64_t at, T sum) const { result[at] = Scale(at, sum); }
 
   const T* x;
   const T* y;
+  const T* z;
   T* result;
   T alpha;
   T beta;
+  T gamma;
 };
 
 template <typename T, int kMax>
