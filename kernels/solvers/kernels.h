@@ -11,6 +11,10 @@ struct DiagonalSummary {
   int64_t not_positive;  // Of those that are not empty.
   int64_t empty;
   int64_t unlike_first;
+  // As in RowWeights.
+  double first;
+  double largest_sum;
+  double smallest_margin;
 };
 
 // clang-format off

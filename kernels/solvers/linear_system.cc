@@ -59,12 +59,15 @@ absl::StatusOr<RowWeights> WeighRows(const Csr& a, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
   const int64_t rows = a.pattern.rows;
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray weights, stream.Allocate(a.values.dtype(), rows));
-  SPARSED_ASSIGN_OR_RETURN(const DiagonalSummary first,
+  SPARSED_ASSIGN_OR_RETURN(const DiagonalSummary found,
                            SPARSED_DISPATCH(stream, WeighRows(a, weights, stream)));
   return RowWeights{.weights = weights,
-                    .uniform = first.unlike_first == rows && first.empty == rows,
-                    .negative_row = first.not_positive < rows ? first.not_positive : -1,
-                    .empty_row = first.empty < rows ? first.empty : -1};
+                    .uniform = found.unlike_first == rows && found.empty == rows,
+                    .first = found.first,
+                    .negative_row = found.not_positive < rows ? found.not_positive : -1,
+                    .empty_row = found.empty < rows ? found.empty : -1,
+                    .largest_sum = found.largest_sum,
+                    .smallest_margin = found.smallest_margin};
 }
 
 }  // namespace sparsed

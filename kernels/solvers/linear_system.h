@@ -1,6 +1,7 @@
 // What any iterative method is given, and how that is worked out from a square sparse matrix.
 #pragma once
 
+#include <cfloat>
 #include <memory>
 #include <optional>
 
@@ -14,14 +15,23 @@ namespace sparsed {
 // The scale of each row, by which a residual is judged beside its plain norm.
 struct RowWeights {
   int64_t bytes() const { return weights.bytes(); }
+  // Whether the constant vector is in the null space, to the precision of vectors of this type.
+  bool RowsSumToZero(DType dtype) const {
+    return largest_sum <= 8 * (dtype == DType::kF32 ? FLT_EPSILON : DBL_EPSILON);
+  }
 
   // One over each row's diagonal entry, or over its largest if that is zero. It is negative unless
   // the diagonal entry is positive and normal, and zero for an empty row.
   DeviceArray weights;
-  bool uniform = true;  // All are equal and not zero, so they can be ignored.
+  bool uniform = true;  // All are equal and not zero, so the first can stand for them.
+  double first = 1;
   // The first row of each kind, or -1.
   int64_t negative_row = -1;
   int64_t empty_row = -1;
+  // The largest magnitude of a row's sum, over the sum of that row's magnitudes.
+  double largest_sum = 1;
+  // The least share of a diagonal entry by which it exceeds the magnitudes beside it, or zero.
+  double smallest_margin = 0;
 };
 
 struct LinearSystem {

@@ -22,6 +22,10 @@ void SolverSummary::Add(const ColumnOutcome& column) {
     first_failure = finished;
     failed = column;
   }
+  ran_out += column.status == SolveStatus::kIterationLimit;
+  broke_down += column.began && column.b_mean == 0 &&
+                (column.status == SolveStatus::kNotPositiveDefinite ||
+                 column.status == SolveStatus::kNotFinite);
   ++finished;
 }
 

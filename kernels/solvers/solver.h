@@ -49,6 +49,7 @@ struct ColumnOutcome {
   double weighted_residual = 0;  // ||W (b - A x)|| / ||W b||, for the RowWeights W.
   bool began = false;            // Whether the guess passed its first check as finite and usable.
   bool loads_empty_row = false;  // Whether b exceeds the target on the rows of A that are empty.
+  double b_mean = 0;  // Zero unless it alone exceeds the target, and the rows of A sum to zero.
 };
 
 // Of the right-hand sides that have stopped.
@@ -60,6 +61,10 @@ struct SolverSummary {
   double residual = 0;
   double relative_residual = 0;
   int64_t failures = 0;
+  // Of the failures: those at the iteration limit, and those in which the iteration broke down for
+  // no fault of b. Another preconditioner might cure either.
+  int64_t ran_out = 0;
+  int64_t broke_down = 0;
   int64_t first_failure = 0;
   ColumnOutcome failed;  // The first failure.
 };

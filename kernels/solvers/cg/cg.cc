@@ -72,8 +72,11 @@ absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
     group_.preconditioner = system_.preconditioner.get();
   }
   group_.communicator = system_.communicator.get();
-  // Another rank's weights may differ from this one's.
+  // Another rank's rows and weights may differ from this one's.
+  group_.centers =
+      group_.communicator == nullptr && system_.weights.RowsSumToZero(group_.b.dtype());
   const bool weighs = !system_.weights.uniform || group_.communicator != nullptr;
+  if (!weighs && group_.preconditioner != nullptr) group_.uniform_weight = system_.weights.first;
   if (weighs && group_.block_size != 1) group_.weights = system_.weights.weights;
   if (group_.preconditioner != nullptr || group_.communicator != nullptr) system_.on_chip = {};
   if (!system_.on_chip.fits()) system_.values = {};
@@ -124,6 +127,7 @@ absl::Status CgSolver::BeginGroup(Stream& stream) {
 }
 
 absl::Status CgSolver::Check(Stream& stream) const {
+  if (group_.centers) SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, CenterCg(group_, stream)));
   SPARSED_RETURN_IF_ERROR(system_.a->Residual(group_.b, group_.outputs.x, group_.columns,
                                               group_.true_residual, stream));
   return SPARSED_DISPATCH(stream, CheckCg(group_, stream));
@@ -164,7 +168,9 @@ absl::Status CgSolver::Iterate(int max_iterations, Stream& stream) {
   for (int i = 0; i < count; ++i) {
     SPARSED_ASSIGN_OR_RETURN(const DeviceArray terms,
                              system_.a->Apply(group_.p, group_.q, group_.columns.width, stream));
-    SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, IterateCg(group_, terms, stream)));
+    SPARSED_ASSIGN_OR_RETURN(const bool goes_on,
+                             SPARSED_DISPATCH(stream, IterateCg(group_, terms, stream)));
+    if (!goes_on) break;
   }
   return absl::OkStatus();
 }
@@ -190,7 +196,8 @@ absl::Status CgSolver::EndGroup(Stream& stream) {
                   .target = state.target,
                   .weighted_residual = state.weighted / state.b_weighted,
                   .began = state.cycles > 0,
-                  .loads_empty_row = state.loads_empty_row});
+                  .loads_empty_row = state.loads_empty_row,
+                  .b_mean = state.loads_null_space() ? state.b_mean : 0});
   }
   if (!done() || !options_.keep_history) return absl::OkStatus();
   SPARSED_RETURN_IF_ERROR(ResizeHistory(summary_.iterations + 1, stream));

@@ -19,6 +19,9 @@ struct CgGroup {
   bool inverses_failed = false;
   const LinearOperator* preconditioner = nullptr;
   DeviceArray weights;  // Empty if they are uniform, or are `inverses`.
+  double uniform_weight =
+      1;                 // Stands for those. Only the size of a called preconditioner's z needs it.
+  bool centers = false;  // Whether A has the constant vector in its null space.
   Communicator* communicator = nullptr;
   SolverOutputs outputs;
 
@@ -39,6 +42,7 @@ struct CgView {
         calls_preconditioner(group.preconditioner != nullptr),
         inverses(group.inverses.data<T>()),
         weights(group.weights.data<T>()),
+        uniform_weight(static_cast<T>(group.uniform_weight)),
         b(group.b.data<T>()),
         x(group.outputs.x.data<T>()),
         r(group.r.data<T>()),
@@ -64,7 +68,7 @@ struct CgView {
   // The row's element of W.
   SPARSED_HOST_DEVICE T Weight(int64_t row) const {
     if (block_size == 1) return inverses[row];
-    return weights == nullptr ? 1 : weights[row];
+    return weights == nullptr ? uniform_weight : weights[row];
   }
 
   SPARSED_HOST_DEVICE void Record(int column, const CgCycle& state) const {
@@ -77,6 +81,7 @@ struct CgView {
   bool calls_preconditioner;
   const T* inverses;
   const T* weights;
+  T uniform_weight;
   const T* b;
   T* x;
   T* r;

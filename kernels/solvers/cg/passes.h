@@ -1,5 +1,5 @@
 // The passes of conjugate gradient over a group's vectors. Each is queued on `stream`, and leaves
-// alone the columns that are in another phase.
+// alone the columns that are in another phase. None waits, except before it calls a preconditioner.
 #pragma once
 
 #include "kernels/runtime/dispatch.h"
@@ -13,11 +13,15 @@ SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 // Sets x to the guess, and every column's state to its first check.
 absl::Status StartCg(const CgGroup& group, const SolverOptions& options, Stream& stream);
 
+// Takes its mean off each x that is due for a check.
+absl::Status CenterCg(const CgGroup& group, Stream& stream);
+
 // Judges `true_residual`, and starts a new cycle from it or writes the column's outputs.
 absl::Status CheckCg(const CgGroup& group, Stream& stream);
 
-// The rest of an iteration after q = A p. `terms` is what LinearOperator::Apply returned.
-absl::Status IterateCg(const CgGroup& group, const DeviceArray& terms, Stream& stream);
+// The rest of an iteration after q = A p. `terms` is what LinearOperator::Apply returned. False
+// if every column is known to have ended its cycle.
+absl::StatusOr<bool> IterateCg(const CgGroup& group, const DeviceArray& terms, Stream& stream);
 
 )
 // clang-format on

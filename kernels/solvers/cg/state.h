@@ -10,7 +10,8 @@
 // those that set boundary values by a penalty.
 //
 // If b is not in the range of a singular A, x passes close to a solution and then drifts away along
-// the null space. So a second vector keeps the best iterate, which a solve that fails returns.
+// the null space. So a second vector keeps the best iterate, which a solve that fails returns. A
+// null space that is known to hold the constant vector is also projected out of b and x.
 #pragma once
 
 #include <cmath>
@@ -60,6 +61,11 @@ struct CgCycle {
     } else {
       RequirePositive(r_z);
     }
+  }
+
+  // Whether EndIteration would end the cycle on these sums, and so needs no z.
+  SPARSED_HOST_DEVICE bool WouldEnd(double r_r, double w_w) const {
+    return iterations + 1 == max_iterations || fmax(r_r * squares_factor, w_w) <= aim;
   }
 
   // x + alpha * p in the units of x, for alpha as it is rounded to update r.
@@ -132,7 +138,9 @@ struct CgState : CgCycle {
 
   // Ends the solve, asks for a restart, or swaps in the best iterate and asks for another check.
   SPARSED_HOST_DEVICE void Check(const CgNorms& norms) {
-    if (cycles == 1 && !swapped) best_misfit = std::sqrt(saved_squared) * misfit;
+    if (cycles == 1 && !swapped) {
+      best_misfit = fmax(std::sqrt(saved_squared) * misfit, b_constant / b_norm);
+    }
     const double now = MisfitOf(norms);
     if (norms.residual <= target && !(norms.weighted > tolerance() * b_weighted) &&
         std::isfinite(b_norm)) {
@@ -150,6 +158,9 @@ struct CgState : CgCycle {
   SPARSED_HOST_DEVICE double tolerance() const { return b_norm == 0 ? 0 : target / b_norm; }
   SPARSED_HOST_DEVICE double carried_misfit() const { return std::sqrt(misfit_squared) * misfit; }
 
+  // Whether no x can meet the target, since A has the constant vector in its null space.
+  SPARSED_HOST_DEVICE bool loads_null_space() const { return b_constant > target; }
+
   bool preconditioned = false;
   bool may_settle = false;       // SolverOptions::may_settle.
   bool loads_empty_row = false;  // b exceeds the target on the rows of A that are empty.
@@ -158,6 +169,13 @@ struct CgState : CgCycle {
   double b_norm = 0;
   double b_weighted = 0;
   double target = 0;
+  // If A has the constant vector in its null space: the mean of b, which no cycle solves for, and
+  // the norm of that part of b.
+  double b_mean = 0;
+  double b_constant = 0;
+  double x_mean = 0;  // On its way from one pass to the next, as are these sums of a new residual.
+  double r_r = 0;
+  double w_w = 0;
   // The true ones, at the last check.
   double residual = 0;
   double weighted = 0;
@@ -174,6 +192,7 @@ struct CgState : CgCycle {
     if (!std::isfinite(norms.residual) || !std::isfinite(b_norm)) return SolveStatus::kNotFinite;
     if (status != SolveStatus::kRunning) return status;
     if (iterations == max_iterations) return SolveStatus::kIterationLimit;
+    if (cycles > 0 && loads_null_space()) return SolveStatus::kNotPositiveDefinite;
     if (cycles <= 1 || now <= kMinProgress * misfit) return SolveStatus::kRunning;
     return HasSettled(norms) ? SolveStatus::kConverged : SolveStatus::kStagnated;
   }
@@ -201,7 +220,8 @@ struct CgState : CgCycle {
     aim = goal * goal;
     // With a preconditioner z is about W r, and the scale lies between the two.
     const double shift = preconditioned ? std::trunc((logb(weighted) - logb(residual)) / 2) : 0;
-    const double exponent = logb(residual) + fmin(fmax(shift, -50.0), 50.0);
+    const double max_shift = root_epsilon < 1e-6 ? 400 : 50;
+    const double exponent = logb(residual) + fmin(fmax(shift, -max_shift), max_shift);
     scale = std::ldexp(1.0, static_cast<int>(fmin(fmax(exponent, -1000.0), 1000.0)));
     const double factor = scale / residual * (fmin(residual / b_norm, misfit) / misfit);
     squares_factor = factor * factor;
@@ -213,7 +233,9 @@ struct CgState : CgCycle {
     // above all at first. So one that merely ran out keeps its last iterate unless that is far
     // worse.
     const bool ran_out = status == SolveStatus::kIterationLimit && !swapped;
-    const double margin = !ran_out ? 1 : cycles == 1 && saved_squared == 1 ? 1000 : 10;
+    // So does one that has solved for all of b but its mean.
+    const bool trusted = ran_out || (loads_null_space() && !swapped);
+    const double margin = !trusted ? 1 : ran_out && cycles == 1 && saved_squared == 1 ? 1000 : 10;
     const bool swaps =
         status != SolveStatus::kConverged && cycles > 0 && margin * best_misfit < misfit;
     best = swaps ? CgBest::kSwap : CgBest::kLeave;

@@ -2,71 +2,105 @@
 #include <limits>
 
 #include "kernels/batched/cholesky_operands.h"
-#include "kernels/primitives/portable.h"
+#include "kernels/primitives/rows.h"
 #include "kernels/solvers/kernels.h"
 #include "kernels/sparse/pattern_view.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
 
-template <typename T>
-absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& stream) {
-  constexpr double kRounding = 256 * std::numeric_limits<T>::epsilon();
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
-  const int64_t entries = matrix.pattern.entries();
-  const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
-    const PatternView::Place place = a.Find(row, column);
-    return place.found ? values[place.entry] : 0;
-  };
-  // The largest of these counts back to the first entry that differs.
-  const auto rank = SPARSED_LAMBDA(int64_t entry)->double {
-    const int64_t row = a.RowOf(entry);
-    const int64_t column = a.indices[entry];
-    const double value = values[entry];
-    const double mirrored = at(column, row);
-    const double gap = std::fabs(value - mirrored);
-    // An entry in which terms cancelled has the rounding error of its diagonal's size.
-    const bool differs =
-        gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
-        gap > kRounding * sqrt(std::fabs(at(row, row))) * sqrt(std::fabs(at(column, column)));
-    return differs ? entries - entry : 0;
-  };
-  return FoldAll(
-      entries, stream, rank, SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
-      SPARSED_LAMBDA(double largest) {
-        *result = {};
-        if (largest == 0) return;
-        const int64_t entry = entries - static_cast<int64_t>(largest);
-        const int64_t row = a.RowOf(entry);
-        *result = {row, a.indices[entry], values[entry], at(a.indices[entry], row)};
-      });
-}
-
 // Stores the first row for which `holds` is true, or `rows`.
 template <typename Predicate>
 absl::Status FindFirstRow(int64_t rows, int64_t* first, Stream& stream, Predicate holds) {
   return FoldAll(
       rows, stream, SPARSED_LAMBDA(int64_t row)->double { return holds(row) ? rows - row : 0; },
-      SPARSED_LAMBDA(double x, double y) { return fmax(x, y); },
+      Larger(),
       SPARSED_LAMBDA(double from_end) { *first = rows - static_cast<int64_t>(from_end); });
 }
+
+template <typename T>
+absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& stream) {
+  constexpr double kRounding = 256 * std::numeric_limits<T>::epsilon();
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
+    const PatternView::Place place = a.Find(row, column);
+    return place.found ? values[place.entry] : 0;
+  };
+  // For each row, how far from the last column its first difference is, or zero.
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI32, a.rows));
+  int32_t* from_end = memory.data<int32_t>();
+  SPARSED_RETURN_IF_ERROR(ReduceRows<int32_t>(
+      a, stream, EveryRow(),
+      SPARSED_LAMBDA(int64_t row, int64_t entry)->int32_t {
+        const int64_t column = a.indices[entry];
+        const double value = values[entry];
+        const double mirrored = column == row ? value : at(column, row);
+        const double gap = std::fabs(value - mirrored);
+        // An entry in which terms cancelled has the rounding error of its diagonal's size.
+        const bool differs =
+            gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
+            gap > kRounding * sqrt(std::fabs(at(row, row))) * sqrt(std::fabs(at(column, column)));
+        return differs ? static_cast<int32_t>(a.rows - column) : 0;
+      },
+      Larger(), SPARSED_LAMBDA(int64_t row, int32_t largest) { from_end[row] = largest; }));
+  SPARSED_RETURN_IF_ERROR(FindFirstRow(
+      a.rows, &result->row, stream,
+      SPARSED_LAMBDA(int64_t row)->bool { return from_end[row] > 0; }));
+  return ForEach(
+      1, stream, SPARSED_LAMBDA(int64_t) {
+        const int64_t row = result->row;
+        *result = {};
+        if (row == a.rows) return;
+        const int64_t column = a.rows - from_end[row];
+        *result = {row, column, at(row, column), at(column, row)};
+      });
+}
+
+struct RowTotals {
+  SPARSED_HOST_DEVICE RowTotals operator+(const RowTotals& other) const {
+    return {diagonal + other.diagonal, fmax(largest, other.largest), sum + other.sum,
+            magnitudes + other.magnitudes};
+  }
+
+  double diagonal = 0;
+  double largest = 0;
+  double sum = 0;
+  double magnitudes = 0;
+};
 
 template <typename T>
 absl::Status WeighRowsAs(const Csr& matrix, T* weights, DiagonalSummary* summary, Stream& stream) {
   const PatternView a(matrix.pattern);
   const T* values = matrix.values.data<T>();
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      a.rows, stream, SPARSED_LAMBDA(int64_t row) {
-        const PatternView::Place place = a.Find(row, row);
-        const T diagonal = place.found ? values[place.entry] : 0;
-        T size = std::fabs(diagonal);
-        for (int64_t entry = a.Offset(row); diagonal == 0 && entry < a.Offset(row + 1); ++entry) {
-          size = std::fmax(size, std::fabs(values[entry]));
-        }
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kF32, 2 * a.rows));
+  float* sums = memory.data<float>();
+  float* others = sums + a.rows;  // The magnitudes beside the diagonal, over it.
+  SPARSED_RETURN_IF_ERROR(ReduceRows<RowTotals>(
+      a, stream, EveryRow(),
+      SPARSED_LAMBDA(int64_t row, int64_t entry)->RowTotals {
+        const double value = values[entry];
+        return {a.indices[entry] == row ? value : 0, std::fabs(value), value, std::fabs(value)};
+      },
+      Plus(),
+      SPARSED_LAMBDA(int64_t row, const RowTotals& total) {
+        const auto diagonal = static_cast<T>(total.diagonal);
+        const T size = diagonal == 0 ? static_cast<T>(total.largest) : std::fabs(diagonal);
         const T weight = size == 0 ? 0 : 1 / std::fmax(size, std::numeric_limits<T>::min());
         weights[row] = IsGoodPivot(diagonal) ? weight : -weight;
+        const double share = total.sum == 0 ? 0 : std::fabs(total.sum) / total.magnitudes;
+        sums[row] = std::isfinite(total.magnitudes) ? static_cast<float>(share) : 1;
+        others[row] = size == 0 ? 0 : static_cast<float>(fmin(total.magnitudes / size - 1, 1.0));
       }));
+  SPARSED_RETURN_IF_ERROR(FoldAll(
+      a.rows, stream, SPARSED_LAMBDA(int64_t row)->double { return sums[row]; }, Larger(),
+      SPARSED_LAMBDA(double largest) {
+        summary->largest_sum = largest;
+        summary->first = a.rows == 0 ? 1 : weights[0];
+      }));
+  SPARSED_RETURN_IF_ERROR(FoldAll(
+      a.rows, stream, SPARSED_LAMBDA(int64_t row)->double { return others[row]; }, Larger(),
+      SPARSED_LAMBDA(double largest) { summary->smallest_margin = 1 - largest; }));
   SPARSED_RETURN_IF_ERROR(FindFirstRow(
       a.rows, &summary->not_positive, stream,
       SPARSED_LAMBDA(int64_t row)->bool { return weights[row] < 0; }));

@@ -38,6 +38,14 @@ inline Rows Grid(int width, int height, double shift) {
   return a;
 }
 
+// D A D, for the diagonal matrix D whose elements `scale` gives.
+inline Rows Scaled(Rows a, const std::function<double(int64_t)>& scale) {
+  for (int i = 0; i < std::ssize(a); ++i) {
+    for (auto& [j, value] : a[i]) value *= scale(i) * scale(j);
+  }
+  return a;
+}
+
 inline Rows Diagonal(const Numbers& diagonal) {
   Rows a(diagonal.size());
   for (int i = 0; i < std::ssize(a); ++i) a[i][i] = diagonal[i];

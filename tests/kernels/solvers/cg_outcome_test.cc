@@ -69,10 +69,13 @@ TEST_P(CgOutcomeTest, HeavyRowsDoNotMakeAnUnfinishedSolveConverged) {
 }
 
 TEST_P(CgOutcomeTest, ASingularSystemWithNoSolutionGivesAnIterateThatHasNotDrifted) {
-  const Rows a = Grid(60, 50, 0);
+  // Alternating signs hide the null space, which a constant one would not be.
+  const auto sign = [](int64_t row) { return row % 2 == 0 ? 1.0 : -1.0; };
+  const Rows a = Scaled(Grid(60, 50, 0), sign);
   for (const double mean : {single() ? 1e-3 : 1e-6, 1e-2}) {
     for (const int limit : {450, 5000}) {
-      const Numbers b = LoadWithMean(a.size(), mean, 2);
+      Numbers b = LoadWithMean(a.size(), mean, 2);
+      for (int64_t at = 0; at < std::ssize(b); ++at) b[at] *= sign(at / 2);
       CgJob job{.columns = 2, .max_iterations = limit};
       const CgResult result = Solve(a, b, job);
       EXPECT_EQ(result.summary.failures, 2);
@@ -85,12 +88,34 @@ TEST_P(CgOutcomeTest, ASingularSystemWithNoSolutionGivesAnIterateThatHasNotDrift
   }
 }
 
-TEST_P(CgOutcomeTest, ALoadAlongTheNullSpaceLeavesTheGuess) {
-  const Numbers guess = Random(400, 1e-3);
+TEST_P(CgOutcomeTest, AConstantNullSpaceIsProjectedOutOfXAndB) {
+  Rows a = Grid(30, 20, 0);
+  Numbers b = LoadWithMean(a.size(), 0);
+  Numbers guess = Random(a.size());
+  a.emplace_back();
+  b.push_back(0);
+  guess.push_back(7);
+  for (const int block_size : {0, 1, 4}) {
+    const CgResult exact = Solve(a, b, {.block_size = block_size, .guess = guess});
+    EXPECT_EQ(exact.StatusOf(), SolveStatus::kConverged);
+    EXPECT_EQ(exact.x.back(), 7);
+    EXPECT_NEAR(std::accumulate(exact.x.begin(), exact.x.end() - 1, 0.0), 0, tolerance());
+
+    Numbers loaded = b;
+    for (size_t row = 0; row + 1 < b.size(); ++row) loaded[row] = Rounded(b[row] + 0.25);
+    const CgResult off = Solve(a, loaded, {.block_size = block_size, .guess = guess});
+    EXPECT_EQ(off.StatusOf(), SolveStatus::kNotPositiveDefinite);
+    EXPECT_NEAR(off.summary.failed.b_mean, 0.25, 1e-6);
+    EXPECT_EQ(off.summary.broke_down, 0);
+    EXPECT_THAT(off.x, Pointwise(DoubleNear(100 * tolerance()), exact.x));
+  }
+}
+
+TEST_P(CgOutcomeTest, ALoadAlongTheNullSpaceIsNotSolvedFor) {
   const CgResult result =
-      Solve(Grid(20, 20, 0), Numbers(400, 1), {.guess = guess, .may_settle = true});
-  EXPECT_NE(result.StatusOf(), SolveStatus::kConverged);
-  EXPECT_EQ(result.x, guess);
+      Solve(Grid(20, 20, 0), Numbers(400, 1), {.guess = Random(400, 1e-3), .may_settle = true});
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kNotPositiveDefinite);
+  EXPECT_LT(Largest(result.x), 1e-3);
 }
 
 TEST_P(CgOutcomeTest, AToleranceBeyondTheTypeDoesNotSpoilASingularSolve) {

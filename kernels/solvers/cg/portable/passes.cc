@@ -2,15 +2,18 @@
 // that does each line:
 //   q = A p                                   LinearOperator::Apply
 //   alpha = (r . z) / (p . q)                 Curvature
-//   r -= alpha q,  z = M r                    NewResidual, and Precondition unless M is Jacobi
+//   r -= alpha q,  z = M r                    NewResidual; then Precondition for blocks, or
+//                                             LinearOperator::Apply and AfterCall for any other M
 //   x += alpha p,  p = z + beta p             NewDirection
 //
-// Beside q = A p, an iteration
-// reads or writes 8 vectors, or 10 with Jacobi: x is updated along with p, which it needs anyway.
-// Without Jacobi, the rows' weights are one more unless all are equal.
+// Beside q = A p, an iteration reads or writes 8 vectors, or 10 with Jacobi: x is updated along
+// with p, which it needs anyway. Without Jacobi, the rows' weights are one more unless all are
+// equal.
 #include "kernels/solvers/cg/passes.h"
 
+#include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "kernels/primitives/vector_pass.h"
 #include "kernels/solvers/preconditioners/block_jacobi.h"
@@ -43,6 +46,39 @@ struct MeasureB : VectorPass<9> {
   CgView<T> v;
   SolverOptions options;
   CgState first;
+};
+
+// The mean of b, or of an x that is due for a check, over the rows of A that are not empty.
+template <typename T, bool kOfX>
+struct Mean : VectorPass<2> {
+  SPARSED_HOST_DEVICE bool Takes(const CgState& state) const {
+    return !kOfX || (state.phase == CgPhase::kCheck && state.cycles > 0);
+  }
+  SPARSED_HOST_DEVICE Totals<2> Load(int64_t row, int column) const {
+    if (v.Weight(row) == 0) return {};
+    return {(kOfX ? v.x : v.b)[v.InAll(row, column)], 1};
+  }
+  SPARSED_HOST_DEVICE Totals<2> Apply(int64_t, int, const CgState&, const Totals<2>& own) const {
+    return own;
+  }
+  SPARSED_HOST_DEVICE void Finish(int, CgState& state, const Totals<2>& sums) const {
+    (kOfX ? state.x_mean : state.b_mean) = sums[1] == 0 ? 0 : sums[0] / sums[1];
+    if (!kOfX) state.b_constant = std::fabs(state.b_mean) * std::sqrt(sums[1]);
+  }
+
+  CgView<T> v;
+};
+
+template <typename T>
+struct Center : VectorPass<0> {
+  SPARSED_HOST_DEVICE bool Takes(const CgState& state) const { return state.x_mean != 0; }
+  SPARSED_HOST_DEVICE T Load(int64_t row, int column) const { return v.x[v.InAll(row, column)]; }
+  SPARSED_HOST_DEVICE Totals<0> Apply(int64_t row, int column, const CgState& state, T x) const {
+    if (v.Weight(row) != 0) v.x[v.InAll(row, column)] = static_cast<T>(x - state.x_mean);
+    return {};
+  }
+
+  CgView<T> v;
 };
 
 // Where b is zero, so is x: no other guess could meet a relative tolerance.
@@ -167,7 +203,7 @@ struct NewResidual : ResidualPass<T, kRestart> {
   };
 
   SPARSED_HOST_DEVICE Row Load(int64_t row, int column) const {
-    const T weight = v.z_needs_pass() ? 1 : v.Weight(row);
+    const T weight = !kRestart && v.block_size > 1 ? 1 : v.Weight(row);
     if constexpr (kRestart) {
       return {v.true_residual[v.At(row, column)], 0, weight};
     } else {
@@ -176,7 +212,8 @@ struct NewResidual : ResidualPass<T, kRestart> {
   }
   SPARSED_HOST_DEVICE Totals<3> Apply(int64_t row, int column, const CgState& state,
                                       const Row& old) const {
-    const T r = kRestart ? static_cast<T>(old.r * (1 / state.scale))
+    const double mean = old.weight == 0 ? 0 : state.b_mean;
+    const T r = kRestart ? static_cast<T>((old.r - mean) * (1 / state.scale))
                          : static_cast<T>(old.r - static_cast<T>(state.alpha) * old.q);
     const T z = v.block_size == 1 ? old.weight * r : r;
     v.r[v.At(row, column)] = r;
@@ -184,11 +221,15 @@ struct NewResidual : ResidualPass<T, kRestart> {
     return {double{r} * r, double{r} * z, state.WeightedSquare(double{r} * old.weight)};
   }
   SPARSED_HOST_DEVICE void Finish(int column, CgState& state, const Totals<3>& sums) const {
-    if (!v.z_needs_pass()) ResidualPass<T, kRestart>::Finish(column, state, sums);
+    state.r_r = sums[0];
+    state.w_w = sums[2];
+    const bool spares_call =
+        !kRestart && v.calls_preconditioner && state.WouldEnd(sums[0], sums[2]);
+    if (spares_call || !v.z_needs_pass()) ResidualPass<T, kRestart>::Finish(column, state, sums);
   }
 };
 
-// z from the blocks, or as the preconditioner has left it in q.
+// z from the blocks.
 template <typename T, bool kRestart>
 struct Precondition : ResidualPass<T, kRestart> {
   using ResidualPass<T, kRestart>::v;
@@ -197,11 +238,9 @@ struct Precondition : ResidualPass<T, kRestart> {
   };
 
   SPARSED_HOST_DEVICE Row Load(int64_t row, int column) const {
-    const int64_t at = v.At(row, column);
-    const T z = v.calls_preconditioner ? v.q[at]
-                                       : BlockJacobiRow<T>(v.inverses, v.block_size, v.rows, row,
-                                                           v.r + column, v.columns.width);
-    return {v.r[at], z, v.Weight(row)};
+    return {v.r[v.At(row, column)],
+            BlockJacobiRow<T>(v.inverses, v.block_size, v.rows, row, v.r + column, v.columns.width),
+            v.Weight(row)};
   }
   SPARSED_HOST_DEVICE Totals<3> Apply(int64_t row, int column, const CgState& state,
                                       const Row& own) const {
@@ -209,6 +248,33 @@ struct Precondition : ResidualPass<T, kRestart> {
     const double r = own.r;
     return {r * r, r * own.z, state.WeightedSquare(r * own.weight)};
   }
+};
+
+// r . z, for the z that a preconditioner has left in q, from its terms if it gave any.
+template <typename T, bool kRestart>
+struct AfterCall : ResidualPass<T, kRestart> {
+  using ResidualPass<T, kRestart>::v;
+  static constexpr int kSums = 1;
+  struct Row {
+    double term;
+    T z;
+  };
+
+  SPARSED_HOST_DEVICE Row Load(int64_t row, int column) const {
+    if (terms != nullptr) return {terms[row], 0};
+    const int64_t at = v.At(row, column);
+    return {double{v.r[at]} * v.q[at], v.q[at]};
+  }
+  SPARSED_HOST_DEVICE Totals<1> Apply(int64_t row, int column, const CgState&,
+                                      const Row& own) const {
+    if (kRestart) v.p[v.At(row, column)] = own.z;
+    return {own.term};
+  }
+  SPARSED_HOST_DEVICE void Finish(int column, CgState& state, const Totals<1>& sums) const {
+    ResidualPass<T, kRestart>::Finish(column, state, {state.r_r, sums[0], state.w_w});
+  }
+
+  const double* terms;
 };
 
 template <typename T>
@@ -234,16 +300,32 @@ struct NewDirection : VectorPass<0> {
   CgView<T> v;
 };
 
+// False if no column is left that needs z. Only a preconditioner that is called costs so much more
+// than a wait for the stream that this is worth finding out.
 template <bool kRestart, typename T>
-absl::Status UpdateResidual(const CgGroup& group, const CgView<T>& v, Stream& stream) {
+absl::StatusOr<bool> UpdateResidual(const CgGroup& group, const CgView<T>& v, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(
       RunPass(v.rows, NewResidual<T, kRestart>{{{}, v}}, group.communicator, stream));
-  if (!v.z_needs_pass()) return absl::OkStatus();
-  if (v.calls_preconditioner) {
+  if (v.block_size > 1) {
     SPARSED_RETURN_IF_ERROR(
-        group.preconditioner->Apply(group.r, group.q, v.columns.width, stream).status());
+        RunPass(v.rows, Precondition<T, kRestart>{{{}, v}}, group.communicator, stream));
   }
-  return RunPass(v.rows, Precondition<T, kRestart>{{{}, v}}, group.communicator, stream);
+  if (!v.calls_preconditioner) return true;
+
+  std::vector<CgState> states(v.columns.width);
+  SPARSED_RETURN_IF_ERROR(
+      stream.CopyToHost(states.data(), v.states, states.size() * sizeof(CgState)));
+  AfterCall<T, kRestart> pass{{{}, v}, nullptr};
+  if (std::none_of(states.begin(), states.end(),
+                   [&](const CgState& state) { return pass.Takes(state); })) {
+    return false;
+  }
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray terms,
+                           group.preconditioner->Apply(group.r, group.q, v.columns.width, stream));
+  if (!kRestart) pass.terms = terms.data<double>();
+  SPARSED_RETURN_IF_ERROR(
+      RunPass(pass.terms == nullptr ? v.rows : terms.size(), pass, group.communicator, stream));
+  return true;
 }
 
 }  // namespace
@@ -259,7 +341,18 @@ absl::Status StartCg(const CgGroup& group, const SolverOptions& options, Stream&
     first.root_epsilon = std::sqrt(double{std::numeric_limits<T>::epsilon()});
     SPARSED_RETURN_IF_ERROR(
         RunPass(v.rows, MeasureB<T>{{}, v, options, first}, group.communicator, stream));
+    if (group.centers) {
+      SPARSED_RETURN_IF_ERROR(RunPass(v.rows, Mean<T, false>{{}, v}, group.communicator, stream));
+    }
     return RunPass(v.rows, TakeGuess<T>{{}, v, group.guess.data<T>()}, group.communicator, stream);
+  });
+}
+
+absl::Status CenterCg(const CgGroup& group, Stream& stream) {
+  return VisitReal(group.b.dtype(), [&]<typename T>(T) {
+    const CgView<T> v(group);
+    SPARSED_RETURN_IF_ERROR(RunPass(v.rows, Mean<T, true>{{}, v}, group.communicator, stream));
+    return RunPass(v.rows, Center<T>{{}, v}, group.communicator, stream);
   });
 }
 
@@ -274,18 +367,20 @@ absl::Status CheckCg(const CgGroup& group, Stream& stream) {
     SPARSED_RETURN_IF_ERROR(RunPass(group.rows, judge, group.communicator, stream));
     SPARSED_RETURN_IF_ERROR(
         RunPass(group.rows, KeepBest<T>{{}, judge.v}, group.communicator, stream));
-    return UpdateResidual</*kRestart=*/true>(group, judge.v, stream);
+    return UpdateResidual</*kRestart=*/true>(group, judge.v, stream).status();
   });
 }
 
-absl::Status IterateCg(const CgGroup& group, const DeviceArray& terms, Stream& stream) {
-  return VisitReal(group.b.dtype(), [&]<typename T>(T) {
+absl::StatusOr<bool> IterateCg(const CgGroup& group, const DeviceArray& terms, Stream& stream) {
+  return VisitReal(group.b.dtype(), [&]<typename T>(T) -> absl::StatusOr<bool> {
     const CgView<T> v(group);
     SPARSED_RETURN_IF_ERROR(RunPass(terms.empty() ? v.rows : terms.size(),
                                     Curvature<T>{{}, v, terms.data<double>()}, group.communicator,
                                     stream));
-    SPARSED_RETURN_IF_ERROR(UpdateResidual</*kRestart=*/false>(group, v, stream));
-    return RunPass(v.rows, NewDirection<T>{{}, v}, group.communicator, stream);
+    SPARSED_ASSIGN_OR_RETURN(const bool goes_on,
+                             UpdateResidual</*kRestart=*/false>(group, v, stream));
+    SPARSED_RETURN_IF_ERROR(RunPass(v.rows, NewDirection<T>{{}, v}, group.communicator, stream));
+    return goes_on;
   });
 }
 

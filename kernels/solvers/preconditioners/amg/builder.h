@@ -1,0 +1,62 @@
+// Builds a Multigrid a stage at a time, so that its caller can share the device and cancel.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/solvers/preconditioners/amg/multigrid.h"
+#include "kernels/solvers/preconditioners/amg/near_nullspace.h"
+
+namespace sparsed {
+
+// The same inputs give the same bits, on whichever streams the stages run.
+class MultigridBuilder {
+ public:
+  // `a` is symmetric with a positive diagonal, but for empty rows, and `plan` is for its pattern.
+  // With `reused`, which was built on that pattern and a near null space of that shape, only the
+  // numbers are computed.
+  MultigridBuilder(Csr a, std::shared_ptr<const SpmvPlan> plan, NearNullspace nullspace,
+                   std::shared_ptr<const Multigrid> reused = nullptr);
+
+  // Runs the next stage, and waits for the stream. After a failure the builder can only be dropped.
+  absl::Status Advance(Stream& stream);
+  bool done() const { return next_ == nullptr; }
+  // Once it is done.
+  Multigrid Take();
+
+  // Once the first stage has run: a guess at the condition number of the matrix with a unit
+  // diagonal. It is low, but far too low only if it is above 20 or so.
+  double condition() const { return condition_; }
+
+ private:
+  // The stages of a level. Each sets `next_`.
+  absl::Status Measure(Stream& stream);
+  absl::Status Coarsen(Stream& stream);
+  absl::Status Interpolate(Stream& stream);
+  absl::Status MultiplyRight(Stream& stream);
+  absl::Status MultiplyLeft(Stream& stream);
+
+  absl::Status StartCandidates(const amg::RowBounds& bounds, Stream& stream);
+  absl::Status ImproveCandidates(Stream& stream);
+  absl::StatusOr<amg::Couplings> FindCouplings(Stream& stream) const;
+  // Gives the level above its P and R, now that this one has its scales.
+  absl::Status FinishTransfer(Stream& stream);
+
+  const NearNullspace nullspace_;
+  const std::shared_ptr<const Multigrid> reused_;
+  absl::Status (MultigridBuilder::*next_)(Stream&) = &MultigridBuilder::Measure;
+  std::vector<amg::Level> levels_;
+  DeviceArray finest_scales_;
+  double condition_ = 0;
+
+  // Of the level in hand.
+  amg::LevelMatrix matrix_;
+  double spectral_radius_ = 0;
+  std::shared_ptr<amg::Coarsening> chosen_;  // Null if it is reused.
+  DeviceArray coarse_candidates_;
+  Csr prolongator_, restrictor_;
+  DeviceArray fine_scales_;
+  Csr product_;  // A P
+};
+
+}  // namespace sparsed

@@ -1,0 +1,28 @@
+// The vectors that a matrix nearly annihilates, which the coarse levels of multigrid must hold.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/runtime/device.h"
+
+namespace sparsed {
+
+struct NearNullspace {
+  // The rigid-body modes of nodes with 2 or 3 `dimensions`, whose displacements are the unknowns.
+  static absl::StatusOr<NearNullspace> OfCoordinates(const DeviceArray& coordinates, int dimensions,
+                                                     Stream& stream);
+  // Row-major, f32 or f64, with 1 to amg::kMaxCandidates columns. Three or six of them are taken
+  // for rigid-body modes, if the rows can be those of nodes with two or three unknowns.
+  static absl::StatusOr<NearNullspace> OfVectors(const DeviceArray& vectors, int64_t rows,
+                                                 Stream& stream);
+
+  // A hash of all of it. Waits, unless it has no vectors.
+  absl::StatusOr<uint64_t> Fingerprint(Stream& stream) const;
+
+  // Row-major, in f64. If it is empty, a constant vector is found from the matrix.
+  DeviceArray vectors;
+  int count = 1;
+  int node_size = 1;  // Neighbouring rows that belong together.
+};
+
+}  // namespace sparsed
