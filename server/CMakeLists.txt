@@ -14,13 +14,13 @@ file(GLOB store_sources CONFIGURE_DEPENDS values/*.cc persist/*.cc memory/*.cc o
 sparsed_library(store
   SOURCES ${store_sources}
   PUBLIC sparsed::kernels sparsed::messages sparsed::observe
-  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog)
+  PRIVATE absl::cord nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog)
 
 file(GLOB exec_sources CONFIGURE_DEPENDS plan/*.cc run/*.cc)
 sparsed_library(exec SOURCES ${exec_sources} PUBLIC sparsed::store Threads::Threads)
 
 # Operations register themselves, so nothing refers to them and an archive would leave them out.
-file(GLOB operation_sources CONFIGURE_DEPENDS ops/*.cc)
+file(GLOB_RECURSE operation_sources CONFIGURE_DEPENDS ops/*.cc)
 sparsed_library(operations OBJECT SOURCES ${operation_sources} PUBLIC sparsed::exec)
 
 file(GLOB rpc_sources CONFIGURE_DEPENDS rpc/*.cc)

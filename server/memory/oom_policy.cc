@@ -24,7 +24,14 @@ constexpr auto kMaxBlockingWait = seconds(5);
 constexpr int kHeadroomDivisor = 4;
 constexpr auto kMaxFetchDelay = seconds(1);
 
+constexpr char kAvoidable[] = "sparsed/avoidable";
+
 }  // namespace
+
+absl::Status Avoidable(absl::Status failure) {
+  if (absl::IsResourceExhausted(failure)) failure.SetPayload(kAvoidable, {});
+  return failure;
+}
 
 void OomPolicy::BeginAttempt() {
   if (ended_before_) return;
@@ -44,8 +51,17 @@ bool OomPolicy::EndAttempt() {
 bool OomPolicy::ShouldRetry(const absl::Status& failure, const Progress& progress,
                             absl::FunctionRef<void()> release) {
   if (progress.can_repeat_step && absl::IsResourceExhausted(failure)) return true;
+  if (!progress.can_restart) return false;
+  if (progress.work_done <= kMaxWorkToRedo && ShouldWait(failure, release)) return true;
+  if (!failure.GetPayload(kAvoidable) || std::exchange(frugal_, true)) return false;
+  release();
+  first_failure_.reset();
+  return true;
+}
+
+bool OomPolicy::ShouldWait(const absl::Status& failure, absl::FunctionRef<void()> release) {
   const std::optional<int64_t> shortfall = ShortfallOf(failure);
-  if (!shortfall || !progress.can_restart || progress.work_done > kMaxWorkToRedo) return false;
+  if (!shortfall) return false;
   release();
   if (!EndAttempt() && !contention_.any()) return false;
 

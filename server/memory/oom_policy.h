@@ -3,7 +3,8 @@
 //   1. Evict caches and idle objects. The Reclaimer does that within the allocation.
 //   2. If the request's slice pins patterns that could be evicted, end it and repeat the step.
 //   3. If other requests are running, free all that this one holds, back off and restart it.
-//   4. Fail with OUT_OF_MEMORY.
+//   4. If the step that failed can do with less memory, restart the request once, as frugal.
+//   5. Fail with OUT_OF_MEMORY.
 //
 // A request keeps restarting for as long as the memory that the others hold would cover its
 // shortfall, up to a limit that its kind sets. Without that prospect it gives up after two seconds.
@@ -31,6 +32,9 @@ struct Contention {
   std::atomic<int64_t> attempts_ended = 0;
 };
 
+// Marks a lack of memory as one that a frugal run of the step would not meet.
+absl::Status Avoidable(absl::Status failure);
+
 // Decides for one request. An attempt lasts from BeginAttempt to a restart or to the destructor, so
 // declare this before whatever holds the request's memory.
 class OomPolicy {
@@ -55,6 +59,9 @@ class OomPolicy {
   bool ShouldRetry(const absl::Status& failure, const Progress& progress,
                    absl::FunctionRef<void()> release);
 
+  // Whether steps should take the way that needs the least memory, however slow.
+  bool frugal() const { return frugal_; }
+
   // Whether it is too early for the next attempt.
   bool is_backing_off() const { return Clock::now() < resumes_at_ && contention_.any(); }
 
@@ -65,6 +72,8 @@ class OomPolicy {
  private:
   // Returns whether another request's attempt overlapped this one.
   bool EndAttempt();
+  // Whether to restart once others may have freed memory. Frees the request's own to find out.
+  bool ShouldWait(const absl::Status& failure, absl::FunctionRef<void()> release);
 
   Contention& contention_;
   const Clock::duration max_wait_;
@@ -74,6 +83,7 @@ class OomPolicy {
   Clock::time_point gives_up_at_;
   Clock::time_point resumes_at_;
   Clock::duration backoff_{};
+  bool frugal_ = false;
 };
 
 // Applies the policy to work on a thread that may block, which it does for a few seconds at most.

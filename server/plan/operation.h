@@ -98,6 +98,8 @@ struct StepContext {
   ProductCache* products;  // Null while a graph is recorded.
   std::span<const Value> values;
   std::span<Value> outputs;
+  // Set once the request has failed for a lack of memory that its step marked as Avoidable.
+  bool frugal = false;
   // Left alone, the operation's name stands for it.
   const char* algorithm = nullptr;
   // For `failure` and `outcome`, if the step has either.

@@ -158,6 +158,7 @@ absl::Status Batch::Start(Stream& stream, bool early) {
   Boundary& boundary = *this;
   interpreter_.emplace(program(), *checked_, boundary, claims_, &reclaimer_.products(),
                        request_->timings());
+  interpreter_->set_frugal(oom_policy_.frugal());
   std::vector<Value> loaded;
   for (const External& external : program().externals) {
     if (external.is_literal() && !early) continue;

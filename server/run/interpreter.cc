@@ -108,8 +108,12 @@ absl::Status Interpreter::Resume(const Instruction& instruction) {
 }
 
 StepContext Interpreter::ContextFor(const Instruction& instruction, Stream& stream) {
-  return {stream, claims_, products_, values_,
-          std::span(values_).subspan(instruction.first_output, instruction.output_count)};
+  return {stream,
+          claims_,
+          products_,
+          values_,
+          std::span(values_).subspan(instruction.first_output, instruction.output_count),
+          frugal_};
 }
 
 absl::Status Interpreter::Collect(const Instruction& instruction, StepContext& context) {

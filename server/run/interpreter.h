@@ -39,6 +39,9 @@ class Interpreter {
   Interpreter(const Program& program, const Checked& checked, Boundary& boundary,
               CacheClaims& claims, ProductCache* products, bool timed);
 
+  // Sets StepContext::frugal for every step.
+  void set_frugal(bool frugal) { frugal_ = frugal; }
+
   // Every external but the literals must be set before the first Advance.
   void Set(Slot slot, Value value) { values_[slot] = std::move(value); }
 
@@ -109,7 +112,8 @@ class Interpreter {
 
   bool step_is_untouched_ = false;  // The current step has begun, but its kernel has not succeeded.
   size_t literals_loaded_ = 0;      // By the current step, while that is so.
-  bool skips_kernel_ = false;       // The current step has its outputs already.
+  bool frugal_ = false;
+  bool skips_kernel_ = false;  // The current step has its outputs already.
 
   // Of the current step, if it has stopped in the middle.
   std::function<absl::Status(StepContext&)> resume_;

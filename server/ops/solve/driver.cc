@@ -1,4 +1,4 @@
-#include "server/ops/solve_driver.h"
+#include "server/ops/solve/driver.h"
 
 #include <cmath>
 
@@ -21,20 +21,28 @@ std::string Shortfall(const ColumnOutcome& column) {
                      column.target / column.b_norm);
 }
 
-std::string Explain(const ColumnOutcome& column, const SolveSubject& subject) {
-  const std::string a = subject.a.label();
-  const std::string b = subject.b.label();
+std::string Explain(const ColumnOutcome& column, const SolveRequest& request,
+                    const SolveFindings& findings) {
+  const std::string a = request.a.label();
+  const std::string b = request.b.label();
   if (column.status == SolveStatus::kNotFinite) {
     if (!std::isfinite(column.b_norm)) return b + " is not finite, or its norm overflows";
     if (!column.began) {
-      return a + (subject.has_guess ? " or the initial guess" : "") + " is not finite";
+      return a + (request.guess.slot != kNoSlot ? " or the initial guess" : "") + " is not finite";
     }
     return fmt::format("the numbers overflowed after {} iterations", column.iterations);
   }
-  if (!subject.preconditioner_failure.empty()) return subject.preconditioner_failure;
+  if (!findings.preconditioner_failure.empty()) return findings.preconditioner_failure;
   if (column.loads_empty_row) {
     return fmt::format("{} must be zero in the rows of {} that are empty, of which {} is the first",
-                       b, a, subject.empty_row);
+                       b, a, findings.empty_row);
+  }
+  if (column.status == SolveStatus::kNotPositiveDefinite && column.b_mean != 0) {
+    return fmt::format(
+        "{} is singular, since its rows sum to zero, and {} is not in its range: its mean is "
+        "{:.3g}, not 0. "
+        "x solves for {} less that mean, {}",
+        a, b, column.b_mean, b, Shortfall(column));
   }
   if (column.status == SolveStatus::kNotPositiveDefinite) {
     return fmt::format(
@@ -47,10 +55,11 @@ std::string Explain(const ColumnOutcome& column, const SolveSubject& subject) {
                        Shortfall(column));
   }
   return fmt::format("it stagnated at the precision of {} after {} iterations, {}",
-                     DTypeName(subject.b.dtype), column.iterations, Shortfall(column));
+                     DTypeName(request.b.dtype), column.iterations, Shortfall(column));
 }
 
-v1::StepResult Report(const SolverSummary& summary, const SolveSubject& subject) {
+v1::StepResult Report(const SolverSummary& summary, const SolveRequest& request,
+                      const SolveFindings& findings) {
   v1::StepResult result;
   v1::SolveOutcome& outcome = *result.mutable_solve();
   outcome.set_status(summary.failures == 0 ? v1::SOLVE_STATUS_CONVERGED
@@ -61,12 +70,12 @@ v1::StepResult Report(const SolverSummary& summary, const SolveSubject& subject)
   outcome.set_failures(summary.failures);
   outcome.set_first_failure(summary.first_failure);
   if (summary.failures == 0) return result;
-  const std::string why = Explain(summary.failed, subject);
+  const std::string why = Explain(summary.failed, request, findings);
   result.set_failure(
-      subject.columns() == 1
+      request.columns() == 1
           ? "did not converge: " + why
           : fmt::format("{} of {} right-hand sides did not converge; the first is column {}: {}",
-                        summary.failures, subject.columns(), summary.first_failure, why));
+                        summary.failures, request.columns(), summary.first_failure, why));
   return result;
 }
 
@@ -82,24 +91,26 @@ v1::SolveProgress ToMessage(const SolverProgress& progress, int64_t columns) {
 
 }  // namespace
 
-absl::Status DriveSolver(const std::shared_ptr<Solver>& solver, const SolveSubject& subject,
-                         StepContext& step) {
-  SPARSED_RETURN_IF_ERROR(solver->Advance(step.stream));
-  if (!solver->done()) {
-    step.resume = std::bind_front(DriveSolver, solver, subject);
-    step.progress = ToMessage(solver->progress(), subject.columns());
-    return absl::OkStatus();
+absl::StatusOr<SolveState> DriveSolver(Solver& solver, const SolveRequest& request,
+                                       const SolveFindings& findings,
+                                       absl::FunctionRef<bool(const SolverSummary&)> abandons,
+                                       StepContext& step) {
+  SPARSED_RETURN_IF_ERROR(solver.Advance(step.stream));
+  if (abandons(solver.summary())) return SolveState::kAbandoned;
+  if (!solver.done()) {
+    step.progress = ToMessage(solver.progress(), request.columns());
+    return SolveState::kRunning;
   }
-  const SolverOutputs& outputs = solver->outputs();
-  step.outputs[kSolution] = Value(subject.b.shape, outputs.x);
-  step.outputs[kStatus] = Value(subject.ForEachColumn(), outputs.status);
-  step.outputs[kIterations] = Value(subject.ForEachColumn(), outputs.iterations);
-  step.outputs[kResidual] = Value(subject.ForEachColumn(), outputs.residual);
+  const SolverOutputs& outputs = solver.outputs();
+  step.outputs[kSolution] = Value(request.b.shape, outputs.x);
+  step.outputs[kStatus] = Value(request.ForEachColumn(), outputs.status);
+  step.outputs[kIterations] = Value(request.ForEachColumn(), outputs.iterations);
+  step.outputs[kResidual] = Value(request.ForEachColumn(), outputs.residual);
   step.outputs[kHistory] =
-      Value(subject.ForEachColumn({solver->summary().iterations + 1}), outputs.history);
-  step.algorithm = subject.algorithm != nullptr ? subject.algorithm : solver->name();
-  step.result = Report(solver->summary(), subject);
-  return absl::OkStatus();
+      Value(request.ForEachColumn({solver.summary().iterations + 1}), outputs.history);
+  step.algorithm = request.vendor ? "cg-cusparse" : solver.name();
+  step.result = Report(solver.summary(), request, findings);
+  return SolveState::kDone;
 }
 
 }  // namespace sparsed

@@ -1,0 +1,119 @@
+#include "server/ops/solve/hierarchy.h"
+
+#include <atomic>
+#include <cmath>
+
+#include "kernels/ops/dense.h"
+#include "kernels/ops/sparse.h"
+
+namespace sparsed {
+
+// One analysis for each near null space, and for each hierarchy that it reuses.
+struct HierarchySource::Kept {
+  int64_t bytes() const {
+    return multigrid == nullptr ? 0 : multigrid->bytes() - (reuses ? multigrid->shared_bytes() : 0);
+  }
+
+  std::shared_ptr<const Multigrid> multigrid;
+  bool reuses;
+  uint64_t serial;  // No two have the same, and none has zero.
+};
+
+absl::Status HierarchySource::ReadNullspace(StepContext& step) {
+  if (nullspace_) return absl::OkStatus();
+  NearNullspace nullspace;
+  if (const Argument& points = request_.coordinates; points.slot != kNoSlot) {
+    SPARSED_ASSIGN_OR_RETURN(
+        nullspace, NearNullspace::OfCoordinates(step[points.slot].values(),
+                                                static_cast<int>(points.shape[1]), step.stream));
+  } else if (const Argument& given = request_.near_nullspace; given.slot != kNoSlot) {
+    SPARSED_ASSIGN_OR_RETURN(nullspace, NearNullspace::OfVectors(step[given.slot].values(),
+                                                                 given.shape[0], step.stream));
+  }
+  SPARSED_ASSIGN_OR_RETURN(fingerprint_, nullspace.Fingerprint(step.stream));
+  nullspace_ = std::move(nullspace);
+  return absl::OkStatus();
+}
+
+absl::Status HierarchySource::StartBuilder(const Matrix& a, StepContext& step) {
+  SPARSED_RETURN_IF_ERROR(ReadNullspace(step));
+  SPARSED_ASSIGN_OR_RETURN(auto plan,
+                           a.pattern()->Plan(/*vendor=*/false, step.stream, step.claims));
+  builder_.emplace(a.csr(), std::move(plan), nullspace_.value(),
+                   reused_ == nullptr ? nullptr : reused_->multigrid);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> HierarchySource::Condition(StepContext& step) {
+  struct Conditioning {
+    static int64_t bytes() { return 0; }
+    double condition;
+  };
+  const Matrix& a = *step[request_.a.slot].matrix();
+  const auto estimate = [&]() -> absl::StatusOr<Conditioning> {
+    SPARSED_RETURN_IF_ERROR(StartBuilder(a, step));
+    SPARSED_RETURN_IF_ERROR(builder_.value().Advance(step.stream));
+    return Conditioning{builder_.value().condition()};
+  };
+  SPARSED_ASSIGN_OR_RETURN(const auto kept, a.analyses().Get<Conditioning>(0, step.claims, [&] {
+    return Shared(estimate());
+  }));
+  return kept->condition;
+}
+
+absl::StatusOr<std::shared_ptr<const HierarchySource::Kept>> HierarchySource::AdvanceFor(
+    const Matrix& a, StepContext& step) {
+  static std::atomic<uint64_t> serials = 0;
+  SPARSED_RETURN_IF_ERROR(ReadNullspace(step));
+  const bool reuses = reused_ != nullptr && reused_->multigrid != nullptr;
+  const auto variant = static_cast<int64_t>(fingerprint_ + (reuses ? reused_->serial : 0));
+  // The cache's lock cannot be held from slice to slice, so two requests may both build. They get
+  // the same bits, and the first to end is kept.
+  std::shared_ptr<const Kept> kept = a.analyses().Peek<Kept>(variant);
+  if (kept == nullptr) {
+    if (!builder_) SPARSED_RETURN_IF_ERROR(StartBuilder(a, step));
+    MultigridBuilder& builder = builder_.value();
+    if (!builder.done()) SPARSED_RETURN_IF_ERROR(builder.Advance(step.stream));
+    if (!builder.done()) return nullptr;
+    auto built = std::make_shared<const Multigrid>(builder.Take());
+    kept = std::make_shared<Kept>(built->only_smooths() ? nullptr : built, reuses, ++serials);
+  }
+  builder_.reset();
+  return a.analyses().Get<Kept>(variant, step.claims, [&] { return kept; });
+}
+
+absl::StatusOr<bool> HierarchySource::Advance(StepContext& step) {
+  const Matrix& a = *step[request_.a.slot].matrix();
+  const Matrix* first =
+      request_.reuse.slot == kNoSlot ? &a : step[request_.reuse.slot].matrix().get();
+  if (first != &a && reused_ == nullptr) {
+    SPARSED_ASSIGN_OR_RETURN(reused_, AdvanceFor(*first, step));
+    return false;
+  }
+  SPARSED_ASSIGN_OR_RETURN(const auto kept, AdvanceFor(a, step));
+  if (kept == nullptr) return false;
+  multigrid_ = kept->multigrid;
+  return true;
+}
+
+absl::Status CheckMultigridOperands(const SolveRequest& request, StepContext& step) {
+  for (const Argument* given : {&request.coordinates, &request.near_nullspace}) {
+    if (given->slot == kNoSlot) continue;
+    SPARSED_ASSIGN_OR_RETURN(
+        DeviceArray size, Reduce(Reduction::kLargest, step[given->slot].values(), {}, step.stream));
+    SPARSED_ASSIGN_OR_RETURN(size, Cast(size, DType::kF64, step.stream));
+    double largest = 0;
+    SPARSED_RETURN_IF_ERROR(step.stream.CopyToHost(&largest, size.data(), sizeof(largest)));
+    if (!std::isfinite(largest)) return Invalid("{} holds NaN or infinity", given->label());
+  }
+  if (request.reuse.slot == kNoSlot) return absl::OkStatus();
+  const CsrPattern& own = step[request.a.slot].matrix()->pattern()->csr();
+  const CsrPattern& other = step[request.reuse.slot].matrix()->pattern()->csr();
+  if (own.offsets.data() == other.offsets.data()) return absl::OkStatus();
+  SPARSED_ASSIGN_OR_RETURN(const int64_t row, FindDifferentRow(own, other, step.stream));
+  if (row == own.rows) return absl::OkStatus();
+  return Mismatch("{} must have the pattern of {}, but differs in row {}. Solve without it",
+                  request.reuse.label(), request.a.label(), row);
+}
+
+}  // namespace sparsed
