@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from sparsed._dtypes import F64, I32
 from sparsed._graph import Outcome
@@ -13,6 +13,13 @@ from sparsed._protocols import Operand
 from sparsed._recorder import Algorithm, Recorder, choice
 from sparsed.array import Array
 from sparsed.v1 import solve_pb2
+
+
+class Level(NamedTuple):
+    """The size of the matrix on one level of multigrid."""
+
+    rows: int
+    entries: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +62,37 @@ class SolveResult:
     def relative_residual(self) -> float:
         return self._outcome.read().solve.relative_residual
 
+    @property
+    def preconditioner(self) -> str:
+        """The one that gave x: amg, jacobi, block_jacobi or none."""
+        name: str = solve_pb2.Preconditioner.Name(self._outcome.read().solve.preconditioner)
+        return name.removeprefix("PRECONDITIONER_").lower()
+
+    @property
+    def fallback(self) -> str:
+        """Why "auto" did not keep to its first choice. Empty if it did."""
+        return self._outcome.read().solve.fallback
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """Multigrid's levels, from A to the coarsest. Other preconditioners have none."""
+        return tuple(Level(each.rows, each.entries) for each in self._outcome.read().solve.levels)
+
+    @property
+    def complexity(self) -> float:
+        """The entries of all the levels over those of A, or 0 without multigrid."""
+        return self._outcome.read().solve.operator_complexity
+
+    @property
+    def setup_seconds(self) -> float:
+        """The server's time on analyses and preconditioners: next to none once they are kept."""
+        return self._outcome.read().solve.setup_seconds
+
+    @property
+    def solve_seconds(self) -> float:
+        """The server's time on iterating."""
+        return self._outcome.read().solve.solve_seconds
+
     def __bool__(self) -> bool:
         return self.converged
 
@@ -65,9 +103,12 @@ class SolveResult:
     def __repr__(self) -> str:
         if self._outcome.result is None:
             return "<sparsed.SolveResult, not run yet>"
+        count = len(self.levels)
+        levels = f" with {count} level{'s' * (count > 1)} of complexity {self.complexity:.2f}"
         return (
             f"<sparsed.SolveResult {self.status} after {self.iterations} iterations, "
-            f"relative residual {self.relative_residual:.2g}>"
+            f"relative residual {self.relative_residual:.2g}, "
+            f"preconditioner {self.preconditioner}{levels if count else ''}>"
         )
 
 
@@ -81,8 +122,11 @@ class SolveOps(Recorder):
         rtol: float | None = None,
         atol: float = 0,
         maxiter: int | None = None,
-        preconditioner: Literal["jacobi", "block_jacobi", "none"] | None = "jacobi",
+        preconditioner: Literal["auto", "amg", "jacobi", "block_jacobi", "none"] | None = "auto",
         block_size: int = 0,
+        coordinates: Operand | None = None,
+        near_nullspace: Operand | None = None,
+        reuse: Operand | None = None,
         history: bool = False,
         require_success: bool = False,
         algorithm: Algorithm = "ours",
@@ -92,6 +136,11 @@ class SolveOps(Recorder):
         It converges when ||b - a x|| <= max(rtol * ||b||, atol); rtol defaults to 1e-8 in f64 and
         1e-5 in f32, or to what the type can reach. If it does not, it warns and the result is
         false, or with `require_success` it raises.
+
+        "auto" takes multigrid ("amg") where that pays, and otherwise Jacobi. Three operands help
+        multigrid: in elasticity the nodes' `coordinates`, or else a `near_nullspace` of columns
+        that `a` nearly annihilates; and a matrix to `reuse` the aggregates of, which has the
+        pattern of `a` and similar values.
         """
         if maxiter is not None and maxiter < 1:
             raise ValueError(f"maxiter is at least 1, not {maxiter}")
@@ -110,6 +159,10 @@ class SolveOps(Recorder):
             "block_size": block_size,
             "algorithm": self._algorithm(algorithm),
         }
+        hints = {"coordinates": coordinates, "near_nullspace": near_nullspace, "reuse": reuse}
+        for name, given in hints.items():
+            if given is not None:  # Each keeps its own type, and has no say in that of x.
+                [fields[name]] = self._promote_to_real(given)
         columns = b.type.shape[1:]
         outputs = {
             "x": b.type,
