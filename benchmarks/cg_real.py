@@ -89,7 +89,15 @@ def main() -> None:
             b = a @ np.ones(a.shape[0], a.dtype)
             b_file, x_file = Path(scratch, "b.npy"), Path(scratch, "x.npy")
             np.save(b_file, b)
-            solve = ["--json", "solve", files[row["case"]], b_file, "-o", x_file]
+            solve = [
+                "--json",
+                "solve",
+                files[row["case"]],
+                b_file,
+                "-o",
+                x_file,
+                "--precond=jacobi",
+            ]
             summary = json.loads(output_of(given.bin / "sparsectl", *solve))
             row["iterations"] = {"ours": summary["iterations"]}
             for name, (time, iterations) in peers(a, b).items():

@@ -91,7 +91,8 @@ absl::Status Measure(const std::filesystem::path& path, const Client& client, co
   HostObject x;
   const auto solve = [&]() -> absl::Status {
     BatchBuilder batch;
-    const OutputKey key = batch.Fetch(batch.Solve(Resident(a), Inline(b)));
+    const OutputKey key = batch.Fetch(
+        batch.Solve(Resident(a), Inline(b), {.preconditioner = v1::PRECONDITIONER_JACOBI}));
     batch.RequireSuccess();
     SPARSED_ASSIGN_OR_RETURN(const Results results, client.Execute(batch));
     SPARSED_ASSIGN_OR_RETURN(x, results.Fetched(key));

@@ -29,7 +29,9 @@ BatchBuilder Endless(const std::string& matrix) {
 
 BatchBuilder EndlessSolves(const std::string& matrix) {
   BatchBuilder batch;
-  batch.Repeat(INT32_MAX, [&](LoopBuilder&) { batch.Solve(Named(matrix), Named(matrix + " x")); });
+  batch.Repeat(INT32_MAX, [&](LoopBuilder&) {
+    batch.Solve(Named(matrix), Named(matrix + " x"), {.preconditioner = v1::PRECONDITIONER_JACOBI});
+  });
   return batch;
 }
 

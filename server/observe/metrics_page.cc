@@ -57,6 +57,8 @@ std::vector<MetricFamily> FamiliesOf(const Snapshot& now) {
              {{objects, {{"use", "objects"}}},
               {products, {{"use", "products"}}},
               {now.memory_used - objects - products, {{"use", "other"}}}}),
+      Family("sparsed_memory_peak_bytes", "The most device memory in use since the start.",
+             {{now.memory_peak}}),
       Family("sparsed_host_memory_limit_bytes", "For spilled objects: --host-memory-limit.",
              {{now.host_memory_limit}}),
       Family("sparsed_host_memory_bytes", "Host memory by use: spilled objects and host regions.",

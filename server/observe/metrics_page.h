@@ -24,6 +24,7 @@ struct Snapshot {
 
   int64_t memory_limit = 0;
   int64_t memory_used = 0;
+  int64_t memory_peak = 0;
   // Parts of `memory_used`. Arrays that objects share count for each.
   int64_t object_bytes = 0;
   int64_t product_bytes = 0;
