@@ -18,6 +18,9 @@ struct Arguments {
   std::string a;
   std::string b;
   std::string guess;
+  std::string coordinates;
+  std::string near_nullspace;
+  std::string reuse;
   std::string history;
   Destination output;
   SolveOptions options;
@@ -26,6 +29,8 @@ struct Arguments {
 };
 
 const std::map<std::string, v1::Preconditioner> kPreconditioners = {
+    {"auto", v1::PRECONDITIONER_AUTO},
+    {"amg", v1::PRECONDITIONER_AMG},
     {"none", v1::PRECONDITIONER_NONE},
     {"jacobi", v1::PRECONDITIONER_JACOBI},
     {"block-jacobi", v1::PRECONDITIONER_BLOCK_JACOBI},
@@ -75,6 +80,27 @@ std::string WordsFor(v1::SolveStatus status) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", " "}});
 }
 
+// As --precond spells it.
+std::string WordFor(v1::Preconditioner preconditioner) {
+  for (const auto& [word, each] : kPreconditioners) {
+    if (each == preconditioner) return word;
+  }
+  return "unknown";
+}
+
+void PrintPreconditioner(const v1::SolveOutcome& outcome) {
+  fmt::print("preconditioner: {}", WordFor(outcome.preconditioner()));
+  std::vector<int64_t> rows;
+  for (const v1::MultigridLevel& level : outcome.levels()) rows.push_back(level.rows());
+  if (!rows.empty()) {
+    fmt::print(", {} level{} of {} rows, complexity {:.2f}", rows.size(),
+               rows.size() == 1 ? "" : "s", fmt::join(rows, ", "), outcome.operator_complexity());
+  }
+  if (!outcome.fallback().empty()) fmt::print("\nfallback: {}", outcome.fallback());
+  fmt::print("\ntime: {:.1f} ms to set up, {:.1f} ms to solve\n", 1e3 * outcome.setup_seconds(),
+             1e3 * outcome.solve_seconds());
+}
+
 void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
   summary["status"] = WordsFor(outcome.status());
   summary["iterations"] = outcome.iterations();
@@ -82,11 +108,20 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
   summary["relative_residual"] = outcome.relative_residual();
   summary["failures"] = outcome.failures();
   if (outcome.failures() > 0) summary["first_failure"] = outcome.first_failure();
+  summary["preconditioner"] = WordFor(outcome.preconditioner());
+  if (!outcome.fallback().empty()) summary["fallback"] = outcome.fallback();
+  for (const v1::MultigridLevel& level : outcome.levels()) {
+    summary["levels"].push_back({{"rows", level.rows()}, {"entries", level.entries()}});
+  }
+  if (!outcome.levels().empty()) summary["complexity"] = outcome.operator_complexity();
+  summary["setup_seconds"] = outcome.setup_seconds();
+  summary["solve_seconds"] = outcome.solve_seconds();
   PrintSummary(summary, json);
   if (json) return;
   fmt::print("{} after {} iteration{}, with a true relative residual of {:.3g}\n",
              WordsFor(outcome.status()), outcome.iterations(), outcome.iterations() == 1 ? "" : "s",
              outcome.relative_residual());
+  PrintPreconditioner(outcome);
 }
 
 absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocation& invocation) {
@@ -94,6 +129,10 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given.a, As::kSparse));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* b, staged.Add(given.b, As::kDense));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* guess, staged.Add(given.guess, As::kDense));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* points, staged.Add(given.coordinates, As::kDense));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* modes,
+                           staged.Add(given.near_nullspace, As::kDense));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* reuse, staged.Add(given.reuse, As::kSparse));
   SPARSED_RETURN_IF_ERROR(staged.StatObjects());
 
   BatchBuilder batch;
@@ -104,6 +143,14 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
   const Operand matrix = vendor ? staged.Widened(batch, *a, dtype) : a->operand;
   const Operand right_hand_sides = staged.Widened(batch, *b, dtype);
   if (guess != nullptr) options.initial_guess = staged.WidenedLike(batch, *guess, *b, dtype);
+  // Multigrid's operands have no say in the type of x.
+  const auto real = [&](const Staged::Input* input) -> std::optional<Operand> {
+    if (input == nullptr) return std::nullopt;
+    return staged.Widened(batch, *input, staged.RealTypeOf({input}));
+  };
+  options.coordinates = real(points);
+  options.near_nullspace = real(modes);
+  if (reuse != nullptr) options.reuse = reuse->operand;
   const Operand solution = batch.Solve(matrix, right_hand_sides, options);
   const int64_t bytes = std::min(ElementCount(b->shape), kMaxElements) * SizeOf(dtype);
   const OutputKey x = staged.Keep(batch, {solution, bytes}, given.output);
@@ -133,7 +180,8 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
 absl::Status Run(const Arguments& given, Invocation& invocation) {
   SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output.word, given.history}));
   return invocation.Compute(
-      {given.a, given.b, given.guess}, {given.output.word, given.history},
+      {given.a, given.b, given.guess, given.coordinates, given.near_nullspace, given.reuse},
+      {given.output.word, given.history},
       [&](const Assignment& member) { return SolveOn(member, given, invocation); });
 }
 
@@ -168,12 +216,26 @@ Action Solve(CLI::App& command) {
           [&options](const std::string& name) {
             options.preconditioner = kPreconditioners.at(name);
           },
-          "The preconditioner; by default jacobi")
-      ->transform(CLI::IsMember({"none", "jacobi", "block-jacobi"}, CLI::ignore_case));
+          "The preconditioner; by default auto, which takes amg where that pays")
+      ->transform(
+          CLI::IsMember({"auto", "amg", "jacobi", "block-jacobi", "none"}, CLI::ignore_case));
   command
       .add_option("--block", options.block_size, "The rows of a block-jacobi block; by default 8")
       ->type_name("N")
       ->transform(WholeNumber(1, 32));
+  CLI::Option* coordinates = command
+                                 .add_option("--coordinates", given->coordinates,
+                                             "For amg in elasticity: the nodes, in 2 or 3 columns")
+                                 ->type_name("FILE");
+  command
+      .add_option("--near-nullspace", given->near_nullspace,
+                  "For amg: columns that A nearly annihilates; by default ones")
+      ->type_name("FILE")
+      ->excludes(coordinates);
+  command
+      .add_option("--reuse", given->reuse,
+                  "For amg: take the aggregates of this matrix, which has A's pattern")
+      ->type_name("@NAME");
   command.add_option("--guess", given->guess, "Where to start, in place of zeros")->type_name("X0");
   command.add_option("--history", given->history, "Gets the residual of each iteration")
       ->type_name("FILE");
@@ -181,10 +243,15 @@ Action Solve(CLI::App& command) {
   AddAlgorithmFlag(command, options.algorithm);
   AddDTypeFlag(command, given->dtype);
   AddOutputFlags(command, given->output);
-  command.final_callback([&options] {
-    if (options.block_size == 0 || options.preconditioner == v1::PRECONDITIONER_BLOCK_JACOBI)
-      return;
-    throw CLI::RequiresError("--block", "--precond block-jacobi");
+  command.final_callback([&options, &command] {
+    const v1::Preconditioner kind = options.preconditioner;
+    if (options.block_size != 0 && kind != v1::PRECONDITIONER_BLOCK_JACOBI) {
+      throw CLI::RequiresError("--block", "--precond block-jacobi");
+    }
+    if (kind == v1::PRECONDITIONER_AUTO || kind == v1::PRECONDITIONER_AMG) return;
+    for (const char* flag : {"--coordinates", "--near-nullspace", "--reuse"}) {
+      if (command.count(flag) > 0) throw CLI::RequiresError(flag, "--precond auto or amg");
+    }
   });
   return [given](Invocation& invocation) { return Run(*given, invocation); };
 }

@@ -152,6 +152,9 @@ Operand BatchBuilder::Solve(const Operand& a, const Operand& b, const SolveOptio
   op.set_absolute_tolerance(options.absolute_tolerance);
   op.set_max_iterations(options.max_iterations);
   op.set_preconditioner(options.preconditioner);
+  if (options.coordinates) *op.mutable_coordinates() = *options.coordinates;
+  if (options.near_nullspace) *op.mutable_near_nullspace() = *options.near_nullspace;
+  if (options.reuse) *op.mutable_reuse() = *options.reuse;
   op.set_block_size(options.block_size);
   op.set_algorithm(options.algorithm);
   return Last();

@@ -52,9 +52,13 @@ struct SolveOptions {
   std::optional<double> relative_tolerance;
   double absolute_tolerance = 0;
   int64_t max_iterations = 0;
-  v1::Preconditioner preconditioner = v1::PRECONDITIONER_JACOBI;
+  v1::Preconditioner preconditioner = v1::PRECONDITIONER_AUTO;
   int64_t block_size = 0;
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+  // For multigrid.
+  std::optional<Operand> coordinates;
+  std::optional<Operand> near_nullspace;
+  std::optional<Operand> reuse;
 };
 
 struct SpgemmOptions {

@@ -92,6 +92,13 @@ class TypeClasses {
     return all;
   }
 
+  // Multigrid's operands have no say in the type of x.
+  Class Solve(const v1::Solve& op) {
+    Real(Of(op.coordinates()));
+    Real(Of(op.near_nullspace()));
+    return Product(op.a(), {op.b(), op.initial_guess()});
+  }
+
   Class Elementwise(Function function, const Operands& operands) {
     const Class all = Shared(operands);
     const auto is_fraction = [](const v1::Operand& operand) {
@@ -134,8 +141,7 @@ class TypeClasses {
   Class Result(const v1::Step& step) {
     switch (step.operation_case()) {
       case v1::Step::kSpmv: return Product(step.spmv().a(), {step.spmv().x(), step.spmv().y()});
-      case v1::Step::kSolve:
-        return Product(step.solve().a(), {step.solve().b(), step.solve().initial_guess()});
+      case v1::Step::kSolve: return Solve(step.solve());
       case v1::Step::kBsmm: return Product(step.bsmm().w(), {step.bsmm().x(), step.bsmm().bias()});
       case v1::Step::kSpgemm: return Shared({step.spgemm().a(), step.spgemm().b()});
       case v1::Step::kAdd: return Shared({step.add().a(), step.add().b()});
