@@ -72,6 +72,8 @@ const std::vector<std::string>& Examples() {
       "to_blocks { a { name: 'A' } block_size: 8 dtype: D_TYPE_F16 }",
       "to_blocks { a { name: 'X' } block_size: 8 }",
       "solve { a { name: 'S' } b { name: 'x' } }",
+      R"(solve { a { name: 'S' } b { name: 'D' } preconditioner: PRECONDITIONER_AMG
+         near_nullspace { name: 'x' } })",
       R"(solve { a { name: 'S' } b { name: 'D' } preconditioner: PRECONDITIONER_BLOCK_JACOBI
          block_size: 2 })",
       "cholesky_inverse { a { name: 'P' } }",

@@ -34,6 +34,17 @@ TEST_F(OomPolicyTest, ARequestThatIsAloneFailsAtOnce) {
   EXPECT_FALSE(Retries(policy_, ShortBy(1)));
 }
 
+TEST_F(OomPolicyTest, AnAvoidableFailureEarnsOneFrugalAttemptOnceWaitingIsOfNoUse) {
+  rival_->BeginAttempt();
+  EXPECT_TRUE(Retries(policy_, Avoidable(ShortBy(1))));
+  EXPECT_FALSE(policy_.frugal());
+  rival_.reset();
+  EXPECT_FALSE(Retries(policy_, Avoidable(absl::InternalError(""))));
+  EXPECT_TRUE(Retries(policy_, Avoidable(absl::ResourceExhaustedError("past a quota"))));
+  EXPECT_TRUE(policy_.frugal());
+  EXPECT_FALSE(Retries(policy_, Avoidable(absl::ResourceExhaustedError("past a quota"))));
+}
+
 TEST_F(OomPolicyTest, ARivalThatCameAndWentEarnsOneMoreAttempt) {
   policy_.BeginAttempt();
   rival_->BeginAttempt();
