@@ -71,6 +71,7 @@ bool HasEmptyCorner(const Cells& header) {
 
 absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
   std::vector<NumberedLine> lines;
+  std::string skipped;
   size_t bytes = 0;
   while (lines.size() < kMaxSampleLines && (bytes < kMaxSampleBytes || lines.size() < 5)) {
     SPARSED_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.NextLine());
@@ -79,9 +80,12 @@ absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
       return AtLine(reader.line(), Invalid("this is a Matrix Market file; name it .mtx"));
     }
     std::string text = std::string(*line) + '\n';
-    if (!HasContent(text.c_str())) continue;
+    if (!HasContent(text.c_str())) {
+      skipped += text;
+      continue;
+    }
     bytes += text.size();
-    lines.push_back({reader.line(), std::move(text)});
+    lines.push_back({reader.line(), std::move(text), std::exchange(skipped, {})});
   }
   return lines;
 }

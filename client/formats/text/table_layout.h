@@ -21,7 +21,8 @@ struct TableLayout {
 
 struct NumberedLine {
   int64_t number = 0;
-  std::string text;  // Ends in "\n".
+  std::string text;     // Ends in "\n".
+  std::string skipped;  // The lines without content just above it.
 };
 
 struct TableStart {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
@@ -47,17 +48,31 @@ bool IsOneNumberSplit(const char* row, char separator) {
   return separator == ',' ? digits > 1 : separator == kBlanks && digits == 3;
 }
 
+// Whether a line without content is like ",,": a spreadsheet's empty row, or a row of NaN that
+// pandas wrote.
+bool IsSeparatorsAlone(const char* line, char separator) {
+  const std::string_view text(line, std::strcspn(line, "#%\n"));
+  return separator != kBlanks && line[text.size()] == '\n' && text.find(separator) != text.npos;
+}
+
 // Parses the rows of one piece of the file.
 struct Part {
   absl::Status ParseLine(const char*& cursor, const char* end) {
     ++lines;
     const char* const start = cursor;
     if (absl::ascii_isdigit(*cursor) || *cursor == '-' || HasContent(cursor)) {
+      if (below_separators) {
+        return Invalid(
+            "the row of separators alone above this one may be empty, or a row of missing values; "
+            "delete it, or write nan in each column");
+      }
       SPARSED_RETURN_IF_ERROR(ParseRow(cursor, end));
       if (layout.columns == 2 && IsOneNumberSplit(start, layout.separator)) {
         return Invalid("{} may be one number or two; drop the separator or the 0 after it",
                        Quoted({start, cursor}));
       }
+    } else if (IsSeparatorsAlone(cursor, layout.separator)) {
+      below_separators = true;
     }
     while (*cursor++ != '\n') {
     }
@@ -156,6 +171,7 @@ struct Part {
 
   TableLayout layout;
   Decimals decimals;
+  bool below_separators = false;  // Whether a row of separators alone has been passed.
   std::optional<Doubt> doubt;
   int64_t lines = 0;
   std::vector<double> values;
@@ -165,10 +181,14 @@ struct Part {
 
 struct Collector {
   Part NewPart(Part used) const {
-    return {.layout = layout, .decimals = decimals, .values = Recycle(used.values)};
+    return {.layout = layout,
+            .decimals = decimals,
+            .below_separators = below_separators,
+            .values = Recycle(used.values)};
   }
 
   bool Agrees(const Part& part) const {
+    if (below_separators && !part.values.empty()) return false;
     return decimals.mark == '\0' || part.decimals.mark == '\0' ||
            decimals.mark == part.decimals.mark;
   }
@@ -179,6 +199,7 @@ struct Collector {
     if (!doubt && part.doubt) doubt = Doubt{line + part.doubt->line, part.doubt->text};
     rounded.Append(part.rounded, values.bytes() / SizeOf(DType::kF64));
     beyond_i64 |= part.beyond_i64;
+    below_separators |= part.below_separators;
     return values.Append(part.values);
   }
 
@@ -188,6 +209,7 @@ struct Collector {
   GrowingArray values;
   RoundedIntegers rounded;
   bool beyond_i64 = false;
+  bool below_separators = false;
 };
 
 }  // namespace
@@ -198,9 +220,12 @@ absl::StatusOr<HostObject> ReadTable(Source& source, TableKind kind) {
   Collector collector{start.layout};
   for (const NumberedLine& row : start.rows) {
     Part part = collector.NewPart({});
-    const char* cursor = row.text.data();
-    SPARSED_RETURN_IF_ERROR(AtLine(row.number, part.ParseLine(cursor, cursor + row.text.size())));
-    SPARSED_RETURN_IF_ERROR(collector.Take(part, row.number - 1));
+    const std::string text = row.skipped + row.text;
+    const char* const end = text.data() + text.size();
+    for (const char* cursor = text.data(); cursor != end;) {
+      SPARSED_RETURN_IF_ERROR(AtLine(row.number, part.ParseLine(cursor, end)));
+    }
+    SPARSED_RETURN_IF_ERROR(collector.Take(part, row.number - part.lines));
   }
   SPARSED_RETURN_IF_ERROR(ParseRemainingLines(reader, collector));
   if (collector.doubt && !collector.decimals.certain) {

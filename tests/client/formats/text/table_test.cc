@@ -38,9 +38,19 @@ TEST_F(TableTest, ReadsEverySeparator) {
 }
 
 TEST_F(TableTest, IgnoresLineEndsEmptyRowsAndComments) {
-  ExpectAllRead({"\ufeff1.5,-2\r\n30,0.25\r\n", "1.5,-2\r30,0.25", "\n1.5,-2\n,\n\n30,0.25\n,,\n",
+  ExpectAllRead({"\ufeff1.5,-2\r\n30,0.25\r\n", "1.5,-2\r30,0.25", "\n1.5,-2\n\n\n30,0.25\n,,\n",
                  "# a\n1.5,-2 # b\n% c\n#TODO\n#why?\n30,0.25\n"},
                 kMatrix);
+}
+
+TEST_F(TableTest, RefusesARowOfSeparatorsThatMayBeMissingValues) {
+  ExpectRefused({{"a,b\n1.5,2\n,\n3,4\n", "line 4: the row of separators alone"},
+                 {"a\tb\n\t\n3\t4\n", "line 3: the row of separators alone"}});
+  ExpectAllRead({"Results,\n,\nx,y\n1.5,-2\n\t\n# a, b\n30,0.25\n,\n"}, kMatrix);
+  std::string rows;
+  for (int i = 0; i < 50'000; ++i) rows += "10;20\n";
+  EXPECT_THAT(Read(rows + ";\n" + std::string(1'000'000, '\n') + "1;2\n"),
+              HasSubstr("line 1050002: the row of separators alone"));
 }
 
 TEST_F(TableTest, SkipsTitlesAndHeaders) {
