@@ -7,12 +7,14 @@ import pty
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 from conftest import BIN, DATA, ENVIRONMENT, needs_data, read_matrix, run, sparsectl, wait_until
+from systems import grid, line, rigid_body_modes, truss
 
 POSITIVE_DEFINITE = ["1138_bus", "ani4", "bar", "bcsstk13", "bcsstk16"]
 # SciPy 1.12 renamed it.
@@ -23,14 +25,36 @@ def relative_residual(a, x, b):
     return np.linalg.norm(b - a @ x, axis=0) / np.linalg.norm(b, axis=0)
 
 
-def line(points):
-    return scipy.sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(points, points), format="csr")
+def save_system(a):
+    """Returns the words that solve it."""
+    scipy.sparse.save_npz("a.npz", a.tocsr(), compressed=False)
+    np.save("b.npy", np.random.default_rng(1).normal(size=a.shape[0]))
+    return ["solve", "a.npz", "b.npy", "-o", "x.npy"]
 
 
 def inverse_blocks(a, size):
     starts = range(0, a.shape[0], size)
     blocks = [np.linalg.inv(a[i : i + size, i : i + size].toarray()) for i in starts]
     return scipy.sparse.block_diag(blocks, format="csr")
+
+
+def scipy_iterations(a, b, m):
+    """How many SciPy takes to pass both our tests of convergence, and whether it ever does."""
+    weights = np.stack([np.ones_like(b), 1 / a.diagonal()])
+    targets = 1e-8 * np.linalg.norm(weights * b, axis=1)
+    steps = 0
+
+    def check(x):
+        nonlocal steps
+        steps += 1
+        if all(np.linalg.norm(weights * (b - a @ x), axis=1) <= targets):
+            raise StopIteration
+
+    try:
+        scipy.sparse.linalg.cg(a, b, M=m, atol=0, callback=check, **{RTOL: 1e-30})
+    except StopIteration:
+        return steps, True
+    return steps, False
 
 
 @needs_data
@@ -48,18 +72,15 @@ def test_real_matrices_take_at_most_a_tenth_more_iterations_than_in_scipy(
         "jacobi": scipy.sparse.diags(1 / a.diagonal()),
         "block-jacobi": inverse_blocks(a, 8),
     }[preconditioner]
-    steps = []
-    _, unsolved = scipy.sparse.linalg.cg(
-        a, b, M=m, atol=0, callback=lambda _: steps.append(1), **{RTOL: 1e-8}
-    )
+    steps, solved = scipy_iterations(a, b, m)
     words = ["solve", path, "b.npy", "--precond", preconditioner, "-o", "x.npy"]
-    summary = server.json(*words, status=3 if unsolved else 0)
-    print(f"{name} {preconditioner}: {summary['iterations']} iterations, SciPy {len(steps)}")
+    summary = server.json(*words, status=0 if solved else 3)
+    print(f"{name} {preconditioner}: {summary['iterations']} iterations, SciPy {steps}")
     reached = relative_residual(a, np.load("x.npy"), b)
     assert summary["relative_residual"] == pytest.approx(reached, rel=1e-3)
-    assert summary["status"] == ("iteration limit" if unsolved else "converged")
-    assert unsolved or reached <= 1e-8
-    assert summary["iterations"] <= 1.1 * len(steps)
+    assert summary["status"] == ("converged" if solved else "iteration limit")
+    assert not solved or reached <= 1e-8
+    assert summary["iterations"] <= 1.1 * steps
 
 
 @needs_data
@@ -91,6 +112,77 @@ def test_columns_guesses_and_histories_go_through_files_and_objects(server):
     assert blocks["iterations"] <= 3
 
 
+def test_the_report_has_the_levels_and_the_times(server):
+    a = grid(40)
+    words = [*save_system(a), "--precond", "amg"]
+    summary = server.json(*words)
+    assert relative_residual(a, np.load("x.npy"), np.load("b.npy")) <= 1e-8
+    assert (summary["preconditioner"], "fallback" in summary) == ("amg", False)
+    levels = summary["levels"]
+    assert levels[0] == {"rows": 1600, "entries": a.nnz}
+    assert summary["complexity"] == pytest.approx(sum(each["entries"] for each in levels) / a.nnz)
+    assert min(summary["setup_seconds"], summary["solve_seconds"]) > 0
+
+    *_, preconditioner, times = server.ctl(*words).stdout.splitlines()
+    rows = ", ".join(str(each["rows"]) for each in levels)
+    assert preconditioner == (
+        f"preconditioner: amg, {len(levels)} levels of {rows} rows, "
+        f"complexity {summary['complexity']:.2f}"
+    )
+    assert re.fullmatch(r"time: [\d.]+ ms to set up, [\d.]+ ms to solve", times)
+
+
+def test_by_default_a_small_system_takes_jacobi_and_then_multigrid_if_that_is_slow(server):
+    words = save_system(grid(10))
+    summary = server.json(*words)
+    assert summary["preconditioner"] == "jacobi"
+    assert not summary.keys() & {"fallback", "levels", "complexity"}
+    assert "\npreconditioner: jacobi\ntime: " in server.ctl(*words, "--precond", "auto").stdout
+
+    words = save_system(line(6000))
+    why = "Jacobi had not converged after 5000 iterations"
+    summary = server.json(*words)
+    assert (summary["preconditioner"], summary["fallback"]) == ("amg", why)
+    assert f"\nfallback: {why}\n" in server.ctl(*words).stdout
+
+
+def test_rigid_body_modes_come_from_coordinates_or_columns_in_a_command_or_a_job(server):
+    a, nodes = truss(60, 8)
+    words = [*save_system(a), "--precond", "amg"]
+    np.save("nodes.npy", nodes)  # Integers.
+    np.savetxt("modes.csv", rigid_body_modes(nodes), delimiter=",")
+    plain = server.json(*words)["iterations"]
+    for flags in (["--near-nullspace", "modes.csv"], ["--coordinates", "nodes.npy"]):
+        assert server.json(*words, *flags)["iterations"] < plain / 2
+        assert relative_residual(a, np.load("x.npy"), np.load("b.npy")) <= 1e-8
+
+    solve = {name: {"variable": name} for name in ("a", "b", "coordinates")}
+    job = {
+        "inputs": {"a": "a.npz", "b": "b.npy", "coordinates": "nodes.npy"},
+        "steps": [{"id": "x", "solve": solve | {"preconditioner": "PRECONDITIONER_AMG"}}],
+        "outputs": {"job.npy": {"step": "x"}},
+    }
+    Path("job.json").write_text(json.dumps(job))
+    server.ctl("run", "job.json")
+    np.testing.assert_array_equal(np.load("job.npy"), np.load("x.npy"))
+
+    np.save("nodes.npy", nodes[1:])
+    assert "479 nodes" in server.ctl(*words, "--coordinates", "nodes.npy", status=1).stderr
+
+
+def test_reuse_takes_the_aggregates_of_an_object(server):
+    words = [*save_system(grid(40)), "--precond", "amg"]
+    server.ctl("put", "a.npz", "--name", "old")
+    old = server.json(*words)["levels"]
+    a = grid(40, across=0.1)
+    save_system(a)
+    assert server.json(*words)["levels"][1]["rows"] != old[1]["rows"]
+    assert server.json(*words, "--reuse", "@old")["levels"][1]["rows"] == old[1]["rows"]
+    assert relative_residual(a, np.load("x.npy"), np.load("b.npy")) <= 1e-8
+    save_system(line(1600))
+    assert "must have the pattern" in server.ctl(*words, "--reuse", "@old", status=1).stderr
+
+
 def test_a_solve_that_does_not_converge_exits_with_3_and_still_writes_x():
     scipy.sparse.save_npz("a.npz", line(30))
     np.save("b.npy", np.random.default_rng(1).normal(size=30))
@@ -105,7 +197,17 @@ def test_a_solve_that_does_not_converge_exits_with_3_and_still_writes_x():
 
 @pytest.mark.parametrize(
     "flags",
-    [["--tol=-1"], ["--atol", "nan"], ["--max-iter", 0], ["--precond", "ilu"], ["--block", 4]],
+    [
+        ["--tol=-1"],
+        ["--atol", "nan"],
+        ["--max-iter", 0],
+        ["--precond", "ilu"],
+        ["--block", 4],
+        ["--coordinates", "c.npy", "--near-nullspace", "n.npy"],
+        ["--coordinates", "c.npy", "--precond", "jacobi"],
+        ["--near-nullspace", "n.npy", "--precond", "none"],
+        ["--reuse", "@old", "--precond", "block-jacobi"],
+    ],
 )
 def test_wrong_flags_are_wrong_usage(flags):
     done = sparsectl("solve", "a.npz", "b.npy", "-o", "x.npy", *flags, status=2)
@@ -135,6 +237,7 @@ def test_a_terminal_shows_progress_and_an_interrupt_stops_the_solve(server):
     np.save("b.npy", np.ones(1_000_000))
     terminal, other_end = pty.openpty()
     words = ["--server", server.address, "solve", "a.npz", "b.npy", "-o", "x.npy"]
+    words += ["--precond", "jacobi"]  # Multigrid would be done too soon.
     with subprocess.Popen([BIN / "sparsectl", *words], env=ENVIRONMENT, stderr=other_end) as client:
         os.close(other_end)
         shown = b""

@@ -167,7 +167,7 @@ def test_cholesky_operations(gpu, random, count, order, dtype):
     seeds,
     st.integers(1, 40),
     st.sampled_from([(), (3,)]),
-    st.sampled_from([None, "jacobi", "block_jacobi"]),
+    st.sampled_from([None, "auto", "jacobi", "block_jacobi"]),
 )
 def test_solve(gpu, random, n, columns, preconditioner):
     a = sparse(random, n, n).toarray()
