@@ -1,4 +1,3 @@
 # shellcheck shell=bash
 sparsectl gen ones --size 2003 -o x.npy
-cp x.npy b.npy
 python -c 'import numpy; numpy.save("batch.npy", [numpy.eye(3)] * 4)'
