@@ -1,0 +1,1 @@
+"""The blocks that report.py writes into the pages."""
