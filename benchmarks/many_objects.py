@@ -1,12 +1,10 @@
 #!/usr/bin/env python3
 """Times start-up, listing, eviction and freeing with many small objects, on the CPU backend.
 
-Usage: many_objects.py [PATH_TO_SPARSED [COUNT ...]]
-
-Prints a JSON object a case: the median milliseconds at each count, by default 10,000 and 100,000,
-and the ratio of the last to the first.
+Prints a JSON object for each case and count, with its median time.
 """
 
+import argparse
 import contextlib
 import hashlib
 import json
@@ -14,7 +12,6 @@ import os
 import statistics
 import struct
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -159,13 +156,20 @@ def measure(program: str, count: int) -> dict[str, float]:
 
 
 def main() -> None:
-    program = sys.argv[1] if len(sys.argv) > 1 else "sparsed"
-    counts = [int(word) for word in sys.argv[2:]] or [10_000, 100_000]
-    results = [measure(program, count) for count in counts]
-    for case in results[0]:
-        ms = [result[case] for result in results]
-        line = {"case": case, "objects": counts, "ms": [round(each, 2) for each in ms]}
-        print(json.dumps(line | {"ratio": round(ms[-1] / ms[0], 1)}))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("server", nargs="?", default="sparsed", help="the path of sparsed")
+    parser.add_argument("count", nargs="*", type=int, default=[10_000, 100_000])
+    parser.add_argument("--commit", help="for the rows; by default git's HEAD")
+    given = parser.parse_args()
+    commit = given.commit or subprocess.check_output(
+        ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, text=True
+    )
+    with tempfile.TemporaryDirectory() as folder, started(given.server, Path(folder)) as server:
+        about = {"gpu": server.call("GetServerInfo").device, "commit": commit.strip()}
+    for count in given.count:
+        for case, ms in measure(given.server, count).items():
+            row = {"suite": "many-objects", "case": f"{case}-{count}", "dtype": "f64"}
+            print(json.dumps(row | {"ours_us": round(1e3 * ms), "peers_us": {}} | about))
 
 
 if __name__ == "__main__":
