@@ -104,7 +104,8 @@ def solve_with_pyamg(problem: Problem) -> tuple[Floats, int]:
         a = a.tobsr((problem.coordinates.shape[1],) * 2)
         modes = rigid_body_modes(problem.coordinates)
     residuals: list[float] = []
-    solver = pyamg.smoothed_aggregation_solver(a, modes)
+    # By default it inverts the rounding error of a singular coarsest level, and breaks down.
+    solver = pyamg.smoothed_aggregation_solver(a, modes, coarse_solver=("pinv", {"atol": 1e-10}))
     x = solver.solve(problem.b, tol=TOLERANCE, maxiter=500, accel="cg", residuals=residuals)
     return x, len(residuals) - 1
 
