@@ -17,6 +17,8 @@ CASES = {
     "gen pois": "gen poisson2d",
     "put x --dtype bf": "put x --dtype bf16",
     "run swe": "run sweep.yaml",
+    "solve --precond am": "solve --precond amg",
+    "solve --near": "solve --near-nullspace",
     "spmv @sti": "spmv @stiff;ness 1",
     "spmv @a:": "spmv @a:b",
 }
