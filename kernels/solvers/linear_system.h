@@ -17,7 +17,7 @@ struct RowWeights {
   int64_t bytes() const { return weights.bytes(); }
   // Whether the constant vector is in the null space, to the precision of vectors of this type.
   bool RowsSumToZero(DType dtype) const {
-    return largest_sum <= 8 * (dtype == DType::kF32 ? FLT_EPSILON : DBL_EPSILON);
+    return largest_sum <= (dtype == DType::kF32 ? 2 * FLT_EPSILON : 8 * DBL_EPSILON);
   }
 
   // One over each row's diagonal entry, or over its largest if that is zero. It is negative unless

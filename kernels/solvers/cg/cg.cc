@@ -79,6 +79,8 @@ absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
   if (!weighs && group_.preconditioner != nullptr) group_.uniform_weight = system_.weights.first;
   if (weighs && group_.block_size != 1) group_.weights = system_.weights.weights;
   if (group_.preconditioner != nullptr || group_.communicator != nullptr) system_.on_chip = {};
+  // The kernel on chip does not center A p, which f32 cannot do without.
+  if (group_.centers && group_.b.dtype() == DType::kF32) system_.on_chip = {};
   if (!system_.on_chip.fits()) system_.values = {};
 
   // The products read f32 values as they are. What the other passes read is small, and is widened.
@@ -127,7 +129,7 @@ absl::Status CgSolver::BeginGroup(Stream& stream) {
 }
 
 absl::Status CgSolver::Check(Stream& stream) const {
-  if (group_.centers) SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, CenterCg(group_, stream)));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, CenterCg(group_, stream)));
   SPARSED_RETURN_IF_ERROR(system_.a->Residual(group_.b, group_.outputs.x, group_.columns,
                                               group_.true_residual, stream));
   return SPARSED_DISPATCH(stream, CheckCg(group_, stream));

@@ -13,7 +13,7 @@ SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 // Sets x to the guess, and every column's state to its first check.
 absl::Status StartCg(const CgGroup& group, const SolverOptions& options, Stream& stream);
 
-// Takes its mean off each x that is due for a check.
+// Gives each x that is due for a check the mean of its guess, if the group centers.
 absl::Status CenterCg(const CgGroup& group, Stream& stream);
 
 // Judges `true_residual`, and starts a new cycle from it or writes the column's outputs.

@@ -173,7 +173,9 @@ struct CgState : CgCycle {
   // the norm of that part of b.
   double b_mean = 0;
   double b_constant = 0;
-  double x_mean = 0;  // On its way from one pass to the next, as are these sums of a new residual.
+  double guess_mean = 0;  // Which x keeps.
+  // On their way from one pass to the next: what to take off a vector, and a new residual's sums.
+  double offset = 0;
   double r_r = 0;
   double w_w = 0;
   // The true ones, at the last check.

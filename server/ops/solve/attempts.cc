@@ -148,6 +148,7 @@ absl::Status SolveRun::Choose(StepContext& step) {
   if (!request_.limits_iterations || iterations_left_ / kTrialsPerLimit >= trial) {
     trial_ = std::min(trial, iterations_left_);
   }
+  findings_.spared_multigrid = trial_ == 0;
   return absl::OkStatus();
 }
 
@@ -202,7 +203,9 @@ absl::Status SolveRun::StartMultigrid(StepContext& step) {
   const std::shared_ptr<const Multigrid> multigrid = source.multigrid();
   hierarchy_.reset();
   if (multigrid == nullptr) {
-    const std::string why = fmt::format("{} does not coarsen", request_.a.label());
+    const std::string why =
+        fmt::format("{} does not coarsen{}", request_.a.label(),
+                    request_.near_nullspace.slot == kNoSlot ? "" : " with this near_nullspace");
     if (!is_auto()) {
       return Invalid(
           "{}: too few of its entries tie unknowns together. Use the preconditioner auto or jacobi",

@@ -51,8 +51,9 @@ std::string Explain(const ColumnOutcome& column, const SolveRequest& request,
         a, column.iterations + 1, b, Shortfall(column));
   }
   if (column.status == SolveStatus::kIterationLimit) {
-    return fmt::format("it reached the limit of {} iterations {}", column.iterations,
-                       Shortfall(column));
+    return fmt::format(
+        "it reached the limit of {} iterations {}{}", column.iterations, Shortfall(column),
+        findings.spared_multigrid ? ". The preconditioner amg may need far fewer" : "");
   }
   return fmt::format("it stagnated at the precision of {} after {} iterations, {}",
                      DTypeName(request.b.dtype), column.iterations, Shortfall(column));

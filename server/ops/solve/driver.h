@@ -11,6 +11,7 @@ struct SolveFindings {
   int64_t empty_row = -1;  // The first of A, or -1.
   // Why the preconditioner cannot be used, in words. Empty if it can.
   std::string preconditioner_failure;
+  bool spared_multigrid = false;  // Whether `auto` left it untried, for the iteration limit's sake.
 };
 
 enum class SolveState { kRunning, kAbandoned, kDone };

@@ -109,7 +109,8 @@ absl::Status CheckMultigridOperands(const SolveRequest& request, StepContext& st
   if (request.reuse.slot == kNoSlot) return absl::OkStatus();
   const CsrPattern& own = step[request.a.slot].matrix()->pattern()->csr();
   const CsrPattern& other = step[request.reuse.slot].matrix()->pattern()->csr();
-  if (own.offsets.data() == other.offsets.data()) return absl::OkStatus();
+  if (own.offsets.data() == other.offsets.data() && own.indices.data() == other.indices.data())
+    return absl::OkStatus();
   SPARSED_ASSIGN_OR_RETURN(const int64_t row, FindDifferentRow(own, other, step.stream));
   if (row == own.rows) return absl::OkStatus();
   return Mismatch("{} must have the pattern of {}, but differs in row {}. Solve without it",

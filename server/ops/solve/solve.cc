@@ -128,12 +128,12 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
                 std::bind_front(RunSolve, request),
                 /*recordable=*/false};
   kernel.iterates = true;
-  // The history, at an iteration for each row. The scratch is three vectors of b's type, one of
+  // The history, at an iteration for each row. The scratch is four vectors of b's type, one of
   // f64, and the preconditioner with what it is inverted from.
   const double elements = CountOf(b.shape);
   kernel.memory.likely_size = elements;
   kernel.memory.scratch_bytes =
-      3.0 * b.bytes() + 8 * elements +
+      4.0 * b.bytes() + 8 * elements +
       2.0 * b.shape[0] * SizeOf(b.dtype) * std::max(request.block_size, 1);
   // `auto` does without a hierarchy that does not fit.
   if (request.preconditioner == v1::PRECONDITIONER_AMG)

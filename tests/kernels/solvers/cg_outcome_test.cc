@@ -99,7 +99,8 @@ TEST_P(CgOutcomeTest, AConstantNullSpaceIsProjectedOutOfXAndB) {
     const CgResult exact = Solve(a, b, {.block_size = block_size, .guess = guess});
     EXPECT_EQ(exact.StatusOf(), SolveStatus::kConverged);
     EXPECT_EQ(exact.x.back(), 7);
-    EXPECT_NEAR(std::accumulate(exact.x.begin(), exact.x.end() - 1, 0.0), 0, tolerance());
+    EXPECT_NEAR(std::accumulate(exact.x.begin(), exact.x.end() - 1, 0.0),
+                std::accumulate(guess.begin(), guess.end() - 1, 0.0), tolerance());
 
     Numbers loaded = b;
     for (size_t row = 0; row + 1 < b.size(); ++row) loaded[row] = Rounded(b[row] + 0.25);
@@ -109,6 +110,16 @@ TEST_P(CgOutcomeTest, AConstantNullSpaceIsProjectedOutOfXAndB) {
     EXPECT_EQ(off.summary.broke_down, 0);
     EXPECT_THAT(off.x, Pointwise(DoubleNear(100 * tolerance()), exact.x));
   }
+}
+
+TEST_P(CgOutcomeTest, ASingularSystemSettlesAtThePrecisionOfItsType) {
+  constexpr int kSide = 70;
+  Numbers b(size_t{kSide} * kSide);
+  for (size_t row = 0; row < b.size(); ++row) b[row] = row % kSide < kSide / 2 ? 0.3 : -0.3;
+  const CgResult result =
+      Solve(Grid(kSide, kSide, 0), b,
+            {.relative_tolerance = single() ? 1e-5 : 1e-10, .may_settle = true});
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
 }
 
 TEST_P(CgOutcomeTest, ALoadAlongTheNullSpaceIsNotSolvedFor) {

@@ -48,38 +48,77 @@ struct MeasureB : VectorPass<9> {
   CgState first;
 };
 
-// The mean of b, or of an x that is due for a check, over the rows of A that are not empty.
-template <typename T, bool kOfX>
+// The vectors whose mean matters if A has the constant vector in its null space.
+enum class Centered { kB, kGuess, kX, kTrueResidual, kProduct };
+
+template <Centered kWhich, typename T>
+SPARSED_HOST_DEVICE auto& ElementOf(const CgView<T>& v, int64_t row, int column) {
+  if constexpr (kWhich == Centered::kB) {
+    return v.b[v.InAll(row, column)];
+  } else if constexpr (kWhich == Centered::kTrueResidual) {
+    return v.true_residual[v.At(row, column)];
+  } else if constexpr (kWhich == Centered::kProduct) {
+    return v.q[v.At(row, column)];
+  } else {
+    return v.x[v.InAll(row, column)];
+  }
+}
+
+// Over the rows of A that are not empty.
+template <Centered kWhich, typename T>
 struct Mean : VectorPass<2> {
   SPARSED_HOST_DEVICE bool Takes(const CgState& state) const {
-    return !kOfX || (state.phase == CgPhase::kCheck && state.cycles > 0);
+    if (kWhich == Centered::kTrueResidual) return state.phase == CgPhase::kRestart;
+    if (kWhich == Centered::kProduct) return state.phase == CgPhase::kIterate;
+    return state.phase == CgPhase::kCheck;
   }
   SPARSED_HOST_DEVICE Totals<2> Load(int64_t row, int column) const {
     if (v.Weight(row) == 0) return {};
-    return {(kOfX ? v.x : v.b)[v.InAll(row, column)], 1};
+    return {ElementOf<kWhich>(v, row, column), 1};
   }
   SPARSED_HOST_DEVICE Totals<2> Apply(int64_t, int, const CgState&, const Totals<2>& own) const {
     return own;
   }
   SPARSED_HOST_DEVICE void Finish(int, CgState& state, const Totals<2>& sums) const {
-    (kOfX ? state.x_mean : state.b_mean) = sums[1] == 0 ? 0 : sums[0] / sums[1];
-    if (!kOfX) state.b_constant = std::fabs(state.b_mean) * std::sqrt(sums[1]);
+    state.offset = 0;
+    if (sums[1] == 0) return;
+    const double mean = sums[0] / sums[1];
+    if (kWhich == Centered::kB) {
+      state.b_mean = mean;
+      state.b_constant = std::fabs(mean) * std::sqrt(sums[1]);
+    }
+    if (kWhich == Centered::kGuess) state.guess_mean = mean;
+    if (std::isfinite(mean)) state.offset = kWhich == Centered::kX ? mean - state.guess_mean : mean;
   }
 
   CgView<T> v;
 };
 
-template <typename T>
-struct Center : VectorPass<0> {
-  SPARSED_HOST_DEVICE bool Takes(const CgState& state) const { return state.x_mean != 0; }
-  SPARSED_HOST_DEVICE T Load(int64_t row, int column) const { return v.x[v.InAll(row, column)]; }
-  SPARSED_HOST_DEVICE Totals<0> Apply(int64_t row, int column, const CgState& state, T x) const {
-    if (v.Weight(row) != 0) v.x[v.InAll(row, column)] = static_cast<T>(x - state.x_mean);
+template <Centered kWhich, typename T>
+struct Shift : VectorPass<0> {
+  SPARSED_HOST_DEVICE bool Takes(const CgState& state) const { return state.offset != 0; }
+  SPARSED_HOST_DEVICE double Load(int64_t row, int column) const {
+    return ElementOf<kWhich>(v, row, column);
+  }
+  SPARSED_HOST_DEVICE Totals<0> Apply(int64_t row, int column, const CgState& state,
+                                      double old) const {
+    if (v.Weight(row) != 0) ElementOf<kWhich>(v, row, column) = old - state.offset;
     return {};
   }
 
   CgView<T> v;
 };
+
+template <Centered kWhich, typename T>
+absl::Status Center(const CgGroup& group, const CgView<T>& v, Stream& stream) {
+  if (!group.centers) return absl::OkStatus();
+  SPARSED_RETURN_IF_ERROR(RunPass(v.rows, Mean<kWhich, T>{{}, v}, group.communicator, stream));
+  if constexpr (kWhich == Centered::kB || kWhich == Centered::kGuess) {
+    return absl::OkStatus();
+  } else {
+    return RunPass(v.rows, Shift<kWhich, T>{{}, v}, group.communicator, stream);
+  }
+}
 
 // Where b is zero, so is x: no other guess could meet a relative tolerance.
 template <typename T>
@@ -203,7 +242,7 @@ struct NewResidual : ResidualPass<T, kRestart> {
   };
 
   SPARSED_HOST_DEVICE Row Load(int64_t row, int column) const {
-    const T weight = !kRestart && v.block_size > 1 ? 1 : v.Weight(row);
+    const T weight = v.block_size > 1 ? 1 : v.Weight(row);
     if constexpr (kRestart) {
       return {v.true_residual[v.At(row, column)], 0, weight};
     } else {
@@ -212,8 +251,7 @@ struct NewResidual : ResidualPass<T, kRestart> {
   }
   SPARSED_HOST_DEVICE Totals<3> Apply(int64_t row, int column, const CgState& state,
                                       const Row& old) const {
-    const double mean = old.weight == 0 ? 0 : state.b_mean;
-    const T r = kRestart ? static_cast<T>((old.r - mean) * (1 / state.scale))
+    const T r = kRestart ? static_cast<T>(old.r * (1 / state.scale))
                          : static_cast<T>(old.r - static_cast<T>(state.alpha) * old.q);
     const T z = v.block_size == 1 ? old.weight * r : r;
     v.r[v.At(row, column)] = r;
@@ -341,18 +379,16 @@ absl::Status StartCg(const CgGroup& group, const SolverOptions& options, Stream&
     first.root_epsilon = std::sqrt(double{std::numeric_limits<T>::epsilon()});
     SPARSED_RETURN_IF_ERROR(
         RunPass(v.rows, MeasureB<T>{{}, v, options, first}, group.communicator, stream));
-    if (group.centers) {
-      SPARSED_RETURN_IF_ERROR(RunPass(v.rows, Mean<T, false>{{}, v}, group.communicator, stream));
-    }
-    return RunPass(v.rows, TakeGuess<T>{{}, v, group.guess.data<T>()}, group.communicator, stream);
+    SPARSED_RETURN_IF_ERROR(Center<Centered::kB>(group, v, stream));
+    SPARSED_RETURN_IF_ERROR(
+        RunPass(v.rows, TakeGuess<T>{{}, v, group.guess.data<T>()}, group.communicator, stream));
+    return Center<Centered::kGuess>(group, v, stream);
   });
 }
 
 absl::Status CenterCg(const CgGroup& group, Stream& stream) {
   return VisitReal(group.b.dtype(), [&]<typename T>(T) {
-    const CgView<T> v(group);
-    SPARSED_RETURN_IF_ERROR(RunPass(v.rows, Mean<T, true>{{}, v}, group.communicator, stream));
-    return RunPass(v.rows, Center<T>{{}, v}, group.communicator, stream);
+    return Center<Centered::kX>(group, CgView<T>(group), stream);
   });
 }
 
@@ -367,6 +403,7 @@ absl::Status CheckCg(const CgGroup& group, Stream& stream) {
     SPARSED_RETURN_IF_ERROR(RunPass(group.rows, judge, group.communicator, stream));
     SPARSED_RETURN_IF_ERROR(
         RunPass(group.rows, KeepBest<T>{{}, judge.v}, group.communicator, stream));
+    SPARSED_RETURN_IF_ERROR(Center<Centered::kTrueResidual>(group, judge.v, stream));
     return UpdateResidual</*kRestart=*/true>(group, judge.v, stream).status();
   });
 }
@@ -374,6 +411,8 @@ absl::Status CheckCg(const CgGroup& group, Stream& stream) {
 absl::StatusOr<bool> IterateCg(const CgGroup& group, const DeviceArray& terms, Stream& stream) {
   return VisitReal(group.b.dtype(), [&]<typename T>(T) -> absl::StatusOr<bool> {
     const CgView<T> v(group);
+    // Rounding in A p would put a constant into r, which no later step could take out.
+    SPARSED_RETURN_IF_ERROR(Center<Centered::kProduct>(group, v, stream));
     SPARSED_RETURN_IF_ERROR(RunPass(terms.empty() ? v.rows : terms.size(),
                                     Curvature<T>{{}, v, terms.data<double>()}, group.communicator,
                                     stream));

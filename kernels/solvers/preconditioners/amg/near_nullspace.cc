@@ -1,5 +1,7 @@
 #include "kernels/solvers/preconditioners/amg/near_nullspace.h"
 
+#include <array>
+
 #include "kernels/core/status.h"
 #include "kernels/ops/dense.h"
 #include "kernels/solvers/preconditioners/amg/kernels.h"
@@ -20,7 +22,15 @@ absl::StatusOr<NearNullspace> NearNullspace::OfVectors(const DeviceArray& vector
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray wide, Cast(vectors, DType::kF64, stream));
   const auto count = static_cast<int>(wide.size() / rows);
   const int dimensions = count == 3 ? 2 : count == 6 ? 3 : 1;
-  return NearNullspace{wide, count, rows % dimensions == 0 ? dimensions : 1};
+  if (dimensions == 1 || rows % dimensions != 0) return NearNullspace{wide, count};
+  std::array<double, 18> first_node{};
+  SPARSED_RETURN_IF_ERROR(
+      stream.CopyToHost(first_node.data(), wide.data(), sizeof(double) * dimensions * count));
+  bool translates = true;
+  for (int i = 0; i < dimensions; ++i) {
+    for (int j = 0; j < dimensions; ++j) translates &= (first_node[i * count + j] != 0) == (i == j);
+  }
+  return NearNullspace{wide, count, translates ? dimensions : 1};
 }
 
 absl::StatusOr<uint64_t> NearNullspace::Fingerprint(Stream& stream) const {

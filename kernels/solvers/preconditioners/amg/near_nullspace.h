@@ -11,8 +11,8 @@ struct NearNullspace {
   // The rigid-body modes of nodes with 2 or 3 `dimensions`, whose displacements are the unknowns.
   static absl::StatusOr<NearNullspace> OfCoordinates(const DeviceArray& coordinates, int dimensions,
                                                      Stream& stream);
-  // Row-major, f32 or f64, with 1 to amg::kMaxCandidates columns. Three or six of them are taken
-  // for rigid-body modes, if the rows can be those of nodes with two or three unknowns.
+  // Row-major, f32 or f64, with 1 to amg::kMaxCandidates columns. Three or six that begin with the
+  // translations of the first node are taken for rigid-body modes. May wait for the stream.
   static absl::StatusOr<NearNullspace> OfVectors(const DeviceArray& vectors, int64_t rows,
                                                  Stream& stream);
 

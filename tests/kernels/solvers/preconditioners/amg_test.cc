@@ -217,6 +217,25 @@ TEST_P(AmgTest, SolvesASingularSystemOfManyComponentsAndEmptyRows) {
   EXPECT_THAT(result.x, testing::Each(DoubleNear(0, 10)));
 }
 
+TEST_P(AmgTest, AFloatingBodyWithStiffInclusionsHasItsNullSpaceLeftOut) {
+  constexpr int kSide = 96;
+  const auto inside = [](int i) { return i / kSide / 8 % 3 == 1 && i % kSide / 8 % 3 == 1; };
+  const double stiff = single() ? 64 : 1e6 / 3;
+  const auto weight = [&](int i, int j) { return inside(i) && inside(j) ? stiff : 1; };
+  EXPECT_LE(IterationsFor(Springs(kSide, weight, /*floats=*/true)), 25);
+}
+
+TEST_P(AmgTest, ThreeCandidatesNeedNotBeRigidBodyModes) {
+  const Rows a = Poisson(40);
+  Numbers vectors;
+  for (int row = 0; row < 1600; ++row)
+    vectors.insert(vectors.end(), {1, row % 40 - 20.0, row - 800.0});
+  const NearNullspace given =
+      NearNullspace::OfVectors(Put(vectors, dtype()), 1600, stream()).value();
+  EXPECT_EQ(given.node_size, 1);
+  EXPECT_LE(IterationsFor(a, given), 15);
+}
+
 TEST_P(AmgTest, InvertsASmallMatrixAtOnce) {
   for (const int rows : {0, 1, 2, amg::kMaxDenseRows}) {
     const Rows a = Grid(rows, 1, 0.5);

@@ -78,8 +78,14 @@ absl::StatusOr<DeviceArray> InvertCoarsest(const amg::LevelMatrix& level, Stream
           const int i = static_cast<int>(at) / n;
           const int j = static_cast<int>(at) % n;
           const double pivot = from[k * n + k];
-          const double min_pivot = amg::kNullEnergy * (is_finest ? 1 : scales[k] * scales[k]);
-          const double inverse = pivot > min_pivot ? 1 / pivot : 0;
+          // The pivot is the energy of the vector that is one at k, and column k above that. Only
+          // a small one can be rounding, which grows with the norm of that whole vector.
+          double squared_norm = 0;
+          for (int m = pivot < 0.1 ? 0 : k; m <= k; ++m) {
+            const double element = (m == k ? 1 : from[k * n + m]) * (is_finest ? 1 : scales[m]);
+            squared_norm += element * element;
+          }
+          const double inverse = pivot > amg::kNullEnergy * squared_norm ? 1 / pivot : 0;
           const double value = i == k && j == k ? -inverse
                                : i == k || j == k
                                    ? from[at] * inverse
