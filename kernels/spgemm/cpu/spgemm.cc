@@ -71,10 +71,16 @@ absl::Status ForEachRowOfColumns(const CsrPattern& a, const CsrPattern& b, Visit
     absl::flat_hash_set<int32_t> columns;
     InterruptMeter meter;
     for (int64_t row = begin; row < end; ++row) {
-      columns.clear();
-      for (const int32_t inner : left[row].columns) {
-        if (meter.Interrupted(std::ssize(right[inner].columns))) return;
-        columns.insert(right[inner].columns.begin(), right[inner].columns.end());
+      // The rows of one node, in A and in B, have the same columns and add nothing to each other.
+      if (row == begin || !std::ranges::equal(left[row].columns, left[row - 1].columns)) {
+        columns.clear();
+        std::span<const int32_t> last;
+        for (const int32_t inner : left[row].columns) {
+          const std::span<const int32_t> next = right[inner].columns;
+          if (meter.Interrupted(std::ssize(next))) return;
+          if (!std::ranges::equal(next, last)) columns.insert(next.begin(), next.end());
+          last = next;
+        }
       }
       visit(row, columns);
     }
@@ -95,7 +101,9 @@ int64_t Gallop(std::span<const int32_t> columns, int64_t from, int32_t column) {
 template <typename Meet>
 void Intersect(std::span<const int32_t> few, std::span<const int32_t> many, Meet meet) {
   for (int64_t i = 0, j = 0; i < std::ssize(few); ++i) {
-    j = Gallop(many, j, few[i]);
+    if (j == std::ssize(many)) return;
+    // Columns often come in runs, which need no search.
+    if (many[j] < few[i]) j = Gallop(many, j + 1, few[i]);
     if (j == std::ssize(many)) return;
     if (many[j] == few[i]) meet(i, j++);
   }
