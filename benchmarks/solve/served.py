@@ -38,11 +38,10 @@ class Server:
 
 
 class Series:
-    """Runs of one request on the system a x = b. The first is checked, and is only a warm-up."""
+    """Runs of one request on the system a x = b. The first is only a warm-up."""
 
     def __init__(self, gpu: sparsed.Client, a: Any, b: Reals) -> None:
         self._gpu, self._a, self._b = gpu, a, b
-        self._about: Row = {}
         self._times: list[tuple[float, float, float]] = []
 
     def run(self, request: Callable[..., sparsed.SolveResult], *given: Any, **options: Any) -> None:
@@ -50,10 +49,15 @@ class Series:
         start = time.perf_counter()
         result = request(*given, require_success=True, **options)
         seconds = time.perf_counter() - start
-        if self._about:
-            self._times.append((seconds, result.setup_seconds, result.solve_seconds))
-            return
-        self._about = {
+        self._times.append((seconds, result.setup_seconds, result.solve_seconds))
+        self._last = result
+
+    def row(self, suite: str, case: str) -> Row:
+        """Checks the last solution. The threads of that would slow any run that followed it."""
+        result = self._last
+        medians = (round(1e6 * median(part), 1) for part in zip(*self._times[1:], strict=True))
+        times = dict(zip(("ours_us", "setup_us", "solve_us"), medians, strict=True))
+        about = {
             "gpu": self._gpu.info().device,
             "rows": self._a.shape[0],
             "entries": self._a.nnz,
@@ -64,11 +68,7 @@ class Series:
             "complexity": round(result.complexity, 3),
             "residual": checked_residual(self._a, result.x.numpy(), self._b),
         }
-
-    def row(self, suite: str, case: str) -> Row:
-        medians = (round(1e6 * median(part), 1) for part in zip(*self._times, strict=True))
-        times = dict(zip(("ours_us", "setup_us", "solve_us"), medians, strict=True))
-        return {"suite": suite, "case": case, "dtype": "f64", "peers_us": {}} | times | self._about
+        return {"suite": suite, "case": case, "dtype": "f64", "peers_us": {}} | times | about
 
 
 def time_system(program: str, system: System, rows: list[Row]) -> None:
@@ -88,12 +88,10 @@ def time_system(program: str, system: System, rows: list[Row]) -> None:
             resident_a.delete()  # With its pattern, and all that was kept for either.
             resident_a = gpu.put(a)
             first.run(gpu.solve, resident_a, resident_b, coordinates=coordinates)
-        rows.append(first.row("solve", system.name) | memory)
 
         again, resident_other_b = Series(gpu, a, other_b), gpu.put(other_b)
         for _ in range(1 + RUNS):
             again.run(gpu.solve, resident_a, resident_other_b, coordinates=coordinates)
-        rows.append(again.row("solve-again", system.name))
 
         new_values, values = Series(gpu, scaled, b), gpu.put(scaled.data)
 
@@ -104,6 +102,8 @@ def time_system(program: str, system: System, rows: list[Row]) -> None:
 
         for _ in range(1 + RUNS):
             new_values.run(solve_with_values, coordinates=coordinates)
+        rows.append(first.row("solve", system.name) | memory)
+        rows.append(again.row("solve-again", system.name))
         rows.append(new_values.row("solve-new-values", system.name))
 
 

@@ -108,7 +108,11 @@ def update(**fields):
 
 # The limits that no flag sets, and the memory: what goes past it, the reason, and the message.
 FIXED = {
-    "rows": (begin_upload("sparse { rows: 2147483648 columns: 1 }"), "INVALID_REQUEST", "2147483647"),
+    "rows": (
+        begin_upload("sparse { rows: 2147483648 columns: 1 }"),
+        "INVALID_REQUEST",
+        "2147483647",
+    ),
     "memory for an upload": (begin_upload("dense { shape: 1000000000 }"), "OUT_OF_MEMORY", "limit"),
     "memory for a result": (
         one_after_another(("Execute", "steps { fill { shape: 1000000000 } }")),
