@@ -75,9 +75,10 @@ absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
   // Another rank's rows and weights may differ from this one's.
   group_.centers =
       group_.communicator == nullptr && system_.weights.RowsSumToZero(group_.b.dtype());
-  const bool weighs = !system_.weights.uniform || group_.communicator != nullptr;
-  if (!weighs && group_.preconditioner != nullptr) group_.uniform_weight = system_.weights.first;
-  if (weighs && group_.block_size != 1) group_.weights = system_.weights.weights;
+  group_.weighs = !system_.weights.uniform || group_.communicator != nullptr;
+  if (!group_.weighs && group_.preconditioner != nullptr)
+    group_.uniform_weight = system_.weights.first;
+  if (group_.weighs && group_.block_size != 1) group_.weights = system_.weights.weights;
   if (group_.preconditioner != nullptr || group_.communicator != nullptr) system_.on_chip = {};
   // The kernel on chip does not center A p, which f32 cannot do without.
   if (group_.centers && group_.b.dtype() == DType::kF32) system_.on_chip = {};

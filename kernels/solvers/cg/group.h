@@ -18,6 +18,7 @@ struct CgGroup {
   DeviceArray inverses;
   bool inverses_failed = false;
   const LinearOperator* preconditioner = nullptr;
+  bool weighs = false;  // Whether the rows' weights differ.
   DeviceArray weights;  // Empty if they are uniform, or are `inverses`.
   double uniform_weight =
       1;                 // Stands for those. Only the size of a called preconditioner's z needs it.

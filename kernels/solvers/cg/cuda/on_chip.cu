@@ -115,17 +115,20 @@ class HeldSubdomain {
 
   // Updates r and z, and sends z to the subdomains that have the row as a ghost. Returns this
   // thread's shares of the sums that end an iteration.
-  __device__ Totals<3> Step(const CgCycle& state, const T* weights, Mailbox<T>* mailboxes,
-                            uint32_t stamp) const {
-    Totals<3> sums{};
+  template <int kSums>
+  __device__ Totals<kSums> Step(const CgCycle& state, const T* weights, Mailbox<T>* mailboxes,
+                                uint32_t stamp) const {
+    Totals<kSums> sums{};
     const auto set_z = [&](int i, T r, T z) {
       if (rows_[i].is_ghost) mailboxes[subdomain_.first_row + i].Send(z, stamp);
       z_[i] = z;
       sums[0] += static_cast<double>(r) * r;
       sums[1] += static_cast<double>(r) * z;
-      double weighted = block_size_ == 1 ? z : r;
-      if (weights != nullptr) weighted *= __ldg(&weights[subdomain_.first_row + i]);
-      sums[2] += state.WeightedSquare(weighted);
+      if constexpr (kSums == 3) {
+        double weighted = block_size_ == 1 ? z : r;
+        if (weights != nullptr) weighted *= __ldg(&weights[subdomain_.first_row + i]);
+        sums[2] += state.WeightedSquare(weighted);
+      }
     };
     for (int i = threadIdx.x; i < subdomain_.rows; i += kThreads) {
       const T r = r_[i] - static_cast<T>(state.alpha) * z_[i];
@@ -194,7 +197,10 @@ class HeldSubdomain {
 //
 // Every thread has a copy of the state, and all make the same decisions. Nothing is stored before
 // the first sum, which shows that every block has loaded.
-template <typename T>
+//
+// Where all rows weigh the same, ||W r|| says what ||r|| does, and two sums are exchanged, not
+// three.
+template <typename T, int kSums>
 __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> operands, int count) {
   extern __shared__ __align__(16) std::byte memory[];
   const CgView<T>& v = operands.v;
@@ -210,10 +216,10 @@ __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> op
   for (int stamp = 1; stamp <= count && state.phase == CgPhase::kIterate; ++stamp) {
     state.ChooseStep(SumOverTeam<1>({held.Multiply()}, sum_mailboxes, stamp, [] {})[0]);
     if (state.phase != CgPhase::kIterate) break;
-    const Totals<3> sums =
-        SumOverTeam<3>(held.Step(state, v.weights, z_mailboxes, stamp), sum_mailboxes + gridDim.x,
-                       stamp, [&] { held.ReceiveGhosts(z_mailboxes, stamp); });
-    state.EndIteration(sums[0], sums[1], sums[2]);
+    const Totals<kSums> sums = SumOverTeam<kSums>(
+        held.template Step<kSums>(state, v.weights, z_mailboxes, stamp), sum_mailboxes + gridDim.x,
+        stamp, [&] { held.ReceiveGhosts(z_mailboxes, stamp); });
+    state.EndIteration(sums[0], sums[1], kSums == 3 ? sums[kSums - 1] : 0);
     if (leads) v.Record(column, state);
     held.UpdateDirection(state, v, column);
   }
@@ -225,9 +231,11 @@ __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> op
 
 absl::Status AllowSharedMemory(DType dtype, int bytes) {
   return VisitReal(dtype, [&]<typename T>(T) {
-    return Check(
-        cudaFuncSetAttribute(OnChipKernel<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-        "cudaFuncSetAttribute");
+    for (const auto kernel : {OnChipKernel<T, 2>, OnChipKernel<T, 3>}) {
+      SPARSED_CUDA_TRY(
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+    }
+    return absl::OkStatus();
   });
 }
 
@@ -253,10 +261,10 @@ absl::Status IterateOnChip(const OnChipPlan& plan, const DeviceArray& values, co
         mailboxes.empty() ? nullptr : reinterpret_cast<Mailbox<T>*>(mailboxes.data() + sum_bytes)};
     void* arguments[] = {&operands, &count};
     // Blocks that wait for one another must all be running, whatever other streams have queued.
-    return Check(
-        cudaLaunchCooperativeKernel(OnChipKernel<T>, dim3(plan.subdomains, teams), kThreads,
-                                    arguments, plan.shared_bytes, Native(stream)),
-        "OnChipKernel");
+    return Check(cudaLaunchCooperativeKernel(group.weighs ? OnChipKernel<T, 3> : OnChipKernel<T, 2>,
+                                             dim3(plan.subdomains, teams), kThreads, arguments,
+                                             plan.shared_bytes, Native(stream)),
+                 "OnChipKernel");
   });
 }
 
