@@ -15,8 +15,8 @@ endfunction()
 
 # The loops over elements, with their precompiled headers. All else is quickest to build at -O0.
 sparsed_options_for(OPTIONS -O1
-  TARGETS sparsed_base_headers sparsed_core sparsed_cpu sparsed_kernels sparsed_formats
-          sparsed_generate)
+  TARGETS sparsed_base_headers sparsed_core sparsed_runtime sparsed_cpu sparsed_kernels
+          sparsed_formats sparsed_generate)
 
 # What -fsanitize=fuzzer-no-link adds. Clang would take that flag only if the precompiled headers,
 # and so every target that shares them, had it too.

@@ -36,12 +36,12 @@ absl::Status Compress(std::span<const T> dense, HostSparse& matrix) {
   return absl::OkStatus();
 }
 
-// A counting sort by row, then a stable sort of each row by column.
+// A counting sort by row, then a sort of each row by column. Duplicates keep their order.
 template <typename T>
 absl::StatusOr<HostSparse> SortAndMerge(const HostSparse& matrix) {
   struct Entry {
     int32_t column;
-    T value;
+    int64_t place;  // Among the given entries.
   };
   const int64_t count = matrix.values.size();
   std::vector<Entry> entries(count);
@@ -50,7 +50,7 @@ absl::StatusOr<HostSparse> SortAndMerge(const HostSparse& matrix) {
   ForEachEntry(matrix, 0, count, [&](int64_t, int64_t row, int64_t) { ++starts[row + 2]; });
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   ForEachEntry(matrix, 0, count, [&](int64_t entry, int64_t row, int64_t column) {
-    entries[starts[row + 1]++] = {static_cast<int32_t>(column), matrix.values.As<T>()[entry]};
+    entries[starts[row + 1]++] = {static_cast<int32_t>(column), entry};
   });
 
   std::vector<int64_t> offsets(matrix.rows + 1);
@@ -61,14 +61,16 @@ absl::StatusOr<HostSparse> SortAndMerge(const HostSparse& matrix) {
   for (int64_t row = 0; row < matrix.rows; ++row) {
     const std::span<Entry> line(entries.data() + starts[row], entries.data() + starts[row + 1]);
     if (!std::ranges::is_sorted(line, {}, &Entry::column)) {
-      std::ranges::stable_sort(line, {}, &Entry::column);
+      std::ranges::sort(line, {},
+                        [](const Entry& entry) { return std::pair(entry.column, entry.place); });
     }
     for (const Entry& entry : line) {
+      const T value = matrix.values.As<T>()[entry.place];
       if (std::ssize(columns) > offsets[row] && columns.back() == entry.column) {
-        values.back() += entry.value;
+        values.back() += value;
       } else {
         columns.push_back(entry.column);
-        values.push_back(entry.value);
+        values.push_back(value);
       }
     }
     offsets[row + 1] = std::ssize(columns);
