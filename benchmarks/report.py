@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tables import overview, suites
+from tables import overview, solve, suites
 from tables.markdown import source
 from tables.rows import BLOCK_SUITES, Row, of_suites, read_rows
 
@@ -32,6 +32,10 @@ def measured(names: str, render: Callable[[list[Row]], str]) -> Callable[[list[R
 BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "headline": overview.headline,
     "summary": overview.summary,
+    "solve": measured(" ".join(solve.BESIDE_HYPRE), solve.against_hypre),
+    "solve-hierarchies": measured("solve solve-new-values", solve.hierarchies),
+    "solve-scaling": measured("solve-scaling", solve.scaling),
+    "solve-shared": measured("solve-shared", solve.against_jacobi),
     "spmv": measured("spmv", lambda rows: suites.spmv(rows, "spmv")),
     "spmv-real": measured("spmv-real", lambda rows: suites.spmv(rows, "spmv-real")),
     "spmv-small": measured("spmv-small", lambda rows: suites.spmv(rows, "spmv-small")),
@@ -49,6 +53,7 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "cholesky-orders": measured("cholesky-orders", suites.orders),
     "matmul": measured("matmul", lambda rows: suites.batched(rows, "matmul")),
     "service": measured("service", suites.service),
+    "many-objects": measured("many-objects", suites.many_objects),
 }
 
 

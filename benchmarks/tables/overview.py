@@ -5,6 +5,9 @@ from tables.rows import Row, geomean, main_cases, of_suites, pick
 
 # The suites of the summary: what each times, and against what.
 COMPARISONS = {
+    "solve": ("[A large solve](#time-to-solution), set-up included", "hypre's BoomerAMG"),
+    "solve-again": ("The same matrix, another b", "the same"),
+    "solve-new-values": ("The same pattern, new values", "the same"),
     "spmv": ("[SpMV](#spmv), generated matrices", "cuSPARSE's best format"),
     "spmv-real": ("[SpMV, real matrices](#real-matrices), repeated", "the same"),
     "spmv-small": ("[SpMV, real matrices](#small-matrices) as they are", "the same"),
@@ -13,7 +16,7 @@ COMPARISONS = {
     "spgemm-real": ("SpGEMM, real matrices, repeated", "the same"),
     "spgemm-shapes": ("SpGEMM, other shapes", "the same"),
     "cg": ("[An iteration of CG](#conjugate-gradient)", "cuSPARSE and cuBLAS in a graph"),
-    "cg-real": ("[A small solve](#time-to-solution), as a request", "one core, SciPy or CuPy"),
+    "cg-real": ("[A small solve](#small-systems), as a request", "one core, SciPy or CuPy"),
     "bsmm": ("[Block-sparse](#block-sparse-gemm) W·X", "cuSPARSE or dense cuBLAS"),
     "bsmm-transposed": ("Block-sparse Wᵀ·X", "the same"),
     "sddmm": ("Block-sparse dY·Xᵀ", "the same"),
@@ -45,6 +48,12 @@ def headline(rows: list[Row]) -> str:
     inverse = one("cholesky", "n5")
     resident, trip, step = (one("service", case) for case in ("resident", "round_trip", "step"))
     lines = [
+        (
+            "solve solve-again solve-new-values",
+            "Solving six systems of 1.3 to 16.8 million rows, with default options",
+            f"{times('solve')} hypre's tuned BoomerAMG, set-up included; {times('solve-again')} "
+            f"for another right-hand side, and {times('solve-new-values')} for new values",
+        ),
         (
             "spmv spmv-real spmm",
             "SpMV, 37 to 109 million entries",

@@ -27,6 +27,14 @@ class Row:
     result_bytes: int = 0
     layout: str = ""
     iterations: dict[str, int] = field(default_factory=dict)
+    rows: int = 0
+    preconditioner: str = ""
+    levels: int = 0
+    complexity: float = 0
+    setup_us: float = 0
+    solve_us: float = 0
+    peak_bytes: int | None = None
+    matrix_bytes: int = 0
 
     def best(self, prefix: str = "") -> float | None:
         times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]

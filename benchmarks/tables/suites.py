@@ -1,4 +1,4 @@
-"""The tables and charts of the suites of sparsed_bench."""
+"""The tables and charts of the suites of kernels and of the service."""
 
 import json
 from collections.abc import Callable
@@ -191,3 +191,16 @@ def service(rows: list[Row]) -> str:
         for row in pick(rows, "service")
     ]
     return table(["µs", "ours", "peer", "speed-up"], lines)
+
+
+def many_objects(rows: list[Row]) -> str:
+    times: dict[str, dict[int, float]] = {}
+    for row in rows:
+        case, count = row.case.split("-")
+        times.setdefault(case, {})[int(count)] = row.ours_us / 1e3
+    counts = sorted(next(iter(times.values())))
+    lines = [
+        [case, *(figure(ms[count]) for count in counts), f"{ms[counts[-1]] / ms[counts[0]]:.1f}×"]
+        for case, ms in times.items()
+    ]
+    return table(["ms", *(f"{count:,} objects" for count in counts), "growth"], lines)
