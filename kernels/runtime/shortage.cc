@@ -10,7 +10,9 @@ constexpr char kShortfallPayload[] = "sparsed/shortfall";
 }  // namespace
 
 void SetShortfall(absl::Status& failure, int64_t bytes) {
-  failure.SetPayload(kShortfallPayload, absl::Cord(std::to_string(bytes)));
+  // Clang cannot link to the constructor that moves a string, in an Abseil that GCC built.
+  const std::string text = std::to_string(bytes);
+  failure.SetPayload(kShortfallPayload, absl::Cord(text));
 }
 
 std::optional<int64_t> ShortfallOf(const absl::Status& failure) {
