@@ -3,8 +3,7 @@
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/runtime/dispatch.h"
-#include "kernels/sparse/cpu/assemble.h"
-#include "kernels/sparse/cuda/assemble.h"
+#include "kernels/sparse/assemble.h"
 
 namespace sparsed {
 namespace {

@@ -8,8 +8,7 @@
 #include "kernels/core/text.h"
 #include "kernels/dense/kernels.h"
 #include "kernels/runtime/dispatch.h"
-#include "kernels/sparse/cpu/assemble.h"
-#include "kernels/sparse/cuda/assemble.h"
+#include "kernels/sparse/assemble.h"
 
 namespace sparsed {
 namespace {

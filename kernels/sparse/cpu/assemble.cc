@@ -1,4 +1,4 @@
-#include "kernels/sparse/cpu/assemble.h"
+#include "kernels/sparse/assemble.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,7 +1,7 @@
 // Checks and conversions of the index arrays of an upload. None of them follows an index, so they
 // are safe on any bytes.
 #include "kernels/runtime/cuda/launch.cuh"
-#include "kernels/sparse/cuda/assemble.h"
+#include "kernels/sparse/assemble.h"
 
 namespace sparsed::cuda {
 namespace {

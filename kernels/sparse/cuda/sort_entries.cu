@@ -5,7 +5,7 @@
 #include <cub/device/device_scan.cuh>
 
 #include "kernels/runtime/cuda/launch.cuh"
-#include "kernels/sparse/cuda/assemble.h"
+#include "kernels/sparse/assemble.h"
 
 namespace sparsed::cuda {
 namespace {
