@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "tests/server/fixture.h"
+#include "tests/server/ops/line.h"
 
 namespace sparsed {
 namespace {
@@ -10,29 +11,11 @@ using test::Dense;
 using test::FailsFor;
 using test::IsInvalid;
 using test::IsMismatch;
+using test::Line;
 using test::Numbers;
 using testing::HasSubstr;
 
 constexpr char kAmg[] = "preconditioner: PRECONDITIONER_AMG";
-
-// Ties each point of a line to those `reach` away.
-std::string Line(int points, double diagonal = 2, double beside = -1, int reach = 1) {
-  std::vector<int> rows;
-  std::vector<int> columns;
-  Numbers values;
-  for (int i = 0; i < points; ++i) {
-    for (const int j : {i - reach, i, i + reach}) {
-      if (j < 0 || j >= points) continue;
-      rows.push_back(i);
-      columns.push_back(j);
-      values.push_back(i == j ? diagonal : beside);
-    }
-  }
-  return fmt::format(R"(sparse {{ format: SPARSE_FORMAT_COO rows: {0} columns: {0}
-      row_indices {{ numbers: {1} }} column_indices {{ numbers: {2} }}
-      values {{ numbers: {3} }} }})",
-                     points, rows, columns, values);
-}
 
 std::string Solve(const std::string& options = "", const std::string& a = "S") {
   return fmt::format("solve {{ a {{ name: '{}' }} b {{ name: 'b' }} {} }}", a, options);

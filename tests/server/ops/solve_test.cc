@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "tests/server/fixture.h"
+#include "tests/server/ops/line.h"
 
 namespace sparsed {
 namespace {
@@ -10,30 +11,13 @@ using test::FailsFor;
 using test::IsInvalid;
 using test::IsMismatch;
 using test::LastNumbers;
+using test::Line;
 using test::Numbers;
 using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsNan;
 using testing::Pointwise;
-
-// The second difference on a line of points. Its solve takes an iteration for each.
-std::string Line(int points, double diagonal = 2) {
-  std::vector<int> rows;
-  std::vector<int> columns;
-  Numbers values;
-  for (int i = 0; i < points; ++i) {
-    for (int j = std::max(i - 1, 0); j < std::min(i + 2, points); ++j) {
-      rows.push_back(i);
-      columns.push_back(j);
-      values.push_back(i == j ? diagonal : -1);
-    }
-  }
-  return fmt::format(R"(sparse {{ format: SPARSE_FORMAT_COO rows: {0} columns: {0}
-      row_indices {{ numbers: {1} }} column_indices {{ numbers: {2} }}
-      values {{ numbers: {3} }} }})",
-                     points, rows, columns, values);
-}
 
 // Solves with the matrix "S".
 std::string Solve(const std::string& b, const std::string& options = "") {
