@@ -137,7 +137,11 @@ void Mutator::Set(Message& message, const Field* field, int index) {
     case Field::CPPTYPE_BOOL:
       return reflection.SetBool(&message, field, !reflection.GetBool(message, field));
     case Field::CPPTYPE_STRING:
-      return reflection.SetString(&message, field, StringFor(message, field));
+      if (adds) return reflection.AddString(&message, field, StringFor(message, field));
+      if (!field->is_repeated()) {
+        return reflection.SetString(&message, field, StringFor(message, field));
+      }
+      return reflection.SetRepeatedString(&message, field, index, StringFor(message, field));
     case Field::CPPTYPE_DOUBLE:
       if (adds) return reflection.AddDouble(&message, field, OneOf(kNumbers));
       if (!field->is_repeated()) return reflection.SetDouble(&message, field, OneOf(kNumbers));
@@ -174,11 +178,16 @@ int Mutator::EnumOf(const Field* field) {
 
 std::string Mutator::StringFor(const Message& message, const Field* field) {
   const Reflection& reflection = *message.GetReflection();
+  const auto string_in = [&](const Message& owner) {
+    if (!field->is_repeated()) return reflection.GetString(owner, field);
+    const int size = reflection.FieldSize(owner, field);
+    return size == 0 ? std::string() : reflection.GetRepeatedString(owner, field, Below(size));
+  };
   const std::vector<const Message*>& donors = donors_[message.GetDescriptor()];
   if (field->type() == Field::TYPE_STRING && !donors.empty() && Below(8) > 0) {
-    return reflection.GetString(*OneOf(donors), field);
+    return string_in(*OneOf(donors));
   }
-  std::string bytes = MutateBytes(reflection.GetString(message, field));
+  std::string bytes = MutateBytes(string_in(message));
   if (field->type() == Field::TYPE_BYTES) return bytes;
   for (char& c : bytes) c &= 0x7F;  // A string that is not UTF-8 would not parse.
   return bytes;
