@@ -18,7 +18,7 @@ RUN --mount=type=cache,target=/root/.cache/ccache \
     cmake --preset release -DSPARSED_TESTS=OFF && \
     cmake --build build --parallel "${JOBS:-$(nproc)}" --target sparsed sparsectl
 # CMake would pass over an nvcc that does not work.
-RUN if command -v nvcc; then ldd build/bin/sparsed | grep libcusparse; fi
+RUN if command -v nvcc; then grep -q libcusparse build/bin/sparsed; fi
 RUN scripts/stage-image /staged build/bin/sparsed build/bin/sparsectl
 
 FROM ${RUN_IMAGE}

@@ -22,7 +22,8 @@ add_dependencies(sparsed_bench sparsed_commit)
 target_include_directories(sparsed_bench PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(sparsed_bench PRIVATE
   sparsed::kernels sparsed::cuda sparsed::formats sparsed::generate CLI11::CLI11
-  nlohmann_json::nlohmann_json sparsed::client absl::synchronization)
+  nlohmann_json::nlohmann_json sparsed::client absl::synchronization
+  CUDA::cublas CUDA::cusolver CUDA::cusparse)
 
 add_executable(sparsed_bare_peer bare_peer.cc empty_kernel.cu)
 target_link_libraries(sparsed_bare_peer PRIVATE

@@ -3,8 +3,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# The CUDA toolkit is seldom where the loader looks.
-set_target_properties(sparsed PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# For libraries that are not where the loader looks.
+set_target_properties(sparsed sparsectl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS sparsed sparsectl)
 
 # Headers keep their paths from the project's root, under a folder of their own.
@@ -65,7 +65,6 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The server, sparsectl, the API and the C++
 set(CPACK_DEBIAN_PACKAGE_SECTION math)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CUDAToolkit_LIBRARY_DIR})
 # Only programs that link the libraries need these.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
     "libabsl-dev, libarchive-dev, libfmt-dev, libgrpc++-dev, libprotobuf-dev, libssl-dev, \

@@ -53,7 +53,9 @@ if("80" IN_LIST CMAKE_CUDA_ARCHITECTURES AND "89-real" IN_LIST CMAKE_CUDA_ARCHIT
 endif()
 sparsed_library(cuda
   SOURCES ${cuda_sources}
-  PUBLIC sparsed::runtime CUDA::cudart_static CUDA::cusparse CUDA::cublas CUDA::cusolver)
+  PUBLIC sparsed::runtime CUDA::cudart_static ${CMAKE_DL_LIBS})
+# The math libraries load on first use, and the toolkit is seldom where the loader looks.
+target_link_options(sparsed_cuda INTERFACE LINKER:-rpath,$<TARGET_FILE_DIR:CUDA::cublas>)
 
 target_link_libraries(sparsed_kernels PRIVATE sparsed::cuda)
 target_compile_definitions(sparsed_kernels PRIVATE SPARSED_WITH_CUDA)

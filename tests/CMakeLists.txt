@@ -8,7 +8,13 @@ sparsed_library(test_support
 sparsed_library(test_device SOURCES support/device.cc PUBLIC sparsed::test_support sparsed::kernels)
 
 file(GLOB_RECURSE kernel_tests CONFIGURE_DEPENDS kernels/*_test.cc)
+set(vendor_tests ${kernel_tests})
+list(FILTER vendor_tests INCLUDE REGEX "/kernels/runtime/vendor/")
+list(REMOVE_ITEM kernel_tests ${vendor_tests})
 sparsed_test(kernels SOURCES ${kernel_tests} LIBRARIES sparsed::test_device)
+if(SPARSED_WITH_CUDA)
+  sparsed_test(vendor SOURCES ${vendor_tests} LIBRARIES sparsed::cuda)
+endif()
 
 add_subdirectory(client/formats)
 add_subdirectory(fuzz)

@@ -31,15 +31,15 @@ absl::Status Multiply(const Factor& left, const Factor& right, int64_t rows, int
   // cuBLAS 13.0 can lose the last terms of a sum that it splits unevenly: seen in f16 and bf16 with
   // 4,097 of them. Without a workspace it splits none.
   if (depth % 64 != 0) {
-    SPARSED_CUBLAS_TRY(cublasSetWorkspace(cublas.handle, cublas.workspace.data(), 0));
+    SPARSED_CUBLAS_TRY(vendor::cublasSetWorkspace(cublas.handle, cublas.workspace.data(), 0));
   }
   // A row-major matrix is its transpose in column-major, so the factors change places.
   return vendor::Check(
-      cublasGemmEx(cublas.handle, right.transpose ? CUBLAS_OP_T : CUBLAS_OP_N,
-                   left.transpose ? CUBLAS_OP_T : CUBLAS_OP_N, columns, rows, depth, &one,
-                   right.array.data(), type, right.transpose ? depth : columns, left.array.data(),
-                   type, left.transpose ? rows : depth, &zero, to.data(),
-                   vendor::ValueType(to.dtype()), columns, compute, CUBLAS_GEMM_DEFAULT),
+      vendor::cublasGemmEx(cublas.handle, right.transpose ? CUBLAS_OP_T : CUBLAS_OP_N,
+                           left.transpose ? CUBLAS_OP_T : CUBLAS_OP_N, columns, rows, depth, &one,
+                           right.array.data(), type, right.transpose ? depth : columns,
+                           left.array.data(), type, left.transpose ? rows : depth, &zero, to.data(),
+                           vendor::ValueType(to.dtype()), columns, compute, CUBLAS_GEMM_DEFAULT),
       "cublasGemmEx");
 }
 

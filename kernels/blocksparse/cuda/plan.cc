@@ -10,6 +10,7 @@
 #include "kernels/blocksparse/cuda/tuning.h"
 #include "kernels/blocksparse/kernels.h"
 #include "kernels/core/status.h"
+#include "kernels/runtime/vendor/cublas.h"
 
 namespace sparsed::cuda {
 namespace {
@@ -68,9 +69,9 @@ class GpuPlan final : public BlockSparsePlan {
     const bool fits =
         operands.x.dtype() != DType::kF32 && operands.samples <= hopper::kLongestExtent;
     if (hopper_ && fits && !(free && IsTooNarrowForHopper(operands))) return Route::kWgmma;
-    return free && IsDenseFaster(pattern(), operands.samples, UsesTensorCores(operands))
-               ? Route::kCublas
-               : Route::kMma;
+    const bool dense =
+        free && IsDenseFaster(pattern(), operands.samples, UsesTensorCores(operands));
+    return dense && vendor::CublasLibrary().status().ok() ? Route::kCublas : Route::kMma;
   }
 
   absl::Status RunBsmm(const BsmmOperands& operands, Stream& stream) const override {
