@@ -13,7 +13,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Microseconds = std::chrono::duration<double, std::micro>;
 
-struct Arguments {
+struct BenchArguments {
   std::string matrix;
   int concurrency = 1;
   double seconds = 5;
@@ -43,7 +43,7 @@ absl::StatusOr<Client> ConnectToOne(Invocation& invocation) {
 // One client's requests.
 class Sender {
  public:
-  absl::Status Start(Invocation& invocation, const Arguments& given, const v1::ObjectInfo& a) {
+  absl::Status Start(Invocation& invocation, const BenchArguments& given, const v1::ObjectInfo& a) {
     SPARSED_ASSIGN_OR_RETURN(client_, ConnectToOne(invocation));
     SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(a.dtype()));
     SPARSED_ASSIGN_OR_RETURN(const HostArray random, generate::RandomValues(a.shape(1), 1));
@@ -98,7 +98,7 @@ class Sender {
   v1::ExecuteRequest request_;
 };
 
-void Print(const Arguments& given, std::vector<double> latencies, double seconds, bool json) {
+void Print(const BenchArguments& given, std::vector<double> latencies, double seconds, bool json) {
   std::ranges::sort(latencies);
   const double rate = static_cast<double>(latencies.size()) / seconds;
   Json all = {{"concurrency", given.concurrency},
@@ -121,7 +121,7 @@ void Print(const Arguments& given, std::vector<double> latencies, double seconds
   json ? PrintJson(all) : PrintTable(table);
 }
 
-absl::Status Measure(const Arguments& given, Invocation& invocation, const Client& client) {
+absl::Status Measure(const BenchArguments& given, Invocation& invocation, const Client& client) {
   RemoteObject uploaded;
   v1::ObjectInfo a;
   if (IsObject(given.matrix)) {
@@ -153,7 +153,7 @@ absl::Status Measure(const Arguments& given, Invocation& invocation, const Clien
 }
 
 // Figures from both sides of a restart would mean nothing, so the whole measurement starts over.
-absl::Status Run(const Arguments& given, Invocation& invocation) {
+absl::Status Run(const BenchArguments& given, Invocation& invocation) {
   SPARSED_ASSIGN_OR_RETURN(const Client client, ConnectToOne(invocation));
   Recovery recovery(Cluster(invocation.address(), client), invocation.Patience(kDefaultRetry));
   return recovery.Run({given.matrix}, {}, [&] { return Measure(given, invocation, client); });
@@ -162,7 +162,7 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
 }  // namespace
 
 Action Bench(CLI::App& command) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<BenchArguments>();
   command.add_option("A", given->matrix, "A file or @name; by default a 6,400-row Laplacian");
   command.add_option("-c,--concurrency", given->concurrency, "Clients, each on its own connection")
       ->transform(WholeNumber(1, 512))

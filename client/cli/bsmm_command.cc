@@ -4,7 +4,7 @@
 namespace sparsed::cli {
 namespace {
 
-struct Arguments {
+struct BsmmArguments {
   std::string w;
   std::string x;
   std::string bias;
@@ -16,7 +16,7 @@ struct Arguments {
   std::optional<DType> dtype;
 };
 
-absl::Status Multiply(const Client& client, const Arguments& given, bool json) {
+absl::Status Multiply(const Client& client, const BsmmArguments& given, bool json) {
   Staged staged(client, given.dtype);
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* w, staged.Add(given.w, As::kBlocks));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* x, staged.Add(given.x, As::kDense));
@@ -38,7 +38,7 @@ absl::Status Multiply(const Client& client, const Arguments& given, bool json) {
   return staged.Run(build, given.output, json);
 }
 
-absl::Status Run(const Arguments& given, Invocation& invocation) {
+absl::Status Run(const BsmmArguments& given, Invocation& invocation) {
   SPARSED_RETURN_IF_ERROR(CheckOutput(given.output.word));
   return invocation.Compute(
       {given.w, given.x, given.bias}, {given.output.word},
@@ -48,7 +48,7 @@ absl::Status Run(const Arguments& given, Invocation& invocation) {
 }  // namespace
 
 Action Bsmm(CLI::App& command) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<BsmmArguments>();
   command.add_option("W", given->w, "The weight: a file, FILE.safetensors:TENSOR or @name")
       ->required();
   command.add_option("X", given->x, "The activations")->required();

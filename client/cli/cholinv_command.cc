@@ -19,7 +19,7 @@ constexpr int64_t kSmallestShare = 1 << 20;
 // For a server that is short of room, the pieces are cut at most this many times smaller.
 constexpr int64_t kMaxShrinking = 8;
 
-struct Arguments {
+struct CholinvArguments {
   std::string batch;
   Destination output;
   std::string info;
@@ -44,9 +44,9 @@ struct Inverted {
   v1::CholeskyOutcome outcome;
 };
 
-// Adds the step, and returns the keys of its outputs in the order of Arguments::Outputs.
+// Adds the step, and returns the keys of its outputs in the order of CholinvArguments::Outputs.
 std::vector<OutputKey> AddInverse(BatchBuilder& batch, BatchTransfer& transfer, const Operand& a,
-                                  const Arguments& given) {
+                                  const CholinvArguments& given) {
   const Operand step = batch.CholeskyInverse(a, given.options);
   std::vector<OutputKey> keys;
   for (const auto& [output, to] : given.Outputs()) {
@@ -57,7 +57,7 @@ std::vector<OutputKey> AddInverse(BatchBuilder& batch, BatchTransfer& transfer, 
 
 // `batch` has the steps that give `a`, if any do.
 absl::StatusOr<Inverted> InvertWhole(const Assignment& member, BatchBuilder& batch,
-                                     const Operand& a, const Arguments& given) {
+                                     const Operand& a, const CholinvArguments& given) {
   BatchTransfer transfer(member.client);
   const std::vector<OutputKey> keys = AddInverse(batch, transfer, a, given);
   SPARSED_ASSIGN_OR_RETURN(const Results results, member.client.Execute(batch));
@@ -88,7 +88,7 @@ HostObject RowsOf(const HostDense& array, int64_t first, int64_t count) {
 class Pipeline {
  public:
   Pipeline(const Cluster& cluster, Recovery::Seconds patience, const HostDense& batch,
-           const Arguments& given)
+           const CholinvArguments& given)
       : cluster_(cluster),
         recovery_(cluster, patience),
         batch_(batch),
@@ -235,7 +235,7 @@ class Pipeline {
   const Cluster& cluster_;
   Recovery recovery_;
   const HostDense& batch_;
-  const Arguments& given_;
+  const CholinvArguments& given_;
   const int64_t count_;
   Pace pace_;
   std::vector<HostDense> outputs_;
@@ -251,13 +251,13 @@ class Pipeline {
 };
 
 // As f32 or f64.
-absl::StatusOr<HostDense> ReadBatch(const Arguments& given) {
+absl::StatusOr<HostDense> ReadBatch(const CholinvArguments& given) {
   SPARSED_ASSIGN_OR_RETURN(HostObject read, ReadOperand(given.batch, given.dtype, given.as()));
   SPARSED_RETURN_IF_ERROR(formats::CastValues(read, RealTypeFor(ValuesOf(read).dtype())));
   return std::get<HostDense>(std::move(read));
 }
 
-absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
+absl::StatusOr<Inverted> Run(const CholinvArguments& given, Invocation& invocation) {
   std::vector<std::string> outputs;
   for (const auto& [output, to] : given.Outputs()) outputs.push_back(to.word);
   SPARSED_RETURN_IF_ERROR(CheckOutputs(outputs));
@@ -295,7 +295,7 @@ absl::StatusOr<Inverted> Run(const Arguments& given, Invocation& invocation) {
 }  // namespace
 
 Action Cholinv(CLI::App& command) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<CholinvArguments>();
   command.add_option("BATCH", given->batch, "count x n x n, or one matrix: a file or @name")
       ->required();
   command.add_flag("--upper", given->upper, "Read the upper triangle, not the lower");

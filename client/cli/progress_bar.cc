@@ -9,7 +9,7 @@
 namespace sparsed::cli {
 namespace {
 
-constexpr int kWidth = 20;
+constexpr int kBarWidth = 20;
 constexpr char kEraseLine[] = "\r\x1b[K";
 
 }  // namespace
@@ -28,7 +28,8 @@ void ProgressBar::Show(double share, const std::string& detail) {
   last_drawn_ = Clock::now();
   share = share > 0 ? std::min(share, 1.0) : 0;
   fmt::print(stderr, "{}{:.24} [{:<{}}] {:3.0f}% {}", kEraseLine, label_,
-             std::string(static_cast<size_t>(share * kWidth), '#'), kWidth, 100 * share, detail);
+             std::string(static_cast<size_t>(share * kBarWidth), '#'), kBarWidth, 100 * share,
+             detail);
 }
 
 void ProgressBar::Update(int64_t done, int64_t total) {

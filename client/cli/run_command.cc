@@ -14,7 +14,7 @@ namespace {
 // On each server, one run is read and uploaded while a second computes and a third is written.
 constexpr int64_t kRunsAtOnce = 3;
 
-struct Arguments {
+struct RunArguments {
   std::string job;
   std::string journal;
   std::optional<int64_t> at_once;
@@ -126,7 +126,7 @@ void RunAll(std::vector<JobRun>& runs, int64_t at_once, Runner& runner, Report& 
   }
 }
 
-absl::Status RunJob(const Arguments& given, Invocation& invocation) {
+absl::Status RunJob(const RunArguments& given, Invocation& invocation) {
   SPARSED_ASSIGN_OR_RETURN(const Job job, ReadJob(given.job));
   std::filesystem::path beside = given.job;
   beside.replace_filename("." + beside.filename().string() + ".done");
@@ -157,7 +157,7 @@ absl::Status RunJob(const Arguments& given, Invocation& invocation) {
 }  // namespace
 
 Action RunJobFile(CLI::App& command) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<RunArguments>();
   command.add_option("JOB", given->job, "A YAML file of inputs, steps and outputs")->required();
   command.add_flag("--dry-run", given->dry_run, "Only check the job, and estimate its memory");
   command.add_flag("--force", given->force, "Also repeat the runs that are up to date");

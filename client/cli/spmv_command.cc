@@ -4,7 +4,7 @@
 namespace sparsed::cli {
 namespace {
 
-struct Arguments {
+struct SpmvArguments {
   std::string a;
   std::string x;
   std::string y;
@@ -22,7 +22,7 @@ int64_t ProductBytes(const Shape& a, const Shape& x, bool transpose, std::option
   return bytes < 0x1p53 ? static_cast<int64_t>(bytes) : 0;
 }
 
-absl::Status Multiply(const Client& client, const Arguments& given, bool json) {
+absl::Status Multiply(const Client& client, const SpmvArguments& given, bool json) {
   Staged staged(client, given.dtype);
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given.a, As::kSparse));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* x, staged.Add(given.x, As::kDense));
@@ -44,7 +44,7 @@ absl::Status Multiply(const Client& client, const Arguments& given, bool json) {
 }  // namespace
 
 Action Spmv(CLI::App& command) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<SpmvArguments>();
   command.add_option("A", given->a, "The matrix: a file or @name")->required();
   command.add_option("X", given->x, "A vector, or a matrix of columns")->required();
   command.add_flag("--transpose", given->options.transpose, "Multiply by the transpose of A");

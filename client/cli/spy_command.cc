@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kPngSize = 1024;
 constexpr int64_t kLargestSize = 4096;
 
-struct Arguments {
+struct SpyArguments {
   std::string matrix;
   std::string output;
   int64_t size = 0;
@@ -46,7 +46,7 @@ absl::Status WritePng(const std::string& path, const Picture& picture) {
   return file->Commit();
 }
 
-absl::Status Draw(const Client& client, const Arguments& given, bool is_file, bool json) {
+absl::Status Draw(const Client& client, const SpyArguments& given, bool is_file, bool json) {
   const std::string& output = given.output;
   BatchTransfer transfer(client);
   Operand matrix;
@@ -99,7 +99,7 @@ absl::Status Draw(const Client& client, const Arguments& given, bool is_file, bo
 }  // namespace
 
 Action Spy(CLI::App& command) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<SpyArguments>();
   command.add_option("OBJECT", given->matrix, "@name, a handle or a file")->required();
   command
       .add_option("-o,--output", given->output, "Write a PNG instead of drawing in the terminal")

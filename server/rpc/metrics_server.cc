@@ -20,10 +20,10 @@ namespace {
 constexpr size_t kMaxConnections = 16;
 constexpr size_t kMaxRequestBytes = 16 << 10;
 constexpr std::chrono::seconds kConnectionTimeout(10);
-constexpr int kPollMs = 1000;
-constexpr std::chrono::milliseconds kPauseAfterShortage(50);
+constexpr int kTimeoutCheckMs = 1000;
+constexpr std::chrono::milliseconds kShortagePause(50);
 
-std::string Response(std::string_view status, std::string_view body) {
+std::string HttpResponse(std::string_view status, std::string_view body) {
   return fmt::format(
       "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
       "Content-Length: {}\r\nConnection: close\r\n\r\n{}",
@@ -63,7 +63,8 @@ void MetricsServer::Serve() const {
       watched.push_back({connection.socket.get(), POLLIN});
       if (!connection.unsent.empty()) watched.back().events = POLLOUT;
     }
-    bool shortage = poll(watched.data(), watched.size(), connections.empty() ? -1 : kPollMs) < 0;
+    bool shortage =
+        poll(watched.data(), watched.size(), connections.empty() ? -1 : kTimeoutCheckMs) < 0;
     if (watched.front().revents != 0) return;
 
     for (const Descriptor& socket : listener_.sockets()) {
@@ -78,7 +79,7 @@ void MetricsServer::Serve() const {
     connections.remove_if([&](Connection& connection) {
       return Advance(connection) || Clock::now() > connection.deadline;
     });
-    if (shortage) std::this_thread::sleep_for(kPauseAfterShortage);
+    if (shortage) std::this_thread::sleep_for(kShortagePause);
   }
 }
 
@@ -100,11 +101,11 @@ bool MetricsServer::Advance(Connection& connection) const {
 std::string MetricsServer::Answer(std::string_view request) const {
   // METHOD PATH[?QUERY] VERSION
   const std::string_view method = request.substr(0, request.find(' '));
-  if (method != "GET" && method != "HEAD") return Response("501 Not Implemented", "");
+  if (method != "GET" && method != "HEAD") return HttpResponse("501 Not Implemented", "");
   const std::string_view target = request.substr(method.size() + 1);
   std::string response = target.substr(0, target.find_first_of(" ?")) == "/metrics"
-                             ? Response("200 OK", page_())
-                             : Response("404 Not Found", "The metrics are at /metrics.\n");
+                             ? HttpResponse("200 OK", page_())
+                             : HttpResponse("404 Not Found", "The metrics are at /metrics.\n");
   if (method == "HEAD") response.resize(response.find("\r\n\r\n") + 4);
   return response;
 }

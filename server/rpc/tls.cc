@@ -9,7 +9,7 @@
 namespace sparsed {
 namespace {
 
-absl::Status Refusal(const char* flag, const std::string& path, const char* wanted) {
+absl::Status BadTlsFile(const char* flag, const std::string& path, const char* wanted) {
   const auto error = ERR_get_error();
   ERR_clear_error();
   const char* reason = ERR_reason_error_string(error);
@@ -34,15 +34,15 @@ absl::Status CheckTlsFiles(const TlsOptions& options) {
   // By default OpenSSL would ask the terminal for a passphrase.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
   if (SSL_CTX_use_certificate_chain_file(context, options.certificate.c_str()) != 1) {
-    return Refusal("--tls-cert", options.certificate, "a PEM certificate chain");
+    return BadTlsFile("--tls-cert", options.certificate, "a PEM certificate chain");
   }
   if (SSL_CTX_use_PrivateKey_file(context, options.key.c_str(), SSL_FILETYPE_PEM) != 1 ||
       SSL_CTX_check_private_key(context) != 1) {
-    return Refusal("--tls-key", options.key, "the certificate's PEM key, without a passphrase");
+    return BadTlsFile("--tls-key", options.key, "the certificate's PEM key, without a passphrase");
   }
   if (!options.client_ca.empty() &&
       SSL_CTX_load_verify_file(context, options.client_ca.c_str()) != 1) {
-    return Refusal("--tls-client-ca", options.client_ca, "a file of PEM certificates");
+    return BadTlsFile("--tls-client-ca", options.client_ca, "a file of PEM certificates");
   }
   if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0) {
     return Invalid("--tls-cert {} has expired", Quoted(options.certificate));
