@@ -1,13 +1,18 @@
 // Prints how fast large text files are written and read. The files stay in the page cache, so the
 // reading figures measure parsing and not the disk. Run under `taskset -c 0` for one core.
+// It needs 4 GB in the temporary folder, and 2 GB of memory beside the cache.
+#include <fmt/compile.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <string>
 #include <vector>
@@ -20,6 +25,7 @@ namespace sparsed {
 namespace {
 
 constexpr int64_t kValues = 5'000'000;
+constexpr int64_t kEdges = 100'000'000;
 constexpr int64_t kRowLength = 10;
 constexpr int kReads = 5;
 
@@ -55,19 +61,67 @@ double SecondsSince(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+absl::StatusOr<double> SecondsToRead(const std::filesystem::path& path) {
+  const auto start = std::chrono::steady_clock::now();
+  SPARSED_RETURN_IF_ERROR(formats::ReadFile(path).status());
+  return SecondsSince(start);
+}
+
 absl::Status Measure(const std::filesystem::path& path, const HostObject& object) {
-  auto start = std::chrono::steady_clock::now();
+  const auto start = std::chrono::steady_clock::now();
   SPARSED_RETURN_IF_ERROR(formats::WriteFile(path, object));
   const double write_seconds = SecondsSince(start);
   double read_seconds = INFINITY;
   for (int i = 0; i < kReads; ++i) {
-    start = std::chrono::steady_clock::now();
-    SPARSED_RETURN_IF_ERROR(formats::ReadFile(path).status());
-    read_seconds = std::min(read_seconds, SecondsSince(start));
+    SPARSED_ASSIGN_OR_RETURN(const double seconds, SecondsToRead(path));
+    read_seconds = std::min(read_seconds, seconds);
   }
   const double megabytes = static_cast<double>(std::filesystem::file_size(path)) / 1e6;
   fmt::print("{:<18}{:>6.0f}{:>12.0f}{:>12.0f}\n", path.filename().string(), megabytes,
              megabytes / read_seconds, megabytes / write_seconds);
+  return absl::OkStatus();
+}
+
+// Writes one random graph as SNAP does, and as a Matrix Market pattern.
+absl::Status WriteGraph(const std::filesystem::path& snap, const std::filesystem::path& pattern) {
+  constexpr int64_t kNodes = kEdges / kRowLength;
+  std::ofstream edges(snap);
+  std::ofstream entries(pattern);
+  edges << fmt::format("# Nodes: {} Edges: {}\n", kNodes, kEdges);
+  entries << fmt::format("%%MatrixMarket matrix coordinate pattern general\n{0} {0} {1}\n", kNodes,
+                         kEdges);
+  std::mt19937_64 random(3);
+  for (int64_t node = 0; node < kNodes; ++node) {
+    std::array<char, kRowLength * 24> from_zero;
+    std::array<char, kRowLength * 24> from_one;
+    char* zero_end = from_zero.data();
+    char* one_end = from_one.data();
+    for (int64_t i = 0; i < kRowLength; ++i) {
+      const uint64_t to = random() % kNodes;
+      zero_end = fmt::format_to(zero_end, FMT_COMPILE("{}\t{}\n"), node, to);
+      one_end = fmt::format_to(one_end, FMT_COMPILE("{} {}\n"), node + 1, to + 1);
+    }
+    edges.write(from_zero.data(), zero_end - from_zero.data());
+    entries.write(from_one.data(), one_end - from_one.data());
+  }
+  if (edges.flush() && entries.flush()) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write the graph");
+}
+
+// The two files take turns, so that a busy machine slows both alike.
+absl::Status MeasureGraph(const std::filesystem::path& folder) {
+  const std::array paths = {folder / "graph.txt", folder / "graph.mtx"};
+  SPARSED_RETURN_IF_ERROR(WriteGraph(paths[0], paths[1]));
+  std::array<double, 2> best = {INFINITY, INFINITY};
+  for (int i = 0; i < 2 * kReads; ++i) {
+    SPARSED_ASSIGN_OR_RETURN(const double seconds, SecondsToRead(paths[i % 2]));
+    best[i % 2] = std::min(best[i % 2], seconds);
+  }
+  for (int i = 0; i < 2; ++i) {
+    const double megabytes = static_cast<double>(std::filesystem::file_size(paths[i])) / 1e6;
+    fmt::print("{:<18}{:>6.0f}{:>12.0f}\n", paths[i].filename().string(), megabytes,
+               megabytes / best[i]);
+  }
   return absl::OkStatus();
 }
 
@@ -81,7 +135,7 @@ absl::Status MeasureAll(const std::filesystem::path& folder) {
     SPARSED_RETURN_IF_ERROR(
         Measure(folder / (stem + ".csv"), HostDense{{kValues / kRowLength, kRowLength}, values}));
   }
-  return absl::OkStatus();
+  return MeasureGraph(folder);
 }
 
 }  // namespace

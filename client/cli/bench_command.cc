@@ -15,6 +15,7 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 
 struct BenchArguments {
   std::string matrix;
+  formats::TextOptions text;
   int concurrency = 1;
   double seconds = 5;
   int steps = 1;
@@ -23,10 +24,11 @@ struct BenchArguments {
   bool transfer = false;
 };
 
-absl::StatusOr<RemoteObject> UploadMatrix(const Client& client, const std::string& file) {
+absl::StatusOr<RemoteObject> UploadMatrix(const Client& client, const std::string& file,
+                                          const formats::TextOptions& text) {
   SPARSED_ASSIGN_OR_RETURN(const HostObject matrix,
                            file.empty() ? generate::Generate("poisson2d", {.size = 80})
-                                        : ReadOperand(file, std::nullopt, As::kSparse));
+                                        : ReadOperand(file, std::nullopt, As::kSparse, text));
   return Upload(client, matrix, file.empty() ? "poisson2d" : file);
 }
 
@@ -128,7 +130,7 @@ absl::Status Measure(const BenchArguments& given, Invocation& invocation, const 
     SPARSED_ASSIGN_OR_RETURN(const v1::ObjectRef ref, ParseObject(given.matrix));
     SPARSED_ASSIGN_OR_RETURN(a, client.Stat(ref));
   } else {
-    SPARSED_ASSIGN_OR_RETURN(uploaded, UploadMatrix(client, given.matrix));
+    SPARSED_ASSIGN_OR_RETURN(uploaded, UploadMatrix(client, given.matrix, given.text));
     a = uploaded.info();
   }
   if (a.kind() != v1::OBJECT_KIND_SPARSE) return Invalid("{} is not sparse", Quoted(given.matrix));
@@ -164,6 +166,7 @@ absl::Status Run(const BenchArguments& given, Invocation& invocation) {
 Action Bench(CLI::App& command) {
   const auto given = std::make_shared<BenchArguments>();
   command.add_option("A", given->matrix, "A file or @name; by default a 6,400-row Laplacian");
+  AddTextFlags(command, given->text);
   command.add_option("-c,--concurrency", given->concurrency, "Clients, each on its own connection")
       ->transform(WholeNumber(1, 512))
       ->capture_default_str();

@@ -14,10 +14,11 @@ struct BsmmArguments {
   std::string features = "rows";
   BsmmOptions options;
   std::optional<DType> dtype;
+  formats::TextOptions text;
 };
 
 absl::Status Multiply(const Client& client, const BsmmArguments& given, bool json) {
-  Staged staged(client, given.dtype);
+  Staged staged(client, given.dtype, given.text);
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* w, staged.Add(given.w, As::kBlocks));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* x, staged.Add(given.x, As::kDense));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* bias, staged.Add(given.bias, As::kVector));
@@ -65,6 +66,7 @@ Action Bsmm(CLI::App& command) {
   command.add_flag("--tf32", given->options.allow_tf32, "Let a GPU round f32 factors to 11 bits");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   command.callback([given] {
     if (!given->block_size && !IsObject(given->w))

@@ -25,6 +25,7 @@ struct CholinvArguments {
   std::string info;
   std::string log_determinant;
   std::optional<DType> dtype;
+  formats::TextOptions text;
   bool upper = false;
   CholeskyOptions options;
 
@@ -252,7 +253,8 @@ class Pipeline {
 
 // As f32 or f64.
 absl::StatusOr<HostDense> ReadBatch(const CholinvArguments& given) {
-  SPARSED_ASSIGN_OR_RETURN(HostObject read, ReadOperand(given.batch, given.dtype, given.as()));
+  SPARSED_ASSIGN_OR_RETURN(HostObject read,
+                           ReadOperand(given.batch, given.dtype, given.as(), given.text));
   SPARSED_RETURN_IF_ERROR(formats::CastValues(read, RealTypeFor(ValuesOf(read).dtype())));
   return std::get<HostDense>(std::move(read));
 }
@@ -265,15 +267,16 @@ absl::StatusOr<Inverted> Run(const CholinvArguments& given, Invocation& invocati
   words.push_back(given.batch);
   SPARSED_ASSIGN_OR_RETURN(const Cluster cluster, invocation.ConnectFor(words));
   std::optional<HostDense> read;
-  if (std::ranges::none_of(words, IsObject)) {
+  if (!IsObject(given.batch)) {
     SPARSED_ASSIGN_OR_RETURN(read, ReadBatch(given));
-    if (read->shape.size() == (given.options.packed ? 2U : 3U) && read->values.size() > 0) {
+    if (std::ranges::none_of(outputs, IsObject) &&
+        read->shape.size() == (given.options.packed ? 2U : 3U) && read->values.size() > 0) {
       return Pipeline(cluster, invocation.Patience(kRestartTime), *read, given).Run();
     }
   }
   Inverted inverted;
   const auto invert = [&](const Assignment& member) -> absl::Status {
-    Staged staged(member.client, given.dtype);
+    Staged staged(member.client, given.dtype, given.text);
     BatchTransfer transfer(member.client);
     BatchBuilder batch;
     Operand a;
@@ -307,6 +310,7 @@ Action Cholinv(CLI::App& command) {
       ->type_name("FILE");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     if (given->upper) given->options.triangle = v1::TRIANGLE_UPPER;

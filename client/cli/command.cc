@@ -81,6 +81,19 @@ void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype) {
           CLI::IsMember({"f16", "bf16", "f32", "f64", "i32", "i64", "bool"}, CLI::ignore_case));
 }
 
+void AddTextFlags(CLI::App& command, formats::TextOptions& text) {
+  command
+      .add_option_function<std::string>(
+          "--format", [&text](const std::string& name) { text.format = ParseTextFormat(name); },
+          "Whether the lines of a matrix in text list its entries or are its rows")
+      ->transform(CLI::IsMember({"edges", "triplets", "table"}, CLI::ignore_case));
+  command
+      .add_option_function<std::string>(
+          "--base", [&text](const std::string& base) { text.base = base == "1" ? 1 : 0; },
+          "The first index; by default 0 for edges and 1 for triplets")
+      ->check(CLI::IsMember({"0", "1"}));
+}
+
 void AddBlockFlag(CLI::App& command, std::optional<int64_t>& block_size) {
   command
       .add_option_function<std::string>(

@@ -79,6 +79,8 @@ CLI::Validator WholeNumber(int64_t least, int64_t most);
 CLI::Validator FiniteNumber();
 
 void AddDTypeFlag(CLI::App& command, std::optional<DType>& dtype);
+// Adds --format and --base.
+void AddTextFlags(CLI::App& command, formats::TextOptions& text);
 void AddBlockFlag(CLI::App& command, std::optional<int64_t>& block_size);
 // Adds --NAME and --no-NAME.
 void AddSwitch(CLI::App& command, const std::string& name, std::optional<bool>& value,

@@ -68,15 +68,18 @@ Action Convert(CLI::App& command) {
   struct Arguments {
     std::string file;
     std::optional<DType> dtype;
+    formats::TextOptions text;
     Destination output;
   };
   const auto given = std::make_shared<Arguments>();
   command.add_option("FILE", given->file)->required();
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output.word));
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object,
+                             ReadOperand(given->file, given->dtype, As::kItself, given->text));
     return Emit(object, given->output, invocation);
   };
 }

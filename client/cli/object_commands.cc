@@ -19,11 +19,12 @@ constexpr char kPinHelp[] = "Never spill it from the device; needs the role admi
 
 // The name comes last, with the rest of `update`, so that a failure leaves its old object alone.
 absl::StatusOr<Json> PutBlocks(const Cluster& cluster, const std::string& file,
-                               std::optional<DType> dtype, int64_t block_size,
-                               const ObjectUpdate& update, const Placement& placement) {
+                               std::optional<DType> dtype, const formats::TextOptions& text,
+                               int64_t block_size, const ObjectUpdate& update,
+                               const Placement& placement) {
   v1::Timing timing;
   const auto cut = [&](const Member& member) -> absl::StatusOr<RemoteObject> {
-    Staged staged(member.client, dtype);
+    Staged staged(member.client, dtype, text);
     BatchBuilder batch;
     SPARSED_ASSIGN_OR_RETURN(const Staged::Input* matrix, staged.Add(file, As::kBlocks));
     const OutputKey key = batch.Keep(staged.InBlocks(batch, *matrix, block_size));
@@ -44,6 +45,7 @@ Action Put(CLI::App& command) {
     std::string file;
     std::optional<std::string> name;
     std::optional<DType> dtype;
+    formats::TextOptions text;
     bool sparse = false;
     bool dense = false;
     bool keep_mapping = false;
@@ -68,6 +70,7 @@ Action Put(CLI::App& command) {
                   "Names with the same key go to the same servers")
       ->type_name("KEY");
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   command.add_flag("--dense", given->dense, "Make a sparse file dense")
       ->excludes(command.add_flag("--sparse", given->sparse, "Make a dense file sparse"));
   command.add_flag("--keep-mapping", given->keep_mapping,
@@ -86,13 +89,14 @@ Action Put(CLI::App& command) {
       ObjectUpdate update{.name = name, .persist = given->persist};
       if (given->pin) update.pin = true;
       SPARSED_ASSIGN_OR_RETURN(const Json summary,
-                               PutBlocks(cluster, given->file, given->dtype, *given->block_size,
-                                         update, given->placement));
+                               PutBlocks(cluster, given->file, given->dtype, given->text,
+                                         *given->block_size, update, given->placement));
       PrintSummary(summary, invocation.json);
       return absl::OkStatus();
     }
     const As as = given->sparse ? As::kSparse : given->dense ? As::kDense : As::kItself;
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(given->file, given->dtype, as));
+    SPARSED_ASSIGN_OR_RETURN(const HostObject object,
+                             ReadOperand(given->file, given->dtype, as, given->text));
     UploadOptions options = UploadAs(name, given->persist);
     options.keep_mapping = given->keep_mapping;
     options.skip_analysis = given->skip_analysis;

@@ -21,7 +21,7 @@ std::string Label(const char* verb, const std::string& file) {
 absl::StatusOr<HostObject> Converted(HostObject object, As as, bool text) {
   if (as == As::kItself) return object;
   if (const auto* sparse = std::get_if<HostSparse>(&object)) {
-    if (as == As::kSparse || as == As::kPattern || as == As::kBlocks) return object;
+    if (IsSparsePlace(as)) return object;
     SPARSED_ASSIGN_OR_RETURN(object, formats::ToDense(*sparse));
   }
   auto& array = std::get<HostDense>(object);
@@ -126,11 +126,22 @@ absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& opera
   return cluster.Run(reads, writes, work);
 }
 
-absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype, As as) {
+std::optional<formats::TextFormat> ParseTextFormat(const std::string& name) {
+  if (name == "edges") return formats::TextFormat::kEdges;
+  if (name == "triplets") return formats::TextFormat::kTriplets;
+  if (name == "table") return formats::TextFormat::kTable;
+  return std::nullopt;
+}
+
+absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype, As as,
+                                       const formats::TextOptions& text) {
   ProgressBar bar(Label("reading", file));
   const bool late = dtype && !IsReal(*dtype) && as != As::kSparse && as != As::kPattern;
   SPARSED_ASSIGN_OR_RETURN(HostObject read,
-                           formats::ReadFile(file, {late ? std::nullopt : dtype, bar.callback()}));
+                           formats::ReadFile(file, {.dtype = late ? std::nullopt : dtype,
+                                                    .progress = bar.callback(),
+                                                    .text = text,
+                                                    .needs_sparse = IsSparsePlace(as)}));
   absl::StatusOr<HostObject> object =
       ConvertedAndCast(std::move(read), as, formats::IsText(file), late ? dtype : std::nullopt);
   return object.ok() ? object : WithContext(object.status(), Escaped(file));

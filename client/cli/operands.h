@@ -7,6 +7,7 @@
 
 #include "client/cli/report.h"
 #include "client/cpp/cluster.h"
+#include "client/formats/file.h"
 
 namespace sparsed::cli {
 
@@ -51,8 +52,16 @@ absl::Status RunOn(const Cluster& cluster, const std::vector<std::string>& opera
 // Journals hold these numbers, so a new one comes last.
 enum class As { kItself, kSparse, kDense, kVector, kPattern, kBlocks, kMatrix };
 
-absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype,
-                                       As as = As::kItself);
+// Whether the place is that of a sparse matrix.
+constexpr bool IsSparsePlace(As as) {
+  return as == As::kSparse || as == As::kPattern || as == As::kBlocks;
+}
+
+// "edges", "triplets" or "table".
+std::optional<formats::TextFormat> ParseTextFormat(const std::string& name);
+
+absl::StatusOr<HostObject> ReadOperand(const std::string& file, std::optional<DType> dtype, As as,
+                                       const formats::TextOptions& text);
 
 // `label` is for the progress bar and for errors.
 absl::StatusOr<RemoteObject> Upload(const Client& client, const HostObject& object,

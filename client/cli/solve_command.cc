@@ -26,6 +26,7 @@ struct Arguments {
   SolveOptions options;
   bool plot = false;
   std::optional<DType> dtype;
+  formats::TextOptions text;
 };
 
 const std::map<std::string, v1::Preconditioner> kPreconditioners = {
@@ -125,7 +126,7 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
 }
 
 absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocation& invocation) {
-  Staged staged(member.client, given.dtype);
+  Staged staged(member.client, given.dtype, given.text);
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given.a, As::kSparse));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* b, staged.Add(given.b, As::kDense));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* guess, staged.Add(given.guess, As::kDense));
@@ -242,6 +243,7 @@ Action Solve(CLI::App& command) {
   command.add_flag("--plot", given->plot, "Draw the convergence curve");
   AddAlgorithmFlag(command, options.algorithm);
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   command.final_callback([&options, &command] {
     const v1::Preconditioner kind = options.preconditioner;

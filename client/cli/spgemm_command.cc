@@ -11,6 +11,7 @@ Action Spgemm(CLI::App& command) {
     Destination output;
     SpgemmOptions options;
     std::optional<DType> dtype;
+    formats::TextOptions text;
   };
   const auto given = std::make_shared<Arguments>();
   command.add_option("A", given->a, "The left matrix: a file or @name")->required();
@@ -21,11 +22,12 @@ Action Spgemm(CLI::App& command) {
       ->type_name("M");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output.word));
     const auto multiply = [&](const Member& member) -> absl::Status {
-      Staged staged(member.client, given->dtype);
+      Staged staged(member.client, given->dtype, given->text);
       SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given->a, As::kSparse));
       SPARSED_ASSIGN_OR_RETURN(const Staged::Input* b, staged.Add(given->b, As::kSparse));
       SPARSED_ASSIGN_OR_RETURN(const Staged::Input* mask, staged.Add(given->mask, As::kPattern));

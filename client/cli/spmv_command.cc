@@ -11,6 +11,7 @@ struct SpmvArguments {
   Destination output;
   SpmvOptions options;
   std::optional<DType> dtype;
+  formats::TextOptions text;
 };
 
 // Zero if it is not known, or the operands make no sense.
@@ -23,7 +24,7 @@ int64_t ProductBytes(const Shape& a, const Shape& x, bool transpose, std::option
 }
 
 absl::Status Multiply(const Client& client, const SpmvArguments& given, bool json) {
-  Staged staged(client, given.dtype);
+  Staged staged(client, given.dtype, given.text);
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* a, staged.Add(given.a, As::kSparse));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* x, staged.Add(given.x, As::kDense));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* y, staged.Add(given.y, As::kDense));
@@ -57,6 +58,7 @@ Action Spmv(CLI::App& command) {
       ->needs(y);
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
+  AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckOutput(given->output.word));

@@ -16,6 +16,7 @@ constexpr int64_t kLargestSize = 4096;
 
 struct SpyArguments {
   std::string matrix;
+  formats::TextOptions text;
   std::string output;
   int64_t size = 0;
 };
@@ -53,7 +54,7 @@ absl::Status Draw(const Client& client, const SpyArguments& given, bool is_file,
   Json summary;
   if (is_file) {
     SPARSED_ASSIGN_OR_RETURN(const HostObject read,
-                             ReadOperand(given.matrix, std::nullopt, As::kPattern));
+                             ReadOperand(given.matrix, std::nullopt, As::kPattern, given.text));
     SPARSED_ASSIGN_OR_RETURN(matrix, transfer.Send(read, given.matrix, {.skip_analysis = true}));
     summary = Summary(given.matrix, read);
   } else {
@@ -109,6 +110,7 @@ Action Spy(CLI::App& command) {
       });
   command.add_option("--size", given->size, "Dots along the longer side; by default 1024 in a PNG")
       ->transform(WholeNumber(1, kLargestSize));
+  AddTextFlags(command, given->text);
   return [given](Invocation& invocation) -> absl::Status {
     // As with stat, an object's @ may be left out, unless its name looks like a file's.
     const bool is_file = !IsObject(given->matrix) && given->matrix.find('.') != std::string::npos;

@@ -22,7 +22,10 @@ absl::StatusOr<const Staged::Input*> Staged::Add(const std::string& word, As as)
   if (IsObject(word)) {
     SPARSED_ASSIGN_OR_RETURN(input.operand, OperandFor(word));
   } else {
-    SPARSED_ASSIGN_OR_RETURN(const HostObject object, ReadOperand(word, dtype_, as));
+    const bool applies = IsSparsePlace(as) || text_.format == formats::TextFormat::kTable;
+    SPARSED_ASSIGN_OR_RETURN(
+        const HostObject object,
+        ReadOperand(word, dtype_, as, applies ? text_ : formats::TextOptions()));
     SPARSED_ASSIGN_OR_RETURN(input.operand, transfer_.Send(object, word));
     input.dtype = ValuesOf(object).dtype();
     input.shape = Summary(word, object)["shape"].get<Shape>();

@@ -28,8 +28,9 @@ class Staged {
   };
 
   // `dtype` is --dtype. Files are cast to it, and an object that it would round is refused.
-  Staged(Client client, std::optional<DType> dtype)
-      : client_(client), transfer_(std::move(client)), dtype_(dtype) {}
+  // `text` is --format and --base. Only a sparse operand is read as a list of entries by them.
+  Staged(Client client, std::optional<DType> dtype, formats::TextOptions text)
+      : client_(client), transfer_(std::move(client)), dtype_(dtype), text_(text) {}
 
   // Null for an empty word. A file that is named twice is read once.
   absl::StatusOr<const Input*> Add(const std::string& word, As as);
@@ -80,6 +81,7 @@ class Staged {
   Client client_;
   BatchTransfer transfer_;
   std::optional<DType> dtype_;
+  formats::TextOptions text_;
   std::map<std::pair<std::string, As>, Input> inputs_;
   bool needs_dtype_flag_ = false;  // Whether the types fit only if some values are rounded.
 };

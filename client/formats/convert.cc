@@ -1,4 +1,4 @@
-// Between the sparse formats, and between sparse matrices and dense arrays.
+// Between types, between the sparse formats, and between sparse matrices and dense arrays.
 #include <algorithm>
 #include <numeric>
 #include <span>
@@ -84,6 +84,16 @@ absl::StatusOr<HostSparse> SortAndMerge(const HostSparse& matrix) {
 }
 
 }  // namespace
+
+absl::Status CastValues(HostObject& object, DType dtype) {
+  if (const auto* matrix = std::get_if<HostSparse>(&object);
+      matrix && matrix->block_size == 0 && !IsReal(dtype)) {
+    return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(dtype));
+  }
+  SPARSED_ASSIGN_OR_RETURN(HostArray values, ValuesOf(object).Cast(dtype));
+  std::visit([&](auto& held) { held.values = std::move(values); }, object);
+  return absl::OkStatus();
+}
 
 absl::StatusOr<HostSparse> ToSortedCsr(const HostSparse& given) {
   SPARSED_ASSIGN_OR_RETURN(const HostSparse matrix, WithoutBlocks(given));

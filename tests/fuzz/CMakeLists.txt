@@ -2,7 +2,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${sources})
 get_target_property(cli_libraries sparsectl LINK_LIBRARIES)
-target_link_libraries(fuzz_targets PUBLIC sparsed::rpc sparsed::test_support ${cli_libraries})
+target_link_libraries(fuzz_targets PUBLIC sparsed::rpc sparsed::test_support ZLIB::ZLIB
+                      ${cli_libraries})
 if(NOT SPARSED_ASAN)
   return()
 endif()

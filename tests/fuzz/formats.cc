@@ -41,13 +41,16 @@ std::string MeaningOf(const HostObject& object) {
 }
 
 // Returns the file's meaning, or nothing if it is refused.
-std::optional<std::string> TryFile(const std::filesystem::path& path, const char* copy) {
-  const absl::StatusOr<HostObject> object = formats::ReadFile(path);
+std::optional<std::string> TryFile(const std::filesystem::path& path, const char* copy,
+                                   const formats::ReadOptions& options = {}) {
+  const absl::StatusOr<HostObject> object = formats::ReadFile(path, options);
   if (!object.ok()) {
     RequireClearError(object.status());
     return std::nullopt;
   }
   RequireOk(std::visit([](const auto& held) { return formats::Check(held); }, *object));
+  // Text under any name may turn out to be sparse, and a table would make it dense.
+  if (std::holds_alternative<HostSparse>(*object) && !formats::HoldsSparse(copy)) copy = "b.mtx";
   RequireOk(formats::WriteFile(ScratchPath(copy), *object));
   const absl::StatusOr<HostObject> again = formats::ReadFile(ScratchPath(copy));
   RequireOk(again.status());
@@ -60,11 +63,27 @@ void TryBinary(const char* name, const std::string& input) {
   TryFile(WriteScratch(name, input), name);
 }
 
-void TryText(const char* name, const std::string& input) {
-  const std::optional<std::string> meaning = TryFile(WriteScratch(name, input), name);
-  if (!meaning || input.find_first_of("\r\xEF") != std::string::npos) return;
+// A vector's coordinates are read into its whole length, however few they are.
+bool MayBeLongVector(const std::string& input) {
+  const auto digits = std::ranges::search_n(input, 5, true, {}, absl::ascii_isdigit);
+  return !digits.empty() && absl::AsciiStrToLower(input).find("vector") != std::string::npos;
+}
+
+// For these, libarchive reserves the window that the header asks for, or starts a program.
+bool MayBeCostlyCompression(const std::string& input) {
+  for (const char* magic : {"LZIP", "LRZI", "GRZip", "\x89LZO", "\x28\xB5\x2F\xFD"}) {
+    if (input.starts_with(magic)) return true;
+  }
+  return input.size() > 2 && input[1] == '\0' && input[2] == '\0';  // LZMA has no magic.
+}
+
+void TryText(const char* name, const std::string& input, const formats::ReadOptions& options = {}) {
+  if (MayBeLongVector(input) || MayBeCostlyCompression(input)) return;
+  const std::optional<std::string> meaning = TryFile(WriteScratch(name, input), name, options);
+  const auto is_plain = [](char c) { return absl::ascii_isprint(c) || c == '\t' || c == '\n'; };
+  if (!meaning || !std::ranges::all_of(input, is_plain)) return;
   const absl::StatusOr<HostObject> from_windows = formats::ReadFile(
-      WriteScratch(name, kByteOrderMark + absl::StrReplaceAll(input, {{"\n", "\r\n"}})));
+      WriteScratch(name, kByteOrderMark + absl::StrReplaceAll(input, {{"\n", "\r\n"}})), options);
   RequireOk(from_windows.status());
   Require(MeaningOf(*from_windows) == *meaning, "a BOM and CRLF change nothing");
 }
@@ -91,22 +110,6 @@ Seeds Written(const char* name) {
     seeds.push_back(ContentsOf(ScratchPath(name)));
   }
   return seeds;
-}
-
-// A vector's coordinates are read into its whole length, however few they are.
-bool MayBeLongVector(const std::string& input) {
-  const auto digits = std::ranges::search_n(input, 5, true, {}, absl::ascii_isdigit);
-  return !digits.empty() && absl::AsciiStrToLower(input).find("vector") != std::string::npos;
-}
-
-void FuzzMatrixMarket(const std::string& input) {
-  if (input.starts_with("\x1F\x8B")) {
-    TryFile(WriteScratch("a.mtx.gz", input), "a.mtx");
-  } else if (input.starts_with("\xFD")) {
-    TryFile(WriteScratch("a.mtx.xz", input), "a.mtx");
-  } else if (!MayBeLongVector(input)) {
-    TryText("a.mtx", input);
-  }
 }
 
 Seeds MatrixMarketSeeds() {
@@ -145,6 +148,28 @@ Seeds TableSeeds() {
           "0.0,1,2\n1.234,12 000,NA\n",
           "1,-9007199254740993\n9223372036854775807,2\n",
           "sep=;\n1\n2e5\n"};
+}
+
+// As the file says, and in each format that can be asked for.
+void FuzzEntryList(const std::string& input) {
+  TryText("a.txt", input, {.needs_sparse = true});
+  TryText("a.txt", input, {.text = {formats::TextFormat::kEdges}});
+  TryText("a.txt", input, {.text = {formats::TextFormat::kTriplets}});
+}
+
+Seeds EntryListSeeds() {
+  return {"# Directed graph: a\n# Nodes: 4 Edges: 2\n# FromNodeId\tToNodeId\n1\t2\n3\t1\n",
+          "Title\nrow,col,value\n1,1,4.0\n2,1,-1e3\n",
+          "Weight;Target;Source;Label\n1,5;2;1;\"a\"\n1.234;2147483646;2;\n",
+          ",0,1,2\n0,1,2,0.5\n1,2,2,3.0\n",
+          "\"i\" \"j\" \"x\"\n\"1\" 1 2 nan\n",
+          "1 2 {}\n2 1 {'weight': 2.5}\n",
+          "4 4 3\n1 1 0.125-101\n2.0 1e0 5\n% note\n3 3 9007199254740993\n",
+          "|1|2|\n|2|3|\n",
+          "src,dst,timestamp,km\n1,2,99,3\n",
+          "# Created by Octave\n# name: A\n# type: matrix\n# rows: 1\n# columns: 2\n 1 2\n",
+          "title\n3 1 1 1\nRUA 1 1 1 0\n(40I2) (40I2)\n",
+          "%%MatrixMarket matrix coordinate real general\n%%AMGX 1 1 rhs\n1 1 0\n"};
 }
 
 Seeds NpySeeds() {
@@ -203,7 +228,9 @@ Seeds NpzSeeds() {
           matrix("csc", {2}) + compressed,
           matrix("bsr", {2, 1, 1}) + compressed,
           matrix("dia", {1, 2}) + integers("offsets", {-1}),
-          matrix("coo", {2}) + integers("row", {0, 1}) + integers("col", {1, 1})};
+          matrix("coo", {2}) + integers("row", {0, 1}) + integers("col", {1, 1}),
+          matrix("coo", {2}) +
+              member("coords", NpyHeader("<i4", {2, 2}) + Bytes<int32_t>({0, 1, 1, 1}))};
 }
 
 // The first eight bytes are the length of the JSON header. An input that begins with the header
@@ -227,8 +254,11 @@ Seeds SafetensorsSeeds() {
   return seeds;
 }
 
-const Registration kMatrixMarket("matrix_market", {FuzzMatrixMarket, MatrixMarketSeeds});
+const Registration kMatrixMarket("matrix_market",
+                                 {[](const auto& input) { TryText("a.mtx", input); },
+                                  MatrixMarketSeeds});
 const Registration kTable("table", {FuzzTable, TableSeeds});
+const Registration kEntryList("entry_list", {FuzzEntryList, EntryListSeeds});
 const Registration kNpy("npy", {[](const auto& input) { TryBinary("a.npy", input); }, NpySeeds});
 const Registration kNpz("npz", {FuzzNpz, NpzSeeds});
 const Registration kSafetensors("safetensors", {FuzzSafetensors, SafetensorsSeeds});

@@ -31,7 +31,7 @@ Operand OutlineAs(DType dtype, const Source& source) {
 absl::StatusOr<InputType> TypeOfFile(const JobInput& input, Source& source) {
   const std::lock_guard lock(source.mutex);
   if (!source.outline) {
-    absl::StatusOr<HostObject> read = ReadOperand(source.word, input.dtype, input.as);
+    absl::StatusOr<HostObject> read = ReadOperand(source.word, input.dtype, input.as, input.text);
     source.outline = read.ok() ? absl::StatusOr<Operand>(OutlineOf(*read)) : read.status();
     if (read.ok()) source.contents = *std::move(read);
   }
@@ -129,7 +129,7 @@ absl::StatusOr<HostObject> TakeContents(const JobInput& input, Source& source, D
   const bool promoted = InputType::Of(source.outline->value()).dtype != dtype;
   lock.unlock();
   if (!object) {
-    SPARSED_ASSIGN_OR_RETURN(object, ReadOperand(source.word, input.dtype, input.as));
+    SPARSED_ASSIGN_OR_RETURN(object, ReadOperand(source.word, input.dtype, input.as, input.text));
   }
   if (promoted) SPARSED_RETURN_IF_ERROR(WithContext(Widen(*object, dtype), Escaped(source.word)));
   return *std::move(object);

@@ -147,7 +147,8 @@ class JobReader {
     }
     if (input.from.pattern.empty()) return AtLine(entry.line, Invalid("the input has no file"));
     if (input.from.is_object && options.size() > 1) {
-      return AtLine(entry.line, Invalid("dtype, as and keep_mapping are for files, not objects"));
+      return AtLine(entry.line,
+                    Invalid("dtype, format, base, as and keep_mapping are for files, not objects"));
     }
     return absl::OkStatus();
   }
@@ -161,6 +162,14 @@ class JobReader {
       input.dtype = ParseDType(word);
       return expect(input.dtype.has_value(), "f16, bf16, f32, f64, i32, i64 or bool");
     }
+    if (key == "format") {
+      input.text.format = ParseTextFormat(word);
+      return expect(input.text.format.has_value(), "edges, triplets or table");
+    }
+    if (key == "base") {
+      input.text.base = word == "1" ? 1 : 0;
+      return expect(word == "0" || word == "1", "0 or 1");
+    }
     if (key == "as") {
       if (word == "sparse") input.as = As::kSparse;
       if (word == "dense") input.as = As::kDense;
@@ -171,7 +180,8 @@ class JobReader {
     if (key == "keep_mapping") {
       return expect(YAML::convert<bool>::decode(value, input.keep_mapping), "true or false");
     }
-    return Invalid("an input has file, dtype, as and keep_mapping, not {}", Quoted(key));
+    return Invalid("an input has file, dtype, format, base, as and keep_mapping, not {}",
+                   Quoted(key));
   }
 
   static absl::Status ReadOption(const std::string& key, const YAML::Node& value,

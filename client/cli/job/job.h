@@ -23,6 +23,7 @@ struct JobInput {
   std::string variable;
   Place from;
   std::optional<DType> dtype;
+  formats::TextOptions text;
   As as = As::kItself;
   bool keep_mapping = false;
 };

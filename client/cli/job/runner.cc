@@ -148,12 +148,14 @@ absl::StatusOr<std::string> Runner::DigestOfWork(const JobRun& run) const {
       source.digest = Fingerprint(input.from, source.word);
     }
     SPARSED_RETURN_IF_ERROR(source.digest->status());
-    // The name decides the format and the tensor. The folder depends on where the job is run from.
+    // The name decides the format and the member. The folder depends on where the job is run from.
     const std::string name =
         source.word.substr(formats::FileOf(source.word).string().find_last_of('/') + 1);
     parts += fmt::format(" {} {} {} {} {} {}", DigestOf(input.variable), DigestOf(name),
                          **source.digest, input.dtype ? DTypeName(*input.dtype) : "-",
                          static_cast<int>(input.as), input.keep_mapping);
+    if (input.text.format) parts += fmt::format(" format {}", static_cast<int>(*input.text.format));
+    if (input.text.base) parts += fmt::format(" base {}", *input.text.base);
   }
   for (const Place& object : job_.objects) {
     SPARSED_ASSIGN_OR_RETURN(const std::string fingerprint,

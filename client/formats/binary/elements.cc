@@ -83,6 +83,30 @@ absl::StatusOr<HostArray> AsSparseValues(const HostArray& elements) {
   return elements.Cast(IsFloatingPoint(elements.dtype()) ? DType::kF32 : DType::kF64);
 }
 
+absl::StatusOr<HostArray> FromFortranOrder(const HostArray& from, const Shape& shape) {
+  if (shape.size() < 2 || from.size() == 0) return from;
+  SPARSED_ASSIGN_OR_RETURN(HostArray to, HostArray::Allocate(from.dtype(), from.size()));
+  const int64_t first = shape.front();
+  const int64_t middle = shape.size() == 3 ? shape[1] : 1;
+  const int64_t last = shape.back();
+  // Taking a few rows at a time uses each cache line of the source whole.
+  constexpr int64_t kRows = 32;
+  VisitDType(from.dtype(), [&]<typename T>(T) {
+    ParallelFor(first, kRows, [&](int64_t begin, int64_t end) {
+      for (int64_t top = begin; top < end; top += kRows) {
+        for (int64_t j = 0; j < middle; ++j) {
+          for (int64_t k = 0; k < last; ++k) {
+            for (int64_t i = top; i < std::min(top + kRows, end); ++i) {
+              to.As<T>()[(i * middle + j) * last + k] = from.As<T>()[(k * middle + j) * first + i];
+            }
+          }
+        }
+      }
+    });
+  });
+  return to;
+}
+
 std::string ListNames(const std::vector<std::string>& names) {
   constexpr size_t kLongest = 500;
   std::string list;

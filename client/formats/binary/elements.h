@@ -7,6 +7,7 @@
 
 #include "client/formats/io/stream.h"
 #include "kernels/core/host_array.h"
+#include "kernels/core/shape.h"
 
 namespace sparsed::formats {
 
@@ -25,6 +26,9 @@ absl::StatusOr<HostArray> ReadElements(Source& source, ElementType type, int64_t
 
 // Integers and booleans become f64 if every value is exact there, and 16-bit floats become f32.
 absl::StatusOr<HostArray> AsSparseValues(const HostArray& elements);
+
+// Reorders the elements of an array whose first index varies fastest.
+absl::StatusOr<HostArray> FromFortranOrder(const HostArray& from, const Shape& shape);
 
 // The first few of a file's array names, quoted, for a message.
 std::string ListNames(const std::vector<std::string>& names);

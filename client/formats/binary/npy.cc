@@ -8,7 +8,6 @@
 #include "absl/strings/str_split.h"
 #include "client/formats/binary/elements.h"
 #include "client/formats/io/growing_array.h"
-#include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 
@@ -93,30 +92,6 @@ absl::StatusOr<ElementType> ParseType(std::string_view name) {
   return Invalid("the element type {} is not supported; save the array as float64", Quoted(name));
 }
 
-// Reorders the elements of a matrix or batch whose first index varies fastest.
-absl::StatusOr<HostArray> FromFortranOrder(const HostArray& from, const Shape& shape) {
-  SPARSED_ASSIGN_OR_RETURN(HostArray to, HostArray::Allocate(from.dtype(), from.size()));
-  const int64_t first = shape.front();
-  const int64_t middle = shape.size() == 3 ? shape[1] : 1;
-  const int64_t last = shape.back();
-  // Taking a few rows at a time uses each cache line of the source whole.
-  constexpr int64_t kRows = 32;
-  VisitDType(from.dtype(), [&]<typename T>(T) {
-    ParallelFor(first, kRows, [&](int64_t begin, int64_t end) {
-      for (int64_t top = begin; top < end; top += kRows) {
-        for (int64_t j = 0; j < middle; ++j) {
-          for (int64_t k = 0; k < last; ++k) {
-            for (int64_t i = top; i < std::min(top + kRows, end); ++i) {
-              to.As<T>()[(i * middle + j) * last + k] = from.As<T>()[(k * middle + j) * first + i];
-            }
-          }
-        }
-      }
-    });
-  });
-  return to;
-}
-
 }  // namespace
 
 absl::StatusOr<HostDense> ReadNpy(Source& source) {
@@ -125,7 +100,7 @@ absl::StatusOr<HostDense> ReadNpy(Source& source) {
   SPARSED_ASSIGN_OR_RETURN(HostArray values,
                            ReadElements(source, type, ElementCount(header.shape)));
   SPARSED_RETURN_IF_ERROR(source.ExpectEnd());
-  if (header.fortran_order && header.shape.size() > 1 && values.size() > 0) {
+  if (header.fortran_order) {
     SPARSED_ASSIGN_OR_RETURN(values, FromFortranOrder(values, header.shape));
   }
   return HostDense{header.shape, std::move(values)};

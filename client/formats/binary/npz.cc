@@ -64,7 +64,7 @@ absl::Status ReadMember(Source& source, const std::string& name, Members& member
   if (name == "format") {
     SPARSED_ASSIGN_OR_RETURN(members.format, ReadNpyString(source));
   } else if (name == "shape" || name == "data" || name == "indptr" || name == "indices" ||
-             name == "row" || name == "col" || name == "offsets") {
+             name == "row" || name == "col" || name == "coords" || name == "offsets") {
     SPARSED_ASSIGN_OR_RETURN(members.arrays[name], ReadNpy(source));
   }
   return absl::OkStatus();
@@ -148,13 +148,33 @@ absl::Status FillFromBlocks(const Members& members, HostSparse& matrix) {
   return absl::OkStatus();
 }
 
+// "coords" has a row for each axis, in place of "row" and "col".
+absl::Status FillCoordinates(const Members& members, HostSparse& matrix) {
+  matrix.format = SparseFormat::kCoo;
+  if (!members.arrays.contains("coords")) {
+    SPARSED_ASSIGN_OR_RETURN(matrix.row_indices, members.Integers("row"));
+    SPARSED_ASSIGN_OR_RETURN(matrix.column_indices, members.Integers("col"));
+    return absl::OkStatus();
+  }
+  SPARSED_ASSIGN_OR_RETURN(const HostDense coords, members.Get("coords", 2));
+  if (coords.shape[0] != 2 || !IsInteger(coords.values.dtype())) {
+    return Invalid("the array \"coords\" does not hold two rows of integers");
+  }
+  const auto whole = std::make_shared<HostArray>(coords.values);
+  const auto row = [&](int64_t i) {
+    return HostArray(whole->dtype(), coords.shape[1],
+                     {whole, whole->data() + i * whole->bytes() / 2});
+  };
+  matrix.row_indices = row(0);
+  matrix.column_indices = row(1);
+  return absl::OkStatus();
+}
+
 absl::Status Fill(const Members& members, HostSparse& matrix) {
   if (members.format == "dia") return FillFromDiagonals(members, matrix);
   if (members.format == "bsr") return FillFromBlocks(members, matrix);
   if (members.format == "coo") {
-    matrix.format = SparseFormat::kCoo;
-    SPARSED_ASSIGN_OR_RETURN(matrix.row_indices, members.Integers("row"));
-    SPARSED_ASSIGN_OR_RETURN(matrix.column_indices, members.Integers("col"));
+    SPARSED_RETURN_IF_ERROR(FillCoordinates(members, matrix));
   } else if (members.format == "csr" || members.format == "csc") {
     matrix.format = members.format == "csr" ? SparseFormat::kCsr : SparseFormat::kCsc;
     HostArray& indices = members.format == "csr" ? matrix.column_indices : matrix.row_indices;
@@ -228,17 +248,27 @@ absl::Status WriteSparse(ArchiveWriter& zip, const HostSparse& matrix) {
 
 }  // namespace
 
-absl::StatusOr<HostObject> ReadNpz(InputFile& file) {
+absl::StatusOr<HostObject> ReadNpz(InputFile& file, const std::optional<std::string>& name) {
   SPARSED_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListArrays(file));
   SPARSED_ASSIGN_OR_RETURN(const auto zip, ArchiveReader::OpenZip(file));
   if (names.empty()) return Invalid("the archive holds no arrays");
-  if (names.size() == 1) {
-    SPARSED_RETURN_IF_ERROR(zip->NextMember().status());
+  if (name || names.size() == 1) {
+    const auto wanted = name ? std::ranges::find(names, ArrayName(*name)) : names.begin();
+    if (wanted == names.end()) {
+      return Invalid("the archive has no array {}; it holds {}", Quoted(*name), ListNames(names));
+    }
+    for (auto member = names.begin(); member <= wanted; ++member) {
+      SPARSED_RETURN_IF_ERROR(zip->NextMember().status());
+    }
     return ReadNpy(*zip);
   }
-  if (std::ranges::count(names, "format") > 0) return ReadSparse(*zip);
-  return Invalid("the archive holds {} arrays ({}); save the one you want by itself", names.size(),
-                 ListNames(names));
+  const auto holds = [&](std::string_view array) { return std::ranges::count(names, array) > 0; };
+  if (holds("format")) return ReadSparse(*zip);
+  const bool parts = holds("indptr") || holds("coords") || (holds("row") && holds("col"));
+  return Invalid(
+      "the archive holds {} arrays ({}); name one as FILE:NAME{}", names.size(), ListNames(names),
+      parts ? ", or save the sparse matrix with scipy.sparse.save_npz, which records its format"
+            : "");
 }
 
 absl::Status WriteNpz(const HostObject& object, Sink& sink) {

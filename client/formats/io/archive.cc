@@ -2,9 +2,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <unistd.h>
-
-#include <cerrno>
 
 #include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
@@ -22,53 +19,80 @@ std::string Explanation(archive* handle) {
 
 }  // namespace
 
-ArchiveReader::ArchiveReader(InputFile& file, std::string_view kind)
-    : file_(file), kind_(kind), archive_(archive_read_new()) {}
+ArchiveReader::ArchiveReader(std::string_view kind) : kind_(kind), archive_(archive_read_new()) {}
 
 ArchiveReader::~ArchiveReader() { archive_read_free(archive_); }
 
 absl::StatusOr<std::unique_ptr<ArchiveReader>> ArchiveReader::OpenZip(InputFile& file) {
-  if (lseek(file.descriptor(), 0, SEEK_SET) != 0) return absl::ErrnoToStatus(errno, "cannot read");
-  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(file, "zip"));
+  SPARSED_RETURN_IF_ERROR(file.Rewind());
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader("zip data"));
+  reader->file_ = &file;
   // The seeking reader starts from the directory at the end, so it notices a file cut short.
   archive_read_support_format_zip_seekable(reader->archive_);
-  SPARSED_RETURN_IF_ERROR(reader->Open());
+  if (archive_read_open_fd(reader->archive_, file.descriptor(), kBlockBytes) != ARCHIVE_OK) {
+    return reader->Failure();
+  }
   return reader;
 }
 
-absl::StatusOr<std::unique_ptr<ArchiveReader>> ArchiveReader::OpenXz(InputFile& file) {
-  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(file, "xz"));
-  archive_read_support_filter_xz(reader->archive_);
+absl::StatusOr<std::unique_ptr<ArchiveReader>> ArchiveReader::OpenTarOrZip(Source& input) {
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader("archive"));
+  archive_read_support_format_tar(reader->archive_);
+  archive_read_support_format_zip_streamable(reader->archive_);
+  SPARSED_RETURN_IF_ERROR(reader->Open(input));
+  return reader;
+}
+
+absl::StatusOr<std::unique_ptr<ArchiveReader>> ArchiveReader::OpenCompressed(Source& input) {
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader("compressed data"));
+  archive_read_support_filter_all(reader->archive_);
   archive_read_support_format_raw(reader->archive_);
-  SPARSED_RETURN_IF_ERROR(reader->Open());
+  archive_read_support_format_empty(reader->archive_);
+  SPARSED_RETURN_IF_ERROR(reader->Open(input));
   SPARSED_RETURN_IF_ERROR(reader->NextMember().status());
   return reader;
 }
 
-absl::Status ArchiveReader::Open() {
-  const int result = archive_read_open_fd(archive_, file_.descriptor(), kBlockBytes);
-  return result == ARCHIVE_OK ? absl::OkStatus() : Failure();
+absl::Status ArchiveReader::Open(Source& input) {
+  input_ = &input;
+  block_ = std::make_unique_for_overwrite<char[]>(kBlockBytes);
+  const auto read = [](archive*, void* context, const void** block) -> la_ssize_t {
+    auto& self = *static_cast<ArchiveReader*>(context);
+    *block = self.block_.get();
+    const absl::StatusOr<int64_t> got = self.input_->Read(self.block_.get(), kBlockBytes);
+    self.input_status_.Update(got.status());
+    self.taken_ += got.value_or(0);
+    return self.input_status_.ok() ? *got : ARCHIVE_FATAL;
+  };
+  const int result = archive_read_open(archive_, this, nullptr, read, nullptr);
+  return result == ARCHIVE_OK && input_status_.ok() ? absl::OkStatus() : Failure();
 }
 
 absl::StatusOr<std::optional<std::string>> ArchiveReader::NextMember() {
-  archive_entry* entry = nullptr;
-  const int result = archive_read_next_header(archive_, &entry);
-  if (result == ARCHIVE_EOF) return std::nullopt;
-  // A name that the locale cannot spell is a warning, and the member is still readable.
-  if (result < ARCHIVE_WARN) return Failure();
-  const char* name = archive_entry_pathname(entry);
-  return name == nullptr ? "?.npy" : name;
+  for (archive_entry* entry = nullptr;;) {
+    const int result = archive_read_next_header(archive_, &entry);
+    // A name that the locale cannot spell is a warning, and the member is still readable.
+    if (result < ARCHIVE_WARN || result == ARCHIVE_RETRY || !input_status_.ok()) return Failure();
+    ended_ = result == ARCHIVE_EOF;
+    if (ended_) return std::nullopt;
+    if (archive_entry_filetype(entry) != AE_IFREG) continue;
+    const char* name = archive_entry_pathname(entry);
+    return name == nullptr ? "?" : name;
+  }
 }
 
 absl::StatusOr<int64_t> ArchiveReader::ReadSome(void* into, int64_t bytes) {
-  const int64_t got = archive_read_data(archive_, into, bytes);
-  if (got < 0) return Failure();
-  file_.ReportProgress();
+  const int64_t got = ended_ ? 0 : archive_read_data(archive_, into, bytes);
+  if (got < 0 || !input_status_.ok()) return Failure();
+  if (file_ != nullptr) file_->ReportProgress();
   return got;
 }
 
 absl::Status ArchiveReader::Failure() const {
-  return Invalid("the {} data is damaged or cut short{}", kind_, Explanation(archive_));
+  SPARSED_RETURN_IF_ERROR(input_status_);
+  return Invalid("the {} is damaged or cut short{}{}", kind_,
+                 input_ == nullptr ? "" : fmt::format(" within its first {} bytes", taken_),
+                 Explanation(archive_));
 }
 
 ArchiveWriter::ArchiveWriter(Sink& output) : output_(output), archive_(archive_write_new()) {}

@@ -1,4 +1,4 @@
-// Zip archives and compressed streams, through libarchive.
+// Archives and compressed streams, through libarchive.
 #pragma once
 
 #include <memory>
@@ -12,27 +12,34 @@ struct archive;
 
 namespace sparsed::formats {
 
-// As a Source, gives the bytes of the current member. The file must outlive the reader.
+// As a Source, gives the bytes of the current member. What it reads must outlive it.
 class ArchiveReader final : public Source {
  public:
-  // Starts before the first member, wherever the file had been read to.
+  // These start before the first member. OpenZip goes by the directory at the end of the file,
+  // wherever that had been read to, and OpenTarOrZip takes the members as they come.
   static absl::StatusOr<std::unique_ptr<ArchiveReader>> OpenZip(InputFile& file);
-  // Starts in the one member that a compressed stream has.
-  static absl::StatusOr<std::unique_ptr<ArchiveReader>> OpenXz(InputFile& file);
+  static absl::StatusOr<std::unique_ptr<ArchiveReader>> OpenTarOrZip(Source& input);
+  // Starts in the one member that a stream has, under any compression or none.
+  static absl::StatusOr<std::unique_ptr<ArchiveReader>> OpenCompressed(Source& input);
   ~ArchiveReader() override;
 
-  // Moves to the next member and returns its name, or nothing after the last.
+  // Moves to the next member that is a file and returns its name, or nothing after the last.
   absl::StatusOr<std::optional<std::string>> NextMember();
 
  private:
-  ArchiveReader(InputFile& file, std::string_view kind);
-  absl::Status Open();
+  explicit ArchiveReader(std::string_view kind);
+  absl::Status Open(Source& input);
   absl::StatusOr<int64_t> ReadSome(void* into, int64_t bytes) override;
   absl::Status Failure() const;
 
-  InputFile& file_;
   std::string_view kind_;
   archive* archive_;
+  bool ended_ = false;
+  InputFile* file_ = nullptr;  // Either libarchive reads this itself, or it is handed `input_`.
+  Source* input_ = nullptr;
+  absl::Status input_status_;
+  std::unique_ptr<char[]> block_;
+  int64_t taken_ = 0;
 };
 
 // As a Sink, takes the bytes of the current member. `output` must outlive the writer.

@@ -31,6 +31,12 @@ void InputFile::ReportProgress() {
   if (progress_) Report(lseek(descriptor_, 0, SEEK_CUR));
 }
 
+absl::Status InputFile::Rewind() {
+  bytes_read_ = 0;
+  if (lseek(descriptor_, 0, SEEK_SET) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot read it a second time");
+}
+
 absl::Status InputFile::Skip(int64_t bytes) {
   if (lseek(descriptor_, std::min(bytes, size_), SEEK_CUR) >= 0) return absl::OkStatus();
   return absl::ErrnoToStatus(errno, "cannot skip");
@@ -49,6 +55,7 @@ void InputFile::Report(int64_t done) {
 absl::StatusOr<int64_t> InputFile::ReadSome(void* into, int64_t bytes) {
   const int64_t got = TEMP_FAILURE_RETRY(read(descriptor_, into, bytes));
   if (got < 0) return absl::ErrnoToStatus(errno, "cannot read");
+  bytes_read_ += got;
   ReportProgress();
   return got;
 }

@@ -22,6 +22,13 @@ class InputFile final : public Source {
   int descriptor() const { return descriptor_; }
   void ReportProgress();
 
+  // Zero for a pipe.
+  int64_t size() const { return size_; }
+  // By Read, since the start.
+  int64_t bytes_read() const { return bytes_read_; }
+
+  // These two are not for a file with bytes that are peeked at and not yet read.
+  absl::Status Rewind();
   // Past the end there is nothing left to read.
   absl::Status Skip(int64_t bytes);
 
@@ -35,6 +42,7 @@ class InputFile final : public Source {
 
   int descriptor_;
   int64_t size_ = 0;
+  int64_t bytes_read_ = 0;
   int64_t reported_ = 0;
   Progress progress_;
 };

@@ -67,14 +67,7 @@ OutputFile::~OutputFile() {
   unfinished.erase(temporary_);
 }
 
-absl::Status OutputFile::Write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const int64_t written = TEMP_FAILURE_RETRY(write(descriptor_, bytes.data(), bytes.size()));
-    if (written < 0) return CannotWrite(errno);
-    bytes.remove_prefix(written);
-  }
-  return absl::OkStatus();
-}
+absl::Status OutputFile::Write(std::string_view bytes) { return WriteAll(descriptor_, bytes); }
 
 absl::Status OutputFile::Commit() {
   // Some file systems report a full disk only when flushed or closed.

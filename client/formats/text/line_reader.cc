@@ -52,6 +52,13 @@ absl::Status LineReader::Refill() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::string_view> LineReader::PeekHead() {
+  SPARSED_RETURN_IF_ERROR(Refill());
+  // The window of one core, less a byte-order mark and half a CRLF, is the same on any machine.
+  const size_t last = lines_.rfind('\n', kPieceBytes * kPiecesPerCore - 8);
+  return lines_.substr(0, (last == lines_.npos ? lines_.find('\n') : last) + 1);
+}
+
 absl::StatusOr<std::optional<std::string_view>> LineReader::NextLine() {
   SPARSED_RETURN_IF_ERROR(Refill());
   if (lines_.empty()) return std::nullopt;

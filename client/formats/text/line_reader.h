@@ -21,6 +21,10 @@ class LineReader {
  public:
   explicit LineReader(Source& source) : source_(source) {}
 
+  // The whole lines within the first MiB, or else the first line. Call it first: the calls below
+  // return them again.
+  absl::StatusOr<std::string_view> PeekHead();
+
   // The next line without its "\n", which does follow it in memory. Nothing at the end.
   absl::StatusOr<std::optional<std::string_view>> NextLine();
 

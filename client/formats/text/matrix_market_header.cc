@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "client/formats/check.h"
+#include "client/formats/foreign.h"
 #include "client/formats/text/number.h"
 #include "kernels/core/text.h"
 
@@ -39,7 +40,8 @@ absl::Status ParseBanner(std::string_view line, MatrixMarketHeader& header) {
   header.pattern = field == "pattern";
   header.integer = field == "integer" || field == "unsigned-integer";
   if (field == "complex") return Invalid("complex values are not supported");
-  if (!header.pattern && !header.integer && field != "real" && field != "double") {
+  if (!header.pattern && !header.integer && field != "real" && field != "double" &&
+      field != "float") {
     return unknown(field, "real, integer or pattern");
   }
   if (header.pattern && !header.coordinate) return Invalid("an array cannot be a pattern");
@@ -87,6 +89,16 @@ absl::Status ParseSizes(std::string_view line, MatrixMarketHeader& header) {
 
 }  // namespace
 
+bool StartsWithBanner(std::string_view lines) {
+  const size_t start = lines.find_first_not_of("% \t\n");
+  if (start == lines.npos) return false;
+  const char* cursor = lines.data() + start;
+  const auto next = [&] { return absl::AsciiStrToLower(std::string(NextWord(cursor))); };
+  if (next() != "matrixmarket") return false;
+  const std::string object = next();
+  return object == "matrix" || object == "vector";
+}
+
 absl::StatusOr<MatrixMarketHeader> ReadMatrixMarketHeader(LineReader& reader) {
   MatrixMarketHeader header;
   for (bool has_banner = false;;) {
@@ -95,6 +107,7 @@ absl::StatusOr<MatrixMarketHeader> ReadMatrixMarketHeader(LineReader& reader) {
     if (!line) return AtLine(reader.line(), Invalid("the file ends before its size line"));
     const size_t start = line->find_first_not_of(" \t");
     if (start == line->npos) continue;
+    SPARSED_RETURN_IF_ERROR(AtLine(reader.line(), RefuseAmgxExtension(*line)));
     if (!has_banner) {
       SPARSED_RETURN_IF_ERROR(AtLine(reader.line(), ParseBanner(*line, header)));
       has_banner = true;

@@ -24,6 +24,9 @@ struct MatrixMarketHeader {
   int64_t size_line = 0;
 };
 
+// Whether the first of these lines that is not empty is meant as a banner.
+bool StartsWithBanner(std::string_view lines);
+
 // Leaves `reader` after the size line.
 absl::StatusOr<MatrixMarketHeader> ReadMatrixMarketHeader(LineReader& reader);
 

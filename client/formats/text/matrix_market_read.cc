@@ -221,8 +221,7 @@ absl::StatusOr<HostArray> AsDeclared(const Collector& collector, const HostArray
 
 }  // namespace
 
-absl::StatusOr<HostObject> ReadMatrixMarket(Source& source) {
-  LineReader reader(source);
+absl::StatusOr<HostObject> ReadMatrixMarket(LineReader& reader) {
   SPARSED_ASSIGN_OR_RETURN(const Header header, ReadMatrixMarketHeader(reader));
   Collector collector{header};
   SPARSED_RETURN_IF_ERROR(ParseRemainingLines(reader, collector));

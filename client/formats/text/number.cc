@@ -13,6 +13,12 @@ std::optional<double> ParseAllowingOverflow(std::string_view text, char decimal_
   if (plain.starts_with(kMinusSign)) plain.replace(0, kMinusSign.size(), "-");
   if (plain.starts_with('+') && !plain.starts_with("+-")) plain.erase(0, 1);
   std::ranges::replace_if(plain, [](char c) { return c == 'd' || c == 'D'; }, 'e');
+  // Fortran drops the E to make room for a third digit: 0.125-101.
+  if (const size_t sign = plain.find_last_of("+-");
+      sign != plain.npos && sign + 4 == plain.size() && plain.find(decimal_mark) < sign &&
+      absl::ascii_isdigit(plain[sign - 1]) && plain[sign + 1] != '0') {
+    plain.insert(sign, "e");
+  }
   double value = 0;
   const char* const end = plain.data() + plain.size();
   const fast_float::parse_options options(fast_float::chars_format::general, decimal_mark);

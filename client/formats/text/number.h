@@ -30,8 +30,8 @@ inline const char* ScanNumber(const char* begin, const char* end, double& value,
   return result.ec == std::errc() && std::isfinite(value) ? result.ptr : nullptr;
 }
 
-// The number that is the whole of `text`. Also takes a plus sign, a typographic minus, Fortran's D
-// exponent, nan and inf. Refuses digits that would round to infinity.
+// The number that is the whole of `text`. Also takes a plus sign, a typographic minus, Fortran's
+// exponents with a D or no letter, nan and inf. Refuses digits that would round to infinity.
 std::optional<double> ParseNumber(std::string_view text, char decimal_mark = '.');
 
 // Why ParseNumber refused `text`, for a message.

@@ -26,32 +26,10 @@ std::string_view WholeText(const NumberedLine& line) {
   return std::string_view(line.text).substr(0, line.text.find_last_not_of(" \n") + 1);
 }
 
-bool IsNumber(const Cell& cell) { return ParseNumber(cell.text) || ParseNumber(cell.text, ','); }
 bool IsEmpty(const Cell& cell) { return cell.text.empty(); }
 
 bool IsDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
-}
-
-// Whether a cell is a number, a mistyped one or the mark of a missing one, rather than a name.
-bool ResemblesNumber(const Cell& cell) {
-  const std::string text = absl::AsciiStrToLower(std::string(cell.text));
-  for (const std::string_view mark :
-       {"", "na", "n/a", "<na>", "null", "none", "-", "--", "?", ".", "true", "false"}) {
-    if (text == mark) return true;
-  }
-  if (IsNumber(cell) || (text[0] == '#' && text.size() > 1)) return true;
-  // LibreOffice's error values, and the full-width digits of East Asian keyboards.
-  if (text.starts_with("err:") || (text >= "\uff10" && text < "\uff1a")) return true;
-  // x1 is a name, but l5 and O5 have a letter in place of the digit that it looks like.
-  if (absl::ascii_isalpha(text[0]) && IsDigits(text.substr(1))) {
-    return text[0] == 'l' || text[0] == 'o';
-  }
-  const size_t digit = text.find_first_of("0123456789");
-  if (digit == text.npos) return false;
-  const auto letters = std::count_if(text.begin(), text.begin() + digit, absl::ascii_isalpha);
-  if (letters == 0) return digit <= 4;  // Room for a sign and a currency symbol.
-  return letters == 1 && IsNumber({cell.text.substr(1)});
 }
 
 // Whether the cells read 0, 1, 2 and so on, which is how pandas labels columns that have no names.
@@ -62,13 +40,6 @@ bool CountFromZero(std::span<const Cell> cells) {
   return !cells.empty();
 }
 
-// Whether a header leaves its first column unnamed, as pandas and R do above row labels.
-bool HasEmptyCorner(const Cells& header) {
-  if (header.size() < 2 || !(IsEmpty(header[0]) || header[0].text == "Unnamed: 0")) return false;
-  const auto names = std::span(header).subspan(1);
-  return CountFromZero(names) || std::ranges::none_of(names, ResemblesNumber);
-}
-
 absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
   std::vector<NumberedLine> lines;
   std::string skipped;
@@ -77,7 +48,7 @@ absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
     SPARSED_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.NextLine());
     if (!line) break;
     if (line->find("%MatrixMarket ") < 2) {
-      return AtLine(reader.line(), Invalid("this is a Matrix Market file; name it .mtx"));
+      return AtLine(reader.line(), Invalid("a Matrix Market banner must be the first line"));
     }
     std::string text = std::string(*line) + '\n';
     if (!HasContent(text.c_str())) {
@@ -152,7 +123,7 @@ bool MayHaveDecimalCommas(Lines rows) {
 // Refuses rows without a header in which a comma may either part two numbers or mark decimals. In
 // a .csv file that has no other separator, the extension settles it.
 absl::Status CheckCommas(Lines rows, const TableLayout& layout, TableKind kind) {
-  if (kind == TableKind::kTxt && layout.separator == ',' && MayHaveDecimalCommas(rows)) {
+  if (kind != TableKind::kCsv && layout.separator == ',' && MayHaveDecimalCommas(rows)) {
     return AtLine(rows[0].number,
                   Invalid("the comma may mark decimals or part two numbers; write a point for the "
                           "one, or a space for the other"));
@@ -284,6 +255,34 @@ absl::StatusOr<TableLayout> FindLayout(Lines above, Lines rows, TableKind kind) 
 }
 
 }  // namespace
+
+bool IsNumber(const Cell& cell) { return ParseNumber(cell.text) || ParseNumber(cell.text, ','); }
+
+bool ResemblesNumber(const Cell& cell) {
+  const std::string text = absl::AsciiStrToLower(std::string(cell.text));
+  for (const std::string_view mark :
+       {"", "na", "n/a", "<na>", "null", "none", "-", "--", "?", ".", "true", "false"}) {
+    if (text == mark) return true;
+  }
+  if (IsNumber(cell) || (text[0] == '#' && text.size() > 1)) return true;
+  // LibreOffice's error values, and the full-width digits of East Asian keyboards.
+  if (text.starts_with("err:") || (text >= "\uff10" && text < "\uff1a")) return true;
+  // x1 is a name, but l5 and O5 have a letter in place of the digit that it looks like.
+  if (absl::ascii_isalpha(text[0]) && IsDigits(text.substr(1))) {
+    return text[0] == 'l' || text[0] == 'o';
+  }
+  const size_t digit = text.find_first_of("0123456789");
+  if (digit == text.npos) return false;
+  const auto letters = std::count_if(text.begin(), text.begin() + digit, absl::ascii_isalpha);
+  if (letters == 0) return digit <= 4;  // Room for a sign and a currency symbol.
+  return letters == 1 && IsNumber({cell.text.substr(1)});
+}
+
+bool HasEmptyCorner(const Cells& header) {
+  if (header.size() < 2 || !(IsEmpty(header[0]) || header[0].text == "Unnamed: 0")) return false;
+  const auto names = std::span(header).subspan(1);
+  return CountFromZero(names) || std::ranges::none_of(names, ResemblesNumber);
+}
 
 absl::StatusOr<TableStart> ReadTableStart(LineReader& reader, TableKind kind) {
   SPARSED_ASSIGN_OR_RETURN(std::vector<NumberedLine> lines, ReadSample(reader));

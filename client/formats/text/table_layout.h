@@ -30,6 +30,15 @@ struct TableStart {
   std::vector<NumberedLine> rows;  // The rows of data that were read to find the layout.
 };
 
+// With either decimal mark.
+bool IsNumber(const Cell& cell);
+
+// Whether a cell is a number, a mistyped one or the mark of a missing one, rather than a name.
+bool ResemblesNumber(const Cell& cell);
+
+// Whether a header leaves its first column unnamed, as pandas and R do above row labels.
+bool HasEmptyCorner(const std::vector<Cell>& header);
+
 // Skips titles and a header. Refuses a line that could be either a header or data.
 absl::StatusOr<TableStart> ReadTableStart(LineReader& reader, TableKind kind);
 

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "client/formats/io/growing_array.h"
 #include "client/formats/text/cells.h"
+#include "client/formats/text/decimal_marks.h"
 #include "client/formats/text/integers.h"
 #include "client/formats/text/line_reader.h"
 #include "client/formats/text/number.h"
@@ -16,25 +17,6 @@
 
 namespace sparsed::formats {
 namespace {
-
-// What the numbers so far show about the decimal mark.
-struct Decimals {
-  char mark = '\0';  // '.', ',' or none yet. A file with both groups thousands with one of them.
-  bool certain = false;
-};
-
-// A number such as 1,234, which is a decimal only if some other number shows that its mark is one.
-struct Doubt {
-  int64_t line = 0;
-  std::string text;
-};
-
-bool MayGroupThousands(std::string_view number, char mark) {
-  number.remove_prefix(number.find_first_of("0123456789,."));
-  const size_t at = number.find(mark);
-  return at >= 1 && at <= 3 && number[0] != '0' && number.size() == at + 4 &&
-         std::ranges::all_of(number.substr(at + 1), absl::ascii_isdigit);
-}
 
 // Whether a row is like "1,05", "3,000.5" or "3 000", which nobody writes for two numbers.
 bool IsOneNumberSplit(const char* row, char separator) {
@@ -96,7 +78,8 @@ struct Part {
           gap = true;
           continue;
         }
-        SPARSED_RETURN_IF_ERROR(ParseCell(cell));
+        SPARSED_ASSIGN_OR_RETURN(const double value, marks.Parse(cell, layout.separator, lines));
+        Keep(value, cell.text);
       }
       if (gap) return EmptyCell(count);
       ++count;
@@ -111,14 +94,12 @@ struct Part {
 
   // The quick path, for a plain number that tells nothing new about the decimal mark.
   bool ScanCell(const char*& cursor, const char* end) {
-    const bool comma =
-        decimals.mark == ',' && layout.separator != ',' && layout.separator != kBlanks;
+    const char mark = marks.Expected(layout.separator);
     double value = 0;
-    const char* const after = ScanNumber(cursor, end, value, comma ? ',' : '.');
+    const char* const after = ScanNumber(cursor, end, value, mark);
     if (after == nullptr) return false;
     const std::string_view text(cursor, after);
-    const bool settled = decimals.certain && (comma || decimals.mark == '.');
-    if (!settled && std::find(cursor, after, comma ? ',' : '.') != after) return false;
+    if (!marks.IsSettled(mark) && std::find(cursor, after, mark) != after) return false;
     if (*after == '\n') {
       cursor = after;
     } else if (*after == layout.separator) {
@@ -139,40 +120,14 @@ struct Part {
     values.push_back(value);
   }
 
-  absl::Status ParseCell(const Cell& cell) {
-    const bool comma =
-        cell.text.find(',') != cell.text.npos && (cell.quoted || layout.separator != kBlanks);
-    const char mark = comma ? ',' : '.';
-    const std::optional<double> value = ParseNumber(cell.text, mark);
-    if (!value) return Invalid("{}", WhyNotANumber(cell.text));
-    Keep(*value, cell.text);
-    if (cell.text.find(mark) == cell.text.npos) return absl::OkStatus();
-    if (decimals.mark != '\0' && decimals.mark != mark) {
-      return Invalid(
-          "{} has a {}, but earlier numbers have a {}; use one decimal mark and no thousands "
-          "separators",
-          Quoted(cell.text), comma ? "comma" : "point", comma ? "point" : "comma");
-    }
-    decimals.mark = mark;
-    // Spreadsheets separate with semicolons where the comma marks decimals.
-    const char usual = layout.separator == ';' ? ',' : '.';
-    if (mark == usual || !MayGroupThousands(cell.text, mark)) {
-      decimals.certain = true;
-    } else if (!doubt) {
-      doubt = Doubt{lines, std::string(cell.text)};
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status EmptyCell(int64_t column) const {
     return Invalid("column {} is empty; write 0 or nan for a missing value",
                    layout.margin + column + 1);
   }
 
   TableLayout layout;
-  Decimals decimals;
+  DecimalMarks marks;
   bool below_separators = false;  // Whether a row of separators alone has been passed.
-  std::optional<Doubt> doubt;
   int64_t lines = 0;
   std::vector<double> values;
   RoundedIntegers rounded;
@@ -182,21 +137,18 @@ struct Part {
 struct Collector {
   Part NewPart(Part used) const {
     return {.layout = layout,
-            .decimals = decimals,
+            .marks = marks.Continued(),
             .below_separators = below_separators,
             .values = Recycle(used.values)};
   }
 
   bool Agrees(const Part& part) const {
     if (below_separators && !part.values.empty()) return false;
-    return decimals.mark == '\0' || part.decimals.mark == '\0' ||
-           decimals.mark == part.decimals.mark;
+    return marks.Agrees(part.marks);
   }
 
   absl::Status Take(const Part& part, int64_t line) {
-    if (decimals.mark == '\0') decimals.mark = part.decimals.mark;
-    decimals.certain |= part.decimals.certain;
-    if (!doubt && part.doubt) doubt = Doubt{line + part.doubt->line, part.doubt->text};
+    marks.Append(part.marks, line);
     rounded.Append(part.rounded, values.bytes() / SizeOf(DType::kF64));
     beyond_i64 |= part.beyond_i64;
     below_separators |= part.below_separators;
@@ -204,8 +156,7 @@ struct Collector {
   }
 
   TableLayout layout;
-  Decimals decimals;
-  std::optional<Doubt> doubt;
+  DecimalMarks marks;
   GrowingArray values;
   RoundedIntegers rounded;
   bool beyond_i64 = false;
@@ -214,8 +165,7 @@ struct Collector {
 
 }  // namespace
 
-absl::StatusOr<HostObject> ReadTable(Source& source, TableKind kind) {
-  LineReader reader(source);
+absl::StatusOr<HostObject> ReadTable(LineReader& reader, TableKind kind) {
   SPARSED_ASSIGN_OR_RETURN(const TableStart start, ReadTableStart(reader, kind));
   Collector collector{start.layout};
   for (const NumberedLine& row : start.rows) {
@@ -228,13 +178,7 @@ absl::StatusOr<HostObject> ReadTable(Source& source, TableKind kind) {
     SPARSED_RETURN_IF_ERROR(collector.Take(part, row.number - part.lines));
   }
   SPARSED_RETURN_IF_ERROR(ParseRemainingLines(reader, collector));
-  if (collector.doubt && !collector.decimals.certain) {
-    return AtLine(
-        collector.doubt->line,
-        Invalid("the {} in {} may mark decimals or thousands; add a 0 after the last "
-                "digit for decimals, or drop the mark for thousands",
-                collector.decimals.mark == ',' ? "comma" : "point", Quoted(collector.doubt->text)));
-  }
+  SPARSED_RETURN_IF_ERROR(collector.marks.Finish());
 
   HostDense array{{}, std::move(collector.values).Finish(DType::kF64)};
   if (!collector.rounded.empty() && !collector.beyond_i64) {

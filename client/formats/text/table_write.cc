@@ -26,8 +26,8 @@ absl::Status WriteTable(const HostDense& array, TableKind kind, Sink& sink) {
     return Invalid("rows of text cannot hold the empty shape {}; write a .npy file instead",
                    FormatShape(array.shape));
   }
-  const char separator = kind == TableKind::kCsv ? ',' : ' ';
-  const bool doubted = kind == TableKind::kCsv || extents.columns > 2;
+  const char separator = kind == TableKind::kCsv ? ',' : kind == TableKind::kTsv ? '\t' : ' ';
+  const bool doubted = kind != TableKind::kTxt || extents.columns > 2;
   // Integers in later rows already tell the reader that the first row of a .txt file is data.
   const bool plain = kind == TableKind::kTxt && !IsFloatingPoint(array.values.dtype());
   const bool mark_as_data = doubted && !plain && FirstRowCounts(array.values, extents.columns);

@@ -18,7 +18,8 @@ namespace fs = std::filesystem;
 using test::IsInvalid;
 
 constexpr std::array kAllNames = {"a.mtx", "a.mtx.gz",      "a.mtx.xz", "a.npy",
-                                  "a.npz", "a.safetensors", "a.csv",    "a.txt"};
+                                  "a.npz", "a.safetensors", "a.csv",    "a.txt",
+                                  "a.mm",  "a.tsv",         "a.dat",    "a.csv.gz"};
 constexpr std::array kSparseNames = {"a.mtx", "a.mtx.gz", "a.mtx.xz", "a.npz", "a.safetensors"};
 
 // Random bit patterns but for NaNs, whose payload text does not keep.
@@ -132,6 +133,8 @@ TEST_F(FileTest, GivesAMatrixWithoutEntriesIntegerIndices) {
 TEST_F(FileTest, MakesASparseMatrixDenseWhenTheFormatIs) {
   ASSERT_OK(WriteFile(Path("a.csv"), SmallMatrix(SparseFormat::kCsc)));
   EXPECT_EQ(Contents(Path("a.csv")), "4,0,-1.5\n0,0,0\n0,2.25,7\n");
+  ASSERT_OK(WriteFile(Path("a.tsv"), SmallMatrix(SparseFormat::kCsc)));
+  EXPECT_EQ(Contents(Path("a.tsv")), "4\t0\t-1.5\n0\t0\t0\n0\t2.25\t7\n");
 }
 
 TEST_F(FileTest, RefusesACastThatWouldChangeAValueBeyondRounding) {
@@ -202,7 +205,9 @@ TEST_F(FileTest, ReplacesTheTargetOfALinkAndKeepsItsPermissions) {
 
 TEST_F(FileTest, ChecksAnOutputPathWithoutLeavingAFile) {
   EXPECT_OK(CheckWritable(Path("a.NPY")));
-  EXPECT_THAT(CheckWritable(Path("a.bin")), IsInvalid("no known format"));
+  for (const char* name : {"a.bin", "a.mat", "a.edges", "a.npy.gz", "a.mtx.bz2"}) {
+    EXPECT_THAT(CheckWritable(Path(name)), IsInvalid("no known format to write"));
+  }
   EXPECT_THAT(CheckWritable(Path("none/a.npy")),
               test::Fails(absl::StatusCode::kNotFound, "cannot write"));
   EXPECT_EQ(FileCount(), 0);
@@ -212,6 +217,10 @@ TEST(StemTest, DropsTheFolderAndOnlyTheExtensionsOfAFormat) {
   EXPECT_EQ(Stem("a/b.v2.mtx.xz"), "b.v2");
   EXPECT_EQ(Stem("B.MTX"), "B");
   EXPECT_EQ(Stem("b.v2"), "b.v2");
+  EXPECT_EQ(Stem("b.tar.gz"), "b");
+  EXPECT_EQ(Stem("b.tar.gz:b/b_x.mtx"), "b_x");
+  EXPECT_EQ(Stem("b.mat:Problem.b"), "Problem.b");
+  EXPECT_EQ(Stem("12:30.csv"), "12:30");
 }
 
 }  // namespace

@@ -51,7 +51,8 @@ std::string Npy(std::string_view type, std::string_view shape, std::string_view 
 }
 
 std::string FormatTest::Read(std::string_view name, std::string_view contents) const {
-  const absl::StatusOr<HostObject> object = ReadFile(Rewrite(name, contents));
+  Rewrite(name.substr(0, name.find(':')), contents);
+  const absl::StatusOr<HostObject> object = ReadFile(Path(name), options_);
   if (object.ok()) return Describe(*object);
   return std::string(object.status().message()).substr(Path("").string().size());
 }

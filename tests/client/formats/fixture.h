@@ -40,7 +40,7 @@ class FormatTest : public testing::Test {
   explicit FormatTest(std::string_view name = "") : name_(name) {}
 
   // The description of what a file with these contents holds, or else the error's message, with
-  // the file named without its folder.
+  // the file named without its folder. `name` may end in :MEMBER.
   std::string Read(std::string_view contents) const { return Read(name_, contents); }
   std::string Read(std::string_view name, std::string_view contents) const;
 
@@ -53,6 +53,7 @@ class FormatTest : public testing::Test {
   std::filesystem::path Path(std::string_view name) const { return folder_.path() / name; }
 
   test::ScratchFolder folder_;
+  ReadOptions options_;  // For Read.
 
  private:
   std::string name_;

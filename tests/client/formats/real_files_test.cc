@@ -28,13 +28,19 @@ void ExpectRows(const HostObject& object, const std::vector<std::vector<double>>
   EXPECT_EQ(array.values.ToDoubles(), values);
 }
 
-TEST_F(RealFilesTest, ReadsOrRefusesEachSampleAsExpected) {
-  const auto samples = nlohmann::json::parse(Contents(data_ / "formats/expected.json"));
+// A key of the folder's expected.json is a file's name, and perhaps a remark.
+void ExpectSamples(const std::filesystem::path& folder) {
+  const auto samples = nlohmann::json::parse(Contents(folder / "expected.json"));
   ASSERT_FALSE(samples.empty());
   for (const auto& sample : samples.items()) {
     SCOPED_TRACE(sample.key());
-    const std::filesystem::path path = data_ / "formats" / sample.key();
-    const absl::StatusOr<HostObject> object = ReadFile(path);
+    const std::filesystem::path path = folder / sample.key().substr(0, sample.key().find(' '));
+    ReadOptions options;
+    if (sample.value().contains("flags")) {
+      ASSERT_EQ(sample.value()["flags"].dump(), R"(["--format","triplets"])");
+      options.text.format = TextFormat::kTriplets;
+    }
+    const absl::StatusOr<HostObject> object = ReadFile(path, options);
     if (sample.value().contains("refuse")) {
       ASSERT_THAT(object, test::IsInvalid(path.string()));
       EXPECT_THAT(std::string(object.status().message()).substr(path.string().size()),
@@ -45,6 +51,10 @@ TEST_F(RealFilesTest, ReadsOrRefusesEachSampleAsExpected) {
     }
   }
 }
+
+TEST_F(RealFilesTest, ReadsOrRefusesEachSampleAsExpected) { ExpectSamples(data_ / "formats"); }
+
+TEST_F(RealFilesTest, ReadsOrRefusesEachFileOfAnotherTool) { ExpectSamples(data_ / "reported"); }
 
 TEST_F(RealFilesTest, ReadsEachMatrixWithItsRowsAndEntries) {
   const std::map<std::string, std::pair<int64_t, int64_t>> expected = {

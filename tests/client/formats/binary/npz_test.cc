@@ -83,6 +83,28 @@ TEST_F(NpzTest, ReadsOnePlainArrayAndListsSeveral) {
               HasSubstr("holds 2 arrays (\"x\", \"y\")"));
 }
 
+TEST_F(NpzTest, ReadsTheArrayThatIsNamed) {
+  ReadArchive({{"x", Vector({1.5})}, {"y", Vector({2.5})}}, {});
+  const std::string file = Contents(Path("a.npz"));
+  EXPECT_EQ(Read("a.npz:y", file), "1 f64: 2.5");
+  EXPECT_THAT(Read("a.npz:z", file), HasSubstr("no array \"z\"; it holds \"x\", \"y\""));
+}
+
+TEST_F(NpzTest, ReadsCoordinatesFromOneArray) {
+  const auto read = [&](const char* shape) {
+    return ReadArchive({{"format", Npy("|S3", "()", "coo")},
+                        {"coords", Npy("<i8", shape, Bytes<int64_t>({0, 0, 1, 2, 0, 1}))}});
+  };
+  EXPECT_EQ(read("(2, 3)"), "coo 2x3 f64: 2 0 1 0 3 0");
+  EXPECT_THAT(read("(3, 2)"), HasSubstr("two rows of integers"));
+}
+
+TEST_F(NpzTest, SaysHowToSaveAMatrixWhoseFormatIsMissing) {
+  Members parts = Csr();
+  parts.erase("format");
+  EXPECT_THAT(ReadArchive(parts, {}), HasSubstr("save_npz"));
+}
+
 TEST_F(NpzTest, RefusesArraysThatDoNotMakeAMatrix) {
   EXPECT_THAT(ReadArchive({{"indices", Vector({3, 0, 1})}}), HasSubstr("column index 3"));
   EXPECT_THAT(ReadArchive({{"indices", Vector({-1, 0, 1})}}), HasSubstr("column index -1"));

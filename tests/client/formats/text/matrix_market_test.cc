@@ -81,7 +81,7 @@ TEST_F(MatrixMarketTest, NamesWhatIsWrongWithABanner) {
            {"matrix coordinate complex general", "complex values are not supported"},
            {"tensor coordinate real general", "matrix or vector"},
            {"matrix sparse real general", "coordinate or array"},
-           {"matrix coordinate float general", "real, integer or pattern"},
+           {"matrix coordinate single general", "real, integer or pattern"},
            {"matrix array pattern general", "cannot be a pattern"},
            {"matrix coordinate real", "general, symmetric"},
            {"matrix coordinate real general symmetric", "\"symmetric\" follows"}}) {
@@ -168,6 +168,15 @@ TEST_F(MatrixMarketTest, CountsACrlfAsOneLineEndWhereverAWindowEnds) {
   for (const char* shift : {"", " ", "  "}) {
     EXPECT_THAT(ReadGeneral(fmt::format("1 1 1{}\n{}x\n", shift, comments)),
                 HasSubstr(fmt::format("line {}: ", lines + 3)));
+  }
+}
+
+TEST_F(MatrixMarketTest, ReadsAFloatBannerAndExponentsWithoutALetter) {
+  const std::string start = "%%MatrixMarket matrix array float general\n1 1\n";
+  EXPECT_EQ(Read("a.mtx", start + "0.125-101\n"), "1 f64: 1.25e-102");
+  EXPECT_EQ(Read("a.mtx", start + "-.25+100\n"), "1 f64: -2.5e+99");
+  for (const char* other : {"125-101", "1.5-10", "1.5-010"}) {
+    EXPECT_THAT(Read("a.mtx", start + other), testing::HasSubstr("is not a number"));
   }
 }
 

@@ -160,7 +160,8 @@ TEST_F(TableTest, ReadsBackAFirstRowThatCountsFromZero) {
 TEST_F(TableTest, SaysWhenAFileHoldsNoTable) {
   ExpectRefused({{"", "holds no numbers"},
                  {"x,y\n", "no line up to 1 is a row of numbers"},
-                 {"%%MatrixMarket matrix array real general\n1 1\n1\n", "name it .mtx"}});
+                 {"A\n%%MatrixMarket matrix array real general\n1 1\n1\n",
+                  "line 2: a Matrix Market banner"}});
   const std::string utf16 = {'\xff', '\xfe', '1', 0, '\n', 0, '2', 0, '\n', 0};
   EXPECT_THAT(Read(utf16), HasSubstr("in UTF-8 text"));
 }

@@ -1,0 +1,281 @@
+// Works out from the first lines of a list of entries where its indices and values are.
+#include <algorithm>
+#include <cstring>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "client/formats/text/entry_list.h"
+#include "client/formats/text/matrix_market_header.h"
+#include "client/formats/text/number.h"
+#include "client/formats/text/table_layout.h"
+#include "kernels/core/text.h"
+
+namespace sparsed::formats {
+namespace {
+
+using Cells = std::vector<Cell>;
+
+constexpr size_t kMaxSampleLines = 200;
+constexpr int64_t kNone = EntryLayout::kNone;
+
+struct Line {
+  static Line At(int64_t number, const char* text) {
+    const char separator = FindSeparator(text);
+    return {number, text, separator, SplitCells(text, separator)};
+  }
+
+  int64_t number;
+  const char* text;
+  char separator;
+  Cells cells;
+};
+
+using Lines = std::span<const Line>;
+
+bool IsIndex(const Cell& cell) { return ParseWholeNumber(cell.text).has_value(); }
+
+// "FromNodeId" gives "from", and "row_index" gives "row".
+std::string PlainName(const Cell& cell) {
+  std::string name = absl::AsciiStrToLower(std::string(cell.text));
+  std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c); });
+  for (const std::string_view suffix :
+       {"s", "nid", "id", "idx", "index", "indice", "ind", "node", "vertex"}) {
+    if (name.size() > suffix.size() + 1 && name.ends_with(suffix)) {
+      name.erase(name.size() - suffix.size());
+    }
+  }
+  return name;
+}
+
+int64_t FindName(const Cells& header, std::initializer_list<std::string_view> names) {
+  const auto found = std::ranges::find_if(
+      header, [&](const Cell& cell) { return std::ranges::count(names, PlainName(cell)) > 0; });
+  return found == header.end() ? kNone : found - header.begin();
+}
+
+// The places that a header gives, if it names both indices.
+std::optional<EntryLayout> NamedPlaces(const Cells& header) {
+  const EntryLayout layout{
+      .cells = std::ssize(header),
+      .row = FindName(header, {"row", "i", "src", "source", "from", "node1"}),
+      .column = FindName(header, {"col", "column", "j", "dst", "dest", "destination", "target",
+                                  "tgt", "to", "node2"}),
+      .value = FindName(header, {"value", "val", "weight", "data", "x", "v", "w"}),
+      .named = true};
+  if (layout.row == kNone || layout.column == kNone) return std::nullopt;
+  return layout;
+}
+
+// Notes what a comment says of the file: "# Nodes: 4 Edges: 5", or "# Directed graph: a.txt".
+void ReadSnapComment(const char* cursor, int64_t line, EntryListStart& start) {
+  const auto next = [&] { return absl::AsciiStrToLower(std::string(NextWord(cursor))); };
+  const std::string first = next();
+  const std::string second = next();
+  if (first == "fromnodeid" ||
+      ((first == "directed" || first == "undirected") && second.starts_with("graph"))) {
+    start.snap = true;
+  }
+  if (first != "nodes:" || next() != "edges:") return;
+  const std::optional<int64_t> nodes = ParseWholeNumber(second);
+  const std::optional<int64_t> edges = ParseWholeNumber(next());
+  if (!nodes || !edges) return;
+  start.snap = true;
+  start.nodes = *nodes;
+  start.edges = *edges;
+  start.counts_line = line;
+}
+
+struct Sample {
+  std::vector<Line> lines;     // Those with content.
+  std::optional<Line> header;  // The last line above the numbers that names both indices.
+  bool header_is_comment = false;
+};
+
+Sample TakeSample(std::string_view head, EntryListStart& start) {
+  Sample sample;
+  bool above_numbers = true;
+  for (int64_t number = 1; !head.empty() && sample.lines.size() < kMaxSampleLines; ++number) {
+    const char* text = head.data();
+    head.remove_prefix(head.find('\n') + 1);
+    const bool comment = !HasContent(text);
+    if (comment && !above_numbers) continue;
+    while (comment && (IsBlank(*text) || *text == '#' || *text == '%')) ++text;
+    if (comment) ReadSnapComment(text, number, start);
+    const Line line = Line::At(number, text);
+    if (!comment) {
+      sample.lines.push_back(line);
+      above_numbers &= std::ranges::count_if(line.cells, IsNumber) < 2;
+    }
+    const bool outranked = comment && sample.header && !sample.header_is_comment;
+    if (above_numbers && !outranked && NamedPlaces(line.cells)) {
+      sample.header = line;
+      sample.header_is_comment = comment;
+    }
+  }
+  return sample;
+}
+
+// Without a name that says so, the value is in the one other column that is no time stamp.
+absl::StatusOr<int64_t> FindUnnamedValue(const Line& header, const EntryLayout& layout) {
+  int64_t value = kNone;
+  for (int64_t i = 0; i < layout.cells; ++i) {
+    const std::string name = PlainName(header.cells[i]);
+    if (i == layout.row || i == layout.column || header.cells[i].text.empty() ||
+        name == "unnamed0" || name == "timestamp" || name == "date") {
+      continue;
+    }
+    if (value != kNone) {
+      return AtLine(header.number,
+                    Invalid("{} or {} may hold the values; name one \"weight\", or delete both",
+                            Quoted(header.cells[value].text), Quoted(header.cells[i].text)));
+    }
+    value = i;
+  }
+  return value;
+}
+
+absl::StatusOr<EntryLayout> LayoutByNames(const Line& header, const Line& first) {
+  EntryLayout layout = *NamedPlaces(header.cells);
+  if (layout.value == kNone) {
+    SPARSED_ASSIGN_OR_RETURN(layout.value, FindUnnamedValue(header, layout));
+  }
+  // R's write.table and a printed data frame give no name to the labels of the rows.
+  if (std::ssize(first.cells) == layout.cells + 1 &&
+      (first.cells[0].quoted || (layout.value != kNone && first.separator == kBlanks &&
+                                 (first.cells[0].text == "0" || first.cells[0].text == "1")))) {
+    for (int64_t* place : {&layout.cells, &layout.row, &layout.column, &layout.value}) {
+      if (*place != kNone) ++*place;
+    }
+  }
+  return layout;
+}
+
+// The place of the first index, if the line is two numbers and perhaps more, after any empty cells
+// or a label.
+std::optional<int64_t> FirstIndexPlace(Lines lines, size_t i) {
+  const Cells& cells = lines[i].cells;
+  const auto is_labelled = [&](size_t row) {
+    return row > 0 && row < lines.size() && HasEmptyCorner(lines[row - 1].cells) &&
+           lines[row].cells.size() == lines[row - 1].cells.size() &&
+           !lines[row].cells[0].text.empty();
+  };
+  if (is_labelled(i + 1)) return std::nullopt;
+  const int64_t place = is_labelled(i) ? 1 : std::ranges::find_if(cells, [](const Cell& cell) {
+                                               return !cell.text.empty();
+                                             }) - cells.begin();
+  if (place + 2 > std::ssize(cells) || !IsNumber(cells[place]) || !IsNumber(cells[place + 1])) {
+    return std::nullopt;
+  }
+  return place;
+}
+
+// Refuses a line above the first entry that may be an entry with a mistake in it.
+absl::Status CheckIsTitle(const Line& line, const EntryLayout& layout) {
+  if (HasEmptyCorner(line.cells) && layout.margin < layout.row) return absl::OkStatus();
+  const auto resembles = [&](int64_t place) {
+    return place < std::ssize(line.cells) && !line.cells[place].text.empty() &&
+           ResemblesNumber(line.cells[place]);
+  };
+  if (!resembles(layout.row) &&
+      !(resembles(layout.column) && std::ssize(line.cells) == layout.cells)) {
+    return absl::OkStatus();
+  }
+  const std::string_view text(line.text, std::strcspn(line.text, "\n"));
+  return AtLine(line.number,
+                Invalid("{} is no pair of indices; if it is a title or a header, start it with #",
+                        Quoted(text.substr(0, text.find_last_not_of(' ') + 1))));
+}
+
+// pandas labels columns 0, 1, 2, and writes a whole value as 2.0 where an entry "0,1,2" has 2.
+absl::Status CheckNotColumnLabels(Lines rows) {
+  const auto value = [](const Line& row) { return row.cells.size() == 3 ? row.cells[2].text : ""; };
+  const Cells& first = rows[0].cells;
+  if (value(rows[0]) != "2" || first[0].text != "0" || first[1].text != "1" ||
+      std::ranges::none_of(rows, [&](const Line& row) { return value(row).ends_with(".0"); })) {
+    return absl::OkStatus();
+  }
+  return AtLine(rows[0].number,
+                Invalid("this row may be the column labels that pandas writes; delete it if so, or "
+                        "write its value as 2.0 if it is an entry"));
+}
+
+absl::StatusOr<EntryLayout> LayoutByPlaces(Lines lines, size_t first, int64_t place) {
+  const Line& line = lines[first];
+  EntryLayout layout{.cells = std::ssize(line.cells),
+                     .margin = line.cells[0].text.empty() ? place : 0,
+                     .row = place,
+                     .column = place + 1};
+  if (layout.cells > place + 2 && line.cells[place + 2].text.starts_with('{')) {
+    layout.attributes = true;
+    layout.cells = place + 2;
+  } else if (layout.cells == place + 3) {
+    layout.value = place + 2;
+  } else if (layout.cells > place + 3) {
+    return AtLine(line.number,
+                  Invalid("this row has {} columns, but an entry is two indices and perhaps a "
+                          "value; drop the others, or name all in a header such as src,dst,weight,"
+                          "time",
+                          layout.cells - place));
+  }
+  for (const Line& above : lines.first(first)) SPARSED_RETURN_IF_ERROR(CheckIsTitle(above, layout));
+  if (first == 0) SPARSED_RETURN_IF_ERROR(CheckNotColumnLabels(lines));
+  return layout;
+}
+
+// Typed lists mix tabs and spaces, which differ only beside decimal commas and empty cells.
+char SeparatorOf(Lines rows, const EntryLayout& layout) {
+  const auto has_comma = [](const Line& row) {
+    return row.text[std::strcspn(row.text, ",\n")] == ',';
+  };
+  const bool all_read = layout.cells == (layout.value == kNone ? 2 : 3);
+  const bool blanks =
+      rows[0].separator == '\t' && all_read && std::ranges::none_of(rows, has_comma);
+  return blanks ? kBlanks : rows[0].separator;
+}
+
+absl::StatusOr<EntryLayout> FindLayout(const Sample& sample, EntryListStart& start) {
+  const Lines lines = sample.lines;
+  if (lines.empty()) return Invalid("the file lists no entries");
+  const auto finish = [&](absl::StatusOr<EntryLayout> layout, size_t first) {
+    if (layout.ok()) {
+      layout->separator = SeparatorOf(lines.subspan(first), *layout);
+      layout->first_line = lines[first].number;
+    }
+    return layout;
+  };
+
+  if (const std::optional<Line>& header = sample.header) {
+    const auto first =
+        std::ranges::find_if(lines, [&](const Line& line) { return line.number > header->number; });
+    // A comment is a header only if it fits.
+    if (first != lines.end() &&
+        (!sample.header_is_comment || (first->cells.size() == header->cells.size() &&
+                                       std::ranges::count_if(first->cells, IsNumber) >= 2))) {
+      if (std::ranges::count_if(first->cells, IsIndex) >= 2) start.header_line = header->number;
+      return finish(LayoutByNames(*header, *first), first - lines.begin());
+    }
+  }
+  for (size_t first = 0; first < lines.size(); ++first) {
+    if (const std::optional<int64_t> place = FirstIndexPlace(lines, first)) {
+      return finish(LayoutByPlaces(lines, first, *place), first);
+    }
+  }
+  return Invalid(
+      "no line up to {} starts with two indices in UTF-8 text; nodes must be numbers, not names",
+      lines.back().number);
+}
+
+}  // namespace
+
+EntryListStart FindEntryListStart(std::string_view head) {
+  EntryListStart start;
+  const Sample sample = TakeSample(head, start);
+  start.layout = FindLayout(sample, start);
+  return start;
+}
+
+}  // namespace sparsed::formats

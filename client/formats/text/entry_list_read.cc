@@ -1,0 +1,272 @@
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "client/formats/check.h"
+#include "client/formats/io/growing_array.h"
+#include "client/formats/text/decimal_marks.h"
+#include "client/formats/text/entry_list.h"
+#include "client/formats/text/integers.h"
+#include "client/formats/text/number.h"
+#include "kernels/core/text.h"
+
+namespace sparsed::formats {
+namespace {
+
+// The weight in what NetworkX's write_edgelist puts after an edge: {} or {'weight': 2.5}.
+absl::StatusOr<double> ParseAttributes(const char* cursor) {
+  const absl::string_view whole = absl::StripAsciiWhitespace({cursor, std::strcspn(cursor, "\n")});
+  if (whole == "{}") return 1;
+  absl::string_view text = whole;
+  if (absl::ConsumePrefix(&text, "{'weight': ") && absl::ConsumeSuffix(&text, "}")) {
+    if (const std::optional<double> weight = ParseNumber(std::string(text))) return *weight;
+  }
+  return Invalid(
+      "expected {{}} or a weight alone, not {}; save the graph with "
+      "networkx.write_weighted_edgelist",
+      Quoted(std::string(whole)));
+}
+
+// Parses the entries of one piece of the file.
+struct Part {
+  absl::Status ParseLine(const char*& cursor, const char* end) {
+    ++lines;
+    if (!(plain && ScanEntry(cursor, end)) && HasContent(cursor)) {
+      SPARSED_RETURN_IF_ERROR(ParseEntry(cursor));
+    }
+    while (*cursor++ != '\n') {
+    }
+    return absl::OkStatus();
+  }
+
+  // The quick path, for plain digits that are in range and a plain value. Moves to the line's end,
+  // or leaves the whole line to ParseEntry.
+  bool ScanEntry(const char*& start, const char* end) {
+    const char* cursor = SkipPadding(start, layout.separator);
+    int32_t row = 0;
+    int32_t column = 0;
+    if (!ScanIndex(cursor, row) || !ScanSeparator(cursor) || !ScanIndex(cursor, column)) {
+      return false;
+    }
+    double value = 1;
+    if (layout.value != EntryLayout::kNone) {
+      if (!ScanSeparator(cursor)) return false;
+      const char mark = marks.Expected(layout.separator);
+      const char* const after = ScanNumber(cursor, end, value, mark);
+      if (after == nullptr || MayBeRounded(value)) return false;
+      if (!marks.IsSettled(mark) && std::find(cursor, after, mark) != after) return false;
+      cursor = after;
+    }
+    cursor = SkipPadding(cursor, kBlanks);
+    if (*cursor != '\n') return false;
+    Keep(row, column, value);
+    start = cursor;
+    return true;
+  }
+
+  bool ScanIndex(const char*& cursor, int32_t& index) const {
+    const char* const first = cursor;
+    int64_t number = 0;
+    for (; *cursor >= '0' && *cursor <= '9' && number < kMaxDimension; ++cursor) {
+      number = number * 10 + (*cursor - '0');
+    }
+    index = static_cast<int32_t>(number - base);
+    return cursor != first && number >= base && number < kMaxDimension;
+  }
+
+  bool ScanSeparator(const char*& cursor) const {
+    if (*cursor != layout.separator && (*cursor != '\t' || layout.separator != kBlanks)) {
+      return false;
+    }
+    cursor = SkipPadding(cursor + 1, layout.separator);
+    return true;
+  }
+
+  absl::Status ParseEntry(const char* cursor) {
+    int32_t row = 0;
+    int32_t column = 0;
+    double value = 1;
+    for (int64_t place = 0; place < layout.cells; ++place) {
+      const Cell cell = NextCell(cursor, layout.separator);
+      const bool is_read = place == layout.row || place == layout.column || place == layout.value;
+      // Between blanks, a missing cell moves the later ones.
+      if (cell.text.empty() && (is_read || (layout.separator == kBlanks && !cell.quoted))) {
+        return Invalid("column {} is empty, but {} has {}", place + 1, Model(), layout.cells);
+      }
+      if (place < layout.margin && !cell.text.empty()) {
+        return Invalid("column {} holds {}, but is empty on line {}", place + 1, Quoted(cell.text),
+                       layout.first_line);
+      }
+      if (place == layout.value) {
+        SPARSED_ASSIGN_OR_RETURN(value, ParseValue(cell));
+      } else if (is_read) {
+        SPARSED_ASSIGN_OR_RETURN((place == layout.row ? row : column), ParseIndex(cell));
+      }
+    }
+    if (layout.attributes) {
+      SPARSED_ASSIGN_OR_RETURN(value, ParseAttributes(cursor));
+    }
+    while (!layout.attributes && *cursor != '\n') {
+      const Cell extra = NextCell(cursor, layout.separator);
+      if (extra.text.empty()) continue;
+      return Invalid("{} follows the {} columns that {} has", Quoted(extra.text), layout.cells,
+                     Model());
+    }
+    Keep(row, column, value);
+    return absl::OkStatus();
+  }
+
+  // Programs that hold indices as floating point write 3.0 or 3e+00.
+  absl::StatusOr<int32_t> ParseIndex(const Cell& cell) {
+    const absl::StatusOr<double> number = marks.Parse(cell, layout.separator, lines);
+    if (!number.ok()) return WithContext(number.status(), "expected an index");
+    if (*number != std::trunc(*number)) return Invalid("{} is not an index", Quoted(cell.text));
+    if (*number < base) {
+      return Invalid("index {} is out of range: they count from {}{}", Escaped(cell.text), base,
+                     *number == 0 ? "; pass --base 0 if they count from 0" : "");
+    }
+    if (*number - base >= kMaxDimension) {
+      return Invalid(
+          "index {} is out of range: a matrix has at most {} rows and columns; number the nodes "
+          "anew, without gaps",
+          Quoted(cell.text), kMaxDimension);
+    }
+    return static_cast<int32_t>(*number - base);
+  }
+
+  absl::StatusOr<double> ParseValue(const Cell& cell) {
+    SPARSED_ASSIGN_OR_RETURN(const double value, marks.Parse(cell, layout.separator, lines));
+    if (!IsRoundedInteger(cell.text, value)) return value;
+    return Invalid("f64 cannot hold the integer {} exactly", Quoted(cell.text));
+  }
+
+  void Keep(int32_t row, int32_t column, double value) {
+    rows.push_back(row);
+    columns.push_back(column);
+    if (weighted) values.push_back(value);
+  }
+
+  // What sets the number of columns, for a message.
+  std::string Model() const {
+    return layout.named ? "the header" : fmt::format("line {}", layout.first_line);
+  }
+
+  EntryLayout layout;
+  int base = 0;
+  bool weighted = false;
+  bool plain = false;  // Whether a line is its row, its column and any value, in that order.
+  DecimalMarks marks;
+  int64_t lines = 0;
+  std::vector<int32_t> rows;
+  std::vector<int32_t> columns;
+  std::vector<double> values;
+};
+
+struct Collector {
+  Part NewPart(Part used) const {
+    return {.layout = layout,
+            .base = base,
+            .weighted = weighted(),
+            .plain = layout.row == 0 && layout.column == 1 && layout.cells == (weighted() ? 3 : 2),
+            .marks = marks.Continued(),
+            .rows = Recycle(used.rows),
+            .columns = Recycle(used.columns),
+            .values = Recycle(used.values)};
+  }
+
+  bool Agrees(const Part& part) const { return marks.Agrees(part.marks); }
+
+  absl::Status Take(const Part& part, int64_t line) {
+    marks.Append(part.marks, line);
+    SPARSED_RETURN_IF_ERROR(rows.Append(part.rows));
+    SPARSED_RETURN_IF_ERROR(columns.Append(part.columns));
+    return values.Append(part.values);
+  }
+
+  bool weighted() const { return layout.value != EntryLayout::kNone || layout.attributes; }
+
+  EntryLayout layout;
+  int base = 0;
+  DecimalMarks marks;
+  GrowingArray rows;
+  GrowingArray columns;
+  GrowingArray values;
+};
+
+// One more than the largest of the indices from `first` on, or zero if there are none.
+int64_t ExtentOf(const HostArray& indices, int64_t first) {
+  std::atomic<int32_t> largest = -1;
+  const auto later = indices.As<int32_t>().subspan(first);
+  ParallelFor(std::ssize(later), 1 << 18, [&](int64_t begin, int64_t end) {
+    int32_t here = -1;
+    for (int64_t i = begin; i < end; ++i) here = std::max(here, later[i]);
+    int32_t known = largest;
+    while (here > known && !largest.compare_exchange_weak(known, here)) {
+    }
+  });
+  return int64_t{largest} + 1;
+}
+
+// Gives the matrix its shape. Refuses a first line that fits as "rows columns entries" or as "nodes
+// edges", which many programs write above their lists.
+absl::Status SetShape(HostSparse& matrix, const Collector& read, bool square) {
+  const int64_t later_rows = ExtentOf(matrix.row_indices, 1);
+  const int64_t later_columns = ExtentOf(matrix.column_indices, 1);
+  const int64_t row = IndexAt(matrix.row_indices, 0);
+  const int64_t column = IndexAt(matrix.column_indices, 0);
+  const int64_t later = matrix.values.size() - 1;
+  const bool is_sizes = row + 1 >= later_rows && column + 1 >= later_columns && read.weighted() &&
+                        matrix.values.As<double>()[0] == later;
+  const bool is_counts = row + 1 >= std::max(later_rows, later_columns) && !read.weighted() &&
+                         column + read.base == later;
+  if ((is_sizes || is_counts) && later > 2 && !read.layout.named) {
+    return AtLine(read.layout.first_line,
+                  Invalid("this line may give the size and the number of entries; start it with # "
+                          "if so, or put a header such as row,col{} above it",
+                          read.weighted() ? ",value" : ""));
+  }
+  matrix.rows = std::max(row + 1, later_rows);
+  matrix.columns = std::max(column + 1, later_columns);
+  if (square) matrix.rows = matrix.columns = std::max(matrix.rows, matrix.columns);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<HostObject> ReadEntryList(LineReader& reader, const EntryListStart& start,
+                                         EntryListOptions options) {
+  SPARSED_RETURN_IF_ERROR(start.layout.status());
+  SPARSED_RETURN_IF_ERROR(AtLine(start.counts_line, CheckDimensions(start.nodes, start.nodes)));
+  while (reader.line() + 1 < start.layout->first_line) {
+    SPARSED_RETURN_IF_ERROR(reader.NextLine().status());
+  }
+  Collector collector{*start.layout, options.base};
+  SPARSED_RETURN_IF_ERROR(ParseRemainingLines(reader, collector));
+  SPARSED_RETURN_IF_ERROR(collector.marks.Finish());
+
+  HostSparse matrix{.format = SparseFormat::kCoo,
+                    .row_indices = std::move(collector.rows).Finish(DType::kI32),
+                    .column_indices = std::move(collector.columns).Finish(DType::kI32),
+                    .values = std::move(collector.values).Finish(DType::kF64)};
+  const int64_t entries = matrix.row_indices.size();
+  if (entries < start.edges) {
+    return Invalid(
+        "the file is cut short: line {} declares {} edges, but {} follow; delete that line if "
+        "this is meant",
+        start.counts_line, start.edges, entries);
+  }
+  if (!collector.weighted()) {
+    SPARSED_ASSIGN_OR_RETURN(matrix.values, HostArray::Allocate(DType::kF64, entries));
+    const std::span<double> values = matrix.values.As<double>();
+    ParallelForEach(entries, [&](int64_t i) { values[i] = 1; });
+  }
+  SPARSED_RETURN_IF_ERROR(SetShape(matrix, collector, options.square));
+  // The last nodes may have no edges.
+  if (options.square) matrix.rows = matrix.columns = std::max(matrix.rows, start.nodes);
+  return matrix;
+}
+
+}  // namespace sparsed::formats
