@@ -16,6 +16,7 @@ CASES = {
     "--json spmv a b --tra": "--json spmv a b --transpose",
     "gen pois": "gen poisson2d",
     "put x --dtype bf": "put x --dtype bf16",
+    "spmv --format tr": "spmv --format triplets",
     "run swe": "run sweep.yaml",
     "solve --precond am": "solve --precond amg",
     "solve --near": "solve --near-nullspace",

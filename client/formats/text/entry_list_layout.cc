@@ -1,6 +1,5 @@
 // Works out from the first lines of a list of entries where its indices and values are.
 #include <algorithm>
-#include <cstring>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -26,6 +25,13 @@ struct Line {
   static Line At(int64_t number, const char* text) {
     const char separator = FindSeparator(text);
     return {number, text, separator, SplitCells(text, separator)};
+  }
+
+  std::string_view whole() const {
+    size_t size = 0;
+    while (text[size] != '\n') ++size;
+    while (size > 0 && text[size - 1] == ' ') --size;
+    return {text, size};
   }
 
   int64_t number;
@@ -75,11 +81,11 @@ void ReadSnapComment(const char* cursor, int64_t line, EntryListStart& start) {
   const auto next = [&] { return absl::AsciiStrToLower(std::string(NextWord(cursor))); };
   const std::string first = next();
   const std::string second = next();
-  if (first == "fromnodeid" ||
-      ((first == "directed" || first == "undirected") && second.starts_with("graph"))) {
-    start.snap = true;
-  }
-  if (first != "nodes:" || next() != "edges:") return;
+  const std::string third = next();
+  start.snap |=
+      first == "fromnodeid" || ((first == "directed" || first == "undirected") &&
+                                (second == "graph:" || (second == "graph" && third == "(each")));
+  if (first != "nodes:" || third != "edges:") return;
   const std::optional<int64_t> nodes = ParseWholeNumber(second);
   const std::optional<int64_t> edges = ParseWholeNumber(next());
   if (!nodes || !edges) return;
@@ -95,6 +101,12 @@ struct Sample {
   bool header_is_comment = false;
 };
 
+// A title may have numbers too, but starts with a word. Below a header, so may an entry.
+bool MayBeEntry(const Line& line, bool below_header) {
+  return std::ranges::count_if(line.cells, IsNumber) >= 2 &&
+         (below_header || ResemblesNumber(line.cells[0]));
+}
+
 Sample TakeSample(std::string_view head, EntryListStart& start) {
   Sample sample;
   bool above_numbers = true;
@@ -108,7 +120,7 @@ Sample TakeSample(std::string_view head, EntryListStart& start) {
     const Line line = Line::At(number, text);
     if (!comment) {
       sample.lines.push_back(line);
-      above_numbers &= std::ranges::count_if(line.cells, IsNumber) < 2;
+      above_numbers = above_numbers && !MayBeEntry(line, sample.header.has_value());
     }
     const bool outranked = comment && sample.header && !sample.header_is_comment;
     if (above_numbers && !outranked && NamedPlaces(line.cells)) {
@@ -184,10 +196,9 @@ absl::Status CheckIsTitle(const Line& line, const EntryLayout& layout) {
       !(resembles(layout.column) && std::ssize(line.cells) == layout.cells)) {
     return absl::OkStatus();
   }
-  const std::string_view text(line.text, std::strcspn(line.text, "\n"));
   return AtLine(line.number,
                 Invalid("{} is no pair of indices; if it is a title or a header, start it with #",
-                        Quoted(text.substr(0, text.find_last_not_of(' ') + 1))));
+                        Quoted(line.whole())));
 }
 
 // pandas labels columns 0, 1, 2, and writes a whole value as 2.0 where an entry "0,1,2" has 2.
@@ -229,12 +240,22 @@ absl::StatusOr<EntryLayout> LayoutByPlaces(Lines lines, size_t first, int64_t pl
 // Typed lists mix tabs and spaces, which differ only beside decimal commas and empty cells.
 char SeparatorOf(Lines rows, const EntryLayout& layout) {
   const auto has_comma = [](const Line& row) {
-    return row.text[std::strcspn(row.text, ",\n")] == ',';
+    return row.whole().find(',') != std::string_view::npos;
   };
   const bool all_read = layout.cells == (layout.value == kNone ? 2 : 3);
   const bool blanks =
       rows[0].separator == '\t' && all_read && std::ranges::none_of(rows, has_comma);
   return blanks ? kBlanks : rows[0].separator;
+}
+
+// Whether a line that names both indices heads the columns, and is no sentence with "from" and
+// "to".
+bool IsHeaderOf(const Line& header, bool comment, const Line& first) {
+  const int64_t extra = std::ssize(first.cells) - std::ssize(header.cells);
+  if (comment) return extra == 0 && MayBeEntry(first, /*below_header=*/true);
+  if (header.separator != kBlanks || header.cells.size() <= 3) return true;
+  return (first.separator == kBlanks || first.separator == '\t') &&
+         (extra == 0 || (extra == 1 && first.cells[0].quoted));
 }
 
 absl::StatusOr<EntryLayout> FindLayout(const Sample& sample, EntryListStart& start) {
@@ -251,10 +272,10 @@ absl::StatusOr<EntryLayout> FindLayout(const Sample& sample, EntryListStart& sta
   if (const std::optional<Line>& header = sample.header) {
     const auto first =
         std::ranges::find_if(lines, [&](const Line& line) { return line.number > header->number; });
-    // A comment is a header only if it fits.
-    if (first != lines.end() &&
-        (!sample.header_is_comment || (first->cells.size() == header->cells.size() &&
-                                       std::ranges::count_if(first->cells, IsNumber) >= 2))) {
+    if (first == lines.end() && !sample.header_is_comment) {
+      return Invalid("the file lists no entries below its header");
+    }
+    if (first != lines.end() && IsHeaderOf(*header, sample.header_is_comment, *first)) {
       if (std::ranges::count_if(first->cells, IsIndex) >= 2) start.header_line = header->number;
       return finish(LayoutByNames(*header, *first), first - lines.begin());
     }
@@ -264,9 +285,10 @@ absl::StatusOr<EntryLayout> FindLayout(const Sample& sample, EntryListStart& sta
       return finish(LayoutByPlaces(lines, first, *place), first);
     }
   }
-  return Invalid(
-      "no line up to {} starts with two indices in UTF-8 text; nodes must be numbers, not names",
-      lines.back().number);
+  return AtLine(lines.back().number,
+                Invalid("{} does not start with two indices in UTF-8 text, nor does a line above; "
+                        "nodes must be numbers, not names",
+                        Quoted(lines.back().whole())));
 }
 
 }  // namespace

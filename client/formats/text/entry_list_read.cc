@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cstring>
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -18,7 +18,9 @@ namespace {
 
 // The weight in what NetworkX's write_edgelist puts after an edge: {} or {'weight': 2.5}.
 absl::StatusOr<double> ParseAttributes(const char* cursor) {
-  const absl::string_view whole = absl::StripAsciiWhitespace({cursor, std::strcspn(cursor, "\n")});
+  size_t size = 0;
+  while (cursor[size] != '\n') ++size;
+  const absl::string_view whole = absl::StripAsciiWhitespace({cursor, size});
   if (whole == "{}") return 1;
   absl::string_view text = whole;
   if (absl::ConsumePrefix(&text, "{'weight': ") && absl::ConsumeSuffix(&text, "}")) {

@@ -43,9 +43,11 @@ TEST_F(EntryListTest, ReadsEverySeparator) {
 }
 
 TEST_F(EntryListTest, SkipsCommentsTitlesAndEmptyRows) {
-  ExpectAllRead({"# links\n\n0 1 # first\n% note\n0 2\n\n1 2\n", "u,v\n0,1\n,\n0,2\n1,2\n,\n",
-                 "Links of 2024\n\na b\n0 1\n0 2\n1 2\n", "# from Paris to Rome\n0 1\n0 2\n1 2\n"},
-                kGraph);
+  ExpectAllRead(
+      {"# links\n\n0 1 # first\n% note\n0 2\n\n1 2\n", "u,v\n0,1\n,\n0,2\n1,2\n,\n",
+       "Links of 2024\n\na b\n0 1\n0 2\n1 2\n", "# from Paris to Rome\n0 1\n0 2\n1 2\n",
+       "Roads from Paris to Rome\n0 1\n0 2\n1 2\n", "Years 2023 2024\ndst,src\n1,0\n2,0\n2,1\n"},
+      kGraph);
 }
 
 TEST_F(EntryListTest, ReadsWeightsInEachSpelling) {
@@ -105,7 +107,8 @@ TEST_F(EntryListTest, NamesTheLineOfABadEntry) {
                  {"0 1 9007199254740993\n", "line 1: f64 cannot hold the integer"},
                  {"0 1 {'color': 'red'}\n", "write_weighted_edgelist"},
                  {"alice bob\nbob carol\n", "nodes must be numbers"},
-                 {"# nothing\n", "lists no entries"}});
+                 {"# nothing\n", "lists no entries"},
+                 {"src,dst\n", "lists no entries"}});
 }
 
 TEST_F(EntryListTest, RefusesWhatCanBeReadInTwoWays) {

@@ -28,6 +28,8 @@ TEST_F(TextTest, AsksForTheFormatOfAFileWhoseHeaderNamesIndices) {
     EXPECT_THAT(Read("a.csv", text), testing::ContainsRegex("line .: this header.*--format"));
   }
   EXPECT_EQ(Read("a.csv", "source,target\n0.5,1.5\n"), "1x2 f64: 0.5 1.5");
+  EXPECT_EQ(Read("a.csv", "Sales from May to June\n\n1,2,3,4,5\n"), "1x5 f64: 1 2 3 4 5");
+  EXPECT_EQ(Read("a.csv", "# Directed graph as a table\n0 1\n1 0\n"), kTable);
   options_.text.format = TextFormat::kTable;
   EXPECT_EQ(Read("a.csv", "src,dst\n0,1\n1,0\n"), kTable);
   EXPECT_EQ(Read("a.edges", "# Nodes: 2 Edges: 2\n0 1\n1 0\n"), kTable);
