@@ -26,7 +26,9 @@ MAY_INSTALL = "SPARSED_TEST_INSTALL" in os.environ
 
 # Blocks that are not run here, by how they begin.
 NOT_COMMANDS = ("sparsectl [--server", "INVALID_ARGUMENT ", "1.5 -2 ")
-RUN_BY_CI = ("scripts/quickstart",)
+RUN_BY_CI = ("scripts/quickstart", "scripts/build-wheel")
+# test_pip.py runs these.
+BY_PIP = ("pip install dist/*.whl", 'pip install "git+file://$PWD"')
 NEED_A_GPU = ("build/bin/sparsed_bench", "python benchmarks/python_client.py")
 # tests/deploy tries these as far as it can without a container engine, a kubelet or systemd.
 DEPLOYING = ("docker ", "helm ", "kubectl ", "sudo systemd-", "nsys ")
@@ -120,7 +122,7 @@ def run_page(page, snippets, folder):
 
 
 def runnable(page):
-    excused = NOT_COMMANDS + RUN_BY_CI + NEED_A_GPU + DEPLOYING + REBUILDS + EXCERPTS
+    excused = NOT_COMMANDS + RUN_BY_CI + BY_PIP + NEED_A_GPU + DEPLOYING + REBUILDS + EXCERPTS
     code = [snippet for snippet in snippets_of(page) if snippet.language not in ("text", "mermaid")]
     return [snippet for snippet in code if not snippet.text.startswith(excused)]
 
@@ -160,7 +162,7 @@ def test_ci_runs_the_commands_that_are_left_to_it():
     left = [s.text for page in PAGES for s in snippets_of(page) if s.text.startswith(RUN_BY_CI)]
     commands = {line.split("#")[0].strip() for line in "".join(left).splitlines()}
     assert commands
-    assert commands <= set((ROOT / ".ci/run").read_text().splitlines())
+    assert commands <= {*(ROOT / ".ci/run").read_text().splitlines(), *BY_PIP}
 
 
 def test_each_excerpt_is_in_its_file():

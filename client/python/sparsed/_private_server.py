@@ -1,5 +1,6 @@
 """A server that runs as a child of this process, for this process alone."""
 
+import importlib.util
 import os
 import shutil
 import signal
@@ -28,12 +29,19 @@ _DEFAULTS = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"}
 _SECONDS_BEFORE_KILL = 10
 
 
+def _search_path() -> str:
+    """The programs that pip installed beside this package come before those on the PATH."""
+    package = importlib.util.find_spec("sparsed_server")
+    folders = (package and package.submodule_search_locations) or []
+    return os.pathsep.join([*(os.path.join(f, "bin") for f in folders), *os.get_exec_path()])
+
+
 class PrivateServer:
     def __init__(self, program: str | os.PathLike[str], flags: dict[str, object]) -> None:
-        if (path := shutil.which(program)) is None:
+        if (path := shutil.which(program, path=_search_path())) is None:
             raise FileNotFoundError(
-                f"cannot find the server {os.fspath(program)!r}: put it on the PATH, or pass "
-                "program=..."
+                f"cannot find the server {os.fspath(program)!r}: install the wheel "
+                "sparsed_server, put the program on the PATH, or pass program=..."
             )
         folder = self._folder = tempfile.mkdtemp(prefix="sparsed-")
         defaults = {
