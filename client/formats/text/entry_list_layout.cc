@@ -260,7 +260,7 @@ bool IsHeaderOf(const Line& header, bool comment, const Line& first) {
 
 absl::StatusOr<EntryLayout> FindLayout(const Sample& sample, EntryListStart& start) {
   const Lines lines = sample.lines;
-  if (lines.empty()) return Invalid("the file lists no entries");
+  if (lines.empty()) return Invalid("the file lists no entries, or none in its first MiB");
   const auto finish = [&](absl::StatusOr<EntryLayout> layout, size_t first) {
     if (layout.ok()) {
       layout->separator = SeparatorOf(lines.subspan(first), *layout);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -148,6 +147,8 @@ struct Part {
   void Keep(int32_t row, int32_t column, double value) {
     rows.push_back(row);
     columns.push_back(column);
+    last_row = std::max(last_row, row);
+    last_column = std::max(last_column, column);
     if (weighted) values.push_back(value);
   }
 
@@ -162,6 +163,8 @@ struct Part {
   bool plain = false;  // Whether a line is its row, its column and any value, in that order.
   DecimalMarks marks;
   int64_t lines = 0;
+  int32_t last_row = 0;
+  int32_t last_column = 0;
   std::vector<int32_t> rows;
   std::vector<int32_t> columns;
   std::vector<double> values;
@@ -183,6 +186,8 @@ struct Collector {
 
   absl::Status Take(const Part& part, int64_t line) {
     marks.Append(part.marks, line);
+    last_row = std::max(last_row, part.last_row);
+    last_column = std::max(last_column, part.last_column);
     SPARSED_RETURN_IF_ERROR(rows.Append(part.rows));
     SPARSED_RETURN_IF_ERROR(columns.Append(part.columns));
     return values.Append(part.values);
@@ -193,47 +198,29 @@ struct Collector {
   EntryLayout layout;
   int base = 0;
   DecimalMarks marks;
+  int32_t last_row = 0;
+  int32_t last_column = 0;
   GrowingArray rows;
   GrowingArray columns;
   GrowingArray values;
 };
 
-// One more than the largest of the indices from `first` on, or zero if there are none.
-int64_t ExtentOf(const HostArray& indices, int64_t first) {
-  std::atomic<int32_t> largest = -1;
-  const auto later = indices.As<int32_t>().subspan(first);
-  ParallelFor(std::ssize(later), 1 << 18, [&](int64_t begin, int64_t end) {
-    int32_t here = -1;
-    for (int64_t i = begin; i < end; ++i) here = std::max(here, later[i]);
-    int32_t known = largest;
-    while (here > known && !largest.compare_exchange_weak(known, here)) {
-    }
-  });
-  return int64_t{largest} + 1;
-}
-
-// Gives the matrix its shape. Refuses a first line that fits as "rows columns entries" or as "nodes
-// edges", which many programs write above their lists.
-absl::Status SetShape(HostSparse& matrix, const Collector& read, bool square) {
-  const int64_t later_rows = ExtentOf(matrix.row_indices, 1);
-  const int64_t later_columns = ExtentOf(matrix.column_indices, 1);
+// Refuses a first line that fits as "rows columns entries" or as "nodes edges", which many programs
+// write above their lists.
+absl::Status CheckFirstIsEntry(const HostSparse& matrix, const Collector& read) {
   const int64_t row = IndexAt(matrix.row_indices, 0);
   const int64_t column = IndexAt(matrix.column_indices, 0);
   const int64_t later = matrix.values.size() - 1;
-  const bool is_sizes = row + 1 >= later_rows && column + 1 >= later_columns && read.weighted() &&
-                        matrix.values.As<double>()[0] == later;
-  const bool is_counts = row + 1 >= std::max(later_rows, later_columns) && !read.weighted() &&
-                         column + read.base == later;
-  if ((is_sizes || is_counts) && later > 2 && !read.layout.named) {
-    return AtLine(read.layout.first_line,
-                  Invalid("this line may give the size and the number of entries; start it with # "
-                          "if so, or put a header such as row,col{} above it",
-                          read.weighted() ? ",value" : ""));
-  }
-  matrix.rows = std::max(row + 1, later_rows);
-  matrix.columns = std::max(column + 1, later_columns);
-  if (square) matrix.rows = matrix.columns = std::max(matrix.rows, matrix.columns);
-  return absl::OkStatus();
+  const bool fits = read.weighted()
+                        ? column == read.last_column && matrix.values.As<double>()[0] == later
+                        : column + read.base == later &&
+                              std::ranges::all_of(matrix.column_indices.As<int32_t>().subspan(1),
+                                                  [&](int32_t node) { return node <= row; });
+  if (!fits || row != read.last_row || later <= 2 || read.layout.named) return absl::OkStatus();
+  return AtLine(read.layout.first_line,
+                Invalid("this line may give the size and the number of entries; start it with # "
+                        "if so, or put a header such as row,col{} above it",
+                        read.weighted() ? ",value" : ""));
 }
 
 }  // namespace
@@ -250,6 +237,8 @@ absl::StatusOr<HostObject> ReadEntryList(LineReader& reader, const EntryListStar
   SPARSED_RETURN_IF_ERROR(collector.marks.Finish());
 
   HostSparse matrix{.format = SparseFormat::kCoo,
+                    .rows = collector.last_row + 1,
+                    .columns = collector.last_column + 1,
                     .row_indices = std::move(collector.rows).Finish(DType::kI32),
                     .column_indices = std::move(collector.columns).Finish(DType::kI32),
                     .values = std::move(collector.values).Finish(DType::kF64)};
@@ -265,9 +254,10 @@ absl::StatusOr<HostObject> ReadEntryList(LineReader& reader, const EntryListStar
     const std::span<double> values = matrix.values.As<double>();
     ParallelForEach(entries, [&](int64_t i) { values[i] = 1; });
   }
-  SPARSED_RETURN_IF_ERROR(SetShape(matrix, collector, options.square));
+  SPARSED_RETURN_IF_ERROR(CheckFirstIsEntry(matrix, collector));
   // The last nodes may have no edges.
-  if (options.square) matrix.rows = matrix.columns = std::max(matrix.rows, start.nodes);
+  if (options.square)
+    matrix.rows = matrix.columns = std::max({matrix.rows, matrix.columns, start.nodes});
   return matrix;
 }
 
