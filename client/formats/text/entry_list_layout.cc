@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -57,23 +58,28 @@ std::string PlainName(const Cell& cell) {
   return name;
 }
 
-int64_t FindName(const Cells& header, std::initializer_list<std::string_view> names) {
-  const auto found = std::ranges::find_if(
-      header, [&](const Cell& cell) { return std::ranges::count(names, PlainName(cell)) > 0; });
+enum class Role { kRow, kColumn, kValue, kOther };
+
+Role RoleOf(const Cell& cell) {
+  const std::string name = PlainName(cell);
+  const auto is_one_of = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+  if (is_one_of({"row", "i", "src", "source", "from", "node1"})) return Role::kRow;
+  if (is_one_of(
+          {"col", "column", "j", "dst", "dest", "destination", "target", "tgt", "to", "node2"})) {
+    return Role::kColumn;
+  }
+  return is_one_of({"value", "val", "weight", "data"}) ? Role::kValue : Role::kOther;
+}
+
+int64_t PlaceOf(Role role, const Cells& header, int64_t from = 0) {
+  const auto found = std::ranges::find(header.begin() + from, header.end(), role, RoleOf);
   return found == header.end() ? kNone : found - header.begin();
 }
 
-// The places that a header gives, if it names both indices.
-std::optional<EntryLayout> NamedPlaces(const Cells& header) {
-  const EntryLayout layout{
-      .cells = std::ssize(header),
-      .row = FindName(header, {"row", "i", "src", "source", "from", "node1"}),
-      .column = FindName(header, {"col", "column", "j", "dst", "dest", "destination", "target",
-                                  "tgt", "to", "node2"}),
-      .value = FindName(header, {"value", "val", "weight", "data", "x", "v", "w"}),
-      .named = true};
-  if (layout.row == kNone || layout.column == kNone) return std::nullopt;
-  return layout;
+bool NamesIndices(const Cells& header) {
+  return PlaceOf(Role::kRow, header) != kNone && PlaceOf(Role::kColumn, header) != kNone;
 }
 
 // Notes what a comment says of the file: "# Nodes: 4 Edges: 5", or "# Directed graph: a.txt".
@@ -123,7 +129,7 @@ Sample TakeSample(std::string_view head, EntryListStart& start) {
       above_numbers = above_numbers && !MayBeEntry(line, sample.header.has_value());
     }
     const bool outranked = comment && sample.header && !sample.header_is_comment;
-    if (above_numbers && !outranked && NamedPlaces(line.cells)) {
+    if (above_numbers && !outranked && NamesIndices(line.cells)) {
       sample.header = line;
       sample.header_is_comment = comment;
     }
@@ -151,7 +157,17 @@ absl::StatusOr<int64_t> FindUnnamedValue(const Line& header, const EntryLayout& 
 }
 
 absl::StatusOr<EntryLayout> LayoutByNames(const Line& header, const Line& first) {
-  EntryLayout layout = *NamedPlaces(header.cells);
+  EntryLayout layout{.cells = std::ssize(header.cells), .named = true};
+  for (const auto& [role, place] : {std::pair{Role::kRow, &layout.row},
+                                    {Role::kColumn, &layout.column},
+                                    {Role::kValue, &layout.value}}) {
+    *place = PlaceOf(role, header.cells);
+    if (const int64_t again = PlaceOf(role, header.cells, *place + 1); again != kNone) {
+      return AtLine(header.number,
+                    Invalid("{} and {} name the same thing; rename the one to ignore",
+                            Quoted(header.cells[*place].text), Quoted(header.cells[again].text)));
+    }
+  }
   if (layout.value == kNone) {
     SPARSED_ASSIGN_OR_RETURN(layout.value, FindUnnamedValue(header, layout));
   }
@@ -185,8 +201,16 @@ std::optional<int64_t> FirstIndexPlace(Lines lines, size_t i) {
   return place;
 }
 
-// Refuses a line above the first entry that may be an entry with a mistake in it.
+// Refuses a line above the first entry that may be an entry with a mistake in it, or that shows
+// the columns to be in another order.
 absl::Status CheckIsTitle(const Line& line, const EntryLayout& layout) {
+  if (const int64_t value = PlaceOf(Role::kValue, line.cells);
+      layout.value != kNone && std::ssize(line.cells) == layout.cells && value != kNone &&
+      value != layout.value) {
+    return AtLine(line.number, Invalid("{} is not the last column; name the indices src and dst, "
+                                       "or start this line with # if it is a title",
+                                       Quoted(line.cells[value].text)));
+  }
   if (HasEmptyCorner(line.cells) && layout.margin < layout.row) return absl::OkStatus();
   const auto resembles = [&](int64_t place) {
     return place < std::ssize(line.cells) && !line.cells[place].text.empty() &&

@@ -114,6 +114,8 @@ TEST_F(EntryListTest, NamesTheLineOfABadEntry) {
 TEST_F(EntryListTest, RefusesWhatCanBeReadInTwoWays) {
   ExpectRefused({{"0 1 1 1700000000\n", "line 1: this row has 4 columns"},
                  {"src,dst,km,minutes\n0,1,2,3\n", "line 1: \"km\" or \"minutes\" may hold"},
+                 {"row,src,dst\n0,1,2\n", "line 1: \"row\" and \"src\" name the same"},
+                 {"weight,u,v\n5,1,2\n", "line 1: \"weight\" is not the last"},
                  {"3\n0 1\n1 2\n", "line 1: \"3\" is no pair of indices"},
                  {"O 1\n1 2\n", "line 1: \"O 1\" is no pair of indices"},
                  {"4 3\n0 1\n0 2\n1 3\n", "line 1: this line may give the size"},
