@@ -16,6 +16,8 @@ function(sparsed_precompile name)
   target_link_libraries(${owner} PRIVATE fmt::fmt absl::statusor ${ARG_LIBRARIES})
   target_compile_options(${owner} PRIVATE ${ARG_OPTIONS})
   target_precompile_headers(${owner} PRIVATE ${SPARSED_BASE_HEADERS} ${ARG_HEADERS})
+  set_property(TARGET ${owner} PROPERTY CXX_COMPILER_LAUNCHER
+               sh ${PROJECT_SOURCE_DIR}/cmake/remove-old-header.sh ${CMAKE_CXX_COMPILER_LAUNCHER})
   foreach(target IN LISTS ARG_FOR)
     if(TARGET ${target})
       target_precompile_headers(${target} REUSE_FROM ${owner})
@@ -32,7 +34,7 @@ sparsed_precompile(grpc HEADERS <grpcpp/grpcpp.h> <sparsed/v1/service.grpc.pb.h>
   LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_client sparsed_bench fuzz_targets)
 sparsed_precompile(cli HEADERS <CLI/CLI.hpp> <nlohmann/json.hpp> <sparsed/v1/service.pb.h>
   LIBRARIES sparsed::stubs OPTIONS -O0
-  FOR sparsectl bicgstab galerkin heat kalman pagerank prune solve triangles)
+  FOR sparsectl galerkin heat kalman pagerank prune solve triangles)
 if(SPARSED_TESTS)
   sparsed_precompile(test HEADERS <random> <gmock/gmock.h> LIBRARIES GTest::gmock OPTIONS -O0
     FOR kernels_test formats_test)

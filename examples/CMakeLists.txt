@@ -1,4 +1,4 @@
-foreach(example bicgstab galerkin heat kalman pagerank prune solve triangles)
+foreach(example galerkin heat kalman pagerank prune solve triangles)
   add_executable(${example} ${example}.cc)
   # The server does the work, so optimising these would only lengthen the build.
   target_compile_options(${example} PRIVATE -O0)
