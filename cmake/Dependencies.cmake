@@ -16,6 +16,14 @@ find_package(prometheus-cpp REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(ZLIB REQUIRED)
 
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+# Of SuiteSparse only these are linked, none of which is under the GPL.
+find_path(SUITESPARSE_INCLUDE_DIR amd.h PATH_SUFFIXES suitesparse REQUIRED)
+foreach(name amd colamd cxsparse)
+  find_library(SUITESPARSE_${name} ${name} REQUIRED)
+  list(APPEND SUITESPARSE_LIBRARIES ${SUITESPARSE_${name}})
+endforeach()
+
 # Protobuf 22 and later must be found through their own package file, which 3.21 lacks on Debian.
 find_package(Protobuf CONFIG QUIET)
 set(SPARSED_PROTOBUF_MODE CONFIG)

@@ -24,7 +24,11 @@ list(FILTER ops_sources EXCLUDE REGEX "^(core|runtime)/|/(cpu|portable|cuda|vend
 sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::runtime
   PRIVATE absl::flat_hash_set)
 
-sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu)
+sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu
+  PRIVATE ${SUITESPARSE_LIBRARIES})
+set_property(SOURCE solvers/direct/ordering.cc PROPERTY COMPILE_OPTIONS
+             -isystem ${SUITESPARSE_INCLUDE_DIR})
+set_property(SOURCE solvers/direct/lu.cc PROPERTY COMPILE_OPTIONS -isystem ${EIGEN3_INCLUDE_DIR})
 if(NOT SPARSED_WITH_CUDA)
   return()
 endif()

@@ -26,7 +26,7 @@ sparsed_generate(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES sparsed/v1/se
 
 # The messages alone, so that the store and the executor need no gRPC.
 sparsed_library(messages
-  SOURCES ${messages} cpp/arrays.cc cpp/errors.cc
+  SOURCES ${messages} cpp/arrays.cc cpp/enum_words.cc cpp/errors.cc
   PUBLIC sparsed::core protobuf::libprotobuf
   PRIVATE absl::cord)
 target_include_directories(sparsed_messages SYSTEM PUBLIC

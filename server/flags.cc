@@ -73,6 +73,8 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
   AddNumber(
       app, "--host-memory-limit", arguments.server.host_memory_limit, 0, kMaxElements,
       "For idle objects that make room on the GPU; by default a quarter of RAM, or 0 on the CPU");
+  AddNumber(app, "--factor-memory-limit", arguments.factor_memory_limit, 0, kMaxElements,
+            "For the sparse factors of direct solves, on the host; by default a quarter of RAM");
   AddNumber(
       app, "--threads", arguments.threads, 1, INT32_MAX,
       "For a loop on the CPU; by default the cores that the affinity and the CPU quota allow");

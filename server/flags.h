@@ -15,6 +15,7 @@ struct Arguments {
   std::string backend = "auto";
   int64_t device = 0;
   int64_t memory_limit = 0;
+  int64_t factor_memory_limit = -1;  // Unset.
   int64_t threads = 0;
   int64_t drain_seconds = 20;
   int64_t watchdog_seconds = kByBackend;

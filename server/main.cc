@@ -10,6 +10,7 @@
 #include "kernels/core/text.h"
 #include "kernels/ops/open_device.h"
 #include "server/flags.h"
+#include "server/memory/host_analysis.h"
 #include "server/observe/log.h"
 #include "server/observe/watchdog_scope.h"
 #include "server/rpc/acceptor.h"
@@ -44,6 +45,7 @@ void ChooseDefaults(Arguments& arguments, Backend backend) {
   const bool gpu = backend == Backend::kCuda;
   int64_t& host_limit = arguments.server.host_memory_limit;
   if (host_limit == Arguments::kByBackend) host_limit = gpu ? HostMemoryBytes() / 4 : 0;
+  if (arguments.factor_memory_limit >= 0) HostAnalysis::SetLimit(arguments.factor_memory_limit);
   // On the CPU a sound kernel may take hours.
   int64_t& watchdog = arguments.watchdog_seconds;
   if (watchdog == Arguments::kByBackend) watchdog = gpu ? 600 : 0;

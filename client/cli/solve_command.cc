@@ -1,14 +1,13 @@
 #include <cmath>
 #include <random>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "client/cli/command.h"
 #include "client/cli/curve.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/staged.h"
 #include "kernels/core/periodic.h"
+#include "proto/cpp/enum_words.h"
 #include "proto/cpp/errors.h"
 
 namespace sparsed::cli {
@@ -21,6 +20,7 @@ struct Arguments {
   std::string coordinates;
   std::string near_nullspace;
   std::string reuse;
+  std::string inverse;
   std::string history;
   Destination output;
   SolveOptions options;
@@ -29,13 +29,21 @@ struct Arguments {
   formats::TextOptions text;
 };
 
-const std::map<std::string, v1::Preconditioner> kPreconditioners = {
-    {"auto", v1::PRECONDITIONER_AUTO},
-    {"amg", v1::PRECONDITIONER_AMG},
-    {"none", v1::PRECONDITIONER_NONE},
-    {"jacobi", v1::PRECONDITIONER_JACOBI},
-    {"block-jacobi", v1::PRECONDITIONER_BLOCK_JACOBI},
-};
+// Takes any spelling of the enum's values, and shows and completes `words`.
+template <typename Enum>
+void AddChoice(CLI::App& command, const std::string& flag, Enum& choice,
+               const std::vector<std::string>& words, const std::string& help) {
+  const auto& type = *google::protobuf::GetEnumDescriptor<Enum>();
+  const auto spelling = [&type](const std::string& text) {
+    const auto* value = FindByWord(type, text);
+    return value == nullptr ? text : WordFor(*value);
+  };
+  const auto choose = [&type, &choice](const std::string& word) {
+    choice = static_cast<Enum>(FindByWord(type, word)->number());
+  };
+  command.add_option_function<std::string>(flag, choose, help)
+      ->transform(CLI::IsMember(words, spelling));
+}
 
 // The bar shows log(residual) on its way from the first value to the tolerance.
 void ShowProgress(const v1::SolveProgress& progress, ProgressBar& bar) {
@@ -77,20 +85,16 @@ std::string Plot(const HostDense& history) {
 
 // "converged", "iteration limit" and so on.
 std::string WordsFor(v1::SolveStatus status) {
-  const std::string name(absl::StripPrefix(v1::SolveStatus_Name(status), "SOLVE_STATUS_"));
-  return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{"_", " "}});
+  return absl::StrReplaceAll(WordFor(status), {{"_", " "}});
 }
 
-// As --precond spells it.
-std::string WordFor(v1::Preconditioner preconditioner) {
-  for (const auto& [word, each] : kPreconditioners) {
-    if (each == preconditioner) return word;
+void PrintMethod(const v1::SolveOutcome& outcome) {
+  fmt::print("method: {}\n", WordFor(outcome.method()));
+  if (outcome.method() == v1::SOLVE_METHOD_DIRECT) {
+    fmt::print("factor: {} on the host", FormatBytes(outcome.factor_bytes()));
+  } else {
+    fmt::print("preconditioner: {}", WordFor(outcome.preconditioner()));
   }
-  return "unknown";
-}
-
-void PrintPreconditioner(const v1::SolveOutcome& outcome) {
-  fmt::print("preconditioner: {}", WordFor(outcome.preconditioner()));
   std::vector<int64_t> rows;
   for (const v1::MultigridLevel& level : outcome.levels()) rows.push_back(level.rows());
   if (!rows.empty()) {
@@ -109,12 +113,14 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
   summary["relative_residual"] = outcome.relative_residual();
   summary["failures"] = outcome.failures();
   if (outcome.failures() > 0) summary["first_failure"] = outcome.first_failure();
+  summary["method"] = WordFor(outcome.method());
   summary["preconditioner"] = WordFor(outcome.preconditioner());
   if (!outcome.fallback().empty()) summary["fallback"] = outcome.fallback();
   for (const v1::MultigridLevel& level : outcome.levels()) {
     summary["levels"].push_back({{"rows", level.rows()}, {"entries", level.entries()}});
   }
   if (!outcome.levels().empty()) summary["complexity"] = outcome.operator_complexity();
+  if (outcome.factor_bytes() > 0) summary["factor_bytes"] = outcome.factor_bytes();
   summary["setup_seconds"] = outcome.setup_seconds();
   summary["solve_seconds"] = outcome.solve_seconds();
   PrintSummary(summary, json);
@@ -122,7 +128,7 @@ void PrintOutcome(Json summary, const v1::SolveOutcome& outcome, bool json) {
   fmt::print("{} after {} iteration{}, with a true relative residual of {:.3g}\n",
              WordsFor(outcome.status()), outcome.iterations(), outcome.iterations() == 1 ? "" : "s",
              outcome.relative_residual());
-  PrintPreconditioner(outcome);
+  PrintMethod(outcome);
 }
 
 absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocation& invocation) {
@@ -134,11 +140,12 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* modes,
                            staged.Add(given.near_nullspace, As::kDense));
   SPARSED_ASSIGN_OR_RETURN(const Staged::Input* reuse, staged.Add(given.reuse, As::kSparse));
+  SPARSED_ASSIGN_OR_RETURN(const Staged::Input* inverse, staged.Add(given.inverse, As::kSparse));
   SPARSED_RETURN_IF_ERROR(staged.StatObjects());
 
   BatchBuilder batch;
   SolveOptions options = given.options;
-  const DType dtype = staged.RealTypeOf({a, b, guess}).value();
+  const DType dtype = staged.RealTypeOf({a, b, guess, inverse}).value();
   // Our own kernels widen the matrix's values as they read them.
   const bool vendor = options.algorithm == v1::ALGORITHM_VENDOR;
   const Operand matrix = vendor ? staged.Widened(batch, *a, dtype) : a->operand;
@@ -152,6 +159,7 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
   options.coordinates = real(points);
   options.near_nullspace = real(modes);
   if (reuse != nullptr) options.reuse = reuse->operand;
+  if (inverse != nullptr) options.approximate_inverse = inverse->operand;
   const Operand solution = batch.Solve(matrix, right_hand_sides, options);
   const int64_t bytes = std::min(ElementCount(b->shape), kMaxElements) * SizeOf(dtype);
   const OutputKey x = staged.Keep(batch, {solution, bytes}, given.output);
@@ -180,10 +188,11 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
 
 absl::Status Run(const Arguments& given, Invocation& invocation) {
   SPARSED_RETURN_IF_ERROR(CheckOutputs({given.output.word, given.history}));
-  return invocation.Compute(
-      {given.a, given.b, given.guess, given.coordinates, given.near_nullspace, given.reuse},
-      {given.output.word, given.history},
-      [&](const Assignment& member) { return SolveOn(member, given, invocation); });
+  return invocation.Compute({given.a, given.b, given.guess, given.coordinates, given.near_nullspace,
+                             given.reuse, given.inverse},
+                            {given.output.word, given.history}, [&](const Assignment& member) {
+                              return SolveOn(member, given, invocation);
+                            });
 }
 
 }  // namespace
@@ -194,7 +203,7 @@ Action Solve(CLI::App& command) {
   const auto not_negative = [](const std::string& text) {
     return std::strtod(text.c_str(), nullptr) < 0 ? text + " is negative" : "";
   };
-  command.add_option("A", given->a, "Symmetric positive definite: a file or @name")->required();
+  command.add_option("A", given->a, "Any square sparse matrix: a file or @name")->required();
   command.add_option("B", given->b, "A vector, or a matrix of right-hand sides")->required();
   command
       .add_option("--tol", options.relative_tolerance,
@@ -211,17 +220,23 @@ Action Solve(CLI::App& command) {
                   "By default 10 for each row, and at least 1000")
       ->type_name("N")
       ->transform(WholeNumber(1, INT32_MAX));
+  AddChoice(command, "--method", options.method,
+            {"auto", "cg", "minres", "gmres", "bicgstab", "direct"},
+            "By default auto, which chooses from the matrix and falls back");
   command
-      .add_option_function<std::string>(
-          "--precond",
-          [&options](const std::string& name) {
-            options.preconditioner = kPreconditioners.at(name);
-          },
-          "The preconditioner; by default auto, which takes amg where that pays")
-      ->transform(
-          CLI::IsMember({"auto", "amg", "jacobi", "block-jacobi", "none"}, CLI::ignore_case));
+      .add_option("--restart", options.restart, "The iterations of a gmres cycle; by default 30")
+      ->type_name("N")
+      ->transform(WholeNumber(1, 256));
+  AddChoice(command, "--precond", options.preconditioner,
+            {"auto", "amg", "jacobi", "block_jacobi", "none"},
+            "The preconditioner; by default auto, which takes amg where that pays");
   command
-      .add_option("--block", options.block_size, "The rows of a block-jacobi block; by default 8")
+      .add_option("--approximate-inverse", given->inverse,
+                  "A sparse matrix to precondition with, by multiplying")
+      ->type_name("M")
+      ->excludes("--precond");
+  command
+      .add_option("--block", options.block_size, "The rows of a block_jacobi block; by default 8")
       ->type_name("N")
       ->transform(WholeNumber(1, 32));
   CLI::Option* coordinates = command
@@ -246,9 +261,12 @@ Action Solve(CLI::App& command) {
   AddTextFlags(command, given->text);
   AddOutputFlags(command, given->output);
   command.final_callback([&options, &command] {
+    if (options.restart != 0 && options.method != v1::SOLVE_METHOD_GMRES) {
+      throw CLI::RequiresError("--restart", "--method gmres");
+    }
     const v1::Preconditioner kind = options.preconditioner;
     if (options.block_size != 0 && kind != v1::PRECONDITIONER_BLOCK_JACOBI) {
-      throw CLI::RequiresError("--block", "--precond block-jacobi");
+      throw CLI::RequiresError("--block", "--precond block_jacobi");
     }
     if (kind == v1::PRECONDITIONER_AUTO || kind == v1::PRECONDITIONER_AMG) return;
     for (const char* flag : {"--coordinates", "--near-nullspace", "--reuse"}) {

@@ -155,6 +155,9 @@ Operand BatchBuilder::Solve(const Operand& a, const Operand& b, const SolveOptio
   if (options.coordinates) *op.mutable_coordinates() = *options.coordinates;
   if (options.near_nullspace) *op.mutable_near_nullspace() = *options.near_nullspace;
   if (options.reuse) *op.mutable_reuse() = *options.reuse;
+  if (options.approximate_inverse) *op.mutable_approximate_inverse() = *options.approximate_inverse;
+  op.set_method(options.method);
+  op.set_restart(options.restart);
   op.set_block_size(options.block_size);
   op.set_algorithm(options.algorithm);
   return Last();

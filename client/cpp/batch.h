@@ -59,6 +59,10 @@ struct SolveOptions {
   std::optional<Operand> coordinates;
   std::optional<Operand> near_nullspace;
   std::optional<Operand> reuse;
+  v1::SolveMethod method = v1::SOLVE_METHOD_AUTO;
+  int64_t restart = 0;
+  // A sparse matrix, in place of `preconditioner`.
+  std::optional<Operand> approximate_inverse;
 };
 
 struct SpgemmOptions {

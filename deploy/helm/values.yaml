@@ -17,6 +17,8 @@ gpuResource: nvidia.com/gpu
 memoryLimit: ""
 # --host-memory-limit, for spilled objects. It is part of resources.limits.memory.
 hostMemoryLimit: 8GiB
+# --factor-memory-limit, for direct solves. It is part of resources.limits.memory too.
+factorMemoryLimit: 2GiB
 # --drain-seconds. A pod gets 10 seconds more to stop.
 drainSeconds: 20
 logLevel: info

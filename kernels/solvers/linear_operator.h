@@ -16,6 +16,8 @@ class LinearOperator {
   virtual int64_t rows() const = 0;
   // What one product reads beside its vectors.
   virtual int64_t bytes() const = 0;
+  // Whether a product costs so much that a method should wait to learn if it needs one.
+  virtual bool is_costly() const { return false; }
 
   // result = A x, for row-major matrices of `width` columns. For one column it may return f64 terms
   // whose sum is x . result, if it has them at little cost. Otherwise the array is empty.

@@ -46,10 +46,11 @@ std::shared_ptr<const SystemMatrix> OperatorOf(Csr a, std::shared_ptr<const Spmv
   return std::make_shared<CsrOperator>(std::move(a), std::move(plan));
 }
 
-absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream) {
+absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream,
+                                                       const DeviceArray& kinds) {
   SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.AllocateScratch(sizeof(Asymmetry)));
-  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, FindAsymmetry(a, result, stream)));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, FindAsymmetry(a, kinds, result, stream)));
   Asymmetry found;
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&found, result.data(), sizeof(found)));
   return found.row == found.column ? std::nullopt : std::optional(found);

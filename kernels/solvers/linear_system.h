@@ -35,6 +35,11 @@ struct RowWeights {
 };
 
 struct LinearSystem {
+  // What a product with each operator reads beside its vectors.
+  int64_t bytes() const {
+    return a->bytes() + (preconditioner == nullptr ? 0 : preconditioner->bytes());
+  }
+
   std::shared_ptr<const SystemMatrix> a;
   // Approximates the inverse of `a`. Null for none.
   std::shared_ptr<const LinearOperator> preconditioner;
@@ -58,9 +63,12 @@ std::shared_ptr<const SystemMatrix> OperatorOf(Csr a, std::shared_ptr<const Spmv
 
 // The rest wait for the stream, so any stream may use what they return.
 
-// The first entry that differs from its mirror image by more than rounding: 256 epsilons of the
-// larger of the two, or of sqrt(|a_ii * a_jj|). NaN and infinity differ from nothing.
-absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream);
+// The first entry that differs from its mirror image by more than the rounding of an assembly or a
+// Schur complement: 2^-15 in f32 and 2^-30 in f64, of the larger of the two or of
+// sqrt(|a_ii * a_jj|). NaN and infinity differ from nothing. With the `kinds` of a RowStructure, it
+// leaves out the identity rows and their columns.
+absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream,
+                                                       const DeviceArray& kinds = {});
 
 absl::StatusOr<RowWeights> WeighRows(const Csr& a, Stream& stream);
 

@@ -16,12 +16,18 @@ enum class SolveStatus : int32_t {
   kStagnated,
   kNotPositiveDefinite,
   kNotFinite,
+  kSingular,
+  kBreakdown,
 };
+
+// Right-hand sides that share each pass over the matrix. More would gain little, and all of them
+// cost a product until the last has stopped.
+inline constexpr int kGroupColumns = 8;
 
 struct SolverOptions {
   double relative_tolerance = 0;
   double absolute_tolerance = 0;
-  int32_t max_iterations = 1;  // At least 1.
+  int32_t max_iterations = 1;  // With zero, the guess is only checked.
   bool keep_history = false;
   // Whether an x that cannot reach the tolerance has converged if a solve for its error moves it by
   // less.
@@ -29,6 +35,11 @@ struct SolverOptions {
 };
 
 struct SolverOutputs {
+  absl::Status Allocate(const DeviceArray& b, int64_t columns, bool keep_history, Stream& stream);
+  absl::Status ResizeHistory(int64_t rows, Stream& stream);
+  // Doubles the history if `so_far` iterations have filled it. Returns how many more it can hold.
+  absl::StatusOr<int64_t> GrowHistory(int64_t so_far, Stream& stream);
+
   DeviceArray x;  // Like b.
   // For each right-hand side: a SolveStatus and a count in i32, and ||b - A x|| in f64.
   DeviceArray status;
@@ -62,7 +73,7 @@ struct SolverSummary {
   double relative_residual = 0;
   int64_t failures = 0;
   // Of the failures: those at the iteration limit, and those in which the iteration broke down for
-  // no fault of b. Another preconditioner might cure either.
+  // no fault of b. Another method or preconditioner might cure either.
   int64_t ran_out = 0;
   int64_t broke_down = 0;
   int64_t first_failure = 0;
@@ -97,5 +108,11 @@ class Solver {
 };
 
 absl::Status CheckOptions(const SolverOptions& options);
+// `guess` may be empty.
+absl::Status CheckVectors(const DeviceArray& b, const DeviceArray& guess, DType dtype, int64_t rows,
+                          int64_t columns);
+
+// How many iterations that each move `bytes` to queue before the next wait, after `so_far`.
+int64_t IterationsToQueue(int64_t bytes, int64_t so_far, Backend backend);
 
 }  // namespace sparsed

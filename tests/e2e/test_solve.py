@@ -1,4 +1,4 @@
-"""solve and the heat and BiCGStab examples, held against SciPy."""
+"""solve and the heat example, held against SciPy."""
 
 import inspect
 import json
@@ -14,7 +14,7 @@ import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 from conftest import BIN, DATA, ENVIRONMENT, needs_data, read_matrix, run, sparsectl, wait_until
-from systems import grid, line, rigid_body_modes, truss
+from systems import grid, line, rigid_body_modes, truss, windy
 
 POSITIVE_DEFINITE = ["1138_bus", "ani4", "bar", "bcsstk13", "bcsstk16"]
 # SciPy 1.12 renamed it.
@@ -84,12 +84,13 @@ def test_real_matrices_take_at_most_a_tenth_more_iterations_than_in_scipy(
 
 
 @needs_data
-def test_an_unsymmetric_matrix_is_refused_by_name_with_a_pair_that_shows_it(server):
+def test_cg_refuses_an_unsymmetric_matrix_by_name_with_a_pair_that_shows_it(server):
     path = DATA / "matrices/cryg2500.mtx.xz"
     a = read_matrix(path)
     server.ctl("put", path)
     np.save("b.npy", np.ones(a.shape[0]))
-    error = server.ctl("solve", "@cryg2500", "b.npy", "-o", "x.npy", status=1).stderr
+    words = ["solve", "@cryg2500", "b.npy", "--method", "cg", "-o", "x.npy"]
+    error = server.ctl(*words, status=1).stderr
     assert 'A "cryg2500" is not symmetric' in error
     assert f"entry (0, 1) is {a[0, 1]} but entry (1, 0) is {a[1, 0]}" in error
     assert not os.path.exists("x.npy")
@@ -132,15 +133,15 @@ def test_the_report_has_the_levels_and_the_times(server):
     assert re.fullmatch(r"time: [\d.]+ ms to set up, [\d.]+ ms to solve", times)
 
 
-def test_by_default_a_small_system_takes_jacobi_and_then_multigrid_if_that_is_slow(server):
+def test_a_small_system_takes_jacobi_and_then_multigrid_if_that_is_slow(server):
     words = save_system(grid(10))
     summary = server.json(*words)
     assert summary["preconditioner"] == "jacobi"
     assert not summary.keys() & {"fallback", "levels", "complexity"}
     assert "\npreconditioner: jacobi\ntime: " in server.ctl(*words, "--precond", "auto").stdout
 
-    words = save_system(line(6000))
-    why = "Jacobi had not converged after 5000 iterations"
+    words = [*save_system(line(6000)), "--method", "cg"]
+    why = "cg with jacobi had not converged after 5000 iterations"
     summary = server.json(*words)
     assert (summary["preconditioner"], summary["fallback"]) == ("amg", why)
     assert f"\nfallback: {why}\n" in server.ctl(*words).stdout
@@ -168,6 +169,41 @@ def test_rigid_body_modes_come_from_coordinates_or_columns_in_a_command_or_a_job
 
     np.save("nodes.npy", nodes[1:])
     assert "479 nodes" in server.ctl(*words, "--coordinates", "nodes.npy", status=1).stderr
+
+
+def test_a_choice_has_the_same_spellings_in_a_command_and_in_a_job(server):
+    words = save_system(windy(12, 3))
+    for method, preconditioner in (
+        ("gmres", "block_jacobi"),
+        ("GMRES", "block-jacobi"),
+        ("SOLVE_METHOD_GMRES", "PRECONDITIONER_BLOCK_JACOBI"),
+    ):
+        summary = server.json(*words, "--method", method, "--precond", preconditioner)
+        assert (summary["method"], summary["preconditioner"]) == ("gmres", "block_jacobi")
+        solve = {name: {"variable": name} for name in "ab"}
+        solve |= {"method": method, "preconditioner": preconditioner}
+        job = {
+            "inputs": {"a": "a.npz", "b": "b.npy"},
+            "steps": [{"id": "x", "solve": solve}],
+            "outputs": {f"{preconditioner}.npy": {"step": "x"}},
+        }
+        Path("job.json").write_text(json.dumps(job))
+        server.ctl("run", "job.json")
+        np.testing.assert_array_equal(np.load(f"{preconditioner}.npy"), np.load("x.npy"))
+
+
+def test_the_report_names_the_method_and_a_matrix_can_be_the_preconditioner(server):
+    a = windy(12, 3)
+    words = save_system(a)
+    assert re.search(
+        r"\nmethod: direct\nfactor: [\d.]+ KiB on the host\n", server.ctl(*words).stdout
+    )
+    assert relative_residual(a, np.load("x.npy"), np.load("b.npy")) <= 1e-13
+    scipy.sparse.save_npz("m.npz", scipy.sparse.csr_matrix(np.linalg.inv(a.toarray())))
+    summary = server.json(
+        *words, "--approximate-inverse", "m.npz", "--method", "gmres", "--restart", 2
+    )
+    assert (summary["preconditioner"], summary["iterations"]) == ("matrix", 1)
 
 
 def test_reuse_takes_the_aggregates_of_an_object(server):
@@ -202,6 +238,9 @@ def test_a_solve_that_does_not_converge_exits_with_3_and_still_writes_x():
         ["--atol", "nan"],
         ["--max-iter", 0],
         ["--precond", "ilu"],
+        ["--method", "lu"],
+        ["--restart", 5],
+        ["--approximate-inverse", "m.npz", "--precond", "amg"],
         ["--block", 4],
         ["--coordinates", "c.npy", "--near-nullspace", "n.npy"],
         ["--coordinates", "c.npy", "--precond", "jacobi"],
@@ -278,20 +317,3 @@ def test_the_heat_example_follows_scipy(server):
         a = (scipy.sparse.eye(side * side) + dt * k).tocsr()
         u, _ = scipy.sparse.linalg.cg(a, u, u, atol=0, **{RTOL: 1e-11})
     np.testing.assert_allclose(np.load("u.npy").ravel(), u, atol=1e-6)
-
-
-@needs_data
-def test_the_bicgstab_example_solves_unsymmetric_real_systems(server):
-    power = read_matrix(DATA / "matrices/bips98_606.mtx.xz")
-    # Leontief's model: the output with which an economy meets a demand.
-    economy = scipy.sparse.eye(496) - read_matrix(DATA / "matrices/mbeacxc.mtx.xz")
-    words = ["a.npz", "b.npy", "x.npy", server.address]
-    for a, b in ((power, power @ np.ones(power.shape[0])), (economy, np.ones(496))):
-        scipy.sparse.save_npz("a.npz", a)
-        np.save("b.npy", b)
-        assert "converged" in run("bicgstab", *words).stdout
-        assert relative_residual(a, np.load("x.npy"), b) <= 1e-8
-    np.testing.assert_allclose(np.load("x.npy"), np.linalg.solve(economy.toarray(), b), rtol=1e-6)
-
-    scipy.sparse.save_npz("a.npz", economy * np.nan)
-    assert "not finite" in run("bicgstab", *words, status=1).stderr

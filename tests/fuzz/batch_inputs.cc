@@ -33,6 +33,9 @@ constexpr const char* kSteps[] = {
     "to_blocks { a { $matrix } block_size: 16 dtype: D_TYPE_F32 }",
     "solve { a { $square } b { $vector } initial_guess { $vector } max_iterations: 20 } "
     "outputs { output: 'history' encoding: ENCODING_BYTES }",
+    "solve { a { $square } b { $matrix } method: SOLVE_METHOD_GMRES restart: 3 max_iterations: 20 "
+    "approximate_inverse { $square } }",
+    "solve { a { $square } b { $vector } method: SOLVE_METHOD_DIRECT max_iterations: 20 }",
     "solve { a { $square } b { $matrix } preconditioner: PRECONDITIONER_BLOCK_JACOBI block_size: 2 "
     "}",
     "cholesky_inverse { a { $batch } } outputs { output: 'info' encoding: ENCODING_BYTES }",

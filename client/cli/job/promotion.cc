@@ -96,6 +96,7 @@ class TypeClasses {
   Class Solve(const v1::Solve& op) {
     Real(Of(op.coordinates()));
     Real(Of(op.near_nullspace()));
+    Product(op.approximate_inverse(), {op.b(), op.initial_guess()});
     return Product(op.a(), {op.b(), op.initial_guess()});
   }
 

@@ -10,6 +10,7 @@
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/arrays.h"
+#include "proto/cpp/enum_words.h"
 #include "sparsed/v1/operations.pb.h"
 
 namespace sparsed::cli {
@@ -81,7 +82,7 @@ absl::Status SetScalar(const YAML::Node& node, const FieldDescriptor* field, Mes
       const auto& type = *field->enum_type();
       const std::optional<int64_t> number = ParseWhole(text, INT32_MAX);
       const auto* value =
-          number ? type.FindValueByNumber(static_cast<int>(*number)) : type.FindValueByName(text);
+          number ? type.FindValueByNumber(static_cast<int>(*number)) : FindByWord(type, text);
       const std::string names =
           "one of " + NamesOf(type, type.value_count(), &google::protobuf::EnumDescriptor::value);
       return store(&Reflection::SetEnum, &Reflection::AddEnum, value ? &value : nullptr,

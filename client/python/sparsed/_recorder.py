@@ -51,7 +51,9 @@ def one_request(method: Callable[Concatenate[C, P], R]) -> Callable[Concatenate[
 
 def choice(what: str, given: str, enum: Any, prefix: str) -> str:
     """The name of an enum's value from the user's word: "lower" gives "PART_LOWER"."""
-    if (name := prefix + given.upper()) in enum.DESCRIPTOR.values_by_name:
+    if (
+        name := prefix + given.upper().replace("-", "_").removeprefix(prefix)
+    ) in enum.DESCRIPTOR.values_by_name:
         return name
     words = [value.name.removeprefix(prefix).lower() for value in enum.DESCRIPTOR.values[1:]]
     raise ValueError(f"{what} is one of {', '.join(words)}; not {given!r}")

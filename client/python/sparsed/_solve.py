@@ -6,13 +6,15 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-from sparsed._dtypes import F64, I32
+from sparsed._dtypes import F32, F64, I32
 from sparsed._graph import Outcome
 from sparsed._host import UNKNOWN, Type
 from sparsed._protocols import Operand
 from sparsed._recorder import Algorithm, Recorder, choice
 from sparsed.array import Array
 from sparsed.v1 import solve_pb2
+
+Preconditioner = Literal["auto", "amg", "jacobi", "block_jacobi", "none"]
 
 
 class Level(NamedTuple):
@@ -43,7 +45,8 @@ class SolveResult:
 
     @property
     def status(self) -> str:
-        """converged, iteration_limit, stagnated, not_positive_definite or not_finite."""
+        """converged, iteration_limit, stagnated, singular, breakdown, not_positive_definite or
+        not_finite."""
         number = self._outcome.read().solve.status
         name: str = solve_pb2.DESCRIPTOR.enum_types_by_name["SolveStatus"].values[number].name
         return name.removeprefix("SOLVE_STATUS_").lower()
@@ -63,8 +66,14 @@ class SolveResult:
         return self._outcome.read().solve.relative_residual
 
     @property
+    def method(self) -> str:
+        """The one that gave x: cg, minres, gmres, bicgstab or direct."""
+        name: str = solve_pb2.SolveMethod.Name(self._outcome.read().solve.method)
+        return name.removeprefix("SOLVE_METHOD_").lower()
+
+    @property
     def preconditioner(self) -> str:
-        """The one that gave x: amg, jacobi, block_jacobi or none."""
+        """The one that gave x: amg, jacobi, block_jacobi, matrix or none."""
         name: str = solve_pb2.Preconditioner.Name(self._outcome.read().solve.preconditioner)
         return name.removeprefix("PRECONDITIONER_").lower()
 
@@ -84,8 +93,13 @@ class SolveResult:
         return self._outcome.read().solve.operator_complexity
 
     @property
+    def factor_bytes(self) -> int:
+        """The memory of the direct method's factor on the server's host, or 0."""
+        return self._outcome.read().solve.factor_bytes
+
+    @property
     def setup_seconds(self) -> float:
-        """The server's time on analyses and preconditioners: next to none once they are kept."""
+        """The server's time on analyses, preconditioners and factors, which are then kept."""
         return self._outcome.read().solve.setup_seconds
 
     @property
@@ -108,7 +122,7 @@ class SolveResult:
         return (
             f"<sparsed.SolveResult {self.status} after {self.iterations} iterations, "
             f"relative residual {self.relative_residual:.2g}, "
-            f"preconditioner {self.preconditioner}{levels if count else ''}>"
+            f"method {self.method}, preconditioner {self.preconditioner}{levels if count else ''}>"
         )
 
 
@@ -122,7 +136,9 @@ class SolveOps(Recorder):
         rtol: float | None = None,
         atol: float = 0,
         maxiter: int | None = None,
-        preconditioner: Literal["auto", "amg", "jacobi", "block_jacobi", "none"] | None = "auto",
+        method: Literal["auto", "cg", "minres", "gmres", "bicgstab", "direct"] = "auto",
+        restart: int | None = None,
+        preconditioner: Preconditioner | Operand | None = "auto",
         block_size: int = 0,
         coordinates: Operand | None = None,
         near_nullspace: Operand | None = None,
@@ -131,21 +147,35 @@ class SolveOps(Recorder):
         require_success: bool = False,
         algorithm: Algorithm = "ours",
     ) -> SolveResult:
-        """Solves a @ x = b by conjugate gradient, for a symmetric positive definite `a`.
+        """Solves a @ x = b for any square sparse `a`.
 
         It converges when ||b - a x|| <= max(rtol * ||b||, atol); rtol defaults to 1e-8 in f64 and
         1e-5 in f32, or to what the type can reach. If it does not, it warns and the result is
         false, or with `require_success` it raises.
 
-        "auto" takes multigrid ("amg") where that pays, and otherwise Jacobi. Three operands help
+        The method "auto" chooses from the matrix, and goes on to another if one fails or is slow.
+        "direct" factors on the server's host. `restart` is for "gmres".
+
+        The preconditioner "auto" takes multigrid ("amg") where that pays, and otherwise Jacobi. It
+        may also be a sparse matrix that approximates the inverse of `a`. Three operands help
         multigrid: in elasticity the nodes' `coordinates`, or else a `near_nullspace` of columns
         that `a` nearly annihilates; and a matrix to `reuse` the aggregates of, which has the
         pattern of `a` and similar values.
         """
-        if maxiter is not None and maxiter < 1:
-            raise ValueError(f"maxiter is at least 1, not {maxiter}")
+        for name, count in (("maxiter", maxiter), ("restart", restart)):
+            if count is not None and count < 1:
+                raise ValueError(f"{name} is at least 1, not {count}")
+        kind, inverse = "none", None
+        if isinstance(preconditioner, str):
+            kind = preconditioner
+        elif preconditioner is not None:
+            kind, inverse = "matrix", preconditioner
         a, b, x0 = self._promote_vectors(algorithm, a, b, x0)
-        kind = preconditioner or "none"
+        if inverse is not None:  # It has no say in the type of x, and is no more exact.
+            wide = b.type.dtype == F64
+            [inverse] = (
+                self._promote_to_real(inverse) if wide else self._promote(inverse, dtype=F32)
+            )
         fields = {
             "a": a,
             "b": b,
@@ -153,9 +183,12 @@ class SolveOps(Recorder):
             "relative_tolerance": rtol,
             "absolute_tolerance": atol,
             "max_iterations": maxiter,
+            "method": choice("method", method, solve_pb2.SolveMethod, "SOLVE_METHOD_"),
+            "restart": restart,
             "preconditioner": choice(
                 "preconditioner", kind, solve_pb2.Preconditioner, "PRECONDITIONER_"
             ),
+            "approximate_inverse": inverse,
             "block_size": block_size,
             "algorithm": self._algorithm(algorithm),
         }

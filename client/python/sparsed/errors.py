@@ -43,7 +43,7 @@ class NameReboundError(OperandMismatchError):
 
 
 class NotSymmetricError(InvalidRequestError, reason="NOT_SYMMETRIC"):
-    """`solve` was given a matrix that is not symmetric."""
+    """`solve` was told to use cg or minres on a matrix that is not symmetric."""
 
 
 class RequestTooLargeError(InvalidRequestError, reason="REQUEST_TOO_LARGE"):

@@ -58,6 +58,9 @@ spec:
             {{- end }}
             {{- if $gpu }}
             - --host-memory-limit={{ $v.hostMemoryLimit }}
+            {{- with $v.factorMemoryLimit }}
+            - --factor-memory-limit={{ . }}
+            {{- end }}
             {{- end }}
             {{- if $tls }}
             - --tls-cert=/etc/sparsed/tls/tls.crt

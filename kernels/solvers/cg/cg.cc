@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "kernels/core/status.h"
+#include "kernels/core/text.h"
 #include "kernels/ops/dense.h"
-#include "kernels/runtime/check_array.h"
 #include "kernels/runtime/dispatch.h"
 #include "kernels/solvers/cg/cuda/on_chip.h"
 #include "kernels/solvers/cg/cuda/partition.h"
@@ -15,10 +15,6 @@
 
 namespace sparsed {
 namespace {
-
-// Right-hand sides that share each pass over the matrix. More would gain little, and all of them
-// cost a product until the last has stopped.
-constexpr int kStreamedColumns = 8;
 
 // Works through the right-hand sides a group at a time.
 class CgSolver final : public Solver {
@@ -42,7 +38,6 @@ class CgSolver final : public Solver {
   absl::Status Iterate(int max_iterations, Stream& stream);
   // How many iterations to queue, if the group's columns have had up to `so_far`.
   int64_t StretchAfter(int64_t so_far, Backend backend) const;
-  absl::Status ResizeHistory(int64_t rows, Stream& stream);
   absl::Status EndGroup(Stream& stream);
 
   CgSystem system_;
@@ -55,12 +50,7 @@ class CgSolver final : public Solver {
 absl::Status CgSolver::Start(DeviceArray b, DeviceArray guess, int64_t columns, Stream& stream) {
   group_ = {system_.a->rows(), {.stride = columns, .width = 0}, std::move(b), std::move(guess)};
   SPARSED_RETURN_IF_ERROR(ChoosePreconditioning(stream));
-  SolverOutputs& outputs = group_.outputs;
-  SPARSED_ASSIGN_OR_RETURN(outputs.x, stream.Allocate(group_.b.dtype(), group_.b.size()));
-  SPARSED_ASSIGN_OR_RETURN(outputs.status, stream.Allocate(DType::kI32, columns));
-  SPARSED_ASSIGN_OR_RETURN(outputs.iterations, stream.Allocate(DType::kI32, columns));
-  SPARSED_ASSIGN_OR_RETURN(outputs.residual, stream.Allocate(DType::kF64, columns));
-  return options_.keep_history ? ResizeHistory(1, stream) : absl::OkStatus();
+  return group_.outputs.Allocate(group_.b, columns, options_.keep_history, stream);
 }
 
 absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
@@ -71,6 +61,7 @@ absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
   } else {
     group_.preconditioner = system_.preconditioner.get();
   }
+  group_.negative = system_.negative;
   group_.communicator = system_.communicator.get();
   // Another rank's rows and weights may differ from this one's.
   group_.centers =
@@ -113,7 +104,7 @@ absl::Status CgSolver::BeginGroup(Stream& stream) {
   ColumnRange& columns = group_.columns;
   columns.first = summary_.finished;
   const auto width = static_cast<int>(
-      std::min<int64_t>(system_.on_chip.fits() ? system_.on_chip.teams : kStreamedColumns,
+      std::min<int64_t>(system_.on_chip.fits() ? system_.on_chip.teams : kGroupColumns,
                         columns.stride - columns.first));
   if (std::exchange(columns.width, width) != width) {
     for (DeviceArray* vector :
@@ -138,13 +129,7 @@ absl::Status CgSolver::Check(Stream& stream) const {
 
 int64_t CgSolver::StretchAfter(int64_t so_far, Backend backend) const {
   if (system_.on_chip.fits()) return CeilDiv(1'000'000, system_.on_chip.iteration_ns);
-  const int64_t bytes_per_ms = backend == Backend::kCuda ? int64_t{3} << 30 : 8 << 20;
-  const int64_t bytes = system_.a->bytes() +
-                        (system_.preconditioner == nullptr ? 0 : system_.preconditioner->bytes()) +
-                        12 * group_.r.bytes() + bytes_per_ms / 100;
-  // A product is computed even after its columns have stopped, so a short solve is not overshot
-  // far.
-  return std::min(CeilDiv(bytes_per_ms, bytes), 4 + so_far / 4);
+  return IterationsToQueue(system_.bytes() + 12 * group_.r.bytes(), so_far, backend);
 }
 
 absl::Status CgSolver::Iterate(int max_iterations, Stream& stream) {
@@ -156,10 +141,8 @@ absl::Status CgSolver::Iterate(int max_iterations, Stream& stream) {
     left = std::max<int64_t>(left, options_.max_iterations - state.iterations);
   }
   if (options_.keep_history) {
-    // It doubles when it is full, and the stretch ends there: most solves are shorter than one.
-    const auto rows = [&] { return group_.outputs.history.size() / group_.columns.stride; };
-    if (rows() <= so_far + 1) SPARSED_RETURN_IF_ERROR(ResizeHistory(2 * so_far + 4, stream));
-    left = std::min(left, rows() - so_far - 1);
+    SPARSED_ASSIGN_OR_RETURN(const int64_t room, group_.outputs.GrowHistory(so_far, stream));
+    left = std::min(left, room);
   }
   const auto count = static_cast<int>(std::min<int64_t>(
       {StretchAfter(so_far, stream.device().backend()), left, std::max(max_iterations, 1)}));
@@ -178,32 +161,14 @@ absl::Status CgSolver::Iterate(int max_iterations, Stream& stream) {
   return absl::OkStatus();
 }
 
-absl::Status CgSolver::ResizeHistory(int64_t rows, Stream& stream) {
-  const MapOperand nan{.number = NAN};
-  DeviceArray& history = group_.outputs.history;
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray resized, Map(Function::kCopy, {&nan, 1}, DType::kF64,
-                                                    {rows, group_.columns.stride}, stream));
-  SPARSED_RETURN_IF_ERROR(
-      stream.Copy(resized.data(), history.data(), std::min(history.bytes(), resized.bytes())));
-  const FreeOn free_on(stream);
-  history = std::move(resized);
-  return absl::OkStatus();
-}
-
 absl::Status CgSolver::EndGroup(Stream& stream) {
   for (const CgState& state : std::exchange(states_, {})) {
-    summary_.Add({.status = state.status,
-                  .iterations = state.iterations,
-                  .b_norm = state.b_norm,
-                  .residual = state.residual,
-                  .target = state.target,
-                  .weighted_residual = state.weighted / state.b_weighted,
-                  .began = state.cycles > 0,
-                  .loads_empty_row = state.loads_empty_row,
-                  .b_mean = state.loads_null_space() ? state.b_mean : 0});
+    ColumnOutcome outcome = state.OutcomeOf(state.status, state.iterations, state.cycles > 0);
+    if (state.loads_null_space()) outcome.b_mean = state.b_mean;
+    summary_.Add(outcome);
   }
   if (!done() || !options_.keep_history) return absl::OkStatus();
-  SPARSED_RETURN_IF_ERROR(ResizeHistory(summary_.iterations + 1, stream));
+  SPARSED_RETURN_IF_ERROR(group_.outputs.ResizeHistory(summary_.iterations + 1, stream));
   return stream.Synchronize();
 }
 
@@ -229,11 +194,8 @@ absl::StatusOr<std::unique_ptr<Solver>> StartConjugateGradient(CgSystem system, 
                                                                Stream& stream) {
   const bool as_b = system.values.empty() || b.dtype() == DType::kF64;
   const DType dtype = as_b ? b.dtype() : system.values.dtype();
-  if (!IsReal(dtype)) return Invalid("b is {}, not f32 or f64", DTypeName(dtype));
   SPARSED_RETURN_IF_ERROR(CheckOptions(options));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t size, CheckedElementCount({system.a->rows(), columns}));
-  SPARSED_RETURN_IF_ERROR(CheckArray("b", b, dtype, size));
-  if (!guess.empty()) SPARSED_RETURN_IF_ERROR(CheckArray("the guess", guess, dtype, size));
+  SPARSED_RETURN_IF_ERROR(CheckVectors(b, guess, dtype, system.a->rows(), columns));
   auto solver = std::make_unique<CgSolver>(std::move(system), options);
   SPARSED_RETURN_IF_ERROR(solver->Start(std::move(b), std::move(guess), columns, stream));
   return solver;

@@ -1,4 +1,4 @@
-// Conjugate gradient, for symmetric positive definite systems. state.h has its rules.
+// Conjugate gradient, for symmetric definite systems. state.h has its rules.
 #pragma once
 
 #include <memory>
@@ -9,13 +9,14 @@
 
 namespace sparsed {
 
-// The preconditioner is symmetric and positive definite too.
+// The preconditioner is symmetric and definite too, with the sign of A.
 struct CgSystem : LinearSystem {
   // The iterations read the matrix's `values` themselves, and only checks use `a`, if this fits,
   // there is no communicator, and the preconditioner is the BlockJacobi that it was planned for, or
   // none.
   OnChipPlan on_chip;
   DeviceArray values;
+  bool negative = false;  // Whether A is negative definite, and not positive.
 };
 
 // `b` is row-major with `columns` right-hand sides, and `guess` is like it, or empty for zeros.

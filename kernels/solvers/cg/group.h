@@ -20,9 +20,10 @@ struct CgGroup {
   const LinearOperator* preconditioner = nullptr;
   bool weighs = false;  // Whether the rows' weights differ.
   DeviceArray weights;  // Empty if they are uniform, or are `inverses`.
-  double uniform_weight =
-      1;                 // Stands for those. Only the size of a called preconditioner's z needs it.
-  bool centers = false;  // Whether A has the constant vector in its null space.
+  // Stands for those. Only the size of a called preconditioner's z needs it.
+  double uniform_weight = 1;
+  bool negative = false;  // As in CgSystem.
+  bool centers = false;   // Whether A has the constant vector in its null space.
   Communicator* communicator = nullptr;
   SolverOutputs outputs;
 

@@ -1,5 +1,5 @@
 // The passes of conjugate gradient over a group's vectors. Each is queued on `stream`, and leaves
-// alone the columns that are in another phase. None waits, except before it calls a preconditioner.
+// alone the columns that are in another phase. None waits, except for a costly preconditioner.
 #pragma once
 
 #include "kernels/runtime/dispatch.h"

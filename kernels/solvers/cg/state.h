@@ -5,10 +5,6 @@
 // residual that it carries has fallen far enough, and ends in a check of the true one. Only a check
 // can end the solve, and most solves take one cycle.
 //
-// The measure of progress is the misfit: the larger of ||r|| / ||b|| and ||W r|| / ||W b||, where W
-// divides each row by its diagonal entry. The first alone would see only the heaviest rows, such as
-// those that set boundary values by a penalty.
-//
 // If b is not in the range of a singular A, x passes close to a solution and then drifts away along
 // the null space. So a second vector keeps the best iterate, which a solve that fails returns. A
 // null space that is known to hold the constant vector is also projected out of b and x.
@@ -17,8 +13,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/core/host_device.h"
-#include "kernels/solvers/solver.h"
+#include "kernels/solvers/convergence.h"
 
 namespace sparsed {
 
@@ -35,12 +30,12 @@ struct CgCycle {
   SPARSED_HOST_DEVICE void Restart(double r_r, double r_z, double w_w) {
     phase = CgPhase::kIterate;
     Carry(r_r, r_z, w_w);
-    RequirePositive(r_z);
+    RequireSign(r_z, negative && preconditioned);
   }
 
   // Given p . A p, sets alpha: to zero if there is no step to take.
   SPARSED_HOST_DEVICE void ChooseStep(double curvature) {
-    if (phase == CgPhase::kIterate) RequirePositive(curvature);
+    if (phase == CgPhase::kIterate) RequireSign(curvature, negative);
     alpha = phase == CgPhase::kIterate ? rho / curvature : 0;
   }
 
@@ -59,7 +54,7 @@ struct CgCycle {
     if (++iterations == max_iterations || misfit_squared <= aim) {
       phase = CgPhase::kCheck;
     } else {
-      RequirePositive(r_z);
+      RequireSign(r_z, negative && preconditioned);
     }
   }
 
@@ -88,6 +83,8 @@ struct CgCycle {
   // Whether iterations may save x. Only those of the first cycle do: later ones start near the
   // best.
   bool saving = false;
+  bool preconditioned = false;
+  bool negative = false;  // Whether A and its preconditioner are negative definite.
   int32_t iterations = 0;
   int32_t max_iterations = 0;
   double root_epsilon = 0;  // Of the vectors' type.
@@ -115,35 +112,21 @@ struct CgCycle {
     misfit_squared = fmax(r_r * squares_factor, w_w);
   }
 
-  SPARSED_HOST_DEVICE void RequirePositive(double product) {
-    if (product > 0 && std::isfinite(product)) return;
+  SPARSED_HOST_DEVICE void RequireSign(double product, bool below_zero) {
+    if ((below_zero ? product < 0 : product > 0) && std::isfinite(product)) return;
     status = std::isfinite(product) ? SolveStatus::kNotPositiveDefinite : SolveStatus::kNotFinite;
     phase = CgPhase::kCheck;
   }
 };
 
-// The norms that a check is given.
-struct CgNorms {
-  double residual;  // ||b - A x||
-  double weighted;  // ||W (b - A x)||
-  double x;
-  double from_best;  // The distance of x from the saved iterate.
-};
-
-struct CgState : CgCycle {
-  // A cycle that leaves more than this share of the true misfit has met the type's precision.
-  static constexpr double kMinProgress = 0.9;
-  // No x whose relative residual is larger counts as converged for having settled.
-  static constexpr double kMaxSettledResidual = 0.1;
-
+struct CgState : CgCycle, Convergence {
   // Ends the solve, asks for a restart, or swaps in the best iterate and asks for another check.
-  SPARSED_HOST_DEVICE void Check(const CgNorms& norms) {
+  SPARSED_HOST_DEVICE void Check(const CheckedNorms& norms) {
     if (cycles == 1 && !swapped) {
       best_misfit = fmax(std::sqrt(saved_squared) * misfit, b_constant / b_norm);
     }
     const double now = MisfitOf(norms);
-    if (norms.residual <= target && !(norms.weighted > tolerance() * b_weighted) &&
-        std::isfinite(b_norm)) {
+    if (MeetsTarget(norms)) {
       status = SolveStatus::kConverged;
     } else if (!swapped) {
       status = StatusShortOfTarget(norms, now);
@@ -154,21 +137,13 @@ struct CgState : CgCycle {
     status == SolveStatus::kRunning ? BeginCycle() : End();
   }
 
-  // The factor by which both norms of the residual must fall.
-  SPARSED_HOST_DEVICE double tolerance() const { return b_norm == 0 ? 0 : target / b_norm; }
   SPARSED_HOST_DEVICE double carried_misfit() const { return std::sqrt(misfit_squared) * misfit; }
 
   // Whether no x can meet the target, since A has the constant vector in its null space.
   SPARSED_HOST_DEVICE bool loads_null_space() const { return b_constant > target; }
 
-  bool preconditioned = false;
-  bool may_settle = false;       // SolverOptions::may_settle.
-  bool loads_empty_row = false;  // b exceeds the target on the rows of A that are empty.
-  bool swapped = false;          // The solve has failed, and the best iterate has been tried.
+  bool swapped = false;  // The solve has failed, and the best iterate has been tried.
   int32_t cycles = 0;
-  double b_norm = 0;
-  double b_weighted = 0;
-  double target = 0;
   // If A has the constant vector in its null space: the mean of b, which no cycle solves for, and
   // the norm of that part of b.
   double b_mean = 0;
@@ -178,33 +153,16 @@ struct CgState : CgCycle {
   double offset = 0;
   double r_r = 0;
   double w_w = 0;
-  // The true ones, at the last check.
-  double residual = 0;
-  double weighted = 0;
-  double misfit = 0;
   double best_misfit = 0;  // Of the saved iterate. If an iteration saved it, as carried.
 
  private:
-  SPARSED_HOST_DEVICE double MisfitOf(const CgNorms& norms) const {
-    if (!std::isfinite(norms.residual)) return INFINITY;
-    return fmin(fmax(norms.residual / b_norm, norms.weighted / b_weighted), 1e300);
-  }
-
-  SPARSED_HOST_DEVICE SolveStatus StatusShortOfTarget(const CgNorms& norms, double now) const {
+  SPARSED_HOST_DEVICE SolveStatus StatusShortOfTarget(const CheckedNorms& norms, double now) const {
     if (!std::isfinite(norms.residual) || !std::isfinite(b_norm)) return SolveStatus::kNotFinite;
     if (status != SolveStatus::kRunning) return status;
     if (iterations == max_iterations) return SolveStatus::kIterationLimit;
-    if (cycles > 0 && loads_null_space()) return SolveStatus::kNotPositiveDefinite;
+    if (cycles > 0 && loads_null_space()) return SolveStatus::kSingular;
     if (cycles <= 1 || now <= kMinProgress * misfit) return SolveStatus::kRunning;
-    return HasSettled(norms) ? SolveStatus::kConverged : SolveStatus::kStagnated;
-  }
-
-  // A later cycle solves for the error of x, as in iterative refinement. If that is small, only the
-  // rounding of x keeps the residual up.
-  SPARSED_HOST_DEVICE bool HasSettled(const CgNorms& norms) const {
-    if (norms.residual <= target) return norms.from_best <= root_epsilon * norms.x;
-    return may_settle && norms.from_best <= tolerance() * norms.x &&
-           norms.residual <= kMaxSettledResidual * b_norm;
+    return HasSettled(norms, root_epsilon) ? SolveStatus::kConverged : SolveStatus::kStagnated;
   }
 
   SPARSED_HOST_DEVICE void BeginCycle() {
@@ -220,11 +178,7 @@ struct CgState : CgCycle {
     const double goal = cycles == 1 ? fmax(tolerance() / misfit, root_epsilon * root_epsilon)
                                     : fmax(tolerance() / misfit / 2, root_epsilon);
     aim = goal * goal;
-    // With a preconditioner z is about W r, and the scale lies between the two.
-    const double shift = preconditioned ? std::trunc((logb(weighted) - logb(residual)) / 2) : 0;
-    const double max_shift = root_epsilon < 1e-6 ? 400 : 50;
-    const double exponent = logb(residual) + fmin(fmax(shift, -max_shift), max_shift);
-    scale = std::ldexp(1.0, static_cast<int>(fmin(fmax(exponent, -1000.0), 1000.0)));
+    scale = ResidualScale(preconditioned, root_epsilon);
     const double factor = scale / residual * (fmin(residual / b_norm, misfit) / misfit);
     squares_factor = factor * factor;
     weighted_factor = scale / weighted * (fmin(weighted / b_weighted, misfit) / misfit);

@@ -4,6 +4,7 @@
 #include "kernels/batched/cholesky_operands.h"
 #include "kernels/primitives/rows.h"
 #include "kernels/solvers/kernels.h"
+#include "kernels/solvers/row_structure.h"
 #include "kernels/sparse/pattern_view.h"
 
 namespace sparsed::SPARSED_BACKEND {
@@ -19,8 +20,9 @@ absl::Status FindFirstRow(int64_t rows, int64_t* first, Stream& stream, Predicat
 }
 
 template <typename T>
-absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& stream) {
-  constexpr double kRounding = 256 * std::numeric_limits<T>::epsilon();
+absl::Status FindAsymmetryAs(const Csr& matrix, const RowKind* kinds, Asymmetry* result,
+                             Stream& stream) {
+  constexpr double kRounding = std::is_same_v<T, float> ? 0x1p-15 : 0x1p-30;
   const PatternView a(matrix.pattern);
   const T* values = matrix.values.data<T>();
   const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
@@ -34,6 +36,10 @@ absl::Status FindAsymmetryAs(const Csr& matrix, Asymmetry* result, Stream& strea
       a, stream, EveryRow(),
       SPARSED_LAMBDA(int64_t row, int64_t entry)->int32_t {
         const int64_t column = a.indices[entry];
+        if (kinds != nullptr &&
+            (kinds[row] == RowKind::kIdentity || kinds[column] == RowKind::kIdentity)) {
+          return 0;
+        }
         const double value = values[entry];
         const double mirrored = column == row ? value : at(column, row);
         const double gap = std::fabs(value - mirrored);
@@ -114,9 +120,10 @@ absl::Status WeighRowsAs(const Csr& matrix, T* weights, DiagonalSummary* summary
 
 }  // namespace
 
-absl::Status FindAsymmetry(const Csr& a, const DeviceArray& result, Stream& stream) {
+absl::Status FindAsymmetry(const Csr& a, const DeviceArray& kinds, const DeviceArray& result,
+                           Stream& stream) {
   return VisitReal(a.values.dtype(), [&]<typename T>(T) {
-    return FindAsymmetryAs<T>(a, result.data<Asymmetry>(), stream);
+    return FindAsymmetryAs<T>(a, kinds.data<RowKind>(), result.data<Asymmetry>(), stream);
   });
 }
 

@@ -7,13 +7,18 @@
 #include "kernels/solvers/preconditioners/kernels.h"
 
 namespace sparsed {
+namespace {
+
+absl::Status CheckBlocks(const Csr& a, int block_size) {
+  if (block_size >= 1 && block_size <= BlockJacobi::kMaxBlockSize) return CheckSquare(a.pattern);
+  return Invalid("a preconditioner cannot have blocks of {}", block_size);
+}
+
+}  // namespace
 
 absl::StatusOr<BlockJacobi> BlockJacobi::Invert(const Csr& a, const RowWeights& weights,
                                                 int block_size, Stream& stream) {
-  SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
-  if (block_size < 1 || block_size > kMaxBlockSize) {
-    return Invalid("a preconditioner cannot have blocks of {}", block_size);
-  }
+  SPARSED_RETURN_IF_ERROR(CheckBlocks(a, block_size));
   const int64_t rows = a.pattern.rows;
   if (block_size == 1) return BlockJacobi(rows, 1, weights.weights, weights.negative_row);
 
@@ -29,6 +34,17 @@ absl::StatusOr<BlockJacobi> BlockJacobi::Invert(const Csr& a, const RowWeights& 
   SPARSED_ASSIGN_OR_RETURN(const CholeskyFailures failures, CountFailures(job.info, stream));
   return BlockJacobi(rows, block_size, job.result,
                      failures.count == 0 ? -1 : failures.first * block_size);
+}
+
+absl::StatusOr<BlockJacobi> BlockJacobi::InvertAny(const Csr& a,
+                                                   const DeviceArray& inverse_diagonal,
+                                                   int block_size, Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckBlocks(a, block_size));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray blocks, DiagonalBlocks(a, block_size, stream));
+  SPARSED_RETURN_IF_ERROR(
+      SPARSED_DISPATCH(stream, InvertBlocks(blocks, block_size, inverse_diagonal, stream)));
+  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  return BlockJacobi(a.pattern.rows, block_size, blocks, -1);
 }
 
 absl::StatusOr<DeviceArray> BlockJacobi::Apply(const DeviceArray& x, const DeviceArray& result,

@@ -11,9 +11,17 @@ class BlockJacobi final : public LinearOperator {
   static constexpr int kMaxBlockSize = 32;
 
   // `weights` are those of `a`. With blocks of one it shares them, and does no work. Otherwise it
-  // waits for the stream. A block that is not positive definite is no error.
+  // waits for the stream, and its inverses are exactly symmetric. A block that is not positive
+  // definite is no error.
   static absl::StatusOr<BlockJacobi> Invert(const Csr& a, const RowWeights& weights, int block_size,
                                             Stream& stream);
+  // For blocks of any kind, with partial pivoting. One that is singular is replaced by its part of
+  // `inverse_diagonal`. Waits for the stream.
+  static absl::StatusOr<BlockJacobi> InvertAny(const Csr& a, const DeviceArray& inverse_diagonal,
+                                               int block_size, Stream& stream);
+  static BlockJacobi OfDiagonal(const DeviceArray& inverse_diagonal) {
+    return {inverse_diagonal.size(), 1, inverse_diagonal, -1};
+  }
 
   int64_t rows() const override { return rows_; }
   int64_t bytes() const override { return inverses_.bytes(); }
@@ -21,8 +29,7 @@ class BlockJacobi final : public LinearOperator {
                                     Stream& stream) const override;
 
   int block_size() const { return block_size_; }
-  // Each exactly symmetric. In larger blocks than one, the identity fills the last and stands in
-  // for empty rows.
+  // Each column by column. In larger blocks than one, the identity fills the last.
   const DeviceArray& inverses() const { return inverses_; }
   // The first row of the first block that is not positive definite and finite, or -1.
   int64_t failed_row() const { return failed_row_; }
@@ -40,8 +47,8 @@ class BlockJacobi final : public LinearOperator {
   int64_t failed_row_;
 };
 
-// One element of the product with `x`, a column whose elements lie `stride` apart. An inverse is
-// symmetric, so neighbouring rows read neighbouring elements of its rows.
+// One element of the product with `x`, a column whose elements lie `stride` apart. Neighbouring
+// rows read neighbouring elements of an inverse.
 template <typename T, typename Value>
 SPARSED_HOST_DEVICE T BlockJacobiRow(const Value* inverses, int block_size, int64_t rows,
                                      int64_t row, const T* x, int stride) {

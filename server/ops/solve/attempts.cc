@@ -2,36 +2,20 @@
 
 #include <chrono>
 
-#include "kernels/solvers/cg/cg.h"
-#include "kernels/solvers/preconditioners/block_jacobi.h"
+#include "proto/cpp/enum_words.h"
 #include "server/memory/oom_policy.h"
-#include "server/ops/solve/driver.h"
+#include "server/ops/solve/factor.h"
 #include "server/ops/solve/hierarchy.h"
+#include "server/ops/solve/methods.h"
+#include "server/ops/solve/report.h"
 
 namespace sparsed {
 namespace {
 
-// `auto` tries Jacobi first on a matrix that is small or well conditioned, for about as long as
-// multigrid would take in all. A GPU counts as small whatever it solves on chip.
-constexpr int64_t kMaxSmallRows = 10'000;
-constexpr int32_t kSmallTrial = 5000;
-constexpr double kMinEasyMargin = 0.02;  // Bounds the condition number by 100.
-constexpr double kMaxEasyCondition = 10;
-constexpr int32_t kEasyTrial = 200;
-// A trial may take at most this share of an iteration limit that the user set.
-constexpr int32_t kTrialsPerLimit = 4;
-
-absl::Status NotSymmetric(const Argument& a, const Asymmetry& pair) {
-  const auto text = [&](double value) {
-    return a.dtype == DType::kF32 ? fmt::to_string(static_cast<float>(value))
-                                  : fmt::to_string(value);
-  };
-  return Error(v1::ERROR_REASON_NOT_SYMMETRIC,
-               "{} is not symmetric, as conjugate gradient needs: entry ({}, {}) is {} but entry "
-               "({}, {}) is {}, counting from 0",
-               a.label(), pair.row, pair.column, text(pair.value), pair.column, pair.row,
-               text(pair.mirrored));
-}
+// An interrupted solve leaves at least this much of its iteration limit for refinement.
+constexpr int64_t kRefinementIterations = 8;
+// The x that a nearly singular factor gives is kept only if its relative residual is this small.
+constexpr double kMaxSingularResidual = 1e-3;
 
 // Each stage does a short piece of the work and sets `next_`, so that a slice may end after it.
 class SolveRun : public std::enable_shared_from_this<SolveRun> {
@@ -43,31 +27,49 @@ class SolveRun : public std::enable_shared_from_this<SolveRun> {
  private:
   using Stage = absl::Status (SolveRun::*)(StepContext&);
 
-  absl::Status CheckMatrix(StepContext& step);
-  absl::Status AnalyseMatrix(StepContext& step);
+  absl::Status Analyse(StepContext& step);
   absl::Status Choose(StepContext& step);
-  absl::Status StartJacobi(StepContext& step);
-  absl::Status StartMultigrid(StepContext& step);
+  absl::Status BeginAttempt(StepContext& step);
+  absl::Status BuildHierarchy(StepContext& step);
+  absl::Status BuildFactor(StepContext& step);
   absl::Status Iterate(StepContext& step);
+  // Works out how long the iteration may go on before a factorisation is the cheaper.
+  absl::Status WeighFactor(StepContext& step);
+  absl::Status Review(StepContext& step);
 
-  bool is_auto() const { return request_.preconditioner == v1::PRECONDITIONER_AUTO; }
   const Matrix& MatrixOf(StepContext& step) const { return *step[request_.a.slot].matrix(); }
-  absl::StatusOr<OnChipPlan> PlanFor(int block_size, StepContext& step) const;
-  absl::Status StartSolver(CgSystem system, StepContext& step);
-  // Drops the attempt in hand, and goes on with another preconditioner.
-  void FallBack(v1::Preconditioner next, std::string_view why);
+  absl::StatusOr<Difficulty> Assess(StepContext& step);
+  absl::Status StartSolver(std::shared_ptr<const LinearOperator> preconditioner, StepContext& step);
+  absl::Status FoundSingular(Singularity singularity, StepContext& step);
+  // Zero or more iterations, which take about that long.
+  int64_t IterationsIn(double seconds, StepContext& step) const;
+  void Spend(int64_t iterations);
+  // Goes on to the next attempt, and says why unless that is empty.
+  void FallBack(std::string_view why);
+  // As FallBack, unless nothing else can be tried or reported.
+  absl::Status Refuse(absl::Status refusal, std::string_view why);
 
   const SolveRequest request_;
-  Stage next_ = &SolveRun::CheckMatrix;
-  CgSystem system_;  // Without a preconditioner.
+  Stage next_ = &SolveRun::Analyse;
+  std::optional<Methods> methods_;
+  std::optional<Strategy> strategy_;
   std::optional<HierarchySource> hierarchy_;
-  std::unique_ptr<Solver> solver_;
-  SolveFindings findings_;
-  v1::SolveOutcome outcome_;  // What the solver does not know of it.
-  int32_t trial_ = 0;         // If not zero, the iterations after which multigrid takes over.
+  std::optional<FactorSource> factors_;
+  Singularity singularity_ = Singularity::kUnknown;
   int32_t iterations_left_ = request_.options.max_iterations;
   // Whether `auto` has yet to finish with multigrid, and so can do with less memory.
   bool can_be_frugal_ = false;
+  v1::SolveOutcome overall_;  // The fallbacks and the times.
+
+  Attempt attempt_{};
+  std::unique_ptr<Solver> solver_;
+  v1::SolveOutcome about_;  // What the solver does not know of the attempt.
+  // The attempt stands only if no right-hand side takes more iterations than this. That does not
+  // depend on where the slices end.
+  int64_t patience_ = INT64_MAX;
+  bool has_weighed_factor_ = false;
+
+  std::optional<FinishedSolve> best_;  // Of the attempts that have ended.
 };
 
 absl::Status SolveRun::Advance(StepContext& step) {
@@ -78,125 +80,97 @@ absl::Status SolveRun::Advance(StepContext& step) {
   }
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   if (stage == &SolveRun::Iterate) {
-    outcome_.set_solve_seconds(outcome_.solve_seconds() + taken.count());
+    overall_.set_solve_seconds(overall_.solve_seconds() + taken.count());
   } else {
-    outcome_.set_setup_seconds(outcome_.setup_seconds() + taken.count());
+    overall_.set_setup_seconds(overall_.setup_seconds() + taken.count());
   }
-  if (step.result) {
-    step.result->mutable_solve()->MergeFrom(outcome_);
-  } else {
+  if (next_ != nullptr) {
     step.resume = std::bind_front(&SolveRun::Advance, shared_from_this());
+    return absl::OkStatus();
   }
+  const SolveFindings findings{methods_->facts().weights.empty_row, strategy_->spared_multigrid(),
+                               singularity_};
+  Report(best_.value(), request_, findings, step);
+  step.result->mutable_solve()->MergeFrom(overall_);
   return absl::OkStatus();
 }
 
-absl::Status SolveRun::CheckMatrix(StepContext& step) {
-  struct Symmetry {
-    static int64_t bytes() { return 0; }
-    std::optional<Asymmetry> first_difference;
-  };
-  const Matrix& a = MatrixOf(step);
-  const auto find = [&]() -> absl::StatusOr<Symmetry> {
-    SPARSED_ASSIGN_OR_RETURN(const auto difference, FindAsymmetry(a.csr(), step.stream));
-    return Symmetry{difference};
-  };
-  SPARSED_ASSIGN_OR_RETURN(
-      const auto found, a.analyses().Get<Symmetry>(0, step.claims, [&] { return Shared(find()); }));
-  if (const auto& pair = found->first_difference) return NotSymmetric(request_.a, *pair);
-  next_ = &SolveRun::AnalyseMatrix;
-  return CheckMultigridOperands(request_, step);
-}
-
-absl::Status SolveRun::AnalyseMatrix(StepContext& step) {
-  const Matrix& a = MatrixOf(step);
-  SPARSED_ASSIGN_OR_RETURN(auto plan, a.pattern()->Plan(request_.vendor, step.stream, step.claims));
-  system_.a = OperatorOf(a.csr(), std::move(plan));
-  system_.values = a.values();
-  const auto weigh = [&] { return Shared(WeighRows(a.csr(), step.stream)); };
-  SPARSED_ASSIGN_OR_RETURN(const auto weights, a.analyses().Get<RowWeights>(0, step.claims, weigh));
-  system_.weights = *weights;
-  findings_.empty_row = weights->empty_row;
+absl::Status SolveRun::Analyse(StepContext& step) {
+  SPARSED_ASSIGN_OR_RETURN(auto facts, FactsOf(MatrixOf(step), step));
+  methods_.emplace(request_, std::move(facts));
   next_ = &SolveRun::Choose;
-  return absl::OkStatus();
+  return CheckPreconditionerOperands(request_, step);
 }
 
 absl::Status SolveRun::Choose(StepContext& step) {
-  outcome_.set_preconditioner(is_auto() ? v1::PRECONDITIONER_JACOBI : request_.preconditioner);
-  next_ = &SolveRun::StartJacobi;
-  // Jacobi reports a diagonal that is not positive, without an iteration.
-  if (system_.weights.negative_row >= 0) return absl::OkStatus();
-  if (request_.preconditioner == v1::PRECONDITIONER_AMG) next_ = &SolveRun::StartMultigrid;
-  if (!is_auto()) return absl::OkStatus();
-
-  SPARSED_ASSIGN_OR_RETURN(const OnChipPlan on_chip, PlanFor(1, step));
-  int32_t trial = 0;
-  if (on_chip.fits() || request_.a.shape[0] <= kMaxSmallRows) {
-    trial = kSmallTrial;
-  } else if (system_.weights.smallest_margin >= kMinEasyMargin) {
-    trial = kEasyTrial;
-  } else if (request_.reuse.slot == kNoSlot && !step.frugal) {
-    can_be_frugal_ = true;
-    SPARSED_ASSIGN_OR_RETURN(const double condition, hierarchy_.emplace(request_).Condition(step));
-    if (condition <= kMaxEasyCondition) trial = kEasyTrial;
+  const Matrix& a = MatrixOf(step);
+  const MatrixFacts& facts = methods_->facts();
+  SPARSED_RETURN_IF_ERROR(a.pattern()->Plan(request_.vendor, step.stream, step.claims).status());
+  bool finite = true;
+  if (!facts.plain || request_.method == v1::SOLVE_METHOD_DIRECT) {
+    SPARSED_ASSIGN_OR_RETURN(const auto rows, RowFactsOf(a, step));
+    finite = rows->finite;
   }
-  if (trial == 0) {
-    outcome_.set_preconditioner(v1::PRECONDITIONER_AMG);
-    next_ = &SolveRun::StartMultigrid;
+  if (finite) SPARSED_RETURN_IF_ERROR(CheckSuits(request_, facts));
+  SPARSED_ASSIGN_OR_RETURN(const Difficulty difficulty, finite ? Assess(step) : Difficulty::kHard);
+  strategy_.emplace(request_, facts, difficulty);
+  if (finite && request_.a.shape[0] > 0) return BeginAttempt(step);
+  // The first check ends the solve, so there is nothing to set up.
+  about_.set_method((attempt_ = strategy_->TakeNext()).method);
+  about_.set_preconditioner(v1::PRECONDITIONER_NONE);
+  return StartSolver(nullptr, step);
+}
+
+absl::StatusOr<Difficulty> SolveRun::Assess(StepContext& step) {
+  const MatrixFacts& facts = methods_->facts();
+  const bool is_cg = request_.method == v1::SOLVE_METHOD_CG ||
+                     (request_.method == v1::SOLVE_METHOD_AUTO && facts.may_be_definite());
+  if (request_.preconditioner != v1::PRECONDITIONER_AUTO) return Difficulty::kHard;
+  if (is_cg) {
+    if (request_.a.shape[0] <= kMaxSmallRows) return Difficulty::kSmall;
+    SPARSED_ASSIGN_OR_RETURN(const OnChipPlan on_chip, methods_->PlanFor(1, step));
+    if (on_chip.fits()) return Difficulty::kOnChip;
+  }
+  if (facts.weights.smallest_margin >= kMinEasyMargin) return Difficulty::kEasy;
+  if (!is_cg || request_.reuse.slot != kNoSlot || step.frugal) return Difficulty::kHard;
+  can_be_frugal_ = true;
+  SPARSED_ASSIGN_OR_RETURN(const double condition, hierarchy_.emplace(request_).Condition(step));
+  return condition <= kMaxEasyCondition ? Difficulty::kEasy : Difficulty::kHard;
+}
+
+absl::Status SolveRun::BeginAttempt(StepContext& step) {
+  if (!strategy_->has_next() || iterations_left_ == 0) {
+    next_ = nullptr;
+    return absl::OkStatus();
+  }
+  attempt_ = strategy_->TakeNext();
+  about_.Clear();
+  about_.set_method(attempt_.method);
+  about_.set_preconditioner(attempt_.preconditioner);
+  can_be_frugal_ = attempt_.is_multigrid() && request_.preconditioner == v1::PRECONDITIONER_AUTO;
+  if (attempt_.is_multigrid()) {
+    next_ = &SolveRun::BuildHierarchy;
     return absl::OkStatus();
   }
   hierarchy_.reset();
-  if (!request_.limits_iterations || iterations_left_ / kTrialsPerLimit >= trial) {
-    trial_ = std::min(trial, iterations_left_);
-  }
-  findings_.spared_multigrid = trial_ == 0;
-  return absl::OkStatus();
-}
-
-absl::StatusOr<OnChipPlan> SolveRun::PlanFor(int block_size, StepContext& step) const {
-  if (request_.vendor) return OnChipPlan();
-  const Pattern& pattern = *MatrixOf(step).pattern();
-  const DType dtype = request_.b.dtype;
-  const auto plan = [&] {
-    return Shared(PlanOnChip(pattern.csr(), dtype, block_size, step.stream));
-  };
-  const int64_t variant = 2 * block_size + (dtype == DType::kF64);
-  SPARSED_ASSIGN_OR_RETURN(const auto kept,
-                           pattern.analyses().Get<OnChipPlan>(variant, step.claims, plan));
-  return *kept;
-}
-
-// Or block Jacobi, or no preconditioner.
-absl::Status SolveRun::StartJacobi(StepContext& step) {
-  can_be_frugal_ = false;
-  const Matrix& a = MatrixOf(step);
-  const int size =
-      request_.preconditioner == v1::PRECONDITIONER_NONE ? 0 : std::max(request_.block_size, 1);
-  CgSystem system = system_;
-  if (size > 0) {
-    const auto invert = [&] {
-      return Shared(BlockJacobi::Invert(a.csr(), system_.weights, size, step.stream));
-    };
-    // Jacobi's inverses are the weights, which the cache counts already.
-    SPARSED_ASSIGN_OR_RETURN(
-        const auto blocks,
-        size == 1 ? invert() : a.analyses().Get<BlockJacobi>(size, step.claims, invert));
-    system.preconditioner = blocks;
-    if (blocks->failed_row() >= 0) {
-      findings_.preconditioner_failure = fmt::format(
-          "{} is not positive definite, as its diagonal {} row {} shows", request_.a.label(),
-          size == 1 ? "entry in" : "block from", blocks->failed_row());
-    }
-  }
-  SPARSED_ASSIGN_OR_RETURN(system.on_chip, PlanFor(size, step));
-  return StartSolver(std::move(system), step);
-}
-
-absl::Status SolveRun::StartMultigrid(StepContext& step) {
-  if (is_auto() && step.frugal) {
-    FallBack(v1::PRECONDITIONER_JACOBI, "multigrid does not fit in the memory that is free");
+  if (attempt_.is_direct()) {
+    next_ = &SolveRun::BuildFactor;
     return absl::OkStatus();
   }
-  can_be_frugal_ = is_auto();
+  SPARSED_ASSIGN_OR_RETURN(Preconditioning made, methods_->Precondition(attempt_, step));
+  if (made.objection.empty()) return StartSolver(std::move(made.inverse), step);
+  return Refuse(Invalid("{} cannot take this preconditioner: {}. Use the method gmres or bicgstab, "
+                        "or name none",
+                        WordFor(attempt_.method), made.objection),
+                made.objection);
+}
+
+absl::Status SolveRun::BuildHierarchy(StepContext& step) {
+  if (can_be_frugal_ && step.frugal) {
+    strategy_->MultigridIsUnavailable();
+    FallBack("multigrid does not fit in the memory that is free");
+    return absl::OkStatus();
+  }
   HierarchySource& source = hierarchy_ ? *hierarchy_ : hierarchy_.emplace(request_);
   SPARSED_ASSIGN_OR_RETURN(const bool ready, source.Advance(step));
   if (!ready) return absl::OkStatus();
@@ -206,65 +180,171 @@ absl::Status SolveRun::StartMultigrid(StepContext& step) {
     const std::string why =
         fmt::format("{} does not coarsen{}", request_.a.label(),
                     request_.near_nullspace.slot == kNoSlot ? "" : " with this near_nullspace");
-    if (!is_auto()) {
-      return Invalid(
-          "{}: too few of its entries tie unknowns together. Use the preconditioner auto or jacobi",
-          why);
-    }
-    FallBack(v1::PRECONDITIONER_JACOBI, why);
-    return absl::OkStatus();
+    strategy_->MultigridIsUnavailable();
+    return Refuse(Invalid("{}: too few of its entries tie unknowns together. Use the "
+                          "preconditioner auto or jacobi",
+                          why),
+                  why);
   }
   for (const amg::Level& level : multigrid->levels()) {
-    v1::MultigridLevel& size = *outcome_.add_levels();
+    v1::MultigridLevel& size = *about_.add_levels();
     size.set_rows(level.rows);
     size.set_entries(level.values.size());
   }
-  outcome_.set_operator_complexity(multigrid->complexity());
-  CgSystem system = system_;
-  system.preconditioner = multigrid;
-  return StartSolver(std::move(system), step);
+  about_.set_operator_complexity(multigrid->complexity());
+  SPARSED_ASSIGN_OR_RETURN(auto whole, methods_->Extend(multigrid, attempt_, step));
+  return StartSolver(std::move(whole), step);
 }
 
-absl::Status SolveRun::StartSolver(CgSystem system, StepContext& step) {
-  SolverOptions options = request_.options;
-  options.max_iterations = trial_ > 0 ? trial_ : iterations_left_;
+absl::Status SolveRun::BuildFactor(StepContext& step) {
+  FactorSource& source = factors_ ? *factors_ : factors_.emplace(request_);
+  absl::StatusOr<bool> ready = source.Plan(step);
+  if (ready.value_or(false)) {
+    if (source.ordering() == nullptr) return FoundSingular(Singularity::kExact, step);
+    if (FactorSeconds(request_, *source.ordering()) > attempt_.max_seconds) {
+      FallBack("");
+      return absl::OkStatus();
+    }
+    ready = source.Factor(step);
+  }
+  if (absl::IsResourceExhausted(ready.status())) {
+    const std::string why(ready.status().message());
+    strategy_->FactorIsUnavailable();
+    return Refuse(Error(v1::ERROR_REASON_OUT_OF_MEMORY,
+                        "{}. An iterative method such as gmres needs no factor", why),
+                  why);
+  }
+  if (!ready.value_or(false)) return ready.status();
+  singularity_ = source.factor()->singularity();
+  if (singularity_ == Singularity::kExact) return FoundSingular(singularity_, step);
+  about_.set_factor_entries(source.factor()->entries());
+  about_.set_factor_bytes(source.factor()->bytes());
+  return StartSolver(source.factor(), step);
+}
+
+absl::Status SolveRun::FoundSingular(Singularity singularity, StepContext& step) {
+  singularity_ = singularity;
+  strategy_->FoundSingular();
+  // With no other method to turn to, the check of the guess gives the result.
+  if (!strategy_->has_next() && !best_) return StartSolver(nullptr, step);
+  FallBack(request_.a.label() + " is singular");
+  return absl::OkStatus();
+}
+
+absl::Status SolveRun::StartSolver(std::shared_ptr<const LinearOperator> preconditioner,
+                                   StepContext& step) {
   const Slot guess = request_.guess.slot;
-  SPARSED_ASSIGN_OR_RETURN(
-      solver_, StartConjugateGradient(std::move(system), step[request_.b.slot].values(),
-                                      guess == kNoSlot ? DeviceArray() : step[guess].values(),
-                                      request_.columns(), options, step.stream));
+  Methods::Start start{
+      .preconditioner = std::move(preconditioner),
+      .guess = guess == kNoSlot ? DeviceArray() : step[guess].values(),
+      .max_iterations = std::min(attempt_.trial > 0 ? attempt_.trial : INT32_MAX, iterations_left_),
+      .singularity = singularity_};
+  if (attempt_.is_direct() && start.preconditioner == nullptr) start.max_iterations = 0;
+  // The search for the best x of a singular system goes on from the best so far.
+  if (singularity_ != Singularity::kUnknown && !attempt_.is_direct() && best_) {
+    if (best_->summary.relative_residual < 1) start.guess = best_->outputs.x;
+    best_.reset();
+  }
+  SPARSED_ASSIGN_OR_RETURN(solver_, methods_->StartSolver(attempt_, std::move(start), step));
+  has_weighed_factor_ = false;
+  patience_ = INT64_MAX;
+  if (strategy_->may_interrupt() && !attempt_.is_direct()) {
+    const double ordering = OrderingSeconds(request_, methods_->facts());
+    patience_ = IterationsIn(std::max(kMinIterationSeconds, 2 * ordering), step);
+  }
   next_ = &SolveRun::Iterate;
   return step.stream.Synchronize();
 }
 
+int64_t SolveRun::IterationsIn(double seconds, StepContext& step) const {
+  const double each =
+      IterationSeconds(attempt_, request_, methods_->facts(), step.stream.device().backend());
+  return static_cast<int64_t>(std::fmin(std::ceil(seconds / each), INT32_MAX));
+}
+
 absl::Status SolveRun::Iterate(StepContext& step) {
-  const bool is_multigrid = outcome_.preconditioner() == v1::PRECONDITIONER_AMG;
-  const auto abandons = [&](const SolverSummary& summary) {
-    if (!is_multigrid) return trial_ > 0 && summary.ran_out > 0;
-    return is_auto() && summary.broke_down > 0 && summary.iterations < iterations_left_;
-  };
-  SPARSED_ASSIGN_OR_RETURN(const SolveState state,
-                           DriveSolver(*solver_, request_, findings_, abandons, step));
-  if (state != SolveState::kAbandoned) return absl::OkStatus();
-  const auto spent = static_cast<int32_t>(solver_->summary().iterations);
-  if (request_.limits_iterations) iterations_left_ -= spent;
-  if (is_multigrid) {
-    FallBack(v1::PRECONDITIONER_JACOBI, "multigrid broke down");
+  const int64_t left = std::min<int64_t>(patience_ - solver_->progress().iterations, INT32_MAX - 1);
+  SPARSED_RETURN_IF_ERROR(solver_->Advance(step.stream, static_cast<int>(left + 1)));
+  return Review(step);
+}
+
+absl::Status SolveRun::WeighFactor(StepContext& step) {
+  FactorSource& source = factors_ ? *factors_ : factors_.emplace(request_);
+  const absl::StatusOr<bool> ready = source.Plan(step);
+  if (absl::IsResourceExhausted(ready.status())) {
+    patience_ = INT64_MAX;
+  } else if (!ready.value_or(false)) {
+    return ready.status();
+  } else if (const direct::Ordering* ordering = source.ordering()) {
+    const int64_t even =
+        IterationsIn(PatienceOf(attempt_) * FactorSeconds(request_, *ordering), step);
+    const bool fits = ordering->factor_bytes() <= HostAnalysis::limit();
+    patience_ = fits ? std::max(patience_, even) : INT64_MAX;
+  }
+  has_weighed_factor_ = true;
+  return Review(step);
+}
+
+absl::Status SolveRun::Review(StepContext& step) {
+  const SolverSummary& summary = solver_->summary();
+  if (request_.limits_iterations && patience_ >= iterations_left_ - kRefinementIterations) {
+    patience_ = INT64_MAX;
+  }
+  if (std::max(summary.iterations, solver_->progress().iterations) > patience_) {
+    next_ = &SolveRun::WeighFactor;
+    if (!has_weighed_factor_) return absl::OkStatus();
+    Spend(patience_ + 1);
+    strategy_->Interrupted(attempt_);
+    FallBack(fmt::format("{} had not converged after {} iterations", attempt_.name(), patience_));
+    return absl::OkStatus();
+  }
+  // Another attempt is then sure to give a result, so this one need neither end nor be kept.
+  const bool is_singular = singularity_ != Singularity::kUnknown;
+  const bool trial_is_over = attempt_.trial > 0 && summary.ran_out > 0 && summary.broke_down == 0 &&
+                             !is_singular &&
+                             (!request_.limits_iterations || summary.iterations < iterations_left_);
+  if (!solver_->done() && !trial_is_over) {
+    next_ = &SolveRun::Iterate;
+    step.progress = ToMessage(solver_->progress(), request_.columns());
+    return absl::OkStatus();
+  }
+
+  const bool drifted = is_singular && attempt_.is_direct() && strategy_->is_free() &&
+                       !(summary.relative_residual <= kMaxSingularResidual);
+  if (!trial_is_over && (!best_ || (!drifted && IsBetter(summary, best_->summary)))) {
+    best_ = {solver_->outputs(), summary, about_, solver_->name()};
+  }
+  Spend(summary.iterations);
+  if (drifted && iterations_left_ > 0 && summary.failed.began) {
+    if (best_->about.method() == v1::SOLVE_METHOD_DIRECT) best_.reset();
+    return FoundSingular(singularity_, step);
+  }
+  strategy_->Failed(attempt_, summary);
+  const bool is_final = summary.failures == 0 || !strategy_->has_next() || iterations_left_ == 0 ||
+                        (is_singular && attempt_.method != v1::SOLVE_METHOD_CG);
+  if (is_final) {
+    next_ = nullptr;
   } else {
-    FallBack(v1::PRECONDITIONER_AMG,
-             fmt::format("Jacobi had not converged after {} iterations", spent));
+    FallBack(WhyItStopped(attempt_.name(), summary));
   }
   return absl::OkStatus();
 }
 
-void SolveRun::FallBack(v1::Preconditioner next, std::string_view why) {
+void SolveRun::Spend(int64_t iterations) {
+  if (request_.limits_iterations) iterations_left_ -= static_cast<int32_t>(iterations);
+}
+
+void SolveRun::FallBack(std::string_view why) {
   solver_.reset();
-  trial_ = 0;
-  outcome_.clear_levels();
-  outcome_.clear_operator_complexity();
-  outcome_.set_preconditioner(next);
-  outcome_.mutable_fallback()->append(outcome_.fallback().empty() ? "" : ", and ").append(why);
-  next_ = next == v1::PRECONDITIONER_AMG ? &SolveRun::StartMultigrid : &SolveRun::StartJacobi;
+  next_ = &SolveRun::BeginAttempt;
+  if (why.empty()) return;
+  overall_.mutable_fallback()->append(overall_.fallback().empty() ? "" : ", and ").append(why);
+}
+
+absl::Status SolveRun::Refuse(absl::Status refusal, std::string_view why) {
+  if (!strategy_->has_next() && !best_) return refusal;
+  FallBack(why);
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
 #include "server/ops/solve/hierarchy.h"
 
 #include <atomic>
-#include <cmath>
 
-#include "kernels/ops/dense.h"
 #include "kernels/ops/sparse.h"
+#include "server/ops/solve/facts.h"
 
 namespace sparsed {
 
@@ -39,8 +38,14 @@ absl::Status HierarchySource::StartBuilder(const Matrix& a, StepContext& step) {
   SPARSED_RETURN_IF_ERROR(ReadNullspace(step));
   SPARSED_ASSIGN_OR_RETURN(auto plan,
                            a.pattern()->Plan(/*vendor=*/false, step.stream, step.claims));
-  builder_.emplace(a.csr(), std::move(plan), nullspace_.value(),
-                   reused_ == nullptr ? nullptr : reused_->multigrid);
+  SPARSED_ASSIGN_OR_RETURN(const auto facts, FactsOf(a, step));
+  Csr block = a.csr();
+  if (!facts->plain) {
+    SPARSED_ASSIGN_OR_RETURN(const auto rows, RowFactsOf(a, step));
+    SPARSED_ASSIGN_OR_RETURN(block.values, LeadingBlock(block, *rows, step.stream));
+  }
+  builder_.emplace(std::move(block), std::move(plan), nullspace_.value(),
+                   reused_ == nullptr ? nullptr : reused_->multigrid, facts->symmetric());
   return absl::OkStatus();
 }
 
@@ -96,15 +101,12 @@ absl::StatusOr<bool> HierarchySource::Advance(StepContext& step) {
   return true;
 }
 
-absl::Status CheckMultigridOperands(const SolveRequest& request, StepContext& step) {
-  for (const Argument* given : {&request.coordinates, &request.near_nullspace}) {
+absl::Status CheckPreconditionerOperands(const SolveRequest& request, StepContext& step) {
+  for (const Argument* given :
+       {&request.coordinates, &request.near_nullspace, &request.approximate_inverse}) {
     if (given->slot == kNoSlot) continue;
-    SPARSED_ASSIGN_OR_RETURN(
-        DeviceArray size, Reduce(Reduction::kLargest, step[given->slot].values(), {}, step.stream));
-    SPARSED_ASSIGN_OR_RETURN(size, Cast(size, DType::kF64, step.stream));
-    double largest = 0;
-    SPARSED_RETURN_IF_ERROR(step.stream.CopyToHost(&largest, size.data(), sizeof(largest)));
-    if (!std::isfinite(largest)) return Invalid("{} holds NaN or infinity", given->label());
+    SPARSED_ASSIGN_OR_RETURN(const bool finite, IsFinite(step[given->slot].values(), step.stream));
+    if (!finite) return Invalid("{} holds NaN or infinity", given->label());
   }
   if (request.reuse.slot == kNoSlot) return absl::OkStatus();
   const CsrPattern& own = step[request.a.slot].matrix()->pattern()->csr();

@@ -1,4 +1,5 @@
-// Gets a solve its multigrid hierarchy: from the matrix's cache, or built a stage at a time.
+// Gets a solve the multigrid hierarchy of its matrix's leading block: from the matrix's cache, or
+// built a stage at a time.
 #pragma once
 
 #include <memory>
@@ -39,7 +40,8 @@ class HierarchySource {
   std::shared_ptr<const Multigrid> multigrid_;
 };
 
-// Refuses a `reuse` whose pattern is not that of A, and a near null space that is not finite.
-absl::Status CheckMultigridOperands(const SolveRequest& request, StepContext& step);
+// Refuses a `reuse` whose pattern is not that of A, and a near null space or an approximate inverse
+// that is not finite.
+absl::Status CheckPreconditionerOperands(const SolveRequest& request, StepContext& step);
 
 }  // namespace sparsed

@@ -20,9 +20,11 @@ struct SolveRequest {
   Argument a;
   Argument b;
   // These have no slot unless they were given.
-  Argument guess, coordinates, near_nullspace, reuse;
+  Argument guess, coordinates, near_nullspace, reuse, approximate_inverse;
   SolverOptions options;
   bool limits_iterations = false;  // Whether options.max_iterations is the user's.
+  v1::SolveMethod method = v1::SOLVE_METHOD_AUTO;
+  int restart = 0;  // Of GMRES.
   v1::Preconditioner preconditioner = v1::PRECONDITIONER_AUTO;
   int block_size = 0;  // Of block Jacobi.
   bool vendor = false;

@@ -1,6 +1,7 @@
 // solve: checks the step's operands and options.
 #include "kernels/solvers/preconditioners/amg/tuning.h"
 #include "kernels/solvers/preconditioners/block_jacobi.h"
+#include "kernels/solvers/restarted/restarted.h"
 #include "server/ops/solve/attempts.h"
 
 namespace sparsed {
@@ -25,6 +26,53 @@ absl::Status ReadPreconditioner(const v1::Solve& op, SolveRequest& request) {
   }
   request.block_size = op.block_size() == 0 ? kDefaultBlockSize : static_cast<int>(op.block_size());
   return absl::OkStatus();
+}
+
+absl::Status ReadApproximateInverse(const v1::Solve& op, const Operands& operands,
+                                    SolveRequest& request) {
+  const bool named = request.preconditioner == v1::PRECONDITIONER_MATRIX;
+  if (!named && !op.has_approximate_inverse()) return absl::OkStatus();
+  if (!named && request.preconditioner != v1::PRECONDITIONER_AUTO) {
+    return Invalid("give either approximate_inverse or another preconditioner, not both");
+  }
+  request.preconditioner = v1::PRECONDITIONER_MATRIX;
+  SPARSED_ASSIGN_OR_RETURN(request.approximate_inverse,
+                           operands.Sparse(op.approximate_inverse(), "the approximate inverse"));
+  SPARSED_RETURN_IF_ERROR(CheckVectorDType(request.b, request.approximate_inverse));
+  return CheckSameShape(request.approximate_inverse, request.a);
+}
+
+absl::Status ReadMethod(const v1::Solve& op, SolveRequest& request) {
+  if (!v1::SolveMethod_IsValid(op.method())) {
+    return Invalid("there is no method {}", static_cast<int>(op.method()));
+  }
+  if (op.method() != v1::SOLVE_METHOD_UNSPECIFIED) request.method = op.method();
+  if (op.restart() != 0 && request.method != v1::SOLVE_METHOD_GMRES) {
+    return Invalid("restart needs the method gmres");
+  }
+  if (op.restart() < 0 || op.restart() > RestartedMethod::kMaxRestart) {
+    return Invalid("restart is from 1 to {}, not {}", RestartedMethod::kMaxRestart, op.restart());
+  }
+  request.restart =
+      op.restart() == 0 ? RestartedMethod::kDefaultRestart : static_cast<int>(op.restart());
+  const bool has_preconditioner = (request.preconditioner != v1::PRECONDITIONER_AUTO &&
+                                   request.preconditioner != v1::PRECONDITIONER_NONE) ||
+                                  op.has_coordinates() || op.has_near_nullspace() || op.has_reuse();
+  if (request.method == v1::SOLVE_METHOD_DIRECT && has_preconditioner) {
+    return Invalid("the method direct takes no preconditioner, and no operand for one");
+  }
+  return absl::OkStatus();
+}
+
+// Of b's type, for each right-hand side in progress. `auto` is taken to need no fallback.
+int ScratchVectors(const SolveRequest& request) {
+  switch (request.method) {
+    case v1::SOLVE_METHOD_GMRES: return 2 * request.restart + 2;
+    case v1::SOLVE_METHOD_DIRECT: return 16;
+    case v1::SOLVE_METHOD_MINRES: return 9;
+    case v1::SOLVE_METHOD_BICGSTAB: return 8;
+    default: return 4;
+  }
 }
 
 absl::Status CheckCoordinates(const Argument& points, const Argument& a) {
@@ -116,6 +164,8 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   SPARSED_RETURN_IF_ERROR(CheckOptions(request.options));
   request.options.keep_history = operands.IsUsed(kHistory);
   SPARSED_RETURN_IF_ERROR(ReadPreconditioner(op, request));
+  SPARSED_RETURN_IF_ERROR(ReadApproximateInverse(op, operands, request));
+  SPARSED_RETURN_IF_ERROR(ReadMethod(op, request));
   SPARSED_RETURN_IF_ERROR(ReadMultigridOperands(op, operands, request));
   SPARSED_ASSIGN_OR_RETURN(request.vendor, WantsVendor(op.algorithm()));
   if (request.vendor) SPARSED_RETURN_IF_ERROR(CheckSameDType(b, a));
@@ -128,12 +178,12 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
                 std::bind_front(RunSolve, request),
                 /*recordable=*/false};
   kernel.iterates = true;
-  // The history, at an iteration for each row. The scratch is four vectors of b's type, one of
+  // The history, at an iteration for each row. The scratch is the method's vectors, one of
   // f64, and the preconditioner with what it is inverted from.
   const double elements = CountOf(b.shape);
   kernel.memory.likely_size = elements;
   kernel.memory.scratch_bytes =
-      4.0 * b.bytes() + 8 * elements +
+      1.0 * ScratchVectors(request) * b.bytes() + 8 * elements +
       2.0 * b.shape[0] * SizeOf(b.dtype) * std::max(request.block_size, 1);
   // `auto` does without a hierarchy that does not fit.
   if (request.preconditioner == v1::PRECONDITIONER_AMG)

@@ -39,7 +39,7 @@ def test_errors_name_their_cause(gpu):
     with pytest.raises(errors.OutOfMemoryError):
         gpu.fill(2**31, 0)
     with pytest.raises(errors.NotSymmetricError):
-        gpu.solve(gpu.select(a, "lower"), np.ones(4))
+        gpu.solve(gpu.select(a, "lower"), np.ones(4), method="cg")
     with pytest.raises(ValueError, match="one of l1, l2, max"):
         gpu.norm([1.0], "frobenius")
     with pytest.raises(TypeError, match="@ multiplies"):

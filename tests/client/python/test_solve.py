@@ -42,19 +42,19 @@ def test_other_preconditioners_have_no_levels(gpu, name):
     assert repr(result).endswith(f"preconditioner {name or 'none'}>")
 
 
-def test_the_default_takes_jacobi_for_a_small_system_and_multigrid_if_that_is_slow(gpu):
+def test_cg_takes_jacobi_for_a_small_system_and_multigrid_if_that_is_slow(gpu):
     assert gpu.solve(A, B).preconditioner == "jacobi"
-    result = gpu.solve(line(6000), np.arange(6000.0))
+    result = gpu.solve(line(6000), np.arange(6000.0), method="cg")
     assert (result.converged, result.preconditioner) == (True, "amg")
-    assert result.fallback == "Jacobi had not converged after 5000 iterations"
+    assert result.fallback == "cg with jacobi had not converged after 5000 iterations"
 
 
 def test_the_default_takes_multigrid_for_a_system_that_is_not_on_chip():
-    a = grid(110)
+    a = grid(240)
     with start(backend="cpu") as cpu:
-        result = cpu.solve(a, np.ones(110**2))
+        result = cpu.solve(a, np.ones(240**2))
         assert (result.preconditioner, result.fallback) == ("amg", "")
-        check(a, result.x.numpy(), np.ones(110**2))
+        check(a, result.x.numpy(), np.ones(240**2))
 
 
 @pytest.mark.parametrize("remote", [False, True])

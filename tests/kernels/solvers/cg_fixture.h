@@ -1,4 +1,4 @@
-// Linear systems for the tests of conjugate gradient, and a fixture that solves them on each route.
+// Linear systems for the tests of the solvers, and a fixture that solves them on each route.
 #pragma once
 
 #include <cmath>
@@ -10,6 +10,8 @@
 #include "kernels/ops/spmv.h"
 #include "kernels/solvers/cg/cg.h"
 #include "kernels/solvers/preconditioners/block_jacobi.h"
+#include "kernels/solvers/restarted/restarted.h"
+#include "kernels/solvers/row_structure.h"
 #include "tests/support/device.h"
 
 namespace sparsed::test {
@@ -34,6 +36,16 @@ inline Rows Grid(int width, int height, double shift) {
     a[i][i] += shift;
     if (i % width > 0) Couple(a, i, i - 1, 1 + i % 3);
     if (i >= width) Couple(a, i, i - width, 1);
+  }
+  return a;
+}
+
+// A grid with a wind along its rows, by upwind differences, which leaks at one side.
+inline Rows Windy(int side, double wind) {
+  Rows a = Grid(side, side, 0);
+  for (int i = 0; i < std::ssize(a); ++i) {
+    a[i][i] += wind + (i < side ? 1 : 0);
+    if (i % side > 0) a[i][i - 1] -= wind;
   }
   return a;
 }
@@ -64,6 +76,8 @@ struct CgJob {
   bool has_heavy_rows = false;
   std::optional<DType> matrix_dtype;
   std::function<void(LinearSystem&)> change;
+  std::optional<RestartedMethod> method;  // In place of conjugate gradient.
+  bool negative = false;
 };
 
 struct CgResult {
@@ -126,18 +140,35 @@ class CgTest : public DeviceFixture,
                      .weights = WeighRows(csr, stream()).value()},
                     {},
                     csr.values};
-    if (job.block_size > 0) {
+    system.negative = job.negative;
+    if (job.method || job.negative) {
+      const RowStructure rows = ClassifyRows(csr, stream()).value();
+      const bool positive = job.method && job.method->kind == RestartedMethod::kMinres;
+      if (job.method) system.weights = rows.weights;
+      if (job.block_size > 0) {
+        system.preconditioner = std::make_shared<BlockJacobi>(
+            job.block_size == 1
+                ? BlockJacobi::OfDiagonal(positive ? rows.inverse_magnitudes
+                                                   : rows.inverse_diagonal)
+                : BlockJacobi::InvertAny(csr, rows.inverse_diagonal, job.block_size, stream())
+                      .value());
+      }
+    } else if (job.block_size > 0) {
       system.preconditioner = std::make_shared<BlockJacobi>(BlocksOf(csr, job.block_size));
     }
     if (job.change) job.change(system);
+    const SolverOptions options{job.relative_tolerance.value_or(tolerance()),
+                                job.absolute_tolerance, job.max_iterations, /*keep_history=*/true,
+                                job.may_settle};
+    if (job.method) {
+      return StartRestarted(*job.method, system, Put(b, dtype()), Put(job.guess, dtype()),
+                            job.columns, options, stream());
+    }
     if (route() == CgRoute::kOnChip) {
       system.on_chip = PlanOnChip(csr.pattern, dtype(), job.block_size, stream()).value();
     }
-    return StartConjugateGradient(
-        system, Put(b, dtype()), Put(job.guess, dtype()), job.columns,
-        {job.relative_tolerance.value_or(tolerance()), job.absolute_tolerance, job.max_iterations,
-         /*keep_history=*/true, job.may_settle},
-        stream());
+    return StartConjugateGradient(system, Put(b, dtype()), Put(job.guess, dtype()), job.columns,
+                                  options, stream());
   }
 
   // Whatever the outcome, it checks that the residuals are true, and that only those which meet the
@@ -200,3 +231,9 @@ class CgTest : public DeviceFixture,
       testing::Combine(testing::Values(CgRoute::kCpu, CgRoute::kFused, CgRoute::kOnChip), \
                        testing::Values(DType::kF32, DType::kF64)),                        \
       CgTest::NameOf)
+
+#define SPARSED_ON_EACH_ROUTE_IN_MEMORY(suite)                                               \
+  INSTANTIATE_TEST_SUITE_P(, suite,                                                          \
+                           testing::Combine(testing::Values(CgRoute::kCpu, CgRoute::kFused), \
+                                            testing::Values(DType::kF32, DType::kF64)),      \
+                           CgTest::NameOf)

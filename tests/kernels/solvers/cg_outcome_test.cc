@@ -105,7 +105,7 @@ TEST_P(CgOutcomeTest, AConstantNullSpaceIsProjectedOutOfXAndB) {
     Numbers loaded = b;
     for (size_t row = 0; row + 1 < b.size(); ++row) loaded[row] = Rounded(b[row] + 0.25);
     const CgResult off = Solve(a, loaded, {.block_size = block_size, .guess = guess});
-    EXPECT_EQ(off.StatusOf(), SolveStatus::kNotPositiveDefinite);
+    EXPECT_EQ(off.StatusOf(), SolveStatus::kSingular);
     EXPECT_NEAR(off.summary.failed.b_mean, 0.25, 1e-6);
     EXPECT_EQ(off.summary.broke_down, 0);
     EXPECT_THAT(off.x, Pointwise(DoubleNear(100 * tolerance()), exact.x));
@@ -125,7 +125,7 @@ TEST_P(CgOutcomeTest, ASingularSystemSettlesAtThePrecisionOfItsType) {
 TEST_P(CgOutcomeTest, ALoadAlongTheNullSpaceIsNotSolvedFor) {
   const CgResult result =
       Solve(Grid(20, 20, 0), Numbers(400, 1), {.guess = Random(400, 1e-3), .may_settle = true});
-  EXPECT_EQ(result.StatusOf(), SolveStatus::kNotPositiveDefinite);
+  EXPECT_EQ(result.StatusOf(), SolveStatus::kSingular);
   EXPECT_LT(Largest(result.x), 1e-3);
 }
 
@@ -154,7 +154,7 @@ TEST_P(CgOutcomeTest, AnEmptyRowKeepsItsGuessAndTakesNoLoad) {
       EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
       EXPECT_THAT(result.x, Pointwise(DoubleNear(tolerance()), Numbers{1, 2, 3, 7, 0.5}));
       const CgResult loaded = Solve(a, {0, 0, 4, 1, 1}, job);
-      EXPECT_EQ(loaded.StatusOf(), SolveStatus::kNotPositiveDefinite);
+      EXPECT_EQ(loaded.StatusOf(), SolveStatus::kSingular);
       EXPECT_EQ(loaded.iterations[0], 0);
     }
   }

@@ -6,7 +6,6 @@
 namespace sparsed::test {
 namespace {
 
-using testing::AnyOf;
 using testing::Each;
 using testing::ElementsAre;
 using testing::IsNan;
@@ -233,6 +232,21 @@ TEST_P(CgTest, AZeroOnTheDiagonalIsNotPositiveDefinite) {
   }
 }
 
+TEST_P(CgTest, ANegativeDefiniteSystemTakesTheIterationsOfItsNegative) {
+  Rows a = Grid(60, 60, 0.1);
+  const Numbers b = Random(a.size());
+  const Rows positive = a;
+  for (auto& row : a) {
+    for (auto& [column, value] : row) value = -value;
+  }
+  for (const int block_size : {0, 1, 4}) {
+    const CgResult result = Solve(a, b, {.block_size = block_size, .negative = true});
+    EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
+    EXPECT_NEAR(result.iterations[0], Solve(positive, b, {.block_size = block_size}).iterations[0],
+                1);
+  }
+}
+
 TEST_P(CgTest, AnIndefiniteMatrixIsFoundOut) {
   const Rows a = Grid(60, 60, -0.5);
   for (const int block_size : {0, 1}) {
@@ -246,12 +260,10 @@ TEST_P(CgTest, ASingularSystemConvergesOnlyIfItHasASolution) {
   const Rows a = Grid(8, 8, 0);
   Numbers b(64);
   b[3] = 1;
-  EXPECT_THAT(Solve(a, b, {.max_iterations = 500}).StatusOf(),
-              AnyOf(SolveStatus::kNotPositiveDefinite, SolveStatus::kIterationLimit));
+  EXPECT_EQ(Solve(a, b, {.max_iterations = 500}).StatusOf(), SolveStatus::kSingular);
   b[50] = -1;
   EXPECT_EQ(Solve(a, b).StatusOf(), SolveStatus::kConverged);
-  EXPECT_EQ(Solve(Rows(3), {1, 2, 3}, {.block_size = 0}).StatusOf(),
-            SolveStatus::kNotPositiveDefinite);
+  EXPECT_EQ(Solve(Rows(3), {1, 2, 3}, {.block_size = 0}).StatusOf(), SolveStatus::kSingular);
 }
 
 TEST_P(CgTest, NanOrInfinityAnywhereIsNotFinite) {
@@ -283,7 +295,7 @@ TEST_P(CgTest, RefusesOperandsAndOptionsThatDoNotFit) {
   EXPECT_THAT(Start(a, {1, 2, 3}, {}), IsInvalid("b has 3 values, not 4"));
   EXPECT_THAT(Start(a, Random(4), {.guess = {1}}), IsInvalid("the guess has 1 values"));
   EXPECT_THAT(Start(a, Random(4), {.relative_tolerance = NAN}), IsInvalid("tolerance"));
-  EXPECT_THAT(Start(a, Random(4), {.max_iterations = 0}), IsInvalid("iteration limit"));
+  EXPECT_THAT(Start(a, Random(4), {.max_iterations = -1}), IsInvalid("iteration limit"));
 }
 
 TEST_P(CgTest, FindsTheFirstAsymmetryThatIsMoreThanRounding) {
@@ -294,7 +306,9 @@ TEST_P(CgTest, FindsTheFirstAsymmetryThatIsMoreThanRounding) {
   a[20][21] = NAN;
   EXPECT_FALSE(FindAsymmetry(ToCsr(a), stream()).value().has_value());
 
-  a[20000][20001] *= 1 + 4096 * epsilon;
+  a[20000][20001] *= single() ? 1 + 1e-5 : 1 + 1e-10;  // As in a Schur complement.
+  EXPECT_FALSE(FindAsymmetry(ToCsr(a), stream()).value().has_value());
+  a[20000][20001] *= single() ? 1 + 1e-3 : 1 + 1e-7;
   EXPECT_EQ(FindAsymmetry(ToCsr(a), stream()).value().value_or(Asymmetry()).row, 20000);
   a[9000][17] = 0.25;
   const Asymmetry found = FindAsymmetry(ToCsr(a), stream()).value().value_or(Asymmetry());

@@ -76,6 +76,13 @@ const std::vector<std::string>& Examples() {
          near_nullspace { name: 'x' } })",
       R"(solve { a { name: 'S' } b { name: 'D' } preconditioner: PRECONDITIONER_BLOCK_JACOBI
          block_size: 2 })",
+      "solve { a { name: 'A' } b { name: 'D' } }",
+      "solve { a { name: 'S' } b { name: 'D' } method: SOLVE_METHOD_DIRECT }",
+      "solve { a { name: 'S' } b { name: 'x' } method: SOLVE_METHOD_MINRES }",
+      "solve { a { name: 'A' } b { name: 'x' } preconditioner: PRECONDITIONER_AMG }",
+      R"(solve { a { name: 'S' } b { name: 'D' } method: SOLVE_METHOD_BICGSTAB
+         preconditioner: PRECONDITIONER_BLOCK_JACOBI block_size: 2 })",
+      "solve { a { name: 'S' } b { name: 'x' } approximate_inverse { name: 'A' } }",
       "cholesky_inverse { a { name: 'P' } }",
       "cholesky_inverse { a { name: 'P' } factored: true }",
       "gather { x { name: 'D' } indices {" + Dense({3}, {1, 0, 1}, "BOOL") + "} }",

@@ -18,7 +18,8 @@ using testing::HasSubstr;
 constexpr char kAmg[] = "preconditioner: PRECONDITIONER_AMG";
 
 std::string Solve(const std::string& options = "", const std::string& a = "S") {
-  return fmt::format("solve {{ a {{ name: '{}' }} b {{ name: 'b' }} {} }}", a, options);
+  return fmt::format("solve {{ a {{ name: '{}' }} b {{ name: 'b' }} method: SOLVE_METHOD_CG {} }}",
+                     a, options);
 }
 
 class MultigridTest : public test::ServerTest {
@@ -72,7 +73,7 @@ TEST_P(MultigridTest, AutoKeepsJacobiWhereItIsQuickAndOtherwiseGoesOn) {
   UseLine(5100);
   outcome = OutcomeOf(Solve());
   EXPECT_EQ(outcome.preconditioner(), v1::PRECONDITIONER_AMG);
-  EXPECT_EQ(outcome.fallback(), "Jacobi had not converged after 5000 iterations");
+  EXPECT_EQ(outcome.fallback(), "cg with jacobi had not converged after 5000 iterations");
   EXPECT_LE(outcome.iterations(), 25);
   // A trial would take too much of this limit.
   EXPECT_EQ(OutcomeOf(Solve("max_iterations: 5200")).preconditioner(), v1::PRECONDITIONER_JACOBI);

@@ -19,6 +19,8 @@ using testing::HasSubstr;
 using testing::IsNan;
 using testing::Pointwise;
 
+constexpr char kCg[] = "method: SOLVE_METHOD_CG ";
+
 // Solves with the matrix "S".
 std::string Solve(const std::string& b, const std::string& options = "") {
   return fmt::format("solve {{ a {{ name: 'S' }} b {{ {} }} {} }}", b, options);
@@ -81,13 +83,10 @@ TEST_P(SolveTest, SaysInWordsWhyItFailed) {
   EXPECT_THAT(
       ResultOf(Solve(b, "initial_guess { " + Dense({3}, {0, INFINITY, 0}) + " }")).failure(),
       HasSubstr(R"(A "S" or the initial guess is not finite)"));
-  ASSERT_OK(Upload("S", Line(3, 0)));
-  EXPECT_THAT(ResultOf(Solve(b)).failure(), HasSubstr("as its diagonal entry in row 0 shows"));
   ASSERT_OK(Upload("S", Line(3, 0.5)));
-  EXPECT_THAT(ResultOf(Solve(b)).failure(),
-              HasSubstr(R"(A "S" is not positive definite, as iteration 1 shows)"));
-  EXPECT_THAT(ResultOf(Solve(b, "preconditioner: PRECONDITIONER_BLOCK_JACOBI")).failure(),
-              HasSubstr("as its diagonal block from row 0 shows"));
+  EXPECT_THAT(
+      ResultOf(Solve(b, kCg)).failure(),
+      HasSubstr(R"(A "S" is not definite, as iteration 1 shows, and needs the method minres)"));
   UseLine(50);
   EXPECT_THAT(ResultOf(Solve("name: 'b'", "relative_tolerance: 1e-30")).failure(),
               HasSubstr("it stagnated at the precision of f64"));
@@ -103,7 +102,7 @@ TEST_P(SolveTest, SaysWhichRowsAreInTheWay) {
       column_indices { numbers: [0, 1, 0, 1, 2, 1, 2] }
       values { numbers: [1e20, -1, -1, 2, -1, -1, 2] } })"));
   EXPECT_THAT(ResultOf(Solve(Dense({3}, {1e20, 0, 0}), "max_iterations: 1")).failure(),
-              HasSubstr("0.5 once each row is divided by its diagonal entry"));
+              HasSubstr("0.5 once each row is divided by its scale"));
 }
 
 TEST_P(SolveTest, OnlyTheDefaultToleranceGivesWayToRounding) {
@@ -132,9 +131,9 @@ TEST_P(SolveTest, AFailureOrARefusalLeavesNoTrace) {
   EXPECT_THAT(Execute("steps { require_success: true outputs { name: 'x' } " +
                       Solve("name: 'x'", "max_iterations: 1") + " }"),
               FailsFor(v1::ERROR_REASON_NUMERICAL_FAILURE, "step 0 (solve): did not converge"));
-  EXPECT_THAT(Evaluate("solve { a { name: 'A' } b { name: 'x' } }"),
+  EXPECT_THAT(Evaluate("solve { a { name: 'A' } b { name: 'x' } method: SOLVE_METHOD_CG }"),
               FailsFor(v1::ERROR_REASON_NOT_SYMMETRIC,
-                       R"(A "A" is not symmetric, as conjugate gradient needs: entry (0, 2) is 2 )"
+                       R"(A "A" is not symmetric, as cg needs: entry (0, 2) is 2 )"
                        "but entry (2, 0) is 4"));
   EXPECT_EQ(Snapshot(), before);
 }
@@ -154,6 +153,14 @@ TEST_P(SolveTest, RefusesWhatDoesNotFitBeforeItRuns) {
   EXPECT_THAT(with("absolute_tolerance: -1"), IsInvalid("absolute_tolerance"));
   EXPECT_THAT(with("max_iterations: 2147483648"), IsInvalid("max_iterations"));
   EXPECT_THAT(with("preconditioner: 9"), IsInvalid("no preconditioner 9"));
+  EXPECT_THAT(with("method: 9"), IsInvalid("no method 9"));
+  EXPECT_THAT(with("restart: 5"), IsInvalid("needs the method gmres"));
+  EXPECT_THAT(with("method: SOLVE_METHOD_GMRES restart: 257"), IsInvalid("from 1 to 256"));
+  EXPECT_THAT(with("method: SOLVE_METHOD_DIRECT preconditioner: PRECONDITIONER_AMG"),
+              IsInvalid("takes no preconditioner"));
+  EXPECT_THAT(with("approximate_inverse { name: 'S' } preconditioner: PRECONDITIONER_JACOBI"),
+              IsInvalid("not both"));
+  EXPECT_THAT(with("approximate_inverse { " + Line(4) + " }"), IsMismatch("approximate inverse"));
   EXPECT_THAT(with("block_size: 2"), IsInvalid("needs PRECONDITIONER_BLOCK_JACOBI"));
   EXPECT_THAT(with("preconditioner: PRECONDITIONER_BLOCK_JACOBI block_size: 33"),
               IsInvalid("from 1 to 32"));
@@ -177,7 +184,8 @@ TEST_P(SolveTest, APreconditionerStaysWithItsMatrixAndNotWithItsPattern) {
   rebind({5, 1, 1, 3, 2, 2, 7});
   EXPECT_EQ(ResultOf(Solve("name: 'x'", blocks)).solve().iterations(), 1);
   rebind({5, 1, 2, 3, 2, 2, 7});
-  EXPECT_THAT(Evaluate(Solve("name: 'x'")), FailsFor(v1::ERROR_REASON_NOT_SYMMETRIC, "(0, 1)"));
+  EXPECT_THAT(Evaluate(Solve("name: 'x'", kCg)),
+              FailsFor(v1::ERROR_REASON_NOT_SYMMETRIC, "(0, 1)"));
 }
 
 TEST_P(SolveTest, CusparseGivesTheSameSolution) {
@@ -191,7 +199,7 @@ TEST_P(SolveTest, CusparseGivesTheSameSolution) {
 
 TEST_P(SolveTest, LongSolvesSideBySideAndInALoopGiveTheSameBitsUnderLoad) {
   UseLine(2500);
-  const std::string solve = Solve("name: 'b'");
+  const std::string solve = Solve("name: 'b'", kCg);
   const std::string request = fmt::format(R"(
       steps {{ id: "left" {0} }} steps {{ id: "right" {0} }}
       steps {{ id: "loop" repeat {{ max_turns: 2 steps {{ id: "inner" {0} }}
@@ -221,7 +229,7 @@ TEST_P(SolveTest, ShowsItsProgressAndStopsInTheMiddleWhenCancelled) {
   Running running = Start(
       "request_id: 'long' steps { id: 'b' fill { shape: [3000, 2000] dtype: D_TYPE_F64 value: 1 } }"
       "steps { " +
-      Solve("step: 'b'") + " }");
+      Solve("step: 'b'", kCg) + " }");
   v1::GetProgressResponse progress;
   do {
     std::this_thread::yield();

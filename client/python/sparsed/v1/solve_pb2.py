@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from sparsed.v1 import operations_pb2 as sparsed_dot_v1_dot_operations__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sparsed/v1/solve.proto\x12\nsparsed.v1\x1a\x1bsparsed/v1/operations.proto\"\xcc\x03\n\x05Solve\x12\x1e\n\x01\x61\x18\x01 \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\x1e\n\x01\x62\x18\x02 \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\x1f\n\x12relative_tolerance\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12\x61\x62solute_tolerance\x18\x04 \x01(\x01\x12\x16\n\x0emax_iterations\x18\x05 \x01(\x03\x12*\n\rinitial_guess\x18\x06 \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\x32\n\x0epreconditioner\x18\x07 \x01(\x0e\x32\x1a.sparsed.v1.Preconditioner\x12\x12\n\nblock_size\x18\x08 \x01(\x03\x12(\n\talgorithm\x18\t \x01(\x0e\x32\x15.sparsed.v1.Algorithm\x12(\n\x0b\x63oordinates\x18\n \x01(\x0b\x32\x13.sparsed.v1.Operand\x12+\n\x0enear_nullspace\x18\x0b \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\"\n\x05reuse\x18\x0c \x01(\x0b\x32\x13.sparsed.v1.OperandB\x15\n\x13_relative_tolerance\"\xde\x02\n\x0cSolveOutcome\x12\'\n\x06status\x18\x01 \x01(\x0e\x32\x17.sparsed.v1.SolveStatus\x12\x12\n\niterations\x18\x02 \x01(\x03\x12\x10\n\x08residual\x18\x03 \x01(\x01\x12\x19\n\x11relative_residual\x18\x04 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x05 \x01(\x03\x12\x15\n\rfirst_failure\x18\x06 \x01(\x03\x12\x32\n\x0epreconditioner\x18\x07 \x01(\x0e\x32\x1a.sparsed.v1.Preconditioner\x12\x10\n\x08\x66\x61llback\x18\x08 \x01(\t\x12*\n\x06levels\x18\t \x03(\x0b\x32\x1a.sparsed.v1.MultigridLevel\x12\x1b\n\x13operator_complexity\x18\n \x01(\x01\x12\x15\n\rsetup_seconds\x18\x0b \x01(\x01\x12\x15\n\rsolve_seconds\x18\x0c \x01(\x01\"/\n\x0eMultigridLevel\x12\x0c\n\x04rows\x18\x01 \x01(\x03\x12\x0f\n\x07\x65ntries\x18\x02 \x01(\x03\"z\n\rSolveProgress\x12\x12\n\niterations\x18\x01 \x01(\x03\x12\x19\n\x11relative_residual\x18\x02 \x01(\x01\x12\x0e\n\x06target\x18\x03 \x01(\x01\x12\x10\n\x08\x66inished\x18\x04 \x01(\x03\x12\x18\n\x10right_hand_sides\x18\x05 \x01(\x03*\xb6\x01\n\x0ePreconditioner\x12\x1e\n\x1aPRECONDITIONER_UNSPECIFIED\x10\x00\x12\x17\n\x13PRECONDITIONER_NONE\x10\x01\x12\x19\n\x15PRECONDITIONER_JACOBI\x10\x02\x12\x1f\n\x1bPRECONDITIONER_BLOCK_JACOBI\x10\x03\x12\x16\n\x12PRECONDITIONER_AMG\x10\x04\x12\x17\n\x13PRECONDITIONER_AUTO\x10\x05*\xca\x01\n\x0bSolveStatus\x12\x1c\n\x18SOLVE_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n\x16SOLVE_STATUS_CONVERGED\x10\x01\x12 \n\x1cSOLVE_STATUS_ITERATION_LIMIT\x10\x02\x12\x1a\n\x16SOLVE_STATUS_STAGNATED\x10\x03\x12&\n\"SOLVE_STATUS_NOT_POSITIVE_DEFINITE\x10\x04\x12\x1b\n\x17SOLVE_STATUS_NOT_FINITE\x10\x05\x42\x30\n\nsparsed.v1B\nSolveProtoP\x01Z\x14sparsed/v1;sparsedv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sparsed/v1/solve.proto\x12\nsparsed.v1\x1a\x1bsparsed/v1/operations.proto\"\xb8\x04\n\x05Solve\x12\x1e\n\x01\x61\x18\x01 \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\x1e\n\x01\x62\x18\x02 \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\x1f\n\x12relative_tolerance\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\x12\x61\x62solute_tolerance\x18\x04 \x01(\x01\x12\x16\n\x0emax_iterations\x18\x05 \x01(\x03\x12*\n\rinitial_guess\x18\x06 \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\x32\n\x0epreconditioner\x18\x07 \x01(\x0e\x32\x1a.sparsed.v1.Preconditioner\x12\x12\n\nblock_size\x18\x08 \x01(\x03\x12(\n\talgorithm\x18\t \x01(\x0e\x32\x15.sparsed.v1.Algorithm\x12(\n\x0b\x63oordinates\x18\n \x01(\x0b\x32\x13.sparsed.v1.Operand\x12+\n\x0enear_nullspace\x18\x0b \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\"\n\x05reuse\x18\x0c \x01(\x0b\x32\x13.sparsed.v1.Operand\x12\'\n\x06method\x18\r \x01(\x0e\x32\x17.sparsed.v1.SolveMethod\x12\x0f\n\x07restart\x18\x0e \x01(\x03\x12\x30\n\x13\x61pproximate_inverse\x18\x0f \x01(\x0b\x32\x13.sparsed.v1.OperandB\x15\n\x13_relative_tolerance\"\xb5\x03\n\x0cSolveOutcome\x12\'\n\x06status\x18\x01 \x01(\x0e\x32\x17.sparsed.v1.SolveStatus\x12\x12\n\niterations\x18\x02 \x01(\x03\x12\x10\n\x08residual\x18\x03 \x01(\x01\x12\x19\n\x11relative_residual\x18\x04 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x05 \x01(\x03\x12\x15\n\rfirst_failure\x18\x06 \x01(\x03\x12\'\n\x06method\x18\r \x01(\x0e\x32\x17.sparsed.v1.SolveMethod\x12\x32\n\x0epreconditioner\x18\x07 \x01(\x0e\x32\x1a.sparsed.v1.Preconditioner\x12\x10\n\x08\x66\x61llback\x18\x08 \x01(\t\x12*\n\x06levels\x18\t \x03(\x0b\x32\x1a.sparsed.v1.MultigridLevel\x12\x1b\n\x13operator_complexity\x18\n \x01(\x01\x12\x16\n\x0e\x66\x61\x63tor_entries\x18\x0e \x01(\x03\x12\x14\n\x0c\x66\x61\x63tor_bytes\x18\x0f \x01(\x03\x12\x15\n\rsetup_seconds\x18\x0b \x01(\x01\x12\x15\n\rsolve_seconds\x18\x0c \x01(\x01\"/\n\x0eMultigridLevel\x12\x0c\n\x04rows\x18\x01 \x01(\x03\x12\x0f\n\x07\x65ntries\x18\x02 \x01(\x03\"z\n\rSolveProgress\x12\x12\n\niterations\x18\x01 \x01(\x03\x12\x19\n\x11relative_residual\x18\x02 \x01(\x01\x12\x0e\n\x06target\x18\x03 \x01(\x01\x12\x10\n\x08\x66inished\x18\x04 \x01(\x03\x12\x18\n\x10right_hand_sides\x18\x05 \x01(\x03*\xbc\x01\n\x0bSolveMethod\x12\x1c\n\x18SOLVE_METHOD_UNSPECIFIED\x10\x00\x12\x15\n\x11SOLVE_METHOD_AUTO\x10\x01\x12\x13\n\x0fSOLVE_METHOD_CG\x10\x02\x12\x17\n\x13SOLVE_METHOD_MINRES\x10\x03\x12\x16\n\x12SOLVE_METHOD_GMRES\x10\x04\x12\x19\n\x15SOLVE_METHOD_BICGSTAB\x10\x05\x12\x17\n\x13SOLVE_METHOD_DIRECT\x10\x06*\xd1\x01\n\x0ePreconditioner\x12\x1e\n\x1aPRECONDITIONER_UNSPECIFIED\x10\x00\x12\x17\n\x13PRECONDITIONER_NONE\x10\x01\x12\x19\n\x15PRECONDITIONER_JACOBI\x10\x02\x12\x1f\n\x1bPRECONDITIONER_BLOCK_JACOBI\x10\x03\x12\x16\n\x12PRECONDITIONER_AMG\x10\x04\x12\x17\n\x13PRECONDITIONER_AUTO\x10\x05\x12\x19\n\x15PRECONDITIONER_MATRIX\x10\x06*\x81\x02\n\x0bSolveStatus\x12\x1c\n\x18SOLVE_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n\x16SOLVE_STATUS_CONVERGED\x10\x01\x12 \n\x1cSOLVE_STATUS_ITERATION_LIMIT\x10\x02\x12\x1a\n\x16SOLVE_STATUS_STAGNATED\x10\x03\x12&\n\"SOLVE_STATUS_NOT_POSITIVE_DEFINITE\x10\x04\x12\x1b\n\x17SOLVE_STATUS_NOT_FINITE\x10\x05\x12\x19\n\x15SOLVE_STATUS_SINGULAR\x10\x06\x12\x1a\n\x16SOLVE_STATUS_BREAKDOWN\x10\x07\x42\x30\n\nsparsed.v1B\nSolveProtoP\x01Z\x14sparsed/v1;sparsedv1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sparsed.v1.solve_pb2', globals())
@@ -22,16 +22,18 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'\n\nsparsed.v1B\nSolveProtoP\001Z\024sparsed/v1;sparsedv1'
-  _PRECONDITIONER._serialized_start=1057
-  _PRECONDITIONER._serialized_end=1239
-  _SOLVESTATUS._serialized_start=1242
-  _SOLVESTATUS._serialized_end=1444
+  _SOLVEMETHOD._serialized_start=1252
+  _SOLVEMETHOD._serialized_end=1440
+  _PRECONDITIONER._serialized_start=1443
+  _PRECONDITIONER._serialized_end=1652
+  _SOLVESTATUS._serialized_start=1655
+  _SOLVESTATUS._serialized_end=1912
   _SOLVE._serialized_start=68
-  _SOLVE._serialized_end=528
-  _SOLVEOUTCOME._serialized_start=531
-  _SOLVEOUTCOME._serialized_end=881
-  _MULTIGRIDLEVEL._serialized_start=883
-  _MULTIGRIDLEVEL._serialized_end=930
-  _SOLVEPROGRESS._serialized_start=932
-  _SOLVEPROGRESS._serialized_end=1054
+  _SOLVE._serialized_end=636
+  _SOLVEOUTCOME._serialized_start=639
+  _SOLVEOUTCOME._serialized_end=1076
+  _MULTIGRIDLEVEL._serialized_start=1078
+  _MULTIGRIDLEVEL._serialized_end=1125
+  _SOLVEPROGRESS._serialized_start=1127
+  _SOLVEPROGRESS._serialized_end=1249
 # @@protoc_insertion_point(module_scope)

@@ -140,7 +140,7 @@ class HeldSubdomain {
     __syncthreads();  // Each row of a block needs all the block's r.
     for (int i = threadIdx.x; i < subdomain_.rows; i += kThreads) {
       const int first = i - i % block_size_;
-      // An inverse is symmetric, and reading it by columns keeps to different banks.
+      // An inverse lies column by column, so neighbouring rows read different banks.
       const T* inverse = inverses_ + first * block_size_ + (i - first);
       T z = 0;
       for (int k = 0; k < min(block_size_, subdomain_.rows - first); ++k) {

@@ -36,11 +36,8 @@ struct MeasureB : VectorPass<9> {
   }
   SPARSED_HOST_DEVICE void Finish(int, CgState& state, const Totals<9>& squares) const {
     state = first;
-    state.b_norm = NormOf(squares, 0);
-    state.b_weighted = NormOf(squares, 1);
-    state.target = fmax(options.relative_tolerance * state.b_norm, options.absolute_tolerance);
-    state.loads_empty_row = NormOf(squares, 2) > state.target;
-    if (state.loads_empty_row) state.status = SolveStatus::kNotPositiveDefinite;
+    state.SetTarget(options, NormOf(squares, 0), NormOf(squares, 1), NormOf(squares, 2));
+    if (state.loads_empty_row) state.status = SolveStatus::kSingular;
   }
 
   CgView<T> v;
@@ -338,8 +335,7 @@ struct NewDirection : VectorPass<0> {
   CgView<T> v;
 };
 
-// False if no column is left that needs z. Only a preconditioner that is called costs so much more
-// than a wait for the stream that this is worth finding out.
+// False if no column is left that needs z. Only a costly preconditioner makes that worth a wait.
 template <bool kRestart, typename T>
 absl::StatusOr<bool> UpdateResidual(const CgGroup& group, const CgView<T>& v, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(
@@ -350,13 +346,13 @@ absl::StatusOr<bool> UpdateResidual(const CgGroup& group, const CgView<T>& v, St
   }
   if (!v.calls_preconditioner) return true;
 
-  std::vector<CgState> states(v.columns.width);
-  SPARSED_RETURN_IF_ERROR(
-      stream.CopyToHost(states.data(), v.states, states.size() * sizeof(CgState)));
   AfterCall<T, kRestart> pass{{{}, v}, nullptr};
-  if (std::none_of(states.begin(), states.end(),
-                   [&](const CgState& state) { return pass.Takes(state); })) {
-    return false;
+  if (group.preconditioner->is_costly()) {
+    std::vector<CgState> states(v.columns.width);
+    SPARSED_RETURN_IF_ERROR(
+        stream.CopyToHost(states.data(), v.states, states.size() * sizeof(CgState)));
+    const auto needs_z = [&](const CgState& state) { return pass.Takes(state); };
+    if (std::none_of(states.begin(), states.end(), needs_z)) return false;
   }
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray terms,
                            group.preconditioner->Apply(group.r, group.q, v.columns.width, stream));
@@ -372,7 +368,7 @@ absl::Status StartCg(const CgGroup& group, const SolverOptions& options, Stream&
   CgState first;
   if (group.inverses_failed) first.status = SolveStatus::kNotPositiveDefinite;
   first.max_iterations = options.max_iterations;
-  first.may_settle = options.may_settle;
+  first.negative = group.negative;
   return VisitReal(group.b.dtype(), [&]<typename T>(T) {
     const CgView<T> v(group);
     first.preconditioned = v.has_z();

@@ -5,6 +5,7 @@
 #include "kernels/core/status.h"
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/dense.h"
+#include "kernels/ops/sparse.h"
 #include "kernels/ops/spgemm.h"
 #include "kernels/ops/spmv.h"
 #include "kernels/solvers/preconditioners/amg/chebyshev.h"
@@ -23,13 +24,15 @@ absl::StatusOr<DeviceArray> Apply(Function function, std::initializer_list<Devic
 }  // namespace
 
 MultigridBuilder::MultigridBuilder(Csr a, std::shared_ptr<const SpmvPlan> plan,
-                                   NearNullspace nullspace, std::shared_ptr<const Multigrid> reused)
+                                   NearNullspace nullspace, std::shared_ptr<const Multigrid> reused,
+                                   bool symmetric)
     : nullspace_(std::move(nullspace)),
       reused_(std::move(reused)),
       matrix_{.a = std::move(a),
               .plan = std::move(plan),
               .node_size = nullspace_.node_size,
               .is_finest = true,
+              .symmetric = symmetric,
               .width = nullspace_.count} {}
 
 absl::Status MultigridBuilder::Advance(Stream& stream) {
@@ -60,16 +63,50 @@ absl::Status MultigridBuilder::Measure(Stream& stream) {
     return absl::OkStatus();
   }
 
+  SPARSED_RETURN_IF_ERROR(Symmetrize(stream));
   SPARSED_ASSIGN_OR_RETURN(const amg::Tridiagonal tridiagonal,
-                           SPARSED_DISPATCH(stream, RunLanczos(matrix_, stream)));
+                           SPARSED_DISPATCH(stream, RunLanczos(symmetric_part_, stream)));
   const amg::RitzValues ritz = amg::ExtremesOf(tridiagonal);
   spectral_radius_ =
       std::max(1.0, std::min(bounds.gershgorin, amg::kEigenvalueMargin * ritz.largest));
   if (depth == 0) condition_ = ritz.largest / ritz.smallest;
-  level.weights = amg::ChebyshevWeights(amg::SmootherDegree(depth), spectral_radius_);
+  if (matrix_.symmetric) {
+    level.weights = amg::ChebyshevWeights(amg::SmootherDegree(depth), spectral_radius_);
+  } else {
+    spectral_radius_ = std::max(spectral_radius_, amg::kMinUnsymmetricRadius);
+    for (const double step : amg::kUnsymmetricSteps) {
+      level.weights.push_back(step / spectral_radius_);
+    }
+  }
   const bool last = reused_ != nullptr ? depth + 1 == std::ssize(reused_->levels())
                                        : depth + 1 == amg::kMaxLevels;
   if (!last) next_ = &MultigridBuilder::Coarsen;
+  return absl::OkStatus();
+}
+
+absl::Status MultigridBuilder::Symmetrize(Stream& stream) {
+  const CsrPattern& pattern = matrix_.a.pattern;
+  symmetric_part_ = {.a = {pattern}, .plan = matrix_.plan, .scaled = matrix_.scaled};
+  if (matrix_.symmetric) return absl::OkStatus();
+  SPARSED_ASSIGN_OR_RETURN(const Assembly mirror, Transpose(pattern, stream));
+  transpose_.pattern = mirror.pattern;
+  SPARSED_ASSIGN_OR_RETURN(transpose_.values, MapValues(mirror.map, matrix_.a.values, stream));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scaled, MapValues(mirror.map, matrix_.scaled, stream));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t row, FindDifferentRow(pattern, mirror.pattern, stream));
+  if (row == pattern.rows) {
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray sum,
+                             Apply(Function::kAdd, {matrix_.scaled, scaled}, stream));
+    const MapOperand halve[] = {Broadcast(sum, {sum.size()}), {.number = 0.5}};
+    SPARSED_ASSIGN_OR_RETURN(symmetric_part_.scaled,
+                             Map(Function::kMultiply, halve, DType::kF32, {sum.size()}, stream));
+    transpose_.pattern = pattern;
+    return absl::OkStatus();
+  }
+  SPARSED_ASSIGN_OR_RETURN(
+      const Csr mean, Add(0.5, {pattern, matrix_.scaled}, 0.5, {mirror.pattern, scaled}, stream));
+  symmetric_part_ = {.a = {mean.pattern}, .scaled = mean.values};
+  SPARSED_ASSIGN_OR_RETURN(symmetric_part_.plan,
+                           PlanSpmv(mean.pattern, stream, {.form = SpmvForm::kCsr}));
   return absl::OkStatus();
 }
 
@@ -101,7 +138,7 @@ absl::Status MultigridBuilder::ImproveCandidates(Stream& stream) {
 }
 
 absl::StatusOr<amg::Couplings> MultigridBuilder::FindCouplings(Stream& stream) const {
-  amg::Couplings couplings{{matrix_.a.pattern, matrix_.scaled}};
+  amg::Couplings couplings{{symmetric_part_.a.pattern, symmetric_part_.scaled}};
   if (matrix_.node_size == 1 && matrix_.width == 1) {
     SPARSED_ASSIGN_OR_RETURN(
         couplings.heights, Apply(Function::kDivide, {matrix_.candidates, matrix_.scales}, stream));
@@ -123,7 +160,8 @@ absl::StatusOr<amg::Couplings> MultigridBuilder::FindCouplings(Stream& stream) c
 }
 
 absl::Status MultigridBuilder::Coarsen(Stream& stream) {
-  SPARSED_RETURN_IF_ERROR(ImproveCandidates(stream));
+  // Those of an unsymmetric matrix serve its transpose too, so neither may shape them.
+  if (matrix_.symmetric) SPARSED_RETURN_IF_ERROR(ImproveCandidates(stream));
   next_ = &MultigridBuilder::Interpolate;
   if (reused_ != nullptr) {
     levels_.back().coarsening = reused_->levels()[levels_.size() - 1].coarsening;
@@ -157,13 +195,23 @@ absl::Status MultigridBuilder::Interpolate(Stream& stream) {
       coarse_candidates_,
       SPARSED_DISPATCH(stream, FactorCandidates(matrix_, coarsening.aggregates,
                                                 coarsening.restrictor.pattern, stream)));
+  symmetric_part_ = {};
+  const double weight = matrix_.symmetric || matrix_.is_finest ? amg::kProlongatorWeight
+                                                               : amg::kUnsymmetricCoarseWeight;
+  const auto smooth_with = [&](Csr a) {
+    amg::LevelMatrix level = matrix_;
+    level.a = std::move(a);
+    return SPARSED_DISPATCH(
+        stream, SmoothProlongator(level, coarsening.aggregates, coarse_candidates_,
+                                  coarsening.prolongator, weight / spectral_radius_, stream));
+  };
   prolongator_.pattern = coarsening.prolongator;
-  SPARSED_ASSIGN_OR_RETURN(
-      prolongator_.values,
-      SPARSED_DISPATCH(stream,
-                       SmoothProlongator(matrix_, coarsening.aggregates, coarse_candidates_,
-                                         coarsening.prolongator,
-                                         amg::kProlongatorWeight / spectral_radius_, stream)));
+  SPARSED_ASSIGN_OR_RETURN(prolongator_.values, smooth_with(matrix_.a));
+  if (!matrix_.symmetric) {
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, smooth_with(std::exchange(transpose_, {})));
+    SPARSED_ASSIGN_OR_RETURN(restrictor_.values,
+                             MapValues(coarsening.restrictor.map, values, stream));
+  }
   matrix_.candidates = {};
   next_ = &MultigridBuilder::MultiplyRight;
   return absl::OkStatus();
@@ -183,8 +231,10 @@ absl::Status MultigridBuilder::MultiplyLeft(Stream& stream) {
     const Csr product = std::exchange(product_, {});
     Csr& r = restrictor_;
     r.pattern = coarsening.restrictor.pattern;
-    SPARSED_ASSIGN_OR_RETURN(r.values, MapValues(coarsening.restrictor.map,
-                                                 std::exchange(prolongator_, {}).values, stream));
+    SPARSED_ASSIGN_OR_RETURN(
+        transposed_prolongator_,
+        MapValues(coarsening.restrictor.map, std::exchange(prolongator_, {}).values, stream));
+    if (matrix_.symmetric) r.values = transposed_prolongator_;
     if (chosen_ != nullptr) {
       SPARSED_ASSIGN_OR_RETURN(coarse, Spgemm(r, product, stream));
     } else {
@@ -203,6 +253,7 @@ absl::Status MultigridBuilder::MultiplyLeft(Stream& stream) {
   matrix_ = {.a = coarse,
              .plan = coarsening.coarse_plan,
              .node_size = matrix_.width,
+             .symmetric = matrix_.symmetric,
              .candidates = std::exchange(coarse_candidates_, {}),
              .width = matrix_.width};
   next_ = &MultigridBuilder::Measure;
@@ -214,8 +265,9 @@ absl::Status MultigridBuilder::FinishTransfer(Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(
       above.transfer,
       SPARSED_DISPATCH(
-          stream, ScaleTransfer(std::exchange(restrictor_, {}), above.coarsening->restrictor.map,
-                                fine_scales_, matrix_.scales, stream)));
+          stream,
+          ScaleTransfer(std::exchange(restrictor_, {}), std::exchange(transposed_prolongator_, {}),
+                        above.coarsening->restrictor.map, fine_scales_, matrix_.scales, stream)));
   return absl::OkStatus();
 }
 

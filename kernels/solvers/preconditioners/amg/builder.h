@@ -12,11 +12,11 @@ namespace sparsed {
 // The same inputs give the same bits, on whichever streams the stages run.
 class MultigridBuilder {
  public:
-  // `a` is symmetric with a positive diagonal, but for empty rows, and `plan` is for its pattern.
+  // `a` has a positive diagonal, but for empty rows, and `plan` is for its pattern.
   // With `reused`, which was built on that pattern and a near null space of that shape, only the
   // numbers are computed.
   MultigridBuilder(Csr a, std::shared_ptr<const SpmvPlan> plan, NearNullspace nullspace,
-                   std::shared_ptr<const Multigrid> reused = nullptr);
+                   std::shared_ptr<const Multigrid> reused = nullptr, bool symmetric = true);
 
   // Runs the next stage, and waits for the stream. After a failure the builder can only be dropped.
   absl::Status Advance(Stream& stream);
@@ -36,6 +36,8 @@ class MultigridBuilder {
   absl::Status MultiplyRight(Stream& stream);
   absl::Status MultiplyLeft(Stream& stream);
 
+  // Sets `transpose_`, and `symmetric_part_` to that of the scaled matrix.
+  absl::Status Symmetrize(Stream& stream);
   absl::Status StartCandidates(const amg::RowBounds& bounds, Stream& stream);
   absl::Status ImproveCandidates(Stream& stream);
   absl::StatusOr<amg::Couplings> FindCouplings(Stream& stream) const;
@@ -51,10 +53,13 @@ class MultigridBuilder {
 
   // Of the level in hand.
   amg::LevelMatrix matrix_;
+  Csr transpose_;                    // Unless it is symmetric.
+  amg::LevelMatrix symmetric_part_;  // Only its pattern, plan and scaled values are of use.
   double spectral_radius_ = 0;
   std::shared_ptr<amg::Coarsening> chosen_;  // Null if it is reused.
   DeviceArray coarse_candidates_;
   Csr prolongator_, restrictor_;
+  DeviceArray transposed_prolongator_;  // On the pattern of the restrictor.
   DeviceArray fine_scales_;
   Csr product_;  // A P
 };

@@ -21,6 +21,7 @@ struct LevelMatrix {
   std::shared_ptr<const SpmvPlan> plan;
   int node_size = 1;
   bool is_finest = false;
+  bool symmetric = true;
   // The near null space: f64, a row for each of A's, and `width` columns.
   DeviceArray candidates;
   int width = 1;
@@ -111,9 +112,10 @@ absl::StatusOr<DeviceArray> SmoothProlongator(const amg::LevelMatrix& level,
                                               const amg::Aggregates& aggregates,
                                               const DeviceArray& factors, const CsrPattern& pattern,
                                               double weight, Stream& stream);
-// The f32 values of P and of its transpose `r`, between the scaled unknowns of two levels. `map`
-// takes P's values to those of `r`.
-absl::StatusOr<amg::TransferValues> ScaleTransfer(const Csr& r, const EntryMap& map,
+// The f32 values of P and R between the scaled unknowns of two levels. `p_transposed` has the values
+// of P's transpose on the pattern of `r`, and `map` takes P's own to those.
+absl::StatusOr<amg::TransferValues> ScaleTransfer(const Csr& r, const DeviceArray& p_transposed,
+                                                  const EntryMap& map,
                                                   const DeviceArray& fine_scales,
                                                   const DeviceArray& coarse_scales, Stream& stream);
 

@@ -38,7 +38,7 @@ struct Level {
 
 }  // namespace amg
 
-// One V-cycle: symmetric, and positive definite if the matrix is. MultigridBuilder makes it.
+// One V-cycle: symmetric and positive definite if the matrix is. MultigridBuilder makes it.
 class Multigrid final : public LinearOperator {
  public:
   Multigrid(DeviceArray scales, std::vector<amg::Level> levels)
@@ -46,6 +46,7 @@ class Multigrid final : public LinearOperator {
 
   int64_t rows() const override { return levels_[0].rows; }
   int64_t bytes() const override;
+  bool is_costly() const override { return true; }
   absl::StatusOr<DeviceArray> Apply(const DeviceArray& x, const DeviceArray& result, int width,
                                     Stream& stream) const override;
 

@@ -40,6 +40,12 @@ inline constexpr int kRootRounds = 6;
 
 // The prolongator is smoothed by one step of Jacobi, with this over the largest eigenvalue.
 inline constexpr double kProlongatorWeight = 1.55;
+// Convection makes eigenvalues complex, in a disc from 0 to about 2. So an unsymmetric level counts
+// as reaching at least that far, and takes these two steps of Jacobi, each over that reach. Its
+// coarse transfers are smoothed less, which keeps the levels below nearly diagonally dominant.
+inline constexpr double kMinUnsymmetricRadius = 2;
+inline constexpr double kUnsymmetricSteps[] = {1.2, 2.2};
+inline constexpr double kUnsymmetricCoarseWeight = 1.3;
 // The aggregates that a node is interpolated from. Each has this share of its strongest tie to any.
 inline constexpr int kMaxSources = 8;
 constexpr int MaxSources(int64_t depth, int node_size) {

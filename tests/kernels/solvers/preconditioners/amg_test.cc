@@ -330,10 +330,27 @@ TEST_P(AmgTest, FailingEachAllocationInTurnLeaksNothing) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, AmgTest,
-                         testing::Combine(testing::Values(CgRoute::kCpu, CgRoute::kFused),
-                                          testing::Values(DType::kF32, DType::kF64)),
-                         CgTest::NameOf);
+TEST_P(AmgTest, ConvectionTakesFewIterationsAtAnySizeAndOnAnyPattern) {
+  for (const int side : {12, 40, 120}) {
+    for (const bool diffuses_back : {true, false}) {
+      Rows a = Windy(side, 10);
+      for (int i = 0; !diffuses_back && i < std::ssize(a); ++i) {
+        if (a[i].contains(i + 1)) a[i][i] += a[i].extract(i + 1).mapped();
+      }
+      const Csr csr = ToCsr(a);
+      MultigridBuilder builder(csr, PlanSpmv(csr.pattern, stream()).value(), {}, nullptr,
+                               /*symmetric=*/false);
+      while (!builder.done()) ASSERT_OK(builder.Advance(stream()));
+      const CgResult result = SolveWith(std::make_shared<Multigrid>(builder.Take()), a, LoadFor(a),
+                                        {.method = RestartedMethod{RestartedMethod::kBicgstab}});
+      EXPECT_EQ(result.StatusOf(), SolveStatus::kConverged);
+      // The smallest has one level, which is inverted.
+      EXPECT_LE(result.iterations[0], side == 12 ? 1 : 16);
+    }
+  }
+}
+
+SPARSED_ON_EACH_ROUTE_IN_MEMORY(AmgTest);
 
 }  // namespace
 }  // namespace sparsed::test

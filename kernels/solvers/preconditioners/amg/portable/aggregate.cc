@@ -3,7 +3,7 @@
 // Roots at least three strong ties apart take their neighbours (Bell, Dalton and Olson, SIAM J.
 // Sci. Comput. 2012). Each node that is left joins the aggregate that it is most strongly tied to.
 #include "kernels/primitives/rows.h"
-#include "kernels/solvers/preconditioners/amg/hash.h"
+#include "kernels/solvers/hash.h"
 #include "kernels/solvers/preconditioners/amg/kernels.h"
 #include "kernels/sparse/pattern_view.h"
 
@@ -143,7 +143,7 @@ absl::Status GrowAggregates(const PatternView& graph, const int32_t* strong, int
       SPARSED_LAMBDA(int64_t node, int64_t entry)->int32_t { return strong[entry] != node; },
       Plus(),
       SPARSED_LAMBDA(int64_t node, int32_t neighbours) {
-        if (neighbours > 0) nearby[node] = keys[node] = 1 + amg::Hash31(node, 0);
+        if (neighbours > 0) nearby[node] = keys[node] = 1 + Hash31(node, 0);
       }));
   for (int round = 1; round <= amg::kRootRounds; ++round) {
     SPARSED_RETURN_IF_ERROR(ReduceRows<uint32_t>(
@@ -160,7 +160,7 @@ absl::Status GrowAggregates(const PatternView& graph, const int32_t* strong, int
           largest = Larger()(largest, nearby[node]);
           keys[node] = largest == kRoot        ? kNoRoot
                        : largest == keys[node] ? kRoot
-                                               : 1 + amg::Hash31(node, round);
+                                               : 1 + Hash31(node, round);
         }));
   }
   return ReduceRows<int32_t>(

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "kernels/primitives/rows.h"
-#include "kernels/solvers/preconditioners/amg/hash.h"
+#include "kernels/solvers/hash.h"
 #include "kernels/solvers/preconditioners/amg/kernels.h"
 
 namespace sparsed::SPARSED_BACKEND {
@@ -54,7 +54,7 @@ absl::StatusOr<uint64_t> HashElements(const DeviceArray& array, Stream& stream) 
         if (at >= size) return 0;
         uint64_t bits = 0;
         memcpy(&bits, elements + at, sizeof(bits));
-        return amg::Mix64(bits + amg::Mix64(at + 1));
+        return Mix64(bits + Mix64(at + 1));
       },
       Plus(),
       SPARSED_LAMBDA(int64_t, uint64_t sum) { AddAtomically(*total, static_cast<int64_t>(sum)); }));

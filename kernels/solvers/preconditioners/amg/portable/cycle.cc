@@ -62,9 +62,10 @@ absl::StatusOr<DeviceArray> InvertCoarsest(const amg::LevelMatrix& level, Stream
   const double* values = level.a.values.data<double>();
   const double* scales = level.scales.data<double>();
   double* dense = now.data<double>();
+  const bool symmetric = level.symmetric;
   SPARSED_RETURN_IF_ERROR(ForEach(
       now.size(), stream, SPARSED_LAMBDA(int64_t at) {
-        const int64_t i = Larger()(at / n, at % n);
+        const int64_t i = symmetric ? Larger()(at / n, at % n) : at / n;
         const int64_t j = at / n + at % n - i;
         const PatternView::Place place = a.Find(i, j);
         dense[at] = place.found ? scales[i] * values[place.entry] * scales[j] : 0;
@@ -85,11 +86,12 @@ absl::StatusOr<DeviceArray> InvertCoarsest(const amg::LevelMatrix& level, Stream
             const double element = (m == k ? 1 : from[k * n + m]) * (is_finest ? 1 : scales[m]);
             squared_norm += element * element;
           }
-          const double inverse = pivot > amg::kNullEnergy * squared_norm ? 1 / pivot : 0;
+          const double size = symmetric ? pivot : std::fabs(pivot);
+          const double inverse = size > amg::kNullEnergy * squared_norm ? 1 / pivot : 0;
           const double value = i == k && j == k ? -inverse
                                : i == k || j == k
                                    ? from[at] * inverse
-                                   : from[at] - from[k * n + i] * from[k * n + j] * inverse;
+                                   : from[at] - from[i * n + k] * from[k * n + j] * inverse;
           to[at] = k + 1 == n ? -value : value;
         }));
     std::swap(now, next);

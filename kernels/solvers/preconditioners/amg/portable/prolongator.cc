@@ -136,7 +136,8 @@ absl::StatusOr<DeviceArray> SmoothProlongator(const amg::LevelMatrix& level,
   return result;
 }
 
-absl::StatusOr<amg::TransferValues> ScaleTransfer(const Csr& r, const EntryMap& map,
+absl::StatusOr<amg::TransferValues> ScaleTransfer(const Csr& r, const DeviceArray& p_transposed,
+                                                  const EntryMap& map,
                                                   const DeviceArray& fine_scales,
                                                   const DeviceArray& coarse_scales,
                                                   Stream& stream) {
@@ -148,14 +149,20 @@ absl::StatusOr<amg::TransferValues> ScaleTransfer(const Csr& r, const EntryMap& 
   float* restrictor = result.restrictor.data<float>();
   const bool moves = !map.identity();
   const OffsetsView order(map.order);
-  const double* values = r.values.data<double>();
+  const double* r_values = r.values.data<double>();
+  const double* p_values = p_transposed.data<double>();
   const double* fine = fine_scales.data<double>();
   const double* coarse = coarse_scales.data<double>();
   SPARSED_RETURN_IF_ERROR(ForEachEntry(
       pattern, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
         const double scale = fine[pattern.indices[entry]];
-        const auto value = static_cast<float>(scale == 0 ? 0 : values[entry] / scale * coarse[row]);
-        prolongator[moves ? order[entry] : entry] = restrictor[entry] = value;
+        const auto scaled = [&](double value) {
+          return static_cast<float>(scale == 0 ? 0 : value / scale * coarse[row]);
+        };
+        const float value = scaled(r_values[entry]);
+        prolongator[moves ? order[entry] : entry] =
+            p_values == r_values ? value : scaled(p_values[entry]);
+        restrictor[entry] = value;
       }));
   return result;
 }

@@ -1,7 +1,7 @@
 // Scales a level's matrix to a unit diagonal, and finds out about its spectrum.
 #include "kernels/primitives/rows.h"
 #include "kernels/primitives/vector_pass.h"
-#include "kernels/solvers/preconditioners/amg/hash.h"
+#include "kernels/solvers/hash.h"
 #include "kernels/solvers/preconditioners/amg/kernels.h"
 #include "kernels/sparse/pattern_view.h"
 
@@ -30,7 +30,7 @@ struct LanczosView {
 
 struct Start : VectorPass<1> {
   SPARSED_HOST_DEVICE float Load(int64_t row, int) const {
-    return static_cast<float>(amg::Hash31(row, 0)) * 0x1p-30F - 1;
+    return static_cast<float>(Hash31(row, 0)) * 0x1p-30F - 1;
   }
   SPARSED_HOST_DEVICE Totals<1> Apply(int64_t row, int, const amg::Tridiagonal&, float x) const {
     v.previous[row] = x;

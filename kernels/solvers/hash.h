@@ -5,7 +5,7 @@
 
 #include "kernels/core/host_device.h"
 
-namespace sparsed::amg {
+namespace sparsed {
 
 // For each seed, a permutation of the 31-bit numbers.
 SPARSED_HOST_DEVICE inline uint32_t Hash31(int64_t index, uint32_t seed) {
@@ -23,4 +23,4 @@ SPARSED_HOST_DEVICE inline uint64_t Mix64(uint64_t x) {
   return x ^ x >> 31;
 }
 
-}  // namespace sparsed::amg
+}  // namespace sparsed

@@ -1,0 +1,207 @@
+// Sorts the rows of a square matrix into kinds, and makes what follows from those.
+#include <limits>
+
+#include "kernels/primitives/rows.h"
+#include "kernels/solvers/kernels.h"
+#include "kernels/sparse/pattern_view.h"
+
+namespace sparsed::SPARSED_BACKEND {
+namespace {
+
+// A diagonal entry with less than this share of the Schur complement's only regularises.
+constexpr double kNegligibleShare = 1e-3;
+
+struct RowExtremes {
+  SPARSED_HOST_DEVICE RowExtremes operator+(const RowExtremes& other) const {
+    return {diagonal + other.diagonal, fmax(beside, other.beside)};
+  }
+
+  double diagonal = 0;
+  double beside = 0;  // The largest magnitude of another entry.
+};
+
+struct RowCounts {
+  double sign_votes, identity, constraint, unlike_first, first;
+};
+
+// Never infinite. Zero for zero.
+template <typename T>
+SPARSED_HOST_DEVICE T InverseOf(double value) {
+  constexpr double kLeast = std::numeric_limits<T>::min();
+  return value == 0 ? 0 : static_cast<T>(copysign(1 / fmax(std::fabs(value), kLeast), value));
+}
+
+template <typename Term>
+absl::Status StoreSum(int64_t rows, double* sum, Stream& stream, Term term) {
+  return FoldAll(rows, stream, term, Plus(), SPARSED_LAMBDA(double total) { *sum = total; });
+}
+
+// Leaves the diagonal in `diagonal`, and calls every row with other entries a constraint.
+template <typename T>
+absl::Status MeasureRows(const Csr& matrix, T* diagonal, T* weights, RowKind* kinds,
+                         Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  return ReduceRows<RowExtremes>(
+      a, stream, EveryRow(),
+      SPARSED_LAMBDA(int64_t row, int64_t entry)->RowExtremes {
+        const double value = values[entry];
+        return a.indices[entry] == row ? RowExtremes{value, 0} : RowExtremes{0, std::fabs(value)};
+      },
+      Plus(),
+      SPARSED_LAMBDA(int64_t row, const RowExtremes& own) {
+        diagonal[row] = static_cast<T>(own.diagonal);
+        weights[row] = InverseOf<T>(fmax(std::fabs(own.diagonal), own.beside));
+        kinds[row] = own.beside != 0     ? RowKind::kConstraint
+                     : own.diagonal != 0 ? RowKind::kIdentity
+                                         : RowKind::kEmpty;
+      });
+}
+
+// Row i's entry of the Schur complement is a_ii less the sum of a_ij a_ji / a_jj over leading j.
+template <typename T>
+absl::Status InvertConstraints(const Csr& matrix, const RowKind* kinds, const T* diagonal,
+                               const T* weights, T* inverses, Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  return ReduceRows<double>(
+      a, stream, SPARSED_LAMBDA(int64_t row)->bool { return kinds[row] == RowKind::kConstraint; },
+      SPARSED_LAMBDA(int64_t row, int64_t entry)->double {
+        const int32_t other = a.indices[entry];
+        if (kinds[other] != RowKind::kLeading) return 0;
+        const PatternView::Place mirror = a.Find(other, row);
+        return mirror.found ? double{values[entry]} / diagonal[other] * values[mirror.entry] : 0;
+      },
+      Plus(),
+      SPARSED_LAMBDA(int64_t row, double sum) {
+        const double own = diagonal[row];
+        if (std::fabs(own) > kNegligibleShare * std::fabs(sum)) return;
+        inverses[row] = sum != 0 && std::isfinite(sum) ? InverseOf<T>(own - sum) : weights[row];
+      });
+}
+
+template <typename T>
+absl::Status ClassifyAs(const Csr& a, const RowStructure& result, RowCounts* counts,
+                        Stream& stream) {
+  const int64_t rows = a.pattern.rows;
+  auto* kinds = result.kinds.data<RowKind>();
+  T* weights = result.weights.weights.data<T>();
+  T* inverses = result.inverse_diagonal.data<T>();
+  T* magnitudes = result.inverse_magnitudes.data<T>();
+  T* diagonal = magnitudes;  // Until the last pass.
+  SPARSED_RETURN_IF_ERROR(MeasureRows(a, diagonal, weights, kinds, stream));
+  SPARSED_RETURN_IF_ERROR(StoreSum(
+      rows, &counts->sign_votes, stream, SPARSED_LAMBDA(int64_t row)->double {
+        return kinds[row] == RowKind::kConstraint ? (diagonal[row] > 0) - (diagonal[row] < 0) : 0;
+      }));
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      rows, stream, SPARSED_LAMBDA(int64_t row) {
+        const bool leads = counts->sign_votes < 0 ? diagonal[row] < 0 : diagonal[row] > 0;
+        if (kinds[row] == RowKind::kConstraint && leads) kinds[row] = RowKind::kLeading;
+        inverses[row] = InverseOf<T>(diagonal[row]);
+      }));
+  SPARSED_RETURN_IF_ERROR(InvertConstraints(a, kinds, diagonal, weights, inverses, stream));
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      rows, stream, SPARSED_LAMBDA(int64_t row) {
+        magnitudes[row] = std::fabs(inverses[row]);
+        if (row == 0) counts->first = weights[0];
+      }));
+  SPARSED_RETURN_IF_ERROR(StoreSum(
+      rows, &counts->identity, stream,
+      SPARSED_LAMBDA(int64_t row)->double { return kinds[row] == RowKind::kIdentity; }));
+  SPARSED_RETURN_IF_ERROR(StoreSum(
+      rows, &counts->constraint, stream,
+      SPARSED_LAMBDA(int64_t row)->double { return kinds[row] == RowKind::kConstraint; }));
+  return StoreSum(
+      rows, &counts->unlike_first, stream, SPARSED_LAMBDA(int64_t row)->double {
+        return weights[row] != weights[0] || weights[row] == 0;
+      });
+}
+
+template <typename T, typename Value>
+absl::Status MeetAs(const PatternView& a, const Value* values, const RowKind* kinds, const T* b,
+                    T* x, int64_t columns, Stream& stream) {
+  return ForEach(
+      a.rows * columns, stream, SPARSED_LAMBDA(int64_t at) {
+        const int64_t row = at / columns;
+        if (kinds[row] == RowKind::kIdentity) x[at] = b[at] / values[a.Find(row, row).entry];
+      });
+}
+
+template <typename T>
+absl::Status LeadingBlockAs(const PatternView& a, const T* values, const RowKind* kinds, T sign,
+                            T* result, Stream& stream) {
+  return ForEachEntry(
+      a, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
+        const bool leads =
+            kinds[row] == RowKind::kLeading && kinds[a.indices[entry]] == RowKind::kLeading;
+        result[entry] = leads ? sign * values[entry] : 0;
+      });
+}
+
+template <typename T, typename Value>
+absl::Status CompleteAs(const RowKind* kinds, const Value* inverses, T sign, const T* r, T* z,
+                        int64_t size, int width, Stream& stream) {
+  return ForEach(
+      size, stream, SPARSED_LAMBDA(int64_t at) {
+        const int64_t row = width == 1 ? at : at / width;
+        if (kinds[row] != RowKind::kLeading) {
+          z[at] = inverses[row] * r[at];
+        } else if (sign < 0) {
+          z[at] = -z[at];
+        }
+      });
+}
+
+}  // namespace
+
+absl::StatusOr<RowStructure> ClassifyRows(const Csr& a, Stream& stream) {
+  RowStructure result;
+  SPARSED_ASSIGN_OR_RETURN(result.kinds, stream.AllocateScratch(a.pattern.rows));
+  for (DeviceArray* array :
+       {&result.weights.weights, &result.inverse_diagonal, &result.inverse_magnitudes}) {
+    SPARSED_ASSIGN_OR_RETURN(*array, stream.Allocate(a.values.dtype(), a.pattern.rows));
+  }
+  if (a.pattern.rows == 0) return result;
+  RowCounts counts{};
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.AllocateScratch(sizeof(counts)));
+  SPARSED_RETURN_IF_ERROR(VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return ClassifyAs<T>(a, result, memory.data<RowCounts>(), stream);
+  }));
+  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&counts, memory.data(), sizeof(counts)));
+  result.sign = counts.sign_votes < 0 ? -1 : 1;
+  result.identity_rows = static_cast<int64_t>(counts.identity);
+  result.constraint_rows = static_cast<int64_t>(counts.constraint);
+  result.weights.uniform = counts.unlike_first == 0;
+  result.weights.first = counts.first;
+  return result;
+}
+
+absl::Status MeetIdentityRows(const Csr& a, const RowStructure& rows, const DeviceArray& b,
+                              const DeviceArray& x, Stream& stream) {
+  return VisitPrecisions(b, a.values, [&]<typename T, typename Value>(T, Value) {
+    return MeetAs(PatternView(a.pattern), a.values.data<const Value>(), rows.kinds.data<RowKind>(),
+                  b.data<const T>(), x.data<T>(), b.size() / a.pattern.rows, stream);
+  });
+}
+
+absl::StatusOr<DeviceArray> LeadingBlock(const Csr& a, const RowStructure& rows, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(a.values.dtype(), a.values.size()));
+  SPARSED_RETURN_IF_ERROR(VisitReal(result.dtype(), [&]<typename T>(T) {
+    return LeadingBlockAs<T>(PatternView(a.pattern), a.values.data<T>(), rows.kinds.data<RowKind>(),
+                             static_cast<T>(rows.sign), result.data<T>(), stream);
+  }));
+  return result;
+}
+
+absl::Status CompleteOtherRows(const DeviceArray& kinds, const DeviceArray& inverse_diagonal,
+                               int sign, const DeviceArray& r, const DeviceArray& z, int width,
+                               Stream& stream) {
+  return VisitPrecisions(r, inverse_diagonal, [&]<typename T, typename Value>(T, Value) {
+    return CompleteAs(kinds.data<RowKind>(), inverse_diagonal.data<const Value>(),
+                      static_cast<T>(sign), r.data<const T>(), z.data<T>(), r.size(), width,
+                      stream);
+  });
+}
+
+}  // namespace sparsed::SPARSED_BACKEND
