@@ -36,6 +36,8 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "solve-hierarchies": measured("solve solve-new-values", solve.hierarchies),
     "solve-scaling": measured("solve-scaling", solve.scaling),
     "solve-shared": measured("solve-shared", solve.against_jacobi),
+    "solve-iteration": measured("solve-iteration", solve.iterations),
+    "solve-hard": measured("solve-hard", solve.against_spsolve),
     "spmv": measured("spmv", lambda rows: suites.spmv(rows, "spmv")),
     "spmv-real": measured("spmv-real", lambda rows: suites.spmv(rows, "spmv-real")),
     "spmv-small": measured("spmv-small", lambda rows: suites.spmv(rows, "spmv-small")),

@@ -1,9 +1,10 @@
-"""Times hypre's conjugate gradient with BoomerAMG. Needs CuPy.
+"""Times hypre's BoomerAMG under conjugate gradient, or else BiCGStab and GMRES. Needs CuPy.
 
 The library is a shared one, built with CUDA and 32-bit indices, and without MPI.
 """
 
 import ctypes
+import itertools
 import sys
 import time
 from statistics import median
@@ -107,23 +108,26 @@ class Problem:
         self._hypre.call(f"{kind}Assemble", ij)
         return ij, self._hypre.handle(f"{kind}GetObject", ij)
 
-    def solve(self, options: dict[str, float]) -> dict[str, float]:
+    def solve(self, method: str, options: dict[str, float]) -> dict[str, float]:
         hypre = self._hypre
         hypre.call("ParVectorSetConstantValues", self._x, 0.0)
-        cg = hypre.handle("ParCSRPCGCreate", _COMMUNICATOR)
+        krylov = hypre.handle(f"ParCSR{method}Create", _COMMUNICATOR)
         amg = hypre.handle("BoomerAMGCreate")
-        hypre.call("PCGSetTol", cg, 1e-8)
-        hypre.call("PCGSetMaxIter", cg, 1000)
-        hypre.call("PCGSetTwoNorm", cg, 1)
+        hypre.call(f"{method}SetTol", krylov, 1e-8)
+        hypre.call(f"{method}SetMaxIter", krylov, 1000)
+        if method == "PCG":
+            hypre.call("PCGSetTwoNorm", krylov, 1)
+        if method == "GMRES":
+            hypre.call("GMRESSetKDim", krylov, 30)
         for option, value in options.items():
             hypre.call(f"BoomerAMGSet{option}", amg, value)
         cycle, build = hypre.function("BoomerAMGSolve"), hypre.function("BoomerAMGSetup")
-        hypre.call("PCGSetPrecond", cg, cycle, build, amg)
-        setup = hypre.microseconds("ParCSRPCGSetup", cg, self._a, self._b, self._x)
-        solve = hypre.microseconds("ParCSRPCGSolve", cg, self._a, self._b, self._x)
+        hypre.call(f"{method}SetPrecond", krylov, cycle, build, amg)
+        setup = hypre.microseconds(f"ParCSR{method}Setup", krylov, self._a, self._b, self._x)
+        solve = hypre.microseconds(f"ParCSR{method}Solve", krylov, self._a, self._b, self._x)
         iterations = ctypes.c_int()
-        hypre.call("PCGGetNumIterations", cg, ctypes.byref(iterations))
-        hypre.call("ParCSRPCGDestroy", cg)
+        hypre.call(f"{method}GetNumIterations", krylov, ctypes.byref(iterations))
+        hypre.call(f"ParCSR{method}Destroy", krylov)
         hypre.call("BoomerAMGDestroy", amg)
         return {"setup_us": setup, "solve_us": solve, "iterations": iterations.value}
 
@@ -139,9 +143,11 @@ def measure(library: str, system: System) -> dict[str, dict[str, float]]:
     b = right_hand_side(a)
     problem = Problem(Library(library), a, b)
     results = {}
-    for name, options in CONFIGURATIONS.items():
+    methods = ["PCG"] if system.symmetric else ["BiCGSTAB", "GMRES"]
+    for method, (name, options) in itertools.product(methods, CONFIGURATIONS.items()):
+        name += "" if system.symmetric else f"_{method.lower()}"
         tuned = BASE | options | TUNING.get(system.name, {})
-        runs = [problem.solve(tuned) for _ in range(1 + RUNS)][1:]
+        runs = [problem.solve(method, tuned) for _ in range(1 + RUNS)][1:]
         try:
             checked_residual(a, problem.solution(), b)
         except ArithmeticError as error:

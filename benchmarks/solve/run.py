@@ -116,12 +116,13 @@ def main() -> int:
     )
     parser.add_argument("--scale", type=float, default=1, help="multiplies each system's side")
     parser.add_argument("--commit", help="for the rows; by default git's HEAD")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the systems between runs")
     given = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(len(SYSTEMS), SPAWN) as builders,
     ):
-        run = Run(given, builders, Path(folder))
+        run = Run(given, builders, given.keep or Path(folder))
         run.small_suites()
         for system in run.systems:
             run.beside_hypre(system)

@@ -61,6 +61,7 @@ class Series:
             "gpu": self._gpu.info().device,
             "rows": self._a.shape[0],
             "entries": self._a.nnz,
+            "method": result.method,
             "preconditioner": result.preconditioner,
             "fallback": result.fallback,
             "iterations": {"ours": result.iterations},

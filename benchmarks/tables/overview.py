@@ -50,7 +50,7 @@ def headline(rows: list[Row]) -> str:
     lines = [
         (
             "solve solve-again solve-new-values",
-            "Solving six systems of 1.3 to 16.8 million rows, with default options",
+            "Solving seven systems of 1.3 to 16.8 million rows, with default options",
             f"{times('solve')} hypre's tuned BoomerAMG, set-up included; {times('solve-again')} "
             f"for another right-hand side, and {times('solve-new-values')} for new values",
         ),

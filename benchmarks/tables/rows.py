@@ -28,6 +28,7 @@ class Row:
     layout: str = ""
     iterations: dict[str, int] = field(default_factory=dict)
     rows: int = 0
+    method: str = ""
     preconditioner: str = ""
     levels: int = 0
     complexity: float = 0

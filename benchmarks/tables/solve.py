@@ -1,6 +1,6 @@
 """The tables of the suites of benchmarks/solve/."""
 
-from tables.markdown import spread, table
+from tables.markdown import figure, spread, table
 from tables.rows import Row, pick
 
 # The suites that run beside hypre, and what each times.
@@ -65,3 +65,20 @@ def against_jacobi(rows: list[Row]) -> str:
     ]
     header = ["ms, `auto` / `jacobi`", "`auto` takes", "iterations", "first solve", "later solve"]
     return table(header, lines, text_columns=2)
+
+
+def iterations(rows: list[Row]) -> str:
+    lines = [
+        [row.method, f"{row.rows:,}", figure(row.ours_us), figure(row.floor_us), figure(row.best())]
+        + [f"{row.speedup():.1f}×" if row.peers_us else "–"]
+        for row in rows
+    ]
+    return table(["µs an iteration", "rows", "ours", "floor", "CuPy", "speed-up"], lines)
+
+
+def against_spsolve(rows: list[Row]) -> str:
+    lines = [
+        [row.case, row.method, f"{row.rows:,}", milliseconds(row.ours_us), milliseconds(row.best())]
+        for row in rows
+    ]
+    return table(["ms", "`auto` takes", "rows", "ours", "`spsolve`"], lines, text_columns=2)
