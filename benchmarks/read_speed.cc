@@ -1,6 +1,7 @@
 // Prints how fast large text files are written and read. The files stay in the page cache, so the
 // reading figures measure parsing and not the disk. Run under `taskset -c 0` for one core.
-// It needs 4 GB in the temporary folder, and 2 GB of memory beside the cache.
+// Usage: sparsed_read_bench [EDGES]
+// The graph has 5 million edges by default. Each takes 32 bytes in the temporary folder.
 #include <fmt/compile.h>
 #include <fmt/format.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "client/formats/file.h"
 #include "kernels/core/parallel.h"
 #include "kernels/core/status.h"
@@ -25,7 +27,6 @@ namespace sparsed {
 namespace {
 
 constexpr int64_t kValues = 5'000'000;
-constexpr int64_t kEdges = 100'000'000;
 constexpr int64_t kRowLength = 10;
 constexpr int kReads = 5;
 
@@ -83,21 +84,21 @@ absl::Status Measure(const std::filesystem::path& path, const HostObject& object
 }
 
 // Writes one random graph as SNAP does, and as a Matrix Market pattern.
-absl::Status WriteGraph(const std::filesystem::path& snap, const std::filesystem::path& pattern) {
-  constexpr int64_t kNodes = kEdges / kRowLength;
+absl::Status WriteGraph(const std::filesystem::path& snap, const std::filesystem::path& pattern,
+                        int64_t nodes) {
   std::ofstream edges(snap);
   std::ofstream entries(pattern);
-  edges << fmt::format("# Nodes: {} Edges: {}\n", kNodes, kEdges);
-  entries << fmt::format("%%MatrixMarket matrix coordinate pattern general\n{0} {0} {1}\n", kNodes,
-                         kEdges);
+  edges << fmt::format("# Nodes: {} Edges: {}\n", nodes, nodes * kRowLength);
+  entries << fmt::format("%%MatrixMarket matrix coordinate pattern general\n{0} {0} {1}\n", nodes,
+                         nodes * kRowLength);
   std::mt19937_64 random(3);
-  for (int64_t node = 0; node < kNodes; ++node) {
+  for (int64_t node = 0; node < nodes; ++node) {
     std::array<char, kRowLength * 24> from_zero;
     std::array<char, kRowLength * 24> from_one;
     char* zero_end = from_zero.data();
     char* one_end = from_one.data();
     for (int64_t i = 0; i < kRowLength; ++i) {
-      const uint64_t to = random() % kNodes;
+      const uint64_t to = random() % nodes;
       zero_end = fmt::format_to(zero_end, FMT_COMPILE("{}\t{}\n"), node, to);
       one_end = fmt::format_to(one_end, FMT_COMPILE("{} {}\n"), node + 1, to + 1);
     }
@@ -109,9 +110,9 @@ absl::Status WriteGraph(const std::filesystem::path& snap, const std::filesystem
 }
 
 // The two files take turns, so that a busy machine slows both alike.
-absl::Status MeasureGraph(const std::filesystem::path& folder) {
+absl::Status MeasureGraph(const std::filesystem::path& folder, int64_t edges) {
   const std::array paths = {folder / "graph.txt", folder / "graph.mtx"};
-  SPARSED_RETURN_IF_ERROR(WriteGraph(paths[0], paths[1]));
+  SPARSED_RETURN_IF_ERROR(WriteGraph(paths[0], paths[1], edges / kRowLength));
   std::array<double, 2> best = {INFINITY, INFINITY};
   for (int i = 0; i < 2 * kReads; ++i) {
     SPARSED_ASSIGN_OR_RETURN(const double seconds, SecondsToRead(paths[i % 2]));
@@ -125,7 +126,7 @@ absl::Status MeasureGraph(const std::filesystem::path& folder) {
   return absl::OkStatus();
 }
 
-absl::Status MeasureAll(const std::filesystem::path& folder) {
+absl::Status MeasureAll(const std::filesystem::path& folder, int64_t edges) {
   fmt::print("cores: {}; best of {} reads; one write, flushed to disk\n", CoreCount(), kReads);
   fmt::print("{:<18}{:>6}{:>12}{:>12}\n", "file", "MB", "read MB/s", "write MB/s");
   for (const bool full_precision : {true, false}) {
@@ -135,20 +136,26 @@ absl::Status MeasureAll(const std::filesystem::path& folder) {
     SPARSED_RETURN_IF_ERROR(
         Measure(folder / (stem + ".csv"), HostDense{{kValues / kRowLength, kRowLength}, values}));
   }
-  return MeasureGraph(folder);
+  return MeasureGraph(folder, edges);
 }
 
 }  // namespace
 }  // namespace sparsed
 
-int main() {
+int main(int argc, char** argv) {
+  int32_t edges = sparsed::kValues;
+  if (argc > 2 ||
+      (argc == 2 && (!absl::SimpleAtoi(argv[1], &edges) || edges < sparsed::kRowLength))) {
+    fmt::print(stderr, "usage: sparsed_read_bench [EDGES]\n");
+    return 2;
+  }
   const std::filesystem::path folder =
       std::filesystem::temp_directory_path() / fmt::format("sparsed-read-bench-{}", getpid());
   if (!std::filesystem::create_directory(folder)) {
     fmt::print(stderr, "{} exists already\n", folder.string());
     return 1;
   }
-  const absl::Status status = sparsed::MeasureAll(folder);
+  const absl::Status status = sparsed::MeasureAll(folder, edges);
   std::filesystem::remove_all(folder);
   if (!status.ok()) fmt::print(stderr, "{}\n", status.ToString());
   return status.ok() ? 0 : 1;
