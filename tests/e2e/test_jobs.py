@@ -248,7 +248,7 @@ BOMB = "&a0 {fill: {}}" + "".join(
         ("alpha: 2", "alpha: 2,5", 'line 9: alpha is a number, not "2,5"'),
         ("alpha: 2", "alpha: 1e999", "line 9: alpha is a number"),
         ("alpha: 2", "x: {step: s}", 'line 9: "x" comes twice'),
-        ("alpha: 2", "algorithm: vendor", "line 9: algorithm is one of .*ALGORITHM_VENDOR"),
+        ("alpha: 2", "algorithm: fastest", "line 9: algorithm is one of .*ALGORITHM_VENDOR"),
         ("outputs", "    outputs: [{keep: true}]\noutputs", "line 10: list what a job keeps"),
         ("outputs", "---\noutputs", "line 11: a job file holds one YAML document"),
         ("outputs", "  - &a {repeat: {steps: [*a]}}\noutputs", "line 10: .*nested too deeply"),

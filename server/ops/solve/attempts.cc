@@ -57,7 +57,7 @@ class SolveRun : public std::enable_shared_from_this<SolveRun> {
   std::optional<FactorSource> factors_;
   Singularity singularity_ = Singularity::kUnknown;
   int32_t iterations_left_ = request_.options.max_iterations;
-  // Whether `auto` has yet to finish with multigrid, and so can do with less memory.
+  // Whether `auto` has chosen multigrid or a factor, and so can do with less memory.
   bool can_be_frugal_ = false;
   v1::SolveOutcome overall_;  // The fallbacks and the times.
 
@@ -147,7 +147,15 @@ absl::Status SolveRun::BeginAttempt(StepContext& step) {
   about_.Clear();
   about_.set_method(attempt_.method);
   about_.set_preconditioner(attempt_.preconditioner);
-  can_be_frugal_ = attempt_.is_multigrid() && request_.preconditioner == v1::PRECONDITIONER_AUTO;
+  can_be_frugal_ = attempt_.is_direct() ? strategy_->is_free()
+                                        : attempt_.is_multigrid() &&
+                                              request_.preconditioner == v1::PRECONDITIONER_AUTO;
+  if (can_be_frugal_ && step.frugal) {
+    attempt_.is_direct() ? strategy_->FactorIsUnavailable() : strategy_->MultigridIsUnavailable();
+    FallBack(fmt::format("{} does not fit in the memory that is free",
+                         attempt_.is_direct() ? "refinement" : "multigrid"));
+    return absl::OkStatus();
+  }
   if (attempt_.is_multigrid()) {
     next_ = &SolveRun::BuildHierarchy;
     return absl::OkStatus();
@@ -166,11 +174,6 @@ absl::Status SolveRun::BeginAttempt(StepContext& step) {
 }
 
 absl::Status SolveRun::BuildHierarchy(StepContext& step) {
-  if (can_be_frugal_ && step.frugal) {
-    strategy_->MultigridIsUnavailable();
-    FallBack("multigrid does not fit in the memory that is free");
-    return absl::OkStatus();
-  }
   HierarchySource& source = hierarchy_ ? *hierarchy_ : hierarchy_.emplace(request_);
   SPARSED_ASSIGN_OR_RETURN(const bool ready, source.Advance(step));
   if (!ready) return absl::OkStatus();

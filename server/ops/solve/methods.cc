@@ -9,7 +9,7 @@ namespace {
 
 // Iterative refinement is GMRES with the factor as its preconditioner, which also converges where
 // the factor is too inexact for the plain kind.
-constexpr int kRefinementRestart = 7;
+constexpr int kRefinementRestart = 3;
 
 bool IsSymmetric(v1::SolveMethod method) {
   return method == v1::SOLVE_METHOD_CG || method == v1::SOLVE_METHOD_MINRES;

@@ -68,8 +68,8 @@ absl::Status ReadMethod(const v1::Solve& op, SolveRequest& request) {
 int ScratchVectors(const SolveRequest& request) {
   switch (request.method) {
     case v1::SOLVE_METHOD_GMRES: return 2 * request.restart + 2;
-    case v1::SOLVE_METHOD_DIRECT: return 16;
     case v1::SOLVE_METHOD_MINRES: return 9;
+    case v1::SOLVE_METHOD_DIRECT:
     case v1::SOLVE_METHOD_BICGSTAB: return 8;
     default: return 4;
   }
