@@ -61,7 +61,8 @@ def drive(count: int) -> tuple[Reals, Graph]:
 
 def errors(poses: Reals, graph: Graph) -> Reals:
     """In standard deviations."""
-    return ((relative(poses[graph.first], poses[graph.second]) - graph.measured) / NOISE).ravel()
+    gaps: Reals = relative(poses[graph.first], poses[graph.second]) - graph.measured
+    return np.ravel(gaps / NOISE)
 
 
 def jacobian(poses: Reals, graph: Graph) -> Any:

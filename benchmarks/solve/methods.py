@@ -124,7 +124,7 @@ def main() -> None:
     systems = {"pose_graph": pose_graph()}
     for path in given.matrix:
         with lzma.open(path) as file:
-            a = scipy.sparse.csr_matrix(scipy.io.mmread(file), dtype=np.float64)
+            a: Any = scipy.sparse.csr_matrix(scipy.io.mmread(file), dtype=np.float64)
         systems[path.name.split(".")[0]] = a, a @ np.ones(a.shape[0])
     with sparsed.local(given.server, progress=False, timeout=60) as gpu:
         about = {"dtype": "f64", "gpu": gpu.info().device, "commit": commit.strip()}
