@@ -26,6 +26,9 @@ struct RowStructure {
   int sign = 1;       // Of the leading rows' diagonal entries.
   int64_t identity_rows = 0;
   int64_t constraint_rows = 0;
+  // As RowWeights::smallest_margin, but of the columns. A Markov chain's are the ones that
+  // dominate.
+  double column_margin = 0;
   // By each row's largest entry, since a diagonal entry may be far smaller. Never negative.
   RowWeights weights;
   // Jacobi's preconditioner. Where a constraint row's diagonal entry is next to nothing, it takes

@@ -40,6 +40,7 @@ class HostMemory {
 
   std::atomic<int64_t> limit = HostMemoryBytes() / 4;
   std::atomic<int64_t> used = 0;
+  std::atomic<int> jobs = 0;
   std::mutex mutex;
   std::list<const HostAnalysis*> by_last_use;
 };
@@ -80,7 +81,12 @@ absl::StatusOr<HostAnalysis::Value> Run(const HostAnalysis::Build& build,
 }  // namespace
 
 struct HostAnalysis::Job {
-  ~Job() { stop.request_stop(); }
+  Job() { ++HostMemory::Get().jobs; }
+  Job(const Job&) = delete;
+  ~Job() {
+    stop.request_stop();
+    --HostMemory::Get().jobs;
+  }
 
   std::stop_source stop;
   std::shared_future<absl::StatusOr<Value>> result;
@@ -89,6 +95,8 @@ struct HostAnalysis::Job {
 void HostAnalysis::SetLimit(int64_t bytes) { HostMemory::Get().limit = bytes; }
 int64_t HostAnalysis::limit() { return HostMemory::Get().limit; }
 int64_t HostAnalysis::used() { return HostMemory::Get().used; }
+
+bool HostAnalysis::any_building() { return HostMemory::Get().jobs > 0; }
 
 HostAnalysis::~HostAnalysis() {
   const std::lock_guard lock(HostMemory::Get().mutex);
@@ -104,7 +112,11 @@ void HostAnalysis::Keep(Value value) const {
 
 absl::StatusOr<std::shared_ptr<HostAnalysis::Job>> HostAnalysis::Start(const Order& order) {
   auto counted = std::make_shared<Counted>();
-  SPARSED_RETURN_IF_ERROR(counted->GrowTo(order.scratch_bytes + order.value_bytes, order.what));
+  const int64_t bytes = order.scratch_bytes + order.value_bytes;
+  if (absl::Status refusal = counted->GrowTo(bytes, order.what); !refusal.ok()) {
+    if (bytes <= limit()) SetShortfall(refusal, bytes - (limit() - used()));
+    return refusal;
+  }
   SPARSED_ASSIGN_OR_RETURN(Build build, order.prepare());
   auto job = std::make_shared<Job>();
   std::promise<absl::StatusOr<Value>> promise;

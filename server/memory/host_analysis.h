@@ -20,6 +20,7 @@ class HostAnalysis {
   static void SetLimit(int64_t bytes);
   static int64_t limit();
   static int64_t used();
+  static bool any_building();
 
   using Value = std::shared_ptr<const void>;
   struct Built {
@@ -47,7 +48,8 @@ class HostAnalysis {
   static int64_t bytes() { return 0; }  // On the device.
 
   // The value, or null if it is not ready within a millisecond. `job` starts null, and is kept from
-  // call to call. Callers that come at once share one build. RESOURCE_EXHAUSTED if it does not fit.
+  // call to call. Callers that come at once share one build. RESOURCE_EXHAUSTED if it does not fit,
+  // with a shortfall (kernels/runtime/shortage.h) if it could start once others have ended.
   absl::StatusOr<Value> Poll(const Order& order, std::shared_ptr<Job>& job) const;
 
  private:

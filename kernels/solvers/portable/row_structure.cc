@@ -21,7 +21,7 @@ struct RowExtremes {
 };
 
 struct RowCounts {
-  double sign_votes, identity, constraint, unlike_first, first;
+  double sign_votes, identity, constraint, unlike_first, first, column_margin;
 };
 
 // Never infinite. Zero for zero.
@@ -80,6 +80,28 @@ absl::Status InvertConstraints(const Csr& matrix, const RowKind* kinds, const T*
       });
 }
 
+// The sums are of integers, so their order does not matter.
+template <typename T>
+absl::Status StoreColumnMargin(const Csr& matrix, const T* diagonal, double* margin,
+                               Stream& stream) {
+  constexpr double kOne = 0x1p30;
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI64, a.rows));
+  SPARSED_RETURN_IF_ERROR(stream.Zero(memory.data(), memory.bytes()));
+  int64_t* shares = memory.data<int64_t>();
+  SPARSED_RETURN_IF_ERROR(ForEachEntry(
+      a, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
+        const int32_t column = a.indices[entry];
+        if (column == row || values[entry] == 0) return;
+        const double share = fmin(std::fabs(double{values[entry]} / diagonal[column]), 1.0);
+        AddAtomically(shares[column], static_cast<int64_t>(share * kOne));
+      }));
+  return FoldAll(
+      a.rows, stream, SPARSED_LAMBDA(int64_t column)->double { return shares[column] / kOne; },
+      Larger(), SPARSED_LAMBDA(double largest) { *margin = fmax(1 - largest, 0.0); });
+}
+
 template <typename T>
 absl::Status ClassifyAs(const Csr& a, const RowStructure& result, RowCounts* counts,
                         Stream& stream) {
@@ -90,6 +112,7 @@ absl::Status ClassifyAs(const Csr& a, const RowStructure& result, RowCounts* cou
   T* magnitudes = result.inverse_magnitudes.data<T>();
   T* diagonal = magnitudes;  // Until the last pass.
   SPARSED_RETURN_IF_ERROR(MeasureRows(a, diagonal, weights, kinds, stream));
+  SPARSED_RETURN_IF_ERROR(StoreColumnMargin<T>(a, diagonal, &counts->column_margin, stream));
   SPARSED_RETURN_IF_ERROR(StoreSum(
       rows, &counts->sign_votes, stream, SPARSED_LAMBDA(int64_t row)->double {
         return kinds[row] == RowKind::kConstraint ? (diagonal[row] > 0) - (diagonal[row] < 0) : 0;
@@ -172,6 +195,7 @@ absl::StatusOr<RowStructure> ClassifyRows(const Csr& a, Stream& stream) {
   result.sign = counts.sign_votes < 0 ? -1 : 1;
   result.identity_rows = static_cast<int64_t>(counts.identity);
   result.constraint_rows = static_cast<int64_t>(counts.constraint);
+  result.column_margin = counts.column_margin;
   result.weights.uniform = counts.unlike_first == 0;
   result.weights.first = counts.first;
   return result;

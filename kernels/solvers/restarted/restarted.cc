@@ -17,10 +17,10 @@ namespace {
 // Works through the right-hand sides a group at a time.
 class RestartedSolver final : public Solver {
  public:
-  RestartedSolver(std::unique_ptr<CycleMethod> method, Singularity singularity, LinearSystem system,
-                  const SolverOptions& options)
+  RestartedSolver(std::unique_ptr<CycleMethod> method, const RestartedMethod& settings,
+                  LinearSystem system, const SolverOptions& options)
       : method_(std::move(method)),
-        singularity_(singularity),
+        settings_(settings),
         system_(std::move(system)),
         options_(options) {}
 
@@ -44,7 +44,7 @@ class RestartedSolver final : public Solver {
   absl::Status EndGroup(Stream& stream);
 
   const std::unique_ptr<CycleMethod> method_;
-  const Singularity singularity_;
+  const RestartedMethod settings_;
   const LinearSystem system_;
   const SolverOptions options_;
   CycleGroup group_;
@@ -107,7 +107,8 @@ absl::Status RestartedSolver::BeginGroup(Stream& stream) {
   }
   states_.resize(width);
   CycleState first;
-  first.singularity = singularity_;
+  first.singularity = settings_.singularity;
+  first.salvages = settings_.salvages;
   first.preconditioned = group_.is_preconditioned();
   first.max_iterations = options_.max_iterations;
   first.root_epsilon = std::sqrt(group_.b.dtype() == DType::kF32 ? FLT_EPSILON : DBL_EPSILON);
@@ -195,8 +196,8 @@ absl::StatusOr<std::unique_ptr<Solver>> StartRestarted(const RestartedMethod& me
   if (method.restart < 1 || method.restart > RestartedMethod::kMaxRestart) {
     return Invalid("restart is from 1 to {}, not {}", RestartedMethod::kMaxRestart, method.restart);
   }
-  auto solver = std::make_unique<RestartedSolver>(NewMethod(method, b.dtype(), stream),
-                                                  method.singularity, std::move(system), options);
+  auto solver = std::make_unique<RestartedSolver>(NewMethod(method, b.dtype(), stream), method,
+                                                  std::move(system), options);
   SPARSED_RETURN_IF_ERROR(solver->Start(std::move(b), std::move(guess), columns, stream));
   return solver;
 }

@@ -21,6 +21,8 @@ struct RestartedMethod {
   Kind kind = kGmres;
   int restart = kDefaultRestart;  // The iterations in a cycle of GMRES.
   Singularity singularity = Singularity::kUnknown;
+  // Set to look for the best x of moderate size, once a factorisation has failed on a singular A.
+  bool salvages = false;
 };
 
 // `b` is row-major with `columns` right-hand sides, and `guess` is like it, or empty for zeros.

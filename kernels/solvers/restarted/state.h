@@ -36,7 +36,8 @@ struct CycleState : Convergence {
   static constexpr double kMaxImbalance = 1000;
   // x has drifted along a null space if its rounding alone leaves a misfit of this size.
   static constexpr double kMaxRoundingMisfit = 0.01;
-  static constexpr double kMaxSettledInF64 = 1e-4;
+  // How many times epsilon ||x|| rounding may leave of ||W r||.
+  static constexpr double kMaxRoundingFactor = 16;
 
   SPARSED_HOST_DEVICE bool iterates() const { return phase == CyclePhase::kIterate; }
   SPARSED_HOST_DEVICE double epsilon() const { return root_epsilon * root_epsilon; }
@@ -71,7 +72,8 @@ struct CycleState : Convergence {
   SPARSED_HOST_DEVICE void Check(const CheckedNorms& norms) {
     // Then even a residual of zero may be an accident of rounding, if A is singular. Otherwise the
     // columns of A may only differ in scale.
-    const bool is_huge = cycles > 0 && !(epsilon() * norms.x <= kMaxRoundingMisfit * b_weighted);
+    const double rounding = salvages ? root_epsilon : kMaxRoundingMisfit;
+    const bool is_huge = cycles > 0 && !(epsilon() * norms.x <= rounding * b_weighted);
     const bool drifted = is_huge && singularity != Singularity::kUnknown;
     status = drifted              ? SolveStatus::kSingular
              : MeetsTarget(norms) ? SolveStatus::kConverged
@@ -79,7 +81,7 @@ struct CycleState : Convergence {
     residual = norms.residual;
     weighted = norms.weighted;
     misfit = MisfitOf(norms);
-    const bool is_noise = drifted || (is_huge && misfit > kMaxRoundingMisfit);
+    const bool is_noise = drifted || (is_huge && misfit > kMaxSettledResidual);
     const bool is_best = cycles == 0 || status == SolveStatus::kConverged ||
                          (!is_noise && misfit < kMinFullProgress * best.misfit);
     if (is_best) best = {residual, weighted, misfit};
@@ -91,6 +93,7 @@ struct CycleState : Convergence {
   SolveStatus status = SolveStatus::kRunning;
   BestAction action = BestAction::kLeave;
   Singularity singularity = Singularity::kUnknown;
+  bool salvages = false;  // As in RestartedMethod.
   bool preconditioned = false;
   bool by_weights = false;
   bool met_least_squares = false;  // In one of the idle cycles.
@@ -128,15 +131,22 @@ struct CycleState : Convergence {
     met_least_squares = !gained && (met_least_squares || end == CycleEnd::kLeastSquares);
     // If the carried residual fell and the true one did not, rounding is in the way.
     const bool at_precision = !gained && gain <= 0.5;
-    // Only in f32 does rounding leave a large residual where A is not as good as singular.
-    const bool trusted = norms.residual <= fmax(target, kMaxSettledInF64 * b_norm) ||
-                         (singularity == Singularity::kUnknown && root_epsilon > 1e-6);
-    if (at_precision && trusted && HasSettled(norms, root_epsilon)) return SolveStatus::kConverged;
+    if (at_precision && MayHaveSettled(norms) && HasSettled(norms, root_epsilon)) {
+      return SolveStatus::kConverged;
+    }
     if (idle_cycles < kMaxIdleCycles && iterations < max_iterations) return SolveStatus::kRunning;
     if (met_least_squares) return SolveStatus::kSingular;
     if (iterations == max_iterations) return SolveStatus::kIterationLimit;
     const bool near = least.residual <= kMaxSettledResidual * b_norm;
     return at_precision && near ? SolveStatus::kStagnated : SolveStatus::kBreakdown;
+  }
+
+  // On a singular system the carried residual may fall where the true one cannot, and a step looks
+  // small beside an x that has drifted. So the residual must be small, and explained by rounding.
+  SPARSED_HOST_DEVICE bool MayHaveSettled(const CheckedNorms& norms) const {
+    if (norms.residual <= target) return true;
+    return !salvages && norms.residual <= (root_epsilon > 1e-6 ? 1e-2 : 1e-6) * b_norm &&
+           norms.weighted <= kMaxRoundingFactor * epsilon() * norms.x;
   }
 
   SPARSED_HOST_DEVICE void BeginCycle(bool is_best) {

@@ -14,8 +14,6 @@ namespace {
 
 // An interrupted solve leaves at least this much of its iteration limit for refinement.
 constexpr int64_t kRefinementIterations = 8;
-// The x that a nearly singular factor gives is kept only if its relative residual is this small.
-constexpr double kMaxSingularResidual = 1e-3;
 
 // Each stage does a short piece of the work and sets `next_`, so that a slice may end after it.
 class SolveRun : public std::enable_shared_from_this<SolveRun> {
@@ -131,7 +129,7 @@ absl::StatusOr<Difficulty> SolveRun::Assess(StepContext& step) {
     SPARSED_ASSIGN_OR_RETURN(const OnChipPlan on_chip, methods_->PlanFor(1, step));
     if (on_chip.fits()) return Difficulty::kOnChip;
   }
-  if (facts.weights.smallest_margin >= kMinEasyMargin) return Difficulty::kEasy;
+  if (facts.margin >= kMinEasyMargin) return Difficulty::kEasy;
   if (!is_cg || request_.reuse.slot != kNoSlot || step.frugal) return Difficulty::kHard;
   can_be_frugal_ = true;
   SPARSED_ASSIGN_OR_RETURN(const double condition, hierarchy_.emplace(request_).Condition(step));
@@ -230,7 +228,8 @@ absl::Status SolveRun::FoundSingular(Singularity singularity, StepContext& step)
   strategy_->FoundSingular();
   // With no other method to turn to, the check of the guess gives the result.
   if (!strategy_->has_next() && !best_) return StartSolver(nullptr, step);
-  FallBack(request_.a.label() + " is singular");
+  FallBack(fmt::format("{} is singular{}", request_.a.label(),
+                       singularity == Singularity::kExact ? "" : " to working precision"));
   return absl::OkStatus();
 }
 
@@ -243,10 +242,15 @@ absl::Status SolveRun::StartSolver(std::shared_ptr<const LinearOperator> precond
       .max_iterations = std::min(attempt_.trial > 0 ? attempt_.trial : INT32_MAX, iterations_left_),
       .singularity = singularity_};
   if (attempt_.is_direct() && start.preconditioner == nullptr) start.max_iterations = 0;
-  // The search for the best x of a singular system goes on from the best so far.
-  if (singularity_ != Singularity::kUnknown && !attempt_.is_direct() && best_) {
-    if (best_->summary.relative_residual < 1) start.guess = best_->outputs.x;
-    best_.reset();
+  if (singularity_ != Singularity::kUnknown && !attempt_.is_direct() &&
+      attempt_.method != v1::SOLVE_METHOD_CG && best_) {
+    // The search for the best x goes on from one that cannot have drifted along the null space.
+    const bool says_singular = best_->summary.failed.status == SolveStatus::kSingular;
+    const v1::SolveMethod method = best_->about.method();
+    const bool moderate =
+        method == v1::SOLVE_METHOD_CG || (says_singular && method != v1::SOLVE_METHOD_DIRECT);
+    if (moderate && best_->summary.relative_residual < 1) start.guess = best_->outputs.x;
+    if (!says_singular) best_.reset();
   }
   SPARSED_ASSIGN_OR_RETURN(solver_, methods_->StartSolver(attempt_, std::move(start), step));
   has_weighed_factor_ = false;
@@ -312,23 +316,20 @@ absl::Status SolveRun::Review(StepContext& step) {
     return absl::OkStatus();
   }
 
-  const bool drifted = is_singular && attempt_.is_direct() && strategy_->is_free() &&
-                       !(summary.relative_residual <= kMaxSingularResidual);
-  if (!trial_is_over && (!best_ || (!drifted && IsBetter(summary, best_->summary)))) {
+  if (!trial_is_over && (!best_ || IsBetter(summary, *best_))) {
     best_ = {solver_->outputs(), summary, about_, solver_->name()};
   }
   Spend(summary.iterations);
-  if (drifted && iterations_left_ > 0 && summary.failed.began) {
-    if (best_->about.method() == v1::SOLVE_METHOD_DIRECT) best_.reset();
+  if (attempt_.is_direct() && is_singular && summary.broke_down > 0 && strategy_->is_free() &&
+      iterations_left_ > 0) {
     return FoundSingular(singularity_, step);
   }
   strategy_->Failed(attempt_, summary);
-  const bool is_final = summary.failures == 0 || !strategy_->has_next() || iterations_left_ == 0 ||
-                        (is_singular && attempt_.method != v1::SOLVE_METHOD_CG);
+  const bool is_final = summary.failures == 0 || !strategy_->has_next() || iterations_left_ == 0;
   if (is_final) {
     next_ = nullptr;
   } else {
-    FallBack(WhyItStopped(attempt_.name(), summary));
+    FallBack(is_singular ? "" : WhyItStopped(attempt_.name(), summary));
   }
   return absl::OkStatus();
 }

@@ -1,10 +1,18 @@
 #include "server/ops/solve/factor.h"
 
+#include <thread>
+
+#include "kernels/runtime/shortage.h"
+
 namespace sparsed {
 namespace {
 
 using direct::Checkpoint;
 using direct::HostMatrix;
+
+// Room that others hold is waited for while any of them builds, and this much longer for their
+// solves. So the load on the server does not change which method gives x.
+constexpr auto kWaitForSolves = std::chrono::seconds(5);
 
 // Its type is its key in an AnalysisCache.
 template <typename T>
@@ -31,6 +39,13 @@ absl::StatusOr<bool> FactorSource::Poll(std::shared_ptr<const T>& result,
   const char* what = std::is_same_v<T, direct::LuFactor> ? "the factor" : "the factor's ordering";
   const absl::StatusOr<HostAnalysis::Value> value =
       place->Poll({what, key, direct::ScratchBytes(a.pattern), bytes, prepare}, job_);
+  if (ShortfallOf(value.status())) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!gives_up_at_ || HostAnalysis::any_building()) gives_up_at_ = now + kWaitForSolves;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (now < *gives_up_at_) return false;
+  }
+  gives_up_at_.reset();
   if (absl::IsResourceExhausted(value.status())) {
     return ErrorWithReason(v1::ERROR_REASON_OUT_OF_MEMORY, std::string(value.status().message()));
   }

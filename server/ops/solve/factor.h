@@ -2,6 +2,8 @@
 // host in the background.
 #pragma once
 
+#include <chrono>
+
 #include "kernels/solvers/direct/lu.h"
 #include "server/memory/host_analysis.h"
 #include "server/ops/solve/request.h"
@@ -34,6 +36,8 @@ class FactorSource {
 
   const SolveRequest& request_;
   std::shared_ptr<HostAnalysis::Job> job_;
+  // Set while it waits for room that others hold.
+  std::optional<std::chrono::steady_clock::time_point> gives_up_at_;
   std::shared_ptr<const direct::Matching> matching_;
   std::shared_ptr<const direct::Ordering> ordering_;
   std::shared_ptr<const direct::LuFactor> factor_;

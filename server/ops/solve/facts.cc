@@ -12,8 +12,10 @@ absl::StatusOr<std::shared_ptr<const MatrixFacts>> FactsOf(const Matrix& a, Step
     SPARSED_ASSIGN_OR_RETURN(facts.asymmetry, FindAsymmetry(a.csr(), step.stream));
     SPARSED_ASSIGN_OR_RETURN(facts.weights, WeighRows(a.csr(), step.stream));
     facts.plain = facts.symmetric() && facts.weights.negative_row < 0;
+    facts.margin = facts.weights.smallest_margin;
     if (facts.plain) return facts;
     SPARSED_ASSIGN_OR_RETURN(const auto rows, RowFactsOf(a, step));
+    facts.margin = std::max(facts.margin, rows->column_margin);
     facts.sign = rows->sign;
     facts.identity_rows = rows->identity_rows;
     facts.constraint_rows = rows->constraint_rows;

@@ -19,6 +19,8 @@ struct MatrixFacts {
   // The first one apart from identity rows and their columns.
   std::optional<Asymmetry> asymmetry;
   bool asymmetric_identity_rows = false;
+  // By which the diagonal dominates the rows, or the columns if that is more.
+  double margin = 0;
   // As in RowStructure.
   int sign = 1;
   int64_t identity_rows = 0;

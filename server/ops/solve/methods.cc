@@ -131,7 +131,8 @@ absl::StatusOr<std::unique_ptr<Solver>> Methods::StartSolver(const Attempt& atte
               : attempt.method == v1::SOLVE_METHOD_BICGSTAB ? RestartedMethod::kBicgstab
                                                             : RestartedMethod::kGmres,
       .restart = attempt.is_direct() ? kRefinementRestart : request_.restart,
-      .singularity = start.singularity};
+      .singularity = start.singularity,
+      .salvages = start.singularity != Singularity::kUnknown && !attempt.is_direct()};
   return StartRestarted(method, std::move(system), b, std::move(start.guess), request_.columns(),
                         options, step.stream);
 }

@@ -88,10 +88,14 @@ std::string Explain(const ColumnOutcome& column, v1::SolveMethod method,
 
 }  // namespace
 
-bool IsBetter(const SolverSummary& later, const SolverSummary& earlier) {
-  if (later.failures != earlier.failures) return later.failures < earlier.failures;
-  // The later one has more to say about the cause.
-  return !(later.relative_residual > 2 * earlier.relative_residual);
+bool IsBetter(const SolverSummary& later, const FinishedSolve& earlier) {
+  const SolverSummary& before = earlier.summary;
+  if (later.failures != before.failures) return later.failures < before.failures;
+  // The later one has more to say about the cause. And a nearly singular factor's x may have
+  // drifted along the null space, so it must be far better to stay.
+  const bool suspect = earlier.about.method() == v1::SOLVE_METHOD_DIRECT &&
+                       before.failed.status == SolveStatus::kSingular;
+  return !(later.relative_residual > (suspect ? 8 : 2) * before.relative_residual);
 }
 
 std::string WhyItStopped(std::string_view attempt, const SolverSummary& summary) {

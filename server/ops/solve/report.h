@@ -22,7 +22,7 @@ struct SolveFindings {
 };
 
 // Whether a later attempt's result should replace an earlier one's.
-bool IsBetter(const SolverSummary& later, const SolverSummary& earlier);
+bool IsBetter(const SolverSummary& later, const FinishedSolve& earlier);
 
 // "cg with jacobi broke down".
 std::string WhyItStopped(std::string_view attempt, const SolverSummary& summary);

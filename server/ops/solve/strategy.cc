@@ -30,6 +30,7 @@ constexpr int64_t kMaxConstrainedEntries = 1 << 19;
 constexpr double kQuickFactorSeconds = 0.25;
 // A definite one of up to this size is ordered before it gets multigrid.
 constexpr int64_t kMaxChainEntries = 1 << 18;
+constexpr double kMaxRefinedResidual = 1e-6;
 // A matrix that looks singular to an iteration is not factored at length to make sure.
 constexpr double kSingularFactorSeconds = 10;
 
@@ -105,7 +106,7 @@ Strategy::Strategy(const SolveRequest& request, const MatrixFacts& facts, Diffic
       return attempt.method == kGmres && attempt.is_multigrid();
     };
     const auto found = std::ranges::find_if(attempts_, has_gmres_multigrid);
-    if (found != attempts_.end()) std::iter_swap(found, found - 1);
+    if (is_free() && found != attempts_.end()) std::iter_swap(found, found - 1);
   }
   if (may_factor) attempts_.push_back({kDirect});
   may_interrupt_ = may_factor;
@@ -116,7 +117,7 @@ void Strategy::Add(v1::SolveMethod method, Difficulty difficulty) {
     attempts_.push_back({method, request_.preconditioner});
     return;
   }
-  bool multigrid = 2 * facts_.constraint_rows <= request_.a.shape[0];
+  bool multigrid = !spared_multigrid_ && 2 * facts_.constraint_rows <= request_.a.shape[0];
   if (multigrid && difficulty != Difficulty::kHard) {
     const int32_t trial = TrialOf(difficulty == Difficulty::kSmall    ? kSmallTrial
                                   : difficulty == Difficulty::kOnChip ? kOnChipTrial
@@ -146,10 +147,15 @@ void Strategy::Failed(const Attempt& attempt, const SolverSummary& summary) {
     std::erase_if(attempts_, [](const Attempt& later) { return !later.is_direct(); });
   };
   if (attempt.is_direct()) {
-    // An iteration does no better where refinement has reached the type's precision.
-    if (summary.broke_down == 0) attempts_.clear();
+    // Where refinement has reached the type's precision, an iteration does no better. Only
+    // conjugate gradient may yet count a large residual as settled.
+    const bool large = summary.relative_residual > kMaxRefinedResidual;
+    if (summary.broke_down == 0) {
+      std::erase_if(attempts_, [&](const Attempt& later) { return !large || later.method != kCg; });
+    }
     return FactorIsUnavailable();
   }
+  if (is_singular_ && attempt.method != kCg) return;
   if (summary.broke_down == 0) {
     if (summary.ran_out == 0) return attempts_.clear();
     if (attempt.trial == 0) keep_only_direct();
@@ -180,6 +186,7 @@ void Strategy::FactorIsUnavailable() {
 }
 
 void Strategy::FoundSingular() {
+  is_singular_ = true;
   FactorIsUnavailable();
   if (request_.method == kDirect) return;
   // A semidefinite system may yet converge. Of the rest, only these two methods never let the

@@ -69,6 +69,7 @@ class Strategy {
   std::deque<Attempt> attempts_;
   bool spared_multigrid_ = false;
   bool may_interrupt_ = false;
+  bool is_singular_ = false;
 };
 
 // A rough model of one core, and of a GPU of the H100's class.

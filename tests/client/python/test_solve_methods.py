@@ -193,12 +193,42 @@ def test_no_success_is_false_and_no_failure_is_worse_than_nothing(gpu, method):
         if result.converged:
             assert kind != "singular", about
             assert found <= 1e-8 + rounding, about
-            assert found <= (1e-7 if rtol else 1e-4), about
+            assert found <= (1e-7 if rtol else 1e-4 if result.method == "cg" else 2e-6), about
         elif result.method != "cg":
             assert found <= 1 + 1e-9 or kind == "scaled", about
         if method in ("auto", "direct") and preconditioner == "auto":
             assert result.converged or kind in ("badly", "singular"), about
             assert result.status == "singular" or kind != "singular", about
+
+
+@pytest.mark.parametrize("rows", [1500, 3000, 9000])
+def test_a_long_rod_in_f32_settles_though_a_factor_is_tried(gpu, rows):
+    b = np.random.default_rng(0).random(rows).astype("f4")
+    result = gpu.solve(line(rows).astype("f4"), b)
+    assert result.converged == gpu.solve(line(rows).astype("f4"), b, method="cg").converged
+    exact = scipy.sparse.linalg.spsolve(line(rows).tocsc(), b.astype(float))
+    assert not result or abs(result.x.numpy() - exact).max() < 1e-4 * exact.max()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("side", [20, 110])
+def test_convection_without_an_outlet_is_singular_and_x_does_not_drift(gpu, side, dtype):
+    a = windy(side, 2)
+    a = (a - scipy.sparse.diags(a @ np.ones(side**2))).astype(dtype)
+    b = (load(a) + 0.1).astype(dtype)
+    result = gpu.solve(a, b)
+    assert result.status == "singular"
+    assert residual(a, result.x.numpy(), b) < 0.3
+    assert abs(result.x.numpy()).max() < 1e5
+
+
+def test_pagerank_is_easy_enough_for_jacobi_with_or_without_a_limit(gpu):
+    random = np.random.default_rng(0)
+    links = (random.zipf(1.5, 60_000) % 12_000, np.arange(60_000) // 5)
+    walk = scipy.sparse.csr_matrix((np.full(60_000, 0.2), links), (12_000, 12_000))
+    for limit in (None, 500):
+        result = solved(gpu, scipy.sparse.eye(12_000) - 0.85 * walk, np.ones(12_000), maxiter=limit)
+        assert (result.method, result.preconditioner, result.fallback) == ("bicgstab", "jacobi", "")
 
 
 def test_every_spelling_of_a_choice_works(gpu):

@@ -210,6 +210,16 @@ TEST_P(MethodsTest, AFactorThatDoesNotFitIsRefusedWithItsSizeAndAnIdleOneMakesRo
     EXPECT_TRUE(Compute(Solve(kDirect, name)) == x);
     EXPECT_LT(HostAnalysis::used(), 5 << 19);
   }
+
+  // There is room to build only one at a time, so the others wait.
+  std::vector<Running> solves;
+  for (const std::string name : {"U", "V", "W"}) {
+    ASSERT_OK(Upload(name, Band(3600, 60, grid)));
+  }
+  for (const std::string name : {"U", "V", "W"}) {
+    solves.push_back(Start("steps { " + Solve(kDirect, name) + " }", {.peer = name}));
+  }
+  for (Running& running : solves) EXPECT_OK(running.reply.get());
 }
 
 TEST_P(MethodsTest, LongFactorisationsHoldUpNobodyAndStopWhenCancelled) {
