@@ -50,14 +50,12 @@ def copy_bytes_a_microsecond() -> float:
 
 
 def time_cupy(method: str, a: Any, b: Reals, ours: float) -> dict[str, float]:
-    """Nothing if it lacks the method. `ours` is the residual that it should reach too."""
-    solve = getattr(cupyx.scipy.sparse.linalg, method, None)
-    if solve is None:
-        return {}
+    """`ours` is the residual that it should reach too."""
+    solve = getattr(cupyx.scipy.sparse.linalg, method)
     resident = cupyx.scipy.sparse.csr_matrix(a), cupy.asarray(b)
-    options = {"rtol": 1e-30, "maxiter": ITERATIONS} | (
-        {"restart": RESTART} if method == "gmres" else {}
-    )
+    options = {"tol" if method == "minres" else "rtol": 1e-30, "maxiter": ITERATIONS}
+    if method == "gmres":
+        options["restart"] = RESTART
     residual = np.linalg.norm(b - a @ solve(*resident, **options)[0].get())
     # Rounding soon sends two runs of BiCGStab different ways.
     if method != "bicgstab" and not np.isclose(residual, ours, rtol=0.01):

@@ -70,7 +70,7 @@ def against_jacobi(rows: list[Row]) -> str:
 def iterations(rows: list[Row]) -> str:
     lines = [
         [row.method, f"{row.rows:,}", figure(row.ours_us), figure(row.floor_us), figure(row.best())]
-        + [f"{row.speedup():.1f}×" if row.peers_us else "–"]
+        + [f"{row.speedup():.1f}×"]
         for row in rows
     ]
     return table(["µs an iteration", "rows", "ours", "floor", "CuPy", "speed-up"], lines)
