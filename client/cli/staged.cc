@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
+#include "client/formats/file_type.h"
 #include "kernels/core/status.h"
 #include "proto/cpp/arrays.h"
 #include "proto/cpp/errors.h"
@@ -11,6 +13,13 @@ namespace {
 
 bool IsMismatch(const absl::Status& status) {
   return ReasonOf(status) == v1::ERROR_REASON_OPERAND_MISMATCH;
+}
+
+// SciPy saves a vector for MATLAB as one row.
+bool IsMatlabRow(const std::string& file, const HostObject& object) {
+  const auto* array = std::get_if<HostDense>(&object);
+  return array != nullptr && array->shape.size() == 2 && array->shape[0] == 1 &&
+         formats::TypeOf(formats::FileOf(file)).format == formats::Format::kMat;
 }
 
 }  // namespace
@@ -23,9 +32,23 @@ absl::StatusOr<const Staged::Input*> Staged::Add(const std::string& word, As as)
     SPARSED_ASSIGN_OR_RETURN(input.operand, OperandFor(word));
   } else {
     const bool applies = IsSparsePlace(as) || text_.format == formats::TextFormat::kTable;
-    SPARSED_ASSIGN_OR_RETURN(
-        const HostObject object,
-        ReadOperand(word, dtype_, as, applies ? text_ : formats::TextOptions()));
+    absl::StatusOr<HostObject> read =
+        ReadOperand(word, dtype_, as, applies ? text_ : formats::TextOptions());
+    if (!applies && text_.format && absl::StrContains(read.status().message(), "--format")) {
+      return Invalid(
+          "{}; here --format is the sparse matrix's, so give it to `sparsectl convert` "
+          "for this file first",
+          std::string(read.status().message()));
+    }
+    SPARSED_ASSIGN_OR_RETURN(HostObject object, std::move(read));
+    if (as == As::kDense && IsMatlabRow(word, object)) {
+      SPARSED_RETURN_IF_ERROR(StatObjects());
+      const auto needs_more_rows = [](const auto& added) {
+        return added.first.second == As::kSparse && std::ranges::count(added.second.shape, 1) == 0;
+      };
+      Shape& shape = std::get<HostDense>(object).shape;
+      if (std::ranges::any_of(inputs_, needs_more_rows)) shape.erase(shape.begin());
+    }
     SPARSED_ASSIGN_OR_RETURN(input.operand, transfer_.Send(object, word));
     input.dtype = ValuesOf(object).dtype();
     input.shape = Summary(word, object)["shape"].get<Shape>();

@@ -5,7 +5,8 @@ sparsed_library(formats
     binary/safetensors.cc
     io/archive.cc io/child_process.cc io/growing_array.cc io/inflater.cc io/input_file.cc
     io/output_file.cc io/stream.cc io/unpack.cc
-    text/cells.cc text/decimal_marks.cc text/entry_list_layout.cc text/entry_list_read.cc
+    text/cells.cc text/column_names.cc text/decimal_marks.cc
+    text/entry_list_layout.cc text/entry_list_read.cc
     text/integers.cc text/line_reader.cc text/line_writer.cc
     text/matrix_market_header.cc text/matrix_market_read.cc text/matrix_market_write.cc
     text/number.cc text/table_layout.cc text/table_read.cc text/table_write.cc text/text.cc

@@ -45,7 +45,8 @@ bool HasMembers(Format format) {
 
 // The member of an archive, which is a file with a format of its own, or else the file.
 std::filesystem::path Innermost(const Location& location) {
-  const bool in_archive = location.member && TypeOf(location.file).format == Format::kArchive;
+  const Format format = TypeOf(location.file).format;
+  const bool in_archive = location.member && (format == Format::kArchive || !HasMembers(format));
   return in_archive ? std::filesystem::path(*location.member) : location.file;
 }
 
@@ -92,9 +93,16 @@ Location Locate(const std::filesystem::path& path) {
   const std::string& whole = path.native();
   for (size_t colon = whole.rfind(':'); colon != whole.npos && colon > 0;
        colon = whole.rfind(':', colon - 1)) {
-    if (!HasMembers(TypeOf(whole.substr(0, colon)).format)) continue;
-    if (std::error_code ignored; std::filesystem::exists(path, ignored)) break;
-    return {whole.substr(0, colon), whole.substr(colon + 1)};
+    const std::string file = whole.substr(0, colon);
+    const Format format = TypeOf(file).format;
+    std::error_code ignored;
+    // An archive is known by its contents, so it may have any name.
+    if (!HasMembers(format) &&
+        (format == Format::kNpy || !std::filesystem::is_regular_file(file, ignored))) {
+      continue;
+    }
+    if (std::filesystem::exists(path, ignored)) break;
+    return {file, whole.substr(colon + 1)};
   }
   return {path};
 }

@@ -47,9 +47,10 @@ class Unpacker {
     SPARSED_ASSIGN_OR_RETURN(auto source, Decompressed::Open(file_, file_));
     SPARSED_ASSIGN_OR_RETURN(const std::string_view head, source->Peek(kHeadBytes));
     if (!IsArchive(head)) {
-      if (!member) return ReadStream(*source, format_, options_);
+      const Format format = format_ == Format::kArchive ? Format::kTxt : format_;
+      if (!member) return ReadStream(*source, format, options_);
       SPARSED_RETURN_IF_ERROR(RefuseForeignBytes(head));
-      SPARSED_RETURN_IF_ERROR(ReadStream(*source, format_, options_).status());
+      SPARSED_RETURN_IF_ERROR(ReadStream(*source, format, options_).status());
       return Invalid("this file has no members to choose from; drop :{}", Escaped(*member));
     }
     SPARSED_ASSIGN_OR_RETURN(std::optional<HostObject> object, ReadMember(*source, member));
@@ -69,8 +70,9 @@ class Unpacker {
 
  private:
   bool IsArchive(std::string_view head) const {
-    if (format_ == Format::kArchive || head.find(std::string_view("\0ustar", 6)) == 256)
-      return true;
+    if (head.find(std::string_view("\0ustar", 6)) == 256) return true;
+    // The oldest tar has no mark, but unlike text it has zero bytes.
+    if (format_ == Format::kArchive && head.find('\0') != std::string_view::npos) return true;
     // Spreadsheets are zip archives too.
     return head.starts_with("PK\3\4") && format_ != Format::kUnknown && format_ != Format::kNpz;
   }

@@ -53,6 +53,7 @@ def test_a_job_gives_each_input_its_format_and_runs_again_when_that_changes(serv
         Path("job.yaml").write_text(json.dumps(job))
         return server.ctl("run", "job.yaml", status=status).stderr
 
+    assert "`format: triplets`" in run(1)
     run(format="triplets")
     assert np.load("c.npy").tolist() == [[25]]
     run(format="triplets", base=0)
@@ -61,13 +62,32 @@ def test_a_job_gives_each_input_its_format_and_runs_again_when_that_changes(serv
     assert "base is 0 or 1" in run(1, format="edges", base=2)
 
 
-@pytest.mark.parametrize("options", [{}, {"do_compression": True}, {"format": "4"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"do_compression": True}, {"format": "4"}, {"oned_as": "column"}]
+)
 def test_a_system_that_scipy_saved_for_matlab_is_solved(server, options):
     b = A @ X[:, 0]
     arrays = {"A": scipy.sparse.csc_matrix(A), "b": b}
-    scipy.io.savemat("system.mat", arrays, oned_as="column", **options)
+    scipy.io.savemat("system.mat", arrays, **options)
     server.ctl("solve", "system.mat:A", "system.mat:b", "-o", "x.npy")
     np.testing.assert_allclose(np.load("x.npy"), X[:, 0], rtol=1e-7)
+
+
+def test_a_row_from_matlab_stays_one_beside_a_matrix_of_one_column(server):
+    scipy.io.savemat("a.mat", {"A": scipy.sparse.csc_matrix(A[:, :1]), "x": X[0]})
+    server.ctl("put", "a.mat:A")
+    server.ctl("spmv", "@A", "a.mat:x", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), A[:, :1] @ X[:1])
+
+
+def test_a_dense_operand_that_needs_its_own_format_is_converted_first(server):
+    Path("a.txt").write_text(TRIPLETS)
+    np.savetxt("x.csv", X, fmt="%d", delimiter=",", header="I,J", comments="")
+    flags = ["--format=triplets", "-o", "y.npy"]
+    assert "sparsectl convert" in server.ctl("spmv", "a.txt", "x.csv", *flags, status=1).stderr
+    server.ctl("convert", "x.csv", "--format=table", "-o", "x.npy")
+    server.ctl("spmv", "a.txt", "x.npy", *flags)
+    np.testing.assert_array_equal(np.load("y.npy"), A @ X)
 
 
 def test_a_member_of_an_npz_is_an_operand_and_names_its_object(server):

@@ -3,6 +3,7 @@
 #include <yaml-cpp/emitterstyle.h>
 #include <yaml-cpp/eventhandler.h>
 
+#include <algorithm>
 #include <climits>
 #include <filesystem>
 #include <sstream>
@@ -276,6 +277,15 @@ absl::Status Job::AtStep(const absl::Status& status) const {
     line = lines.at(&step);
     steps = &step.repeat().steps();
     at = message.find(')', at) + 1 + (step.id().empty() ? 0 : 1 + Quoted(step.id()).size()) + 2;
+  }
+  // A file is a table unless its input says otherwise, and only the server knows where that fails.
+  const auto is_file = [](const JobInput& input) { return !input.from.is_object; };
+  if (message.find("must be sparse, but is dense") != std::string::npos &&
+      std::ranges::any_of(inputs, is_file)) {
+    return At(line,
+              Invalid("{}; if that is a file, give its input `format: edges` (counting from 0) "
+                      "or `format: triplets` (from 1) for a list of entries, or else `as: sparse`",
+                      message));
   }
   return line == 0 ? WithContext(status, Escaped(path)) : At(line, status);
 }

@@ -72,7 +72,11 @@ absl::StatusOr<size_t> Choose(const std::vector<std::string>& names,
     return Invalid("the MATLAB file is damaged or cut short after {}",
                    names.empty() ? "its header" : Quoted(names.back()));
   }
-  if (names.empty()) return Invalid("the file holds no numeric array, alone or in a struct");
+  if (names.empty()) {
+    return Invalid(
+        "the file holds no numeric array, alone or in a struct, that matio recognises; if "
+        "hdf5storage or h5py wrote it, load it with that and save it with scipy.io.savemat");
+  }
   if (name) {
     return Invalid("the file has no numeric array {}; it holds {}", Quoted(*name),
                    ListNames(names));

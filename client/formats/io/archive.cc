@@ -76,6 +76,9 @@ absl::StatusOr<std::optional<std::string>> ArchiveReader::NextMember() {
     ended_ = result == ARCHIVE_EOF;
     if (ended_) return std::nullopt;
     if (archive_entry_filetype(entry) != AE_IFREG) continue;
+    if (archive_entry_is_encrypted(entry) != 0) {
+      return Invalid("the {} is encrypted; unpack it first", kind_);
+    }
     const char* name = archive_entry_pathname(entry);
     return name == nullptr ? "?" : name;
   }

@@ -1,13 +1,14 @@
 // Works out from the first lines of a list of entries where its indices and values are.
 #include <algorithm>
-#include <initializer_list>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "client/formats/text/column_names.h"
 #include "client/formats/text/entry_list.h"
 #include "client/formats/text/matrix_market_header.h"
 #include "client/formats/text/number.h"
@@ -45,32 +46,21 @@ using Lines = std::span<const Line>;
 
 bool IsIndex(const Cell& cell) { return ParseWholeNumber(cell.text).has_value(); }
 
-// "FromNodeId" gives "from", and "row_index" gives "row".
-std::string PlainName(const Cell& cell) {
-  std::string name = absl::AsciiStrToLower(std::string(cell.text));
-  std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c); });
-  for (const std::string_view suffix :
-       {"s", "nid", "id", "idx", "index", "indice", "ind", "node", "vertex"}) {
-    if (name.size() > suffix.size() + 1 && name.ends_with(suffix)) {
-      name.erase(name.size() - suffix.size());
-    }
+// Whether the column at `place` rises by one from row to row.
+bool Counts(Lines rows, size_t place) {
+  const auto at = [&](const Line& row) {
+    return place < row.cells.size() ? ParseWholeNumber(row.cells[place].text) : std::nullopt;
+  };
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const std::optional<int64_t> number = at(rows[i]);
+    if (!number || (i > 0 && *number - 1 != at(rows[i - 1]))) return false;
   }
-  return name;
+  return true;
 }
 
-enum class Role { kRow, kColumn, kValue, kOther };
-
-Role RoleOf(const Cell& cell) {
-  const std::string name = PlainName(cell);
-  const auto is_one_of = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, name) > 0;
-  };
-  if (is_one_of({"row", "i", "src", "source", "from", "node1"})) return Role::kRow;
-  if (is_one_of(
-          {"col", "column", "j", "dst", "dest", "destination", "target", "tgt", "to", "node2"})) {
-    return Role::kColumn;
-  }
-  return is_one_of({"value", "val", "weight", "data"}) ? Role::kValue : Role::kOther;
+// R's write.table quotes the label of a row, and no number.
+bool HasQuotedLabel(const Line& row) {
+  return row.cells.size() > 2 && row.cells[0].quoted && !row.cells[1].quoted;
 }
 
 int64_t PlaceOf(Role role, const Cells& header, int64_t from = 0) {
@@ -105,12 +95,19 @@ struct Sample {
   std::vector<Line> lines;     // Those with content.
   std::optional<Line> header;  // The last line above the numbers that names both indices.
   bool header_is_comment = false;
+  std::optional<Line> comment;  // The last above the numbers that may name three columns.
 };
 
 // A title may have numbers too, but starts with a word. Below a header, so may an entry.
 bool MayBeEntry(const Line& line, bool below_header) {
   return std::ranges::count_if(line.cells, IsNumber) >= 2 &&
          (below_header || ResemblesNumber(line.cells[0]));
+}
+
+// Unlike "type: real general" or "sparse data matrix".
+bool MayNameColumns(const Line& comment) {
+  return comment.cells.size() == 3 && comment.whole().find(':') == std::string_view::npos &&
+         RoleOf(comment.cells[1]) != Role::kValue;
 }
 
 Sample TakeSample(std::string_view head, EntryListStart& start) {
@@ -124,6 +121,7 @@ Sample TakeSample(std::string_view head, EntryListStart& start) {
     while (comment && (IsBlank(*text) || *text == '#' || *text == '%')) ++text;
     if (comment) ReadSnapComment(text, number, start);
     const Line line = Line::At(number, text);
+    if (comment && MayNameColumns(line)) sample.comment = line;
     if (!comment) {
       sample.lines.push_back(line);
       above_numbers = above_numbers && !MayBeEntry(line, sample.header.has_value());
@@ -137,13 +135,12 @@ Sample TakeSample(std::string_view head, EntryListStart& start) {
   return sample;
 }
 
-// Without a name that says so, the value is in the one other column that is no time stamp.
+// Without a name that says so, the value is in the one other column that is no label or time.
 absl::StatusOr<int64_t> FindUnnamedValue(const Line& header, const EntryLayout& layout) {
   int64_t value = kNone;
   for (int64_t i = 0; i < layout.cells; ++i) {
-    const std::string name = PlainName(header.cells[i]);
     if (i == layout.row || i == layout.column || header.cells[i].text.empty() ||
-        name == "unnamed0" || name == "timestamp" || name == "date") {
+        NamesLabel(header.cells[i])) {
       continue;
     }
     if (value != kNone) {
@@ -153,10 +150,15 @@ absl::StatusOr<int64_t> FindUnnamedValue(const Line& header, const EntryLayout& 
     }
     value = i;
   }
-  return value;
+  if (value == kNone || NamesQuantity(header.cells[value])) return value;
+  return AtLine(
+      header.number,
+      Invalid("{} may hold the values; name it \"weight\" if so, or \"label\" to ignore it",
+              Quoted(header.cells[value].text)));
 }
 
-absl::StatusOr<EntryLayout> LayoutByNames(const Line& header, const Line& first) {
+absl::StatusOr<EntryLayout> LayoutByNames(const Line& header, Lines rows) {
+  const Line& first = rows[0];
   EntryLayout layout{.cells = std::ssize(header.cells), .named = true};
   for (const auto& [role, place] : {std::pair{Role::kRow, &layout.row},
                                     {Role::kColumn, &layout.column},
@@ -173,8 +175,9 @@ absl::StatusOr<EntryLayout> LayoutByNames(const Line& header, const Line& first)
   }
   // R's write.table and a printed data frame give no name to the labels of the rows.
   if (std::ssize(first.cells) == layout.cells + 1 &&
-      (first.cells[0].quoted || (layout.value != kNone && first.separator == kBlanks &&
-                                 (first.cells[0].text == "0" || first.cells[0].text == "1")))) {
+      (first.cells[0].quoted ||
+       (layout.value != kNone && first.separator == kBlanks && Counts(rows, 0) &&
+        (first.cells[0].text == "0" || first.cells[0].text == "1")))) {
     for (int64_t* place : {&layout.cells, &layout.row, &layout.column, &layout.value}) {
       if (*place != kNone) ++*place;
     }
@@ -187,9 +190,11 @@ absl::StatusOr<EntryLayout> LayoutByNames(const Line& header, const Line& first)
 std::optional<int64_t> FirstIndexPlace(Lines lines, size_t i) {
   const Cells& cells = lines[i].cells;
   const auto is_labelled = [&](size_t row) {
-    return row > 0 && row < lines.size() && HasEmptyCorner(lines[row - 1].cells) &&
-           lines[row].cells.size() == lines[row - 1].cells.size() &&
-           !lines[row].cells[0].text.empty();
+    if (row == 0 || row >= lines.size()) return false;
+    const Cells& names = lines[row - 1].cells;
+    const Cells& below = lines[row].cells;
+    if (HasQuotedLabel(lines[row]) && below.size() == names.size() + 1) return names.back().quoted;
+    return HasEmptyCorner(names) && below.size() == names.size() && !below[0].text.empty();
   };
   if (is_labelled(i + 1)) return std::nullopt;
   const int64_t place = is_labelled(i) ? 1 : std::ranges::find_if(cells, [](const Cell& cell) {
@@ -225,20 +230,96 @@ absl::Status CheckIsTitle(const Line& line, const EntryLayout& layout) {
                         Quoted(line.whole())));
 }
 
-// pandas labels columns 0, 1, 2, and writes a whole value as 2.0 where an entry "0,1,2" has 2.
+// One line of words above the entries is a header. Two, or one with a value, may be named nodes.
+absl::Status CheckNotNamedNodes(Lines above, const Line& first, const EntryLayout& layout) {
+  const auto fits = [&](const Line& line) {
+    return line.separator == first.separator && line.cells.size() == first.cells.size();
+  };
+  if (above.empty() || layout.row != layout.margin) return absl::OkStatus();
+  const Line& last = above.back();
+  const bool has_value = layout.attributes
+                             ? last.whole().ends_with('}')
+                             : layout.value != kNone && fits(last) && IsNumber(last.cells.back()) &&
+                                   last.number + 1 == first.number;
+  const bool two = above.size() > 1 && fits(last) && !NamesQuantity(last.cells.back()) &&
+                   fits(above[above.size() - 2]);
+  if (!has_value && !two) return absl::OkStatus();
+  const Line& line = two ? above[above.size() - 2] : last;
+  return AtLine(line.number, Invalid("{} may be an entry, but nodes must be numbers, not names; if "
+                                     "it is a title, start it with #",
+                                     Quoted(line.whole())));
+}
+
+// pandas labels columns 0, 1, 2. It shows where the next row sorts no later, or where whole values
+// are written as 2.0.
 absl::Status CheckNotColumnLabels(Lines rows) {
   const auto value = [](const Line& row) { return row.cells.size() == 3 ? row.cells[2].text : ""; };
-  const Cells& first = rows[0].cells;
-  if (value(rows[0]) != "2" || first[0].text != "0" || first[1].text != "1" ||
+  const auto starts = [&](size_t i, std::string_view column) {
+    return i < rows.size() && rows[i].cells.size() > 1 && rows[i].cells[0].text == "0" &&
+           rows[i].cells[1].text == column;
+  };
+  if (!starts(0, "1") || (rows[0].cells.size() > 2 && value(rows[0]) != "2")) {
+    return absl::OkStatus();
+  }
+  if (!(rows[0].separator == ',' && (starts(1, "0") || starts(1, "1"))) &&
       std::ranges::none_of(rows, [&](const Line& row) { return value(row).ends_with(".0"); })) {
     return absl::OkStatus();
   }
   return AtLine(rows[0].number,
                 Invalid("this row may be the column labels that pandas writes; delete it if so, or "
-                        "write its value as 2.0 if it is an entry"));
+                        "put a header such as row,col{} above it if it is an entry",
+                        value(rows[0]).empty() ? "" : ",value"));
 }
 
-absl::StatusOr<EntryLayout> LayoutByPlaces(Lines lines, size_t first, int64_t place) {
+// Whether three columns may be a row's label and two indices. `above` is the line over them.
+bool MayStartWithLabels(const Line* above, Lines rows) {
+  const auto ends_in_index = [](const Line& row) {
+    return !row.cells.empty() && ParseNumber(row.cells.back().text).value_or(-1) >= 0 &&
+           row.cells.back().text.find('.') == std::string_view::npos;
+  };
+  const Line& first = rows[0];
+  const size_t names =
+      above != nullptr && above->separator == first.separator ? above->cells.size() : 0;
+  if (names == 2) {
+    // A title of two words may stand there too, but labels do not repeat.
+    std::set<std::string_view> labels;
+    for (const Line& row : rows) labels.insert(row.cells.empty() ? "" : row.cells[0].text);
+    return IsBlank(*above->text) || labels.size() == rows.size();
+  }
+  if (HasQuotedLabel(first)) return true;
+  if (!Counts(rows, 0) || !std::ranges::all_of(rows, ends_in_index)) return false;
+  if (names == 3) return rows.size() > 1;
+  // Short lists and paths are typed with spaces, which pandas seldom writes.
+  return first.cells[0].text == "0" &&
+         (first.separator == kBlanks ? rows.size() >= 10 && !Counts(rows, 1) : rows.size() >= 3);
+}
+
+// Refuses three columns that may be anything but two indices and a value, in that order.
+absl::Status CheckThirdIsValue(const Sample& sample, size_t first, const EntryLayout& layout) {
+  const Lines rows = Lines(sample.lines).subspan(first);
+  const Line* const above = first > 0 ? &sample.lines[first - 1] : nullptr;
+  const Line* const header = above == nullptr && sample.comment ? &*sample.comment : above;
+  const int64_t width = header == nullptr ? 0 : std::ssize(header->cells);
+  if (header != nullptr && (width == 3 || width == layout.cells)) {
+    const auto names = std::span(header->cells).last(3);
+    if (NamesQuantity(names[2]) && !IsNamed(names[2], {"x", "v"})) return absl::OkStatus();
+    const auto odd = std::ranges::find_if(
+        names, [](const Cell& name) { return NamesLabel(name) || RoleOf(name) == Role::kValue; });
+    if (odd != names.end()) {
+      return AtLine(header->number,
+                    Invalid("{} leaves open which columns are read; name the indices src and dst, "
+                            "or delete this line if it is a title",
+                            Quoted(odd->text)));
+    }
+  }
+  if (layout.row != 0 || !MayStartWithLabels(above, rows)) return absl::OkStatus();
+  return AtLine(rows[0].number,
+                Invalid("the first column may label the rows, as pandas and R do; head the columns "
+                        "id,row,col if so, or row,col,value if not"));
+}
+
+absl::StatusOr<EntryLayout> LayoutByPlaces(const Sample& sample, size_t first, int64_t place) {
+  const Lines lines = sample.lines;
   const Line& line = lines[first];
   EntryLayout layout{.cells = std::ssize(line.cells),
                      .margin = line.cells[0].text.empty() ? place : 0,
@@ -257,7 +338,9 @@ absl::StatusOr<EntryLayout> LayoutByPlaces(Lines lines, size_t first, int64_t pl
                           layout.cells - place));
   }
   for (const Line& above : lines.first(first)) SPARSED_RETURN_IF_ERROR(CheckIsTitle(above, layout));
+  SPARSED_RETURN_IF_ERROR(CheckNotNamedNodes(lines.first(first), line, layout));
   if (first == 0) SPARSED_RETURN_IF_ERROR(CheckNotColumnLabels(lines));
+  if (layout.value != kNone) SPARSED_RETURN_IF_ERROR(CheckThirdIsValue(sample, first, layout));
   return layout;
 }
 
@@ -301,12 +384,12 @@ absl::StatusOr<EntryLayout> FindLayout(const Sample& sample, EntryListStart& sta
     }
     if (first != lines.end() && IsHeaderOf(*header, sample.header_is_comment, *first)) {
       if (std::ranges::count_if(first->cells, IsIndex) >= 2) start.header_line = header->number;
-      return finish(LayoutByNames(*header, *first), first - lines.begin());
+      return finish(LayoutByNames(*header, {first, lines.end()}), first - lines.begin());
     }
   }
   for (size_t first = 0; first < lines.size(); ++first) {
     if (const std::optional<int64_t> place = FirstIndexPlace(lines, first)) {
-      return finish(LayoutByPlaces(lines, first, *place), first);
+      return finish(LayoutByPlaces(sample, first, *place), first);
     }
   }
   return AtLine(lines.back().number,

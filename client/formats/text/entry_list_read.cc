@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -23,12 +24,23 @@ absl::StatusOr<double> ParseAttributes(const char* cursor) {
   if (whole == "{}") return 1;
   absl::string_view text = whole;
   if (absl::ConsumePrefix(&text, "{'weight': ") && absl::ConsumeSuffix(&text, "}")) {
+    // NumPy 2 spells a scalar as np.float64(2.5).
+    if (absl::ConsumePrefix(&text, "np.") && absl::ConsumeSuffix(&text, ")")) {
+      text.remove_prefix(text.find('(') + 1);
+    }
     if (const std::optional<double> weight = ParseNumber(std::string(text))) return *weight;
   }
   return Invalid(
       "expected {{}} or a weight alone, not {}; save the graph with "
       "networkx.write_weighted_edgelist",
       Quoted(std::string(whole)));
+}
+
+// Whether an index such as 1.2346e+05 has a fraction, and fewer digits than its integer.
+bool LacksDigits(std::string_view text, double index) {
+  const std::string_view mantissa = text.substr(0, text.find_first_of("eEdD"));
+  return mantissa.size() < text.size() && mantissa.find_first_of(".,") != std::string_view::npos &&
+         index >= std::pow(10.0, std::ranges::count_if(mantissa, absl::ascii_isdigit));
 }
 
 // Parses the entries of one piece of the file.
@@ -135,6 +147,12 @@ struct Part {
           "anew, without gaps",
           Quoted(cell.text), kMaxDimension);
     }
+    if (LacksDigits(cell.text, *number)) {
+      return Invalid(
+          "index {} may have been rounded; save all its digits, as MATLAB's writematrix "
+          "does, or R after options(scipen = 99)",
+          Quoted(cell.text));
+    }
     return static_cast<int32_t>(*number - base);
   }
 
@@ -208,15 +226,25 @@ struct Collector {
 // Refuses a first line that fits as "rows columns entries" or as "nodes edges", which many programs
 // write above their lists.
 absl::Status CheckFirstIsEntry(const HostSparse& matrix, const Collector& read) {
-  const int64_t row = IndexAt(matrix.row_indices, 0);
-  const int64_t column = IndexAt(matrix.column_indices, 0);
-  const int64_t later = matrix.values.size() - 1;
-  const bool fits = read.weighted()
-                        ? column == read.last_column && matrix.values.As<double>()[0] == later
-                        : column + read.base == later &&
-                              std::ranges::all_of(matrix.column_indices.As<int32_t>().subspan(1),
-                                                  [&](int32_t node) { return node <= row; });
-  if (!fits || row != read.last_row || later <= 2 || read.layout.named) return absl::OkStatus();
+  const std::span<const int32_t> rows = matrix.row_indices.As<int32_t>();
+  const std::span<const int32_t> columns = matrix.column_indices.As<int32_t>();
+  const int64_t later = std::ssize(rows) - 1;
+  if (later < 1 || rows[0] != read.last_row || read.layout.named) return absl::OkStatus();
+  int64_t loops = 0;
+  int32_t last = 0;
+  for (int64_t i = 1; i <= later; ++i) {
+    loops += static_cast<int>(rows[i] == columns[i]);
+    last = std::max({last, rows[i], columns[i]});
+  }
+  // An edge that is listed in both directions may count once.
+  const auto counts = [&](double edges) {
+    return edges == later || (later > 2 && (2 * edges == later || 2 * edges == later + loops));
+  };
+  const bool fits =
+      read.weighted()
+          ? columns[0] == read.last_column && counts(matrix.values.As<double>()[0])
+          : (later > 2 ? last <= rows[0] : last < rows[0]) && counts(columns[0] + read.base);
+  if (!fits) return absl::OkStatus();
   return AtLine(read.layout.first_line,
                 Invalid("this line may give the size and the number of entries; start it with # "
                         "if so, or put a header such as row,col{} above it",

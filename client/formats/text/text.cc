@@ -71,6 +71,9 @@ absl::StatusOr<HostObject> ReadText(Source& source, Format by_name, const ReadOp
   const EntryListStart start = FindEntryListStart(head);
   if (!format && (start.snap || by_name == Format::kEdges)) format = TextFormat::kEdges;
   if (format) {
+    if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff")) {
+      return Invalid("the text is UTF-16; save it as UTF-8");
+    }
     const bool edges = format == TextFormat::kEdges;
     return ReadEntryList(reader, start,
                          {.square = edges, .base = options.text.base.value_or(edges ? 0 : 1)});

@@ -56,7 +56,7 @@ using ReadTest = FormatTest;
 
 TEST_F(ReadTest, TakesOffAnyCompressionWhateverTheName) {
   for (const char* filter : {"gzip", "bzip2", "xz", "lzma", "lzip", "zstd", "lz4", "compress"}) {
-    for (const char* name : {"a.mtx", "a.mtx.gz", "A.MTX.BZ2", "a.zst", "a"}) {
+    for (const char* name : {"a.mtx", "a.mtx.gz", "A.MTX.BZ2", "a.zst", "a", "a.zip", "a.tar.gz"}) {
       EXPECT_EQ(Read(name, Compress(filter, kMtx)), kMatrix) << filter << " " << name;
     }
     EXPECT_EQ(Read("a.csv", Compress(filter, "1,2\n")), "1x2 f64: 1 2") << filter;
@@ -96,6 +96,7 @@ TEST_F(ReadTest, RefusesAFileThatInflatesWithoutEnd) {
 TEST_F(ReadTest, ReadsTheMatrixOfABundleOrTheMemberThatIsNamed) {
   EXPECT_EQ(Read("toy.tar.gz", Bundle()), kMatrix);
   EXPECT_EQ(Read("renamed", Bundle()), kMatrix);
+  EXPECT_EQ(Read("toy.txz:toy.mtx", Bundle()), kMatrix);
   EXPECT_EQ(Read("toy.tgz:toy.mtx", Bundle()), kMatrix);
   EXPECT_EQ(Read("toy.tar.gz:./toy/toy_b.txt", Bundle()), "2 f64: 1 2");
   EXPECT_THAT(Read("toy.tar.gz:toy_b.txt", Bundle()),
@@ -112,6 +113,12 @@ TEST_F(ReadTest, ReadsTheOnlyDataFileOfAnArchive) {
   EXPECT_THAT(Read("a.tar", Pack("pax", nullptr, {{"a.mtx", kMtx}, {"b.mtx", kMtx}})),
               HasSubstr("holds \"a.mtx\", \"b.mtx\"; name one as FILE:NAME"));
   EXPECT_THAT(Read("a.tar", Pack("pax", nullptr, {{"a/", ""}})), HasSubstr("holds no files"));
+}
+
+TEST_F(ReadTest, SaysThatAZipIsEncrypted) {
+  std::string zip = Pack("zip", nullptr, {{"a.mtx", kMtx}});
+  zip[6] |= 1;  // The member's flag.
+  EXPECT_THAT(Read("a.zip", zip), HasSubstr("is encrypted; unpack it first"));
 }
 
 TEST_F(ReadTest, NamesTheMemberAndTheLineOfAnError) {

@@ -125,6 +125,61 @@ TEST_F(EntryListTest, RefusesWhatCanBeReadInTwoWays) {
                  {"0;1;1,5\n0;2;2.5\n", "line 2: \"2.5\" has a point"}});
 }
 
+TEST_F(EntryListTest, NeverTakesALabelOrATimeForAnIndexOrAValue) {
+  ExpectAllRead(
+      {"\"V1\" \"V2\"\n\"1\" 0 1\n\"2\" 0 2\n\"3\" 1 2\n", "index,row,col\n0,0,1\n1,0,2\n2,1,2\n",
+       "id,row,col\n0,0,1\n1,0,2\n2,1,2\n", "source,target,key\n0,1,0\n0,2,0\n1,2,0\n",
+       "src,dst,time\n0,1,7\n0,2,8\n1,2,9\n", "# SRC DST UNIXTS\n0 1 7\n0 2 8\n1 2 9\n"},
+      kGraph);
+  ExpectAllRead({"\"V1\" \"V2\" \"V3\"\n\"1\" 0 1 1.5\n\"2\" 0 2 -2\n\"3\" 1 2 30\n",
+                 "# weighted edge list\n# sparse data matrix\n0 1 1.5\n0 2 -2\n1 2 30\n",
+                 "Weighted edge list\nu v w\n0 1 1.5\n0 2 -2\n1 2 30\n",
+                 "My graph\n0 1 1.5\n0 2 -2\n1 2 30\n", "u,v,w\n0,1,1.5\n0,2,-2\n1,2,30\n"},
+                kWeighted);
+  ExpectRefused({{" u v\n0 5 6\n1 7 8\n", "line 2: the first column may label"},
+                 {"V1 V2\n2 5 6\n1 7 8\n", "line 2: the first column may label"},
+                 {"\"1\" 5 6\n\"2\" 7 8\n", "line 1: the first column may label"},
+                 {"0,0,0\n1,0,6\n2,0,20\n", "line 1: the first column may label"},
+                 {"n,u,v\n1,5,6\n2,7,8\n", "line 2: the first column may label"},
+                 {"id,u,v\n0,5,6\n1,7,8\n", "line 1: \"id\" leaves open"},
+                 {"# u v time\n0 5 6\n", "line 1: \"time\" leaves open"},
+                 {"src,dst,layer\n0,1,2\n", "line 1: \"layer\" may hold the values"},
+                 {"src dst weight\n0 1 2 99\n0 2 3 99\n", "line 2: \"99\" follows"}});
+}
+
+TEST_F(EntryListTest, ReadsAPathWhoseFirstColumnCounts) {
+  ExpectAllRead({"row,col,value\n0,1,2\n1,2,3\n2,0,4\n", "u,v,w\n0,1,2\n1,2,3\n2,0,4\n",
+                 "0 1 2\n1 2 3\n2 0 4\n", "0,1,2.0\n1,2,3.0\n2,0,4.0\n"},
+                "coo 3x3 f64: 0 2 0 0 0 3 4 0 0");
+}
+
+TEST_F(EntryListTest, RefusesFirstLinesThatMayBeNamedNodesSizesOrColumnLabels) {
+  ExpectRefused({{"alice bob\ncarol dan\n1 2\n2 3\n", "line 1: \"alice bob\" may be an entry"},
+                 {"alice bob 2.5\n1 2 3\n", "line 1: \"alice bob 2.5\" may be an entry"},
+                 {"alice bob {}\n1 2 {}\n", "line 1: \"alice bob {}\" may be an entry"},
+                 {"3 3 2\n1 1 4\n2 2 3\n", "line 1: this line may give the size"},
+                 {"3 2\n0 1\n1 2\n", "line 1: this line may give the size"},
+                 {"3 2\n0 1\n1 0\n1 2\n2 1\n", "line 1: this line may give the size"},
+                 {"0,1\n0,0\n0,6\n", "line 1: this row may be the column labels"},
+                 {"0,1\n0,1\n1,2\n", "line 1: this row may be the column labels"}});
+  EXPECT_EQ(Read("row,col\n0,1\n0,0\n"), "coo 2x2 f64: 1 1 0 0");
+  EXPECT_EQ(Read("2 1\n1 2\n"), "coo 3x3 f64: 0 0 0 0 0 1 0 1 0");
+}
+
+TEST_F(EntryListTest, RefusesAnIndexThatLostDigits) {
+  ExpectRefused(
+      {{"1,1,4\n1.2346e+05,1,4\n", "line 2: index \"1.2346e+05\" may have been rounded"}});
+  ASSERT_OK_AND_ASSIGN(const HostObject read, ReadFile(Rewrite("a.el", "1e+05 1.23456e+05\n")));
+  EXPECT_EQ(IndexAt(std::get<HostSparse>(read).row_indices, 0), 100'000);
+  EXPECT_EQ(IndexAt(std::get<HostSparse>(read).column_indices, 0), 123'456);
+}
+
+TEST_F(EntryListTest, ReadsTheScalarsOfNumpyAndNamesUtf16) {
+  EXPECT_EQ(Read("0 1 {'weight': np.float64(1.5)}\n1 0 {'weight': np.int64(-2)}\n"),
+            "coo 2x2 f64: 0 1.5 -2 0");
+  EXPECT_THAT(Read(std::string{'\xff', '\xfe', '0', 0, ' ', 0, '1', 0}), HasSubstr("UTF-16"));
+}
+
 TEST_F(EntryListTest, TakesTheLargestIndexWithoutMemoryForItsRows) {
   ASSERT_OK_AND_ASSIGN(const HostObject read, ReadFile(Rewrite("a.el", "2147483646 0\n")));
   EXPECT_EQ(std::get<HostSparse>(read).rows, INT32_MAX);
