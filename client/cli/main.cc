@@ -35,7 +35,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"gen", "Generate a matrix or a vector", Generate},
     {"convert", "Change a file's format", Convert},
     {"spmv", "Multiply a sparse matrix by a vector or by columns", Spmv},
-    {"solve", "Solve a symmetric positive definite system by conjugate gradient", Solve},
+    {"solve", "Solve a square sparse system", Solve},
     {"spgemm", "Multiply two sparse matrices", Spgemm},
     {"bsmm", "Multiply a block-sparse weight by dense activations", Bsmm},
     {"cholinv", "Invert a batch of symmetric positive definite matrices", Cholinv},

@@ -20,7 +20,7 @@ read -r _
 kill $! 2>/dev/null
 kill -CONT $! 2>/dev/null
 wait
-rm -rf -- "$0"
+command -p rm -rf -- "$0"
 """
 # How the variables begin that are meant for a shared server, or for its clients.
 _NOT_INHERITED = ("SPARSED_DATA_DIR", "SPARSED_TOKEN", "SPARSED_TLS_", "SPARSED_METRICS_LISTEN")

@@ -42,7 +42,7 @@ class SolveRun : public std::enable_shared_from_this<SolveRun> {
   // Zero or more iterations, which take about that long.
   int64_t IterationsIn(double seconds, StepContext& step) const;
   void Spend(int64_t iterations);
-  // Goes on to the next attempt, and says why unless that is empty.
+  // Goes on to the next attempt, and says why unless that is empty or has just been said.
   void FallBack(std::string_view why);
   // As FallBack, unless nothing else can be tried or reported.
   absl::Status Refuse(absl::Status refusal, std::string_view why);
@@ -341,7 +341,7 @@ void SolveRun::Spend(int64_t iterations) {
 void SolveRun::FallBack(std::string_view why) {
   solver_.reset();
   next_ = &SolveRun::BeginAttempt;
-  if (why.empty()) return;
+  if (overall_.fallback().ends_with(why)) return;
   overall_.mutable_fallback()->append(overall_.fallback().empty() ? "" : ", and ").append(why);
 }
 

@@ -47,7 +47,7 @@ std::string ExplainSingular(const ColumnOutcome& column, const SolveRequest& req
   const char* how = findings.singularity == Singularity::kExact ? ""
                     : findings.singularity == Singularity::kToWorkingPrecision
                         ? " to working precision"
-                        : ", or too nearly so for an iteration";
+                        : ", or too nearly so for this method and preconditioner";
   return fmt::format("{} is singular{}. x is the best that was found, {}", a, how,
                      Shortfall(column));
 }

@@ -156,7 +156,10 @@ void Strategy::Failed(const Attempt& attempt, const SolverSummary& summary) {
     return FactorIsUnavailable();
   }
   if (is_singular_ && attempt.method != kCg) return;
-  if (summary.broke_down == 0) {
+  // To stagnate so far from a solution is the mark of a singular matrix, and not of rounding.
+  const bool stuck = summary.failed.status == SolveStatus::kStagnated &&
+                     summary.relative_residual > Convergence::kMaxSettledResidual;
+  if (summary.broke_down == 0 && !stuck) {
     if (summary.ran_out == 0) return attempts_.clear();
     if (attempt.trial == 0) keep_only_direct();
   } else if (attempt.method == kCg) {

@@ -17,7 +17,7 @@ import sparsed
 pytestmark = pytest.mark.filterwarnings("ignore::sparsed.NumericalWarning")
 # SciPy 1.12 renamed it.
 RTOL = "rtol" if "rtol" in inspect.signature(scipy.sparse.linalg.cg).parameters else "tol"
-# spsolve solves these. copter2 takes minutes, and test_solve.py has the definite ones.
+# spsolve solves these. copter2 takes a minute, and test_solve.py has the definite ones.
 SOLVABLE = ["bayer10", "bips98_606", "cryg2500"]
 SINGULAR = ["ca-CondMat", "mbeacxc", "p2p-Gnutella08", "rajat01", "zenios"]
 
