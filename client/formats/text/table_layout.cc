@@ -47,7 +47,7 @@ absl::StatusOr<std::vector<NumberedLine>> ReadSample(LineReader& reader) {
   while (lines.size() < kMaxSampleLines && (bytes < kMaxSampleBytes || lines.size() < 5)) {
     SPARSED_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, reader.NextLine());
     if (!line) break;
-    if (line->find("%MatrixMarket ") < 2) {
+    if (absl::StripTrailingAsciiWhitespace(std::string(*line)).find("%MatrixMarket ") < 2) {
       return AtLine(reader.line(), Invalid("a Matrix Market banner must be the first line"));
     }
     std::string text = std::string(*line) + '\n';

@@ -38,9 +38,10 @@ TEST_F(TableTest, ReadsEverySeparator) {
 }
 
 TEST_F(TableTest, IgnoresLineEndsEmptyRowsAndComments) {
-  ExpectAllRead({"\ufeff1.5,-2\r\n30,0.25\r\n", "1.5,-2\r30,0.25", "\n1.5,-2\n\n\n30,0.25\n,,\n",
-                 "# a\n1.5,-2 # b\n% c\n#TODO\n#why?\n30,0.25\n"},
-                kMatrix);
+  ExpectAllRead(
+      {"\ufeff1.5,-2\r\n30,0.25\r\n", "1.5,-2\r30,0.25", "\n1.5,-2\n\n\n30,0.25\n,,\n",
+       "# a\n1.5,-2 # b\n% c\n#TODO\n#why?\n30,0.25\n", "%MatrixMarket\r\n1.5,-2\r\n30,0.25"},
+      kMatrix);
 }
 
 TEST_F(TableTest, RefusesARowOfSeparatorsThatMayBeMissingValues) {
