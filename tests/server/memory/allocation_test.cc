@@ -79,8 +79,8 @@ const std::vector<std::string>& Examples() {
       "solve { a { name: 'A' } b { name: 'D' } }",
       "solve { a { name: 'S' } b { name: 'D' } method: SOLVE_METHOD_DIRECT }",
       "solve { a { name: 'S' } b { name: 'x' } method: SOLVE_METHOD_MINRES }",
-      "solve { a { name: 'A' } b { name: 'x' } preconditioner: PRECONDITIONER_AMG max_iterations: "
-      "2 }",
+      R"(solve { a { name: 'A' } b { name: 'x' } preconditioner: PRECONDITIONER_AMG
+         max_iterations: 2 })",
       R"(solve { a { name: 'S' } b { name: 'D' } method: SOLVE_METHOD_BICGSTAB
          preconditioner: PRECONDITIONER_BLOCK_JACOBI block_size: 2 })",
       "solve { a { name: 'S' } b { name: 'x' } approximate_inverse { name: 'A' } }",
