@@ -28,7 +28,9 @@ sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu
   PRIVATE ${SUITESPARSE_LIBRARIES})
 set_property(SOURCE solvers/direct/ordering.cc PROPERTY COMPILE_OPTIONS
              -isystem ${SUITESPARSE_INCLUDE_DIR})
-set_property(SOURCE solvers/direct/lu.cc PROPERTY COMPILE_OPTIONS -isystem ${EIGEN3_INCLUDE_DIR})
+# Without optimisation, Eigen is far slower, and GCC 12 rejects its prefetches.
+set_source_files_properties(solvers/direct/lu.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_OPTIONS "-O2;-isystem;${EIGEN3_INCLUDE_DIR}")
 if(NOT SPARSED_WITH_CUDA)
   return()
 endif()

@@ -21,6 +21,14 @@ def run(gpu):
     return lambda test: asyncio.run(connected(test))
 
 
+async def expect_objects(gpu, count):
+    """A thread of the pool lets go of a temporary only after it has handed over its result."""
+    async with asyncio.timeout(30):
+        while (found := len(await gpu.objects())) > count:
+            await asyncio.sleep(0.01)
+    assert found == count
+
+
 def test_an_expression_is_one_request(run, calls):
     @run
     async def _(gpu, a):
@@ -28,7 +36,7 @@ def test_an_expression_is_one_request(run, calls):
         assert np.array_equal(await gpu.get(a @ (a @ X) + 1), A @ (A @ X) + 1)
         assert [method for method, _ in calls] == ["Execute"]
         assert (await gpu.get(a.T @ a) != A @ A).nnz == 0
-        assert len(await gpu.objects()) == 1
+        await expect_objects(gpu, 1)
 
 
 def test_tasks_share_a_result_that_is_still_to_come(run):
@@ -37,7 +45,7 @@ def test_tasks_share_a_result_that_is_still_to_come(run):
         y = a @ X
         results = await asyncio.gather(*(gpu.get(y * k) for k in range(100)))
         assert np.array_equal(results, np.outer(range(100), A @ X))
-        assert len(await gpu.objects()) == 2
+        await expect_objects(gpu, 2)
 
 
 def test_has_solves_batches_loops_and_prepared_batches(run):
