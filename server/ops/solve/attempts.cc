@@ -52,7 +52,7 @@ class SolveRun : public std::enable_shared_from_this<SolveRun> {
   std::optional<Methods> methods_;
   std::optional<Strategy> strategy_;
   std::optional<HierarchySource> hierarchy_;
-  std::optional<FactorSource> factors_;
+  FactorSource factors_{request_};
   Singularity singularity_ = Singularity::kUnknown;
   int32_t iterations_left_ = request_.options.max_iterations;
   // Whether `auto` has chosen multigrid or a factor, and so can do with less memory.
@@ -198,15 +198,14 @@ absl::Status SolveRun::BuildHierarchy(StepContext& step) {
 }
 
 absl::Status SolveRun::BuildFactor(StepContext& step) {
-  FactorSource& source = factors_ ? *factors_ : factors_.emplace(request_);
-  absl::StatusOr<bool> ready = source.Plan(step);
+  absl::StatusOr<bool> ready = factors_.Plan(step);
   if (ready.value_or(false)) {
-    if (source.ordering() == nullptr) return FoundSingular(Singularity::kExact, step);
-    if (FactorSeconds(request_, *source.ordering()) > attempt_.max_seconds) {
+    if (factors_.ordering() == nullptr) return FoundSingular(Singularity::kExact, step);
+    if (FactorSeconds(request_, *factors_.ordering()) > attempt_.max_seconds) {
       FallBack("");
       return absl::OkStatus();
     }
-    ready = source.Factor(step);
+    ready = factors_.Factor(step);
   }
   if (absl::IsResourceExhausted(ready.status())) {
     const std::string why(ready.status().message());
@@ -216,11 +215,11 @@ absl::Status SolveRun::BuildFactor(StepContext& step) {
                   why);
   }
   if (!ready.value_or(false)) return ready.status();
-  singularity_ = source.factor()->singularity();
+  singularity_ = factors_.factor()->singularity();
   if (singularity_ == Singularity::kExact) return FoundSingular(singularity_, step);
-  about_.set_factor_entries(source.factor()->entries());
-  about_.set_factor_bytes(source.factor()->bytes());
-  return StartSolver(source.factor(), step);
+  about_.set_factor_entries(factors_.factor()->entries());
+  about_.set_factor_bytes(factors_.factor()->bytes());
+  return StartSolver(factors_.factor(), step);
 }
 
 absl::Status SolveRun::FoundSingular(Singularity singularity, StepContext& step) {
@@ -276,13 +275,12 @@ absl::Status SolveRun::Iterate(StepContext& step) {
 }
 
 absl::Status SolveRun::WeighFactor(StepContext& step) {
-  FactorSource& source = factors_ ? *factors_ : factors_.emplace(request_);
-  const absl::StatusOr<bool> ready = source.Plan(step);
+  const absl::StatusOr<bool> ready = factors_.Plan(step);
   if (absl::IsResourceExhausted(ready.status())) {
     patience_ = INT64_MAX;
   } else if (!ready.value_or(false)) {
     return ready.status();
-  } else if (const direct::Ordering* ordering = source.ordering()) {
+  } else if (const direct::Ordering* ordering = factors_.ordering()) {
     const int64_t even =
         IterationsIn(PatienceOf(attempt_) * FactorSeconds(request_, *ordering), step);
     const bool fits = ordering->factor_bytes() <= HostAnalysis::limit();
@@ -305,8 +303,8 @@ absl::Status SolveRun::Review(StepContext& step) {
     FallBack(fmt::format("{} had not converged after {} iterations", attempt_.name(), patience_));
     return absl::OkStatus();
   }
-  // Another attempt is then sure to give a result, so this one need neither end nor be kept.
   const bool is_singular = singularity_ != Singularity::kUnknown;
+  // Another attempt is then sure to give a result, so this one need neither end nor be kept.
   const bool trial_is_over = attempt_.trial > 0 && summary.ran_out > 0 && summary.broke_down == 0 &&
                              !is_singular &&
                              (!request_.limits_iterations || summary.iterations < iterations_left_);
