@@ -1,6 +1,5 @@
 """solve and the heat example, held against SciPy."""
 
-import inspect
 import json
 import os
 import pty
@@ -14,11 +13,9 @@ import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 from conftest import BIN, DATA, ENVIRONMENT, needs_data, read_matrix, run, sparsectl, wait_until
-from systems import grid, line, rigid_body_modes, truss, windy
+from systems import RTOL, grid, line, rigid_body_modes, truss, windy
 
 POSITIVE_DEFINITE = ["1138_bus", "ani4", "bar", "bcsstk13", "bcsstk16"]
-# SciPy 1.12 renamed it.
-RTOL = "rtol" if "rtol" in inspect.signature(scipy.sparse.linalg.cg).parameters else "tol"
 
 
 def relative_residual(a, x, b):

@@ -1,6 +1,5 @@
 """solve on any square system, held against SciPy."""
 
-import inspect
 import os
 import subprocess
 import sys
@@ -10,13 +9,11 @@ import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 from conftest import DATA, ROOT, needs_data, read_matrix
-from systems import grid, line, windy
+from systems import RTOL, grid, line, windy
 
 import sparsed
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparsed.NumericalWarning")
-# SciPy 1.12 renamed it.
-RTOL = "rtol" if "rtol" in inspect.signature(scipy.sparse.linalg.cg).parameters else "tol"
 # spsolve solves these. copter2 takes a minute, and test_solve.py has the definite ones.
 SOLVABLE = ["bayer10", "bips98_606", "cryg2500"]
 SINGULAR = ["ca-CondMat", "mbeacxc", "p2p-Gnutella08", "rajat01", "zenios"]

@@ -1,4 +1,4 @@
-// A matrix for the tests of solve.
+// Matrices for the tests of solve.
 #pragma once
 
 #include <fmt/format.h>
@@ -7,6 +7,14 @@
 #include "tests/server/fixture.h"
 
 namespace sparsed::test {
+
+inline std::string SquareCoo(int size, const std::vector<int>& rows,
+                             const std::vector<int>& columns, const Numbers& values) {
+  return fmt::format(R"(sparse {{ format: SPARSE_FORMAT_COO rows: {0} columns: {0}
+      row_indices {{ numbers: {1} }} column_indices {{ numbers: {2} }}
+      values {{ numbers: {3} }} }})",
+                     size, rows, columns, values);
+}
 
 // The text of a matrix that ties each point of a line to those `reach` away. By default it is the
 // second difference, on which Jacobi takes an iteration for each point.
@@ -22,10 +30,7 @@ inline std::string Line(int points, double diagonal = 2, double beside = -1, int
       values.push_back(i == j ? diagonal : beside);
     }
   }
-  return fmt::format(R"(sparse {{ format: SPARSE_FORMAT_COO rows: {0} columns: {0}
-      row_indices {{ numbers: {1} }} column_indices {{ numbers: {2} }}
-      values {{ numbers: {3} }} }})",
-                     points, rows, columns, values);
+  return SquareCoo(points, rows, columns, values);
 }
 
 }  // namespace sparsed::test

@@ -37,9 +37,7 @@ std::string Band(int rows, int reach, absl::FunctionRef<double(int, int)> entry)
       values.push_back(entry(i, j));
     }
   }
-  return fmt::format(R"(sparse {{ format: SPARSE_FORMAT_COO rows: {0} columns: {0}
-      row_indices {{ numbers: {1} }} column_indices {{ numbers: {2} }} values {{ numbers: {3} }} }})",
-                     rows, is, js, values);
+  return test::SquareCoo(rows, is, js, values);
 }
 
 class MethodsTest : public test::ServerTest {
