@@ -8,18 +8,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from sparsed import _dtypes, _host, _numpy
 from sparsed._dtypes import BOOL
+from sparsed._export import Exportable
 from sparsed._host import UNKNOWN
 from sparsed._numpy import binary, in_place
 from sparsed._protocols import Axes, Operand, ValueClient
 from sparsed.values import Value
 
 
-class Array(Value):
+class Array(Exportable):
     """A dense scalar, vector, matrix or batch of matrices. Its operators mean what NumPy 2's do."""
 
     _client: ValueClient[Array, Any]
@@ -38,26 +38,6 @@ class Array(Value):
     def mT(self) -> Array:
         result: Array = self._client.transpose(self)
         return result
-
-    def numpy(self) -> NDArray[Any]:
-        """A copy in this process. bf16 comes as float32."""
-        array: NDArray[Any] = self._read().to_user()
-        return array
-
-    def torch(self, device: Any = None) -> Any:
-        """A copy as a tensor."""
-        import torch
-
-        values = self._read().arrays["values"].reshape(self.shape)
-        if self.dtype == _dtypes.bfloat16:
-            return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16).to(device)
-        return torch.from_numpy(values).to(device)
-
-    def cupy(self) -> Any:
-        """A copy on CuPy's current device."""
-        import cupy
-
-        return cupy.asarray(self.numpy())
 
     def item(self) -> Any:
         return self.numpy().item()
@@ -85,11 +65,6 @@ class Array(Value):
 
     def norm(self, kind: Literal["l1", "l2", "max"] = "l2") -> Array:
         return self._client.norm(self, kind)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("a remote array cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         """np.sqrt(x) and the like run on the server. Any other works on a copy from it."""
