@@ -13,6 +13,9 @@ image:
 backend: cuda
 # The resource that stands for one GPU, or one MIG slice.
 gpuResource: nvidia.com/gpu
+# A ResourceClaimTemplate for one GPU, in place of gpuResource, which only one container can have.
+# The server and its neighbours all get that GPU. Needs dynamic resource allocation.
+gpuClaimTemplate: ""
 # --memory-limit. Empty means 90% of the GPU's free memory, or 4GiB with the backend cpu.
 memoryLimit: ""
 # --host-memory-limit, for spilled objects. It is part of resources.limits.memory.
@@ -87,6 +90,17 @@ tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 affinity: {}
 podAnnotations: {}
+
+# Clients that run in each server's pod, and so share memory with it.
+neighbours:
+  # Each is a Container. The chart adds the sockets, SPARSED_SERVER and the token.
+  containers: []
+  # Further volumes of the pod, for those to mount.
+  volumes: []
+  # With the key "token". Empty means the token that the chart made.
+  tokenSecretName: ""
+  # --max-region-bytes, for host regions. It is part of resources.limits.memory.
+  regionBytes: 1GiB
 
 # A Job that runs `sparsectl run`. It is rendered only if `file` is set.
 job:

@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "kernels/core/descriptor.h"
 #include "kernels/core/host_array.h"
 #include "kernels/runtime/device_array.h"
 #include "kernels/runtime/memory_budget.h"
@@ -24,10 +25,15 @@ class Stream;
 
 using HostBytes = std::span<const std::byte>;
 
-// Device memory that another process on this host can open.
+// How another process on this host opens device memory. What it maps by a descriptor stays valid
+// there after this process has freed it.
+enum class Export { kIpcHandle, kDescriptor };
+
 struct ExportedMemory {
   std::shared_ptr<std::byte> data;
+  // One of these two.
   std::string handle;  // A cudaIpcMemHandle_t.
+  Descriptor descriptor;
 };
 
 // A point in a stream's work.
@@ -55,6 +61,8 @@ class Device : public std::enable_shared_from_this<Device> {
   Backend backend() const { return backend_; }
   // "NVIDIA H100 80GB HBM3" or "CPU, 16 threads".
   const std::string& name() const { return name_; }
+  // What tells a GPU from the others in every process. Empty on the CPU.
+  virtual std::string uuid() const { return ""; }
   MemoryBudget& budget() { return budget_; }
 
   absl::StatusOr<std::shared_ptr<Stream>> CreateStream() {
@@ -70,7 +78,8 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual absl::StatusOr<std::shared_ptr<void>> Pin(void* memory, int64_t bytes) = 0;
 
   // Zeroed, and counted against the budget. Slow. FAILED_PRECONDITION on the CPU.
-  virtual absl::StatusOr<ExportedMemory> AllocateExported(int64_t bytes, Stream& stream) = 0;
+  virtual absl::StatusOr<ExportedMemory> AllocateExported(int64_t bytes, Export how,
+                                                          Stream& stream) = 0;
 
  protected:
   Device(Backend backend, std::string name, int64_t memory_limit)

@@ -3,6 +3,7 @@
 #include "kernels/core/text.h"
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/bsr.h"
+#include "kernels/ops/expand_blocks.h"
 #include "server/observe/meters.h"
 
 namespace sparsed {
@@ -31,6 +32,7 @@ absl::StatusOr<Incoming> Incoming::Check(const v1::Sparse& sparse, Store& store)
   SPARSED_RETURN_IF_ERROR(incoming.CheckArrays(ArraysOf(sparse), store));
   incoming.keep_mapping_ = sparse.keep_mapping();
   if (sparse.skip_analysis()) incoming.spmv_.form = SpmvForm::kCsr;
+  SPARSED_RETURN_IF_ERROR(incoming.CheckEntryShape(sparse));
   if (sparse.format() == v1::SPARSE_FORMAT_BSR) {
     SPARSED_RETURN_IF_ERROR(incoming.CheckBlocks(sparse));
     return incoming;
@@ -41,12 +43,40 @@ absl::StatusOr<Incoming> Incoming::Check(const v1::Sparse& sparse, Store& store)
   if (!IsReal(types.values.dtype)) {
     return Invalid("a sparse matrix holds f32 or f64, not {}", DTypeName(types.values.dtype));
   }
-  SPARSED_RETURN_IF_ERROR(CheckLengths(incoming.format_, sparse.rows(), sparse.columns(),
-                                       {types.offsets.length, types.row_indices.length,
-                                        types.column_indices.length, types.values.length}));
+  const int64_t height = incoming.entry_rows_;
+  const int64_t width = incoming.entry_columns_;
+  const absl::Status lengths =
+      CheckLengths(incoming.format_, sparse.rows() / height, sparse.columns() / width,
+                   {types.offsets.length, types.row_indices.length, types.column_indices.length,
+                    types.values.length / (height * width)});
+  SPARSED_RETURN_IF_ERROR(height * width == 1 ? lengths
+                                              : WithContext(lengths, "counting in blocks"));
   incoming.type_ =
       ValueType::Sparse(types.values.dtype, {sparse.rows(), sparse.columns()}, kUnknown);
   return incoming;
+}
+
+absl::Status Incoming::CheckEntryShape(const v1::Sparse& sparse) {
+  if (sparse.entry_rows() == 0 && sparse.entry_columns() == 0) return absl::OkStatus();
+  if (sparse.format() != v1::SPARSE_FORMAT_UNSPECIFIED &&
+      sparse.format() != v1::SPARSE_FORMAT_CSR) {
+    return Invalid("only SPARSE_FORMAT_CSR has entry_rows and entry_columns");
+  }
+  const int64_t height = sparse.entry_rows() == 0 ? 1 : sparse.entry_rows();
+  const int64_t width = sparse.entry_columns() == 0 ? 1 : sparse.entry_columns();
+  if (std::min({height, width, sparse.rows(), sparse.columns()}) < 0 ||
+      std::max({height, width, sparse.rows(), sparse.columns()}) > kMaxDimension) {
+    return Invalid("a matrix of {} by {} cannot have entries of {} by {}: each is from 0 to {}",
+                   sparse.rows(), sparse.columns(), height, width, kMaxDimension);
+  }
+  if (sparse.rows() % height != 0 || sparse.columns() % width != 0 ||
+      types_.values.length % (height * width) != 0) {
+    return Invalid("entries of {} by {} do not divide a matrix of {} by {} with {} values", height,
+                   width, sparse.rows(), sparse.columns(), types_.values.length);
+  }
+  entry_rows_ = height;
+  entry_columns_ = width;
+  return absl::OkStatus();
 }
 
 absl::Status Incoming::CheckBlocks(const v1::Sparse& sparse) {
@@ -152,10 +182,11 @@ absl::StatusOr<Value> Incoming::FinishBlocks(const PerArray<DeviceArray>& arrays
 absl::StatusOr<Value> Incoming::Finish(const PerArray<DeviceArray>& arrays, Stream& stream) const {
   if (type_.kind == Kind::kDense) return Value(type_.shape, arrays.values);
   if (type_.kind == Kind::kBlockSparse) return FinishBlocks(arrays, stream);
+  const RawPattern listed{
+      format_,        type_.shape[0] / entry_rows_, type_.shape[1] / entry_columns_,
+      arrays.offsets, arrays.row_indices,           arrays.column_indices};
   SPARSED_ASSIGN_OR_RETURN(const Assembly assembly,
-                           Assemble({format_, type_.shape[0], type_.shape[1], arrays.offsets,
-                                     arrays.row_indices, arrays.column_indices},
-                                    stream));
+                           AssembleFromBlocks(listed, entry_rows_, entry_columns_, stream));
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray values,
                            MapValues(assembly.map, arrays.values, stream));
   return MatrixOf(assembly, values);

@@ -37,6 +37,7 @@ class Incoming {
 
  private:
   absl::Status CheckArrays(const PerArray<const v1::Array*>& arrays, Store& store);
+  absl::Status CheckEntryShape(const v1::Sparse& sparse);
   absl::Status CheckBlocks(const v1::Sparse& sparse);
   absl::StatusOr<Value> FinishBlocks(const PerArray<DeviceArray>& arrays, Stream& stream) const;
   template <typename Assembled>
@@ -46,6 +47,8 @@ class Incoming {
 
   ValueType type_;
   SparseFormat format_ = SparseFormat::kCsr;
+  int64_t entry_rows_ = 1;
+  int64_t entry_columns_ = 1;
   bool keep_mapping_ = false;
   SpmvPlanOptions spmv_;
   PerArray<const v1::Array*> arrays_;

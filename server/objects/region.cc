@@ -60,14 +60,25 @@ absl::StatusOr<std::shared_ptr<Region>> CreateHostRegion(int64_t bytes, MemoryBu
   SPARSED_ASSIGN_OR_RETURN(mapping->pin, device.Pin(mapping->data, bytes));
   return std::make_shared<Region>(Region{.data = {mapping, static_cast<std::byte*>(mapping->data)},
                                          .bytes = bytes,
-                                         .memfd = std::move(memfd)});
+                                         .on_device = device.backend() == Backend::kCpu,
+                                         .descriptor = std::move(memfd)});
 }
 
-absl::StatusOr<std::shared_ptr<Region>> CreateGpuRegion(int64_t bytes, Stream& stream) {
+absl::StatusOr<std::shared_ptr<Region>> CreateGpuRegion(int64_t bytes, Export how, Stream& stream) {
   SPARSED_RETURN_IF_ERROR(CheckSize(bytes));
-  SPARSED_ASSIGN_OR_RETURN(const ExportedMemory memory,
-                           stream.device().AllocateExported(bytes, stream));
-  return std::make_shared<Region>(Region{memory.data, bytes, memory.handle});
+  SPARSED_ASSIGN_OR_RETURN(ExportedMemory memory,
+                           stream.device().AllocateExported(bytes, how, stream));
+  return std::make_shared<Region>(
+      Region{memory.data, bytes, /*on_device=*/true, memory.handle, std::move(memory.descriptor)});
+}
+
+DeviceArray RegionBytes::InPlace(const ValueType& type) const {
+  // NVIDIA's libraries choose their kernels, and so their bits, by the alignment.
+  constexpr uintptr_t kAlignment = 256;
+  const bool aligned = reinterpret_cast<uintptr_t>(data.get()) % kAlignment == 0;
+  const bool fits = type.kind == Kind::kDense && type.bytes() > 0 && type.bytes() <= size;
+  if (!on_device || !aligned || !fits || !IsFloatingPoint(type.dtype)) return {};
+  return {type.dtype, ElementCount(type.shape), data};
 }
 
 absl::StatusOr<RegionBytes> FindSlice(const v1::RegionSlice& slice, Store& store) {
@@ -76,7 +87,8 @@ absl::StatusOr<RegionBytes> FindSlice(const v1::RegionSlice& slice, Store& store
     return Invalid("{} bytes at offset {} do not lie within a region of {} bytes", slice.length(),
                    slice.offset(), region->bytes);
   }
-  return RegionBytes{{region->data, region->data.get() + slice.offset()}, slice.length()};
+  return RegionBytes{
+      {region->data, region->data.get() + slice.offset()}, slice.length(), region->on_device};
 }
 
 }  // namespace sparsed

@@ -10,15 +10,17 @@
 
 namespace sparsed {
 
-// The client can write to it at any time, so nothing is checked or computed in place: bytes are
-// copied out first. Stream::Copy takes its addresses.
+// The client can write to it at any time. So indices are copied out before they are checked, and
+// only kernels that no value can lead astray work in place. Stream::Copy takes its addresses.
 struct Region {
   static constexpr ResourceKind kKind = {"region", "region", v1::ERROR_REASON_REGION_NOT_FOUND};
 
   std::shared_ptr<std::byte> data;
   int64_t bytes = 0;
-  std::string cuda_ipc_handle;  // Of a GPU region.
-  Descriptor memfd;             // Of a host region, until the client has collected it.
+  bool on_device = false;  // Whether kernels can address it.
+  // One of these two. The descriptor stays until the client has collected it.
+  std::string cuda_ipc_handle;
+  Descriptor descriptor;
   Charge charge;
 };
 
@@ -30,12 +32,17 @@ absl::StatusOr<std::shared_ptr<Region>> CreateHostRegion(int64_t bytes, MemoryBu
                                                          Device& device);
 
 // Zeroed. It counts against the device's budget.
-absl::StatusOr<std::shared_ptr<Region>> CreateGpuRegion(int64_t bytes, Stream& stream);
+absl::StatusOr<std::shared_ptr<Region>> CreateGpuRegion(int64_t bytes, Export how, Stream& stream);
 
 // Holding one keeps the region's memory mapped.
 struct RegionBytes {
   std::shared_ptr<std::byte> data;
   int64_t size = 0;
+  bool on_device = false;
+
+  // The first bytes as an array of a dense type, for a kernel to work on in place. Empty unless the
+  // elements are floating-point, and lie on the device as an allocation of its own would.
+  DeviceArray InPlace(const ValueType& type) const;
 
   bool Overlaps(const RegionBytes& other) const {
     return size > 0 && other.size > 0 && std::less()(data.get(), other.data.get() + other.size) &&

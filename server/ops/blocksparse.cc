@@ -107,10 +107,10 @@ absl::StatusOr<Kernel> CheckBsmm(const v1::Bsmm& op, const Operands& operands) {
     filled.values = step[w].values();
     filled.x = step[x].values();
     if (bias != kNoSlot) filled.bias = step[bias].values();
-    SPARSED_ASSIGN_OR_RETURN(filled.result, step.stream.Allocate(y.dtype, ElementCount(y.shape)));
+    SPARSED_ASSIGN_OR_RETURN(filled.result, step.AllocateOutput(0, y.dtype, ElementCount(y.shape)));
     if (with_pre_activation) {
       SPARSED_ASSIGN_OR_RETURN(filled.pre_activation,
-                               step.stream.Allocate(y.dtype, filled.result.size()));
+                               step.AllocateOutput(kPreActivation, y.dtype, filled.result.size()));
     }
     SPARSED_RETURN_IF_ERROR(plan->Bsmm(filled, step.stream));
     step.algorithm = plan->BsmmAlgorithm(filled);
@@ -118,7 +118,7 @@ absl::StatusOr<Kernel> CheckBsmm(const v1::Bsmm& op, const Operands& operands) {
     return step.Return(y.shape, filled.result);
   };
   SPARSED_RETURN_IF_ERROR(y.known() ? CheckedElementCount(y.shape).status() : absl::OkStatus());
-  return Kernel{{y, y}, run, !vendor, CostOf(w, x, job.samples, y.bytes())};
+  return InPlace({{y, y}, run, !vendor, CostOf(w, x, job.samples, y.bytes())});
 }
 
 absl::StatusOr<Kernel> CheckSddmm(const v1::Sddmm& op, const Operands& operands) {
@@ -156,7 +156,7 @@ absl::StatusOr<Kernel> CheckSddmm(const v1::Sddmm& op, const Operands& operands)
     step.outputs[0] = Value(std::make_shared<Matrix>(weight.pattern(), filled.result));
     return absl::OkStatus();
   };
-  return Kernel{{gradient}, run, /*recordable=*/false, CostOf(w, x, job.samples, dy.bytes())};
+  return InPlace({{gradient}, run, /*recordable=*/false, CostOf(w, x, job.samples, dy.bytes())});
 }
 
 absl::StatusOr<Bsr> BlocksOf(const Value& a, int64_t block_size, DType dtype, Stream& stream) {

@@ -52,7 +52,7 @@ absl::Status Run(CholeskyOperands job, const Shape& batch, const Shape& shape, b
   const auto order = static_cast<double>(job.layout.order);
   SPARSED_RETURN_IF_ERROR(
       CheckStepLength(job.count * order * order * (order / 2 + job.width), step.stream));
-  SPARSED_ASSIGN_OR_RETURN(job.result, step.stream.Allocate(dtype, ElementCount(shape)));
+  SPARSED_ASSIGN_OR_RETURN(job.result, step.AllocateOutput(0, dtype, ElementCount(shape)));
   SPARSED_ASSIGN_OR_RETURN(job.info, step.stream.Allocate(DType::kI32, job.count));
   if (with_determinant) {
     SPARSED_ASSIGN_OR_RETURN(job.log_determinant, step.stream.Allocate(dtype, job.count));
@@ -100,10 +100,10 @@ absl::StatusOr<Kernel> Check(const Message& op, const Operands& operands) {
     return Run(std::move(filled), batch, shape, vendor, with_determinant, step);
   };
   // It waits for the count of failures, so the clock measures it and no graph can hold it.
-  return Kernel{{ValueType::Dense(a.dtype, shape), ValueType::Dense(DType::kI32, batch),
-                 ValueType::Dense(a.dtype, batch)},
-                run,
-                /*recordable=*/false};
+  return InPlace({{ValueType::Dense(a.dtype, shape), ValueType::Dense(DType::kI32, batch),
+                   ValueType::Dense(a.dtype, batch)},
+                  run,
+                  /*recordable=*/false});
 }
 
 const Registration<v1::CholeskyInverse> kInverse({"inverse", "info", "log_determinant"},

@@ -72,17 +72,17 @@ absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
     filled.b = step[b].values();
     if (c != kNoSlot) filled.c = step[c].values();
     SPARSED_ASSIGN_OR_RETURN(filled.result,
-                             step.stream.Allocate(filled.a.dtype(), ElementCount(shape)));
+                             step.AllocateOutput(0, filled.a.dtype(), ElementCount(shape)));
     SPARSED_RETURN_IF_ERROR((vendor ? VendorMatmul : Matmul)(filled, step.stream));
     step.algorithm = vendor ? "cublas" : MatmulAlgorithm(filled, step.stream.device().backend());
     return step.Return(shape, filled.result);
   };
   // The card does about eight multiply-adds in the time in which it moves a byte.
   const double cost = results * (job.depth / 8.0 + 8) + a.bytes() + b.bytes();
-  return Kernel{{ValueType::Dense(a.dtype, shape)},
-                run,
-                !vendor && std::max({job.rows, job.columns, job.depth}) <= kMaxRecordableOrder,
-                static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+  return InPlace({{ValueType::Dense(a.dtype, shape)},
+                  run,
+                  !vendor && std::max({job.rows, job.columns, job.depth}) <= kMaxRecordableOrder,
+                  static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))});
 }
 
 const Registration<v1::Matmul> kMatmul({"result"}, Check);

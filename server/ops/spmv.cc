@@ -47,7 +47,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
     SPARSED_ASSIGN_OR_RETURN(const auto plan,
                              matrix->pattern()->Plan(vendor, step.stream, step.claims));
     SPARSED_ASSIGN_OR_RETURN(DeviceArray result,
-                             step.stream.Allocate(step[x].values().dtype(), ElementCount(shape)));
+                             step.AllocateOutput(0, step[x].values().dtype(), ElementCount(shape)));
     const SpmvOperands product{matrix->values(),
                                step[x].values(),
                                y == kNoSlot ? result : step[y].values(),
@@ -68,7 +68,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
                 !vendor,
                 static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
   if (op.transpose()) kernel.memory.transposes = {a.slot};
-  return kernel;
+  return InPlace(std::move(kernel));
 }
 
 const Registration<v1::Spmv> kSpmv({"y"}, Check);

@@ -86,6 +86,12 @@ absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm) {
   return Invalid("there is no algorithm {}", static_cast<int>(algorithm));
 }
 
+absl::StatusOr<DeviceArray> StepContext::AllocateOutput(int output, DType dtype,
+                                                        int64_t size) const {
+  if (destinations.empty() || destinations[output].empty()) return stream.Allocate(dtype, size);
+  return destinations[output];
+}
+
 absl::Status StepContext::Return(const Shape& shape, absl::StatusOr<DeviceArray> array) const {
   if (!array.ok()) return array.status();
   outputs[0] = Value(shape, *std::move(array));

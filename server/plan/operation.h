@@ -90,6 +90,9 @@ absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm);
 struct StepContext {
   const Value& operator[](Slot slot) const { return values[slot]; }
 
+  // For a dense output: its place in a region if it has one, and otherwise new memory.
+  absl::StatusOr<DeviceArray> AllocateOutput(int output, DType dtype, int64_t size) const;
+
   // Sets the first output to an array of this shape, or passes its error on.
   absl::Status Return(const Shape& shape, absl::StatusOr<DeviceArray> array) const;
 
@@ -98,6 +101,7 @@ struct StepContext {
   ProductCache* products;  // Null while a graph is recorded.
   std::span<const Value> values;
   std::span<Value> outputs;
+  std::span<const DeviceArray> destinations;  // For AllocateOutput.
   // Set once the request has failed for a lack of memory that its step marked as Avoidable.
   bool frugal = false;
   // Left alone, the operation's name stands for it.
@@ -138,7 +142,16 @@ struct Kernel {
   // Set if it repeats that cost until its data tell it to stop.
   bool iterates = false;
   MemoryUse memory;
+  // Whether its floating-point operands and outputs may lie in a region, where a client can change
+  // them at any time. No address or length may then depend on those values, nothing computed from
+  // them may be cached, and no output may share an operand's memory.
+  bool in_place = false;
 };
+
+inline Kernel InPlace(Kernel kernel) {
+  kernel.in_place = true;
+  return kernel;
+}
 
 struct Operation {
   std::vector<std::string> outputs;

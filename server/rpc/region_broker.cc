@@ -55,12 +55,16 @@ absl::StatusOr<v1::CreateRegionResponse> RegionBroker::Create(
                            Charge::Take(caller.quota, CountedRegionBytes(request.bytes())));
   v1::CreateRegionResponse response;
   std::shared_ptr<Region> region;
-  if (request.kind() == v1::REGION_KIND_GPU) {
-    SPARSED_ASSIGN_OR_RETURN(region, CreateGpuRegion(request.bytes(), stream));
-    response.set_cuda_ipc_handle(region->cuda_ipc_handle);
+  if (request.kind() == v1::REGION_KIND_GPU || request.kind() == v1::REGION_KIND_GPU_DESCRIPTOR) {
+    const Export how =
+        request.kind() == v1::REGION_KIND_GPU ? Export::kIpcHandle : Export::kDescriptor;
+    SPARSED_ASSIGN_OR_RETURN(region, CreateGpuRegion(request.bytes(), how, stream));
   } else {
     SPARSED_ASSIGN_OR_RETURN(region,
                              CreateHostRegion(request.bytes(), host_budget_, stream.device()));
+  }
+  response.set_cuda_ipc_handle(region->cuda_ipc_handle);
+  if (region->descriptor.valid()) {
     SPARSED_ASSIGN_OR_RETURN(*response.mutable_ticket(), IssueTicket(region, caller));
     response.set_socket_path(path_);
   }
@@ -113,7 +117,7 @@ bool RegionBroker::TryRedeem(Client& client) {
   const auto ticket = tickets_.extract(client.ticket);
   lock.unlock();
   if (const std::shared_ptr<Region> region = ticket ? ticket.mapped().region.lock() : nullptr) {
-    SendDescriptor(client.connection, std::exchange(region->memfd, {}));
+    SendDescriptor(client.connection, std::exchange(region->descriptor, {}));
   }
   return true;
 }

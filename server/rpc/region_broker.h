@@ -1,4 +1,4 @@
-// Makes regions, and hands a host region's descriptor to whoever shows its ticket.
+// Makes regions, and hands a region's descriptor to whoever shows its ticket.
 #pragma once
 
 #include <map>

@@ -47,6 +47,7 @@ v1::GetServerInfoResponse Describe(const ServiceDependencies& server, const Call
   info.set_last_sequence(store.last_sequence());
   info.set_backend(server.device.backend() == Backend::kCuda ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   info.set_device(server.device.name());
+  info.set_device_uuid(server.device.uuid());
   info.set_memory_limit(server.device.budget().limit());
   info.set_memory_used(server.device.budget().used());
   info.set_memory_reclaimable(executor.reclaimable_bytes());

@@ -4,6 +4,7 @@
 
 #include "server/objects/outgoing.h"
 #include "server/observe/meters.h"
+#include "server/run/in_place.h"
 
 namespace sparsed {
 namespace {
@@ -11,8 +12,8 @@ namespace {
 // How long a slice sleeps that finds it must wait, so that the workers do not spin.
 constexpr auto kIdleSlice = std::chrono::microseconds(200);
 
-bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
-bool IsReturned(const v1::Output& output) { return output.encoding() != v1::ENCODING_UNSPECIFIED; }
+constexpr int kMaxShortSteps = 8;
+constexpr int64_t kShortBytes = 2 * Slice::kCost;
 
 }  // namespace
 
@@ -45,15 +46,22 @@ absl::StatusOr<std::unique_ptr<Batch>> Batch::Admit(
                              Check(program, batch->bindings_.types, store.limits()));
     batch->checked_ = std::make_shared<Checked>(std::move(checked));
   }
+  batch->in_place_ = FindInPlace(program, *batch->checked_, batch->bindings_);
   batch->held_.resize(program.deliveries.size());
   batch->results_.resize(program.deliveries.size());
   return batch;
 }
 
 bool Batch::IsBrief() const {
-  constexpr int kMaxSteps = 8;
-  return checked_->recordable && program().instruction_count <= kMaxSteps &&
-         checked_->cost + checked_->boundary_bytes <= kBriefBytes;
+  return checked_->recordable && program().instruction_count <= kMaxShortSteps &&
+         moved_bytes() <= kBriefBytes;
+}
+
+bool Batch::IsShort() const {
+  const auto is_bounded = [](const Kernel& kernel) { return kernel.run && !kernel.iterates; };
+  return program().instruction_count <= kMaxShortSteps && moved_bytes() <= kShortBytes &&
+         std::ranges::all_of(checked_->kernels, is_bounded) &&
+         std::ranges::all_of(checked_->types, &ValueType::known);
 }
 
 bool Batch::ReturnsAnything() const {
@@ -159,6 +167,7 @@ absl::Status Batch::Start(Stream& stream, bool early) {
   interpreter_.emplace(program(), *checked_, boundary, claims_, &reclaimer_.products(),
                        request_->timings());
   interpreter_->set_frugal(oom_policy_.frugal());
+  interpreter_->set_destinations(in_place_);
   std::vector<Value> loaded;
   for (const External& external : program().externals) {
     if (external.is_literal() && !early) continue;
@@ -175,6 +184,10 @@ absl::StatusOr<Value> Batch::Load(Slot external, Stream& stream) {
   if (!loaded_early_.empty()) return std::exchange(loaded_early_[index], {});
   const Binding& binding = bindings_.externals[index];
   if (!binding.data) return binding.object();
+  if (!in_place_.empty() && !in_place_[external].empty()) {
+    observe::CountBytesIn(in_place_[external].bytes());
+    return Value(binding.data->type().shape, in_place_[external]);
+  }
   absl::StatusOr<Value> value = binding.data->Load(stream);
   if (value.ok()) return value;
   const External& culprit = program().externals[index];
@@ -192,8 +205,9 @@ absl::Status Batch::Deliver(int index, const Value& value, Stream& stream) {
   if (!output.has_region()) return absl::OkStatus();
   *results_[index].mutable_contents() = OutlineOf(ValueLayoutOf(value));
   observe::CountBytesOut(value.values().bytes());
-  return stream.Copy(bindings_.destinations[index].data.get(), value.values().data(),
-                     value.values().bytes());
+  std::byte* const to = bindings_.destinations[index].data.get();
+  if (to == value.values().data()) return absl::OkStatus();  // Its kernel wrote it there.
+  return stream.Copy(to, value.values().data(), value.values().bytes());
 }
 
 absl::StatusOr<v1::ExecuteResponse> Batch::Finish(Stream& stream, const StillWanted& wanted) {

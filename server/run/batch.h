@@ -27,6 +27,10 @@ class Batch final : private Boundary {
 
   // Whether it is a few small kernels: tens of microseconds on a GPU.
   bool IsBrief() const;
+  // Whether it is a few kernels of known sizes, which a GPU runs in about a slice.
+  bool IsShort() const;
+  // By its kernels and its copies, roughly. No less than what it allocates, if it is short.
+  int64_t moved_bytes() const { return checked_->cost + checked_->boundary_bytes; }
 
   // Whether it can run without waiting for the disk or for an object to return from the host. If
   // so, its objects stay on the device from now on.
@@ -90,6 +94,7 @@ class Batch final : private Boundary {
   Program own_program_;
   Bindings bindings_;
   std::shared_ptr<const Checked> checked_;
+  std::vector<DeviceArray> in_place_;  // From FindInPlace.
 
   Clock::time_point began_at_;  // When the first step of this attempt did.
   bool loads_first_ = false;    // Its first slice only copies its operands to the device.

@@ -11,6 +11,11 @@ namespace sparsed {
 
 using Inputs = google::protobuf::Map<std::string, v1::Operand>;
 
+inline bool IsKept(const v1::Output& output) { return output.keep() || !output.name().empty(); }
+inline bool IsReturned(const v1::Output& output) {
+  return output.encoding() != v1::ENCODING_UNSPECIFIED;
+}
+
 // An object, or data that has yet to be copied to the device.
 struct Binding {
   std::shared_ptr<ObjectStorage> storage;

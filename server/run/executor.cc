@@ -13,9 +13,12 @@ namespace {
 // together stay within the GPU's 32 hardware queues.
 constexpr int kBatchThreads = 4;
 constexpr int kTransferThreads = 8;
+constexpr size_t kLoneStreams = 4;
 
-// With less free than this, even a brief batch may have to wait for an object to spill.
+// With less than this to spare, even a brief batch may have to wait for an object to spill.
 constexpr int64_t kRoomToBeBrief = 64 << 20;
+
+Streams StreamsFor(bool brief, Streams all) { return brief ? all.first(1) : all.subspan(1); }
 
 absl::Status ShuttingDown() {
   return Error(v1::ERROR_REASON_SHUTTING_DOWN, "the server is stopping");
@@ -75,7 +78,11 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Start(std::shared_ptr<Device
   }
   SPARSED_ASSIGN_OR_RETURN(executor->transfers_,
                            Scheduler::Start(own, kTransferThreads, {Priority::kNormal}));
-  SPARSED_ASSIGN_OR_RETURN(executor->lone_stream_, own.CreateStreamWith(Priority::kUrgent));
+  for (const Priority priority :
+       std::span(priorities).first(std::min(kLoneStreams, priorities.size()))) {
+    SPARSED_ASSIGN_OR_RETURN(executor->lone_streams_.emplace_back(),
+                             own.CreateStreamWith(priority));
+  }
   return executor;
 }
 
@@ -195,6 +202,10 @@ absl::StatusOr<Executor::Place> Executor::Enter(const Caller& caller, int64_t by
 
 absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRequest>& request,
                                        const Caller& caller, OnReply on_reply) {
+  if (!request->drop().empty()) {
+    SPARSED_RETURN_IF_ERROR(caller.CheckRole(v1::ROLE_WRITE, "drop objects"));
+    for (const std::string& handle : request->drop()) caller.store->Drop(handle);
+  }
   SPARSED_RETURN_IF_ERROR(CheckOpen());
   const auto job = std::make_shared<Job>();
   const std::string client = request->session().empty() ? caller.peer : request->session();
@@ -218,9 +229,11 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   job->on_reply = std::move(on_reply);
 
   const bool brief = job->batch->IsBrief();
-  if (brief && MayRunAtOnce(*job)) {
+  // On the CPU a short batch may take seconds, in which this thread would miss a cancellation.
+  const bool quick = brief || (device_->backend() == Backend::kCuda && job->batch->IsShort());
+  if (quick && MayRunAtOnce(*job)) {
     const WatchdogScope watch;
-    if (Advance(*job, {&lone_stream_, 1})) return Cancel([] {});
+    if (Advance(*job, StreamsFor(brief, lone_streams_))) return Cancel([] {});
   }
   if (!request->request_id().empty()) {
     job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
@@ -233,15 +246,15 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
 
 bool Executor::MayRunAtOnce(Job& job) const {
   const MemoryBudget& budget = device_->budget();
-  const bool may_spill =
-      reclaimer_->host().limit() > 0 && budget.limit() - budget.used() < kRoomToBeBrief;
+  const int64_t to_spare = budget.limit() - budget.used() - job.batch->moved_bytes();
+  const bool may_spill = reclaimer_->host().limit() > 0 && to_spare < kRoomToBeBrief;
   return queued() == 1 && !may_spill && job.batch->TryGetReady();
 }
 
 Scheduler::Ticket Executor::Submit(const std::shared_ptr<Job>& job, const std::string& client,
                                    bool brief) {
   const auto work = [this, job, brief](Streams streams) {
-    const bool finished = Advance(*job, brief ? streams.first(1) : streams.subspan(1));
+    const bool finished = Advance(*job, StreamsFor(brief, streams));
     return finished ? Scheduler::kFinished : Scheduler::kYielded;
   };
   auto request = coalescer_ != nullptr ? coalescer_->Admit(*job->batch) : std::nullopt;

@@ -37,7 +37,7 @@ class Executor {
                                                          const ExecutorOptions& options = {});
 
   // By the time of the reply, the batch has given back all that it held. Waking a worker takes
-  // longer than a brief batch does, so one that has the server to itself runs within this call.
+  // as long as most kernels do, so a short batch that has the server to itself starts in this call.
   Cancel Execute(const std::shared_ptr<const v1::ExecuteRequest>& request, const Caller& caller,
                  OnReply on_reply);
 
@@ -119,7 +119,8 @@ class Executor {
   std::once_flag losing_;
   absl::Status loss_;  // Written before `lost_`.
   std::atomic<bool> lost_ = false;
-  std::shared_ptr<Stream> lone_stream_;  // For whoever holds the only place in the queue.
+  // For whoever holds the only place in the queue.
+  std::vector<std::shared_ptr<Stream>> lone_streams_;
   WarmThread warm_thread_;
   std::unique_ptr<Coalescer> coalescer_;  // Null if coalescing is off.
   std::unique_ptr<Scheduler> batches_;

@@ -108,11 +108,15 @@ absl::Status Interpreter::Resume(const Instruction& instruction) {
 }
 
 StepContext Interpreter::ContextFor(const Instruction& instruction, Stream& stream) {
+  const auto of_outputs = [&](auto all) {
+    return all.empty() ? all : all.subspan(instruction.first_output, instruction.output_count);
+  };
   return {stream,
           claims_,
           products_,
           values_,
-          std::span(values_).subspan(instruction.first_output, instruction.output_count),
+          of_outputs(std::span(values_)),
+          of_outputs(destinations_),
           frugal_};
 }
 

@@ -42,6 +42,9 @@ class Interpreter {
   // Sets StepContext::frugal for every step.
   void set_frugal(bool frugal) { frugal_ = frugal; }
 
+  // By slot, for StepContext::destinations. They outlive it.
+  void set_destinations(std::span<const DeviceArray> destinations) { destinations_ = destinations; }
+
   // Every external but the literals must be set before the first Advance.
   void Set(Slot slot, Value value) { values_[slot] = std::move(value); }
 
@@ -106,6 +109,7 @@ class Interpreter {
   CacheClaims& claims_;
   ProductCache* const products_;
   std::vector<Value> values_;
+  std::span<const DeviceArray> destinations_;
   std::vector<Frame> frames_;
   std::map<int, v1::StepResult> results_;
   std::vector<Stamps> stamps_;  // By position; empty unless timed.

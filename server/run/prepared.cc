@@ -155,7 +155,9 @@ absl::StatusOr<std::unique_ptr<Prepared::Graph>> Prepared::Record(const Checked&
     const Slot slot = program_.externals[i].slot;
     SPARSED_ASSIGN_OR_RETURN(Value value, boundary.Load(slot, stream));
     if (value.matrix() == nullptr) {
-      SPARSED_ASSIGN_OR_RETURN(value, bindings.externals[i].data ? value : CopyOf(value, stream));
+      // The graph writes to its inputs, so none may be an object or lie in a region.
+      const std::optional<Incoming>& data = bindings.externals[i].data;
+      SPARSED_ASSIGN_OR_RETURN(value, data && !data->InRegion() ? value : CopyOf(value, stream));
       graph->inputs[i] = value;
     }
     interpreter.Set(slot, std::move(value));

@@ -30,9 +30,11 @@ SECURED = [
     "job.file=solve.yaml,job.claimName=work,job.tokenSecretName=token,job.certSecretName=cert",
     "image.pullSecrets={pull},nodeSelector.pool=gpu,runtimeClassName=nvidia",
 ]
+NEIGHBOUR = "neighbours.containers[0].name=app,neighbours.containers[0].image=app"
 FORMS = {
     "default": [],
     "secured": SECURED,
+    "neighbours": [NEIGHBOUR, "gpuClaimTemplate=one-gpu"],
     "bare": [
         "backend=cpu,persistence.enabled=false,disruptionBudget.enabled=false",
         "networkPolicy.enabled=false,allowUnprotected=true",
@@ -158,7 +160,7 @@ def test_the_api_server_takes_the_chart_and_its_pods(cluster, form):
     words = ["get", "-n", space, "-o=json", "--selector=owner!=helm", ",".join(rendered)]
     stored = json.loads(call("kubectl", *words, env=cluster).stdout)["items"]
     assert {item["kind"] for item in stored} == set(rendered)
-    assert len(rendered) == {"default": 5, "secured": 8, "bare": 2}[form]
+    assert len(rendered) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2}[form]
     workloads = [item for item in stored if item["kind"] in ("StatefulSet", "Job")]
     create(cluster, space, *map(pod_of, workloads))
 
@@ -230,6 +232,7 @@ def test_the_commands_of_the_guide_work(cluster, tmp_path):
         ("allowUnprotected=true,tls.clientCaSecretName=a", "needs tls.secretName"),
         ("tls.secretname=a", "secretname"),
         ("image.tag=20261229", "tag"),
+        (f"{NEIGHBOUR},tokens.secretName=a", "neighbours.tokenSecretName"),
         ("job.file=a", "job.claimName"),
         ("job.file=a,job.claimName=a,job.server=1", "less than replicas"),
         ("job.file=a,job.claimName=a,tokens.secretName=a", "job.tokenSecretName"),
@@ -245,6 +248,15 @@ def test_the_job_takes_every_server_or_one(server, ordinals):
     (container,) = job["spec"]["template"]["spec"]["containers"]
     servers = ",".join(f"sparsed-{ordinal}.sparsed.lab.svc:7770" for ordinal in ordinals)
     assert {"name": "SPARSED_SERVER", "value": servers} in container["env"]
+
+
+def test_a_claim_gives_the_server_and_its_neighbours_one_gpu():
+    own = "neighbours.containers[0].resources.limits.memory=1Gi"
+    spec = pod_of(render(*FORMS["neighbours"], own)["StatefulSet"])["spec"]
+    assert spec["resourceClaims"] == [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]
+    for container, memory in zip(spec["containers"], ["16Gi", "1Gi"], strict=True):
+        assert container["resources"]["claims"] == [{"name": "gpu"}]
+        assert container["resources"]["limits"] == {"memory": memory}
 
 
 def test_selectors_take_the_servers_and_admit_the_job():

@@ -5,7 +5,7 @@ import secrets
 
 import numpy as np
 import pytest
-from conftest import NEEDS_GPU, sparsectl
+from conftest import NEEDS_GPU, ROOT, sparsectl
 
 from .programs import make_certificate, render
 from .sandbox import ENTRYPOINT, USER, Container
@@ -28,11 +28,11 @@ outputs: {x.npy: {step: x}}
 
 
 class Pod(Container):
-    """What a kubelet would start for a workload."""
+    """What a kubelet would start for a workload: its first container, and any `neighbours`."""
 
     def __init__(self, host, workload, claims, secret_data):
         spec = workload["spec"]["template"]["spec"]
-        (self.spec,) = spec["containers"]
+        self.spec, *neighbours = spec["containers"]
         context = spec["securityContext"]
         assert context["runAsUser"] == context["runAsGroup"] == context["fsGroup"] == USER
         assert not spec["enableServiceLinks"]
@@ -48,13 +48,17 @@ class Pod(Container):
                 volumes[volume["name"]] = claims[claim["claimName"]]
             else:
                 volumes[volume["name"]] = host.volume(volume["emptyDir"])
-        mounts = self.spec["volumeMounts"]
-        super().__init__(
-            host,
-            {variable["name"]: variable["value"] for variable in self.spec["env"]},
-            {mount["mountPath"]: volumes[mount["name"]] for mount in mounts},
-            [mount["mountPath"] for mount in mounts if mount.get("readOnly")],
-        )
+
+        def settings_of(container):
+            mounts = container["volumeMounts"]
+            return (
+                {variable["name"]: variable["value"] for variable in container["env"]},
+                {mount["mountPath"]: volumes[mount["name"]] for mount in mounts},
+                [mount["mountPath"] for mount in mounts if mount.get("readOnly")],
+            )
+
+        super().__init__(host, *settings_of(self.spec))
+        self.neighbours = [Container(host, *settings_of(each), {}) for each in neighbours]
         self.command = self.spec.get("command", ENTRYPOINT) + self.spec["args"]
 
     def probe(self, kind):
@@ -82,6 +86,7 @@ def deploy(host, tmp_path):
         "stranger": {"token": secrets.token_hex()},
     }
     claims = {"data": host.volume(), "work": host.volume({"solve.yaml": SOLVE})}
+    claims["package"] = ROOT / "client/python"
     sparsectl("gen", "poisson2d", "--size=20", "-o", claims["work"] / "a.mtx")
     sparsectl("gen", "ones", "--size=400", "-o", claims["work"] / "ones.npy")
 
@@ -143,6 +148,35 @@ def test_a_secured_server_refuses_a_job_that_lacks_something(deploy):
             _, job = deploy(*values)
             job.run(*job.command, status=1)
     assert not (deploy.work / "x.npy").exists()
+
+
+@pytest.mark.parametrize("values", [[], [OPEN], [SECURED, "neighbours.tokenSecretName=token"]])
+def test_a_neighbour_in_the_pod_gets_a_region(deploy, values):
+    container = {
+        "name": "app",
+        "image": "app",
+        "env[0].name": "PYTHONPATH",
+        "env[0].value": "/package",
+        "volumeMounts[0].name": "package",
+        "volumeMounts[0].mountPath": "/package",
+        "volumeMounts[0].readOnly": "true",
+    }
+    volume = {"name": "package", "persistentVolumeClaim.claimName": "package"}
+    server, _ = deploy(
+        BACKEND,
+        *values,
+        *(f"neighbours.containers[0].{key}={value}" for key, value in container.items()),
+        *(f"neighbours.volumes[0].{key}={value}" for key, value in volume.items()),
+    )
+    program = """
+import numpy, sparsed
+with sparsed.connect() as gpu:
+    x = numpy.arange(1e5)
+    assert (gpu.map("add", x, 1).numpy() == x + 1).all()
+    print(open("/proc/self/maps").read())
+"""
+    with server.started():
+        assert "/memfd:" in server.neighbours[0].run("/usr/bin/python3", "-c", program).stdout
 
 
 def test_without_a_volume_nothing_is_taken_for_persistent(deploy):

@@ -9,7 +9,7 @@ from sparsed import _retry, errors
 from sparsed._endpoint import Endpoint, Metadata
 from sparsed.v1 import service_pb2 as service
 
-# A restart loses two sessions that a batch may name in turn: an arena, and the client's own.
+# The server may lose the new session too, as when it restarts twice.
 _MAX_NEW_SESSIONS = 2
 _ID_DIGITS = 32
 # What precedes the digits in a message that has only an id.

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from sparsed import _retry, _split, errors
+from sparsed import _host, _retry, _split, errors
 from sparsed import _rpc as rpc
 from sparsed._cancellation import thread_pool
 from sparsed._cholesky import CholeskyResult, Triangle
@@ -165,6 +165,7 @@ class Cluster:
             return self._only.put(given, name, persist=persist, pin=pin, **options)
         write = self._names.begin_write([name])
         chosen = members.ranked(affinity or name)[:replicas]
+        given = _host.bound_to_stream(given, options.get("block_size"))
         copies, refused = members.each(chosen, lambda _, client: client.put(given, **options))
         try:
             if refused:

@@ -7,7 +7,6 @@ from google.protobuf.message import Message
 
 from sparsed import _fork, _retry
 from sparsed import _rpc as rpc
-from sparsed._arenas import ArenaPool
 from sparsed._endpoint import Endpoint
 from sparsed._housekeeping import Housekeeper
 from sparsed._transport import Transport
@@ -35,8 +34,7 @@ class Connection(Transport):
         self.followed: dict[str, data.ObjectInfo] = {}
         # Until this time, by time.monotonic, no look-up of a name may block an event loop.
         self.slow_until = 0.0
-        self._housekeeper = Housekeeper(self)
-        self.arenas = ArenaPool(self, self._housekeeper)
+        self.housekeeper = Housekeeper(self)
         _fork.watch(self)
         # A wrong address is likelier than a server that is about to start.
         rule = _retry.IF_SERVER_IS_UP if retry_seconds is None else _retry.REPEAT
@@ -51,36 +49,27 @@ class Connection(Transport):
             self.read_only = self.server.role == service.ROLE_READ
             self.session(seconds)
         except BaseException:
-            self._housekeeper.release()
+            self.housekeeper.release()
             raise
-        self._housekeeper.start(self.arenas.sweep)
+        self.housekeeper.start()
 
     def later(self, method: rpc.Method[Any], request: Message) -> None:
         """Makes the call from another thread, and ignores its outcome. Safe in a destructor."""
-        self._housekeeper.later(method, request)
+        self.housekeeper.later(method, request)
 
     def drop(self, info: data.ObjectInfo) -> None:
         """Frees an object later, unless it has a name by then. Safe in a destructor."""
-        self._housekeeper.drop(info)
+        if not info.name:
+            self.housekeeper.drop([info.handle])
 
     def flush_drops(self) -> None:
         """Waits until all that was dropped so far is freed."""
-        self._check_open()
-        self.arenas.sweep(everything=True)
-        self._housekeeper.wait()
+        self.check_open()
+        self.housekeeper.wait()
 
     def close(self) -> None:
         if not self.closed:
             try:
-                self._housekeeper.stop()
+                self.housekeeper.stop()
             finally:
                 self.closed = True
-
-    def disown(self) -> None:
-        super().disown()
-        # The thread that may have held the old pool's lock is gone.
-        self.arenas = ArenaPool(self, self._housekeeper)
-
-    def _forget_session(self, session: str) -> None:
-        self.arenas.sweep(everything=True)
-        super()._forget_session(session)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-from sparsed._arenas import Arena
 from sparsed._connection import Connection
 from sparsed._host import UNKNOWN, HostObject, Type
 from sparsed.v1 import batch_pb2, data_pb2
@@ -36,10 +35,12 @@ class Slot:
 
     info: data_pb2.ObjectInfo | None = None
     # Frees the object when the slot goes.
-    owner: Connection | Arena | None = None
+    owner: Connection | None = None
     # The slot that owns the object, if a repeated request id delivered it a second time.
     first: Slot | None = None
     host: HostObject | None = None
+    # Gives a copy that came with the step's reply, to the first reader alone.
+    prefetched: Callable[[], HostObject] | None = None
     # Whether a step gave this matrix its pattern, for as long as there is no `info` to say so.
     computed = False
     variable = ""
@@ -57,6 +58,7 @@ class Slot:
     name = ""
     persist: bool | None = None
     fetch = False
+    # If not, a fetched output can be read only once.
     keep = True
 
     def __init__(self, type: Type) -> None:
@@ -95,6 +97,10 @@ class Slot:
         depth = len(open_scopes(scope.client))
         slot.variable, slot.scope = f"v{depth}.{next(scope.variables)}", scope
         return slot
+
+    def take_prefetched(self) -> Callable[[], HostObject] | None:
+        read: Callable[[], HostObject] | None = vars(self).pop("prefetched", None)  # Atomic.
+        return read
 
     def __del__(self) -> None:
         if self.owner is not None and self.info is not None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from sparsed import _binding, _dtypes, _host, errors
 from sparsed._connection import Connection
-from sparsed._dtypes import F32, NAMES, DType
+from sparsed._dtypes import F32, F64, I32, I64, NAMES, DType
 from sparsed._executor import Executor
 from sparsed._graph import (
     Factor,
@@ -149,10 +149,24 @@ class Recorder:
         if is_weak(given):
             number = _dtypes.scalar(given, result_type(given) if dtype is None else dtype)
             return Slot.holding(HostObject((), {"values": number}))
-        host = given.astype(dtype)
+        dtype = given.natural_dtype if dtype is None else dtype
+        casts = self._casts_on_server(given, dtype)
+        host = given if casts else given.astype(dtype)
         # The user may change an array before a deferred step reads it.
         deferred = not self._eager or not all(scope.immediate for scope in open_scopes(self))
-        return Slot.holding(host.copy() if deferred else host)
+        slot = Slot.holding(self._transfers.snapshot(host) if deferred else host)
+        return self._converted(slot, dtype) if casts else slot
+
+    @staticmethod
+    def _casts_on_server(given: HostObject, dtype: DType) -> bool:
+        """Whether a step should convert it, since this process would do that on the host."""
+        if not given.on_gpu or dtype == given.dtype or not given.shape or given.block_size:
+            return False
+        if given.format:
+            return {given.dtype, dtype} == {F32, F64}
+        return given.dtype in NAMES and (
+            _dtypes.is_floating(dtype) or dtype == I64 and given.dtype == I32
+        )
 
     def _converted(self, slot: Slot, dtype: DType) -> Slot:
         """Adds a Cast that runs with the step that needs it, and never becomes an object.

@@ -1,47 +1,49 @@
-"""Memory that is shared with a server on this host."""
+"""Memory that is shared with a server on this host: the host's, or its card's."""
 
-import contextlib
 import mmap
 import os
 import socket
 import weakref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sparsed import _cuda
 from sparsed import _rpc as rpc
-from sparsed import errors
 from sparsed._connection import Connection
 from sparsed.v1 import service_pb2 as service
 
 
 class Region:
-    """The server releases it once this is dropped."""
+    """The server releases it once this is dropped. The memory outlives the server."""
 
-    def __init__(self, connection: Connection, size: int) -> None:
-        request = service.CreateRegionRequest(session=connection.session(), bytes=size)
+    def __init__(self, connection: Connection, size: int, card: _cuda.Card | None) -> None:
+        """On a card, `size` is a multiple of 2 MiB."""
+        kind = service.REGION_KIND_HOST if card is None else service.REGION_KIND_GPU_DESCRIPTOR
+        request = service.CreateRegionRequest(session=connection.session(), kind=kind, bytes=size)
         made = connection.call(rpc.CREATE_REGION, request)
         self.session = request.session
-        self._id = made.region
+        self.size = size
+        self.card = card
+        self.id = made.region
         release = service.ReleaseRegionRequest(region=made.region)
         weakref.finalize(self, connection.later, rpc.RELEASE_REGION, release)
-        self.memory = np.frombuffer(_collect(made, size), np.uint8)
-
-    @staticmethod
-    def if_offered(connection: Connection, size: int) -> "Region | None":
-        # The server may be on another host, or out of room for regions.
-        with contextlib.suppress(OSError, errors.SparsedError):
-            if Path(connection.server.shared_socket).is_socket():
-                return Region(connection, size)
-        return None
+        descriptor = _collect(made)
+        try:
+            if card is None:
+                self.memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
+            else:
+                self.address = card.map(descriptor, size)
+                weakref.finalize(self, card.unmap, self.address, size).atexit = False
+        finally:
+            os.close(descriptor)
 
     def slice(self, offset: int, length: int) -> dict[str, Any]:
         """The fields of a RegionSlice."""
-        return {"region": self._id, "offset": offset, "length": length}
+        return {"region": self.id, "offset": offset, "length": length}
 
 
-def _collect(made: service.CreateRegionResponse, size: int) -> mmap.mmap:
+def _collect(made: service.CreateRegionResponse) -> int:
     with socket.socket(socket.AF_UNIX) as broker:
         broker.settimeout(5)
         broker.connect(made.socket_path)
@@ -49,5 +51,4 @@ def _collect(made: service.CreateRegionResponse, size: int) -> mmap.mmap:
         descriptors = socket.recv_fds(broker, 1, 1)[1]
     if not descriptors:
         raise PermissionError(f"{made.socket_path} refused the ticket")
-    with os.fdopen(descriptors[0], "r+b") as file:
-        return mmap.mmap(file.fileno(), size)
+    return descriptors[0]

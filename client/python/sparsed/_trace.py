@@ -54,7 +54,7 @@ class Trace:
         if held:
             raise RuntimeError("a prepared function cannot name a value: rename what it returns")
 
-        self.constants = client._executor.new_request()
+        self.constants = client._executor.new_request(lasting=True)
         steps = with_dependencies(steps)
         self._steps = [self.constants.encode(step) for step in steps]
         self.factors = [slot.factor for slot in outputs]
@@ -103,7 +103,7 @@ class Trace:
             self._client._check_visible(slot := given._slot, [])
             inputs[variable.variable] = request.operand(slot)
         if self._keeps:
-            request.rule = _retry.UNDER_ID
+            request.routes.rule = _retry.UNDER_ID
         return {"prepared": self._id, "inputs": inputs}
 
     def _followed_inputs(self, request: Request) -> dict[str, Any]:

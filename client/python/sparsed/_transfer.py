@@ -1,79 +1,78 @@
 """Moves objects in chunks, several at once, through shared memory if the server offers it."""
 
+import collections
+import contextlib
+import functools
 import math
-import queue
-import threading
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from sparsed import _cancellation, _retry, errors
+from sparsed import _cuda, _retry, errors
 from sparsed import _rpc as rpc
+from sparsed._chunks import Call, Chunk, in_parallel
 from sparsed._connection import Connection
-from sparsed._host import HostObject, Type
-from sparsed._region import Region
+from sparsed._graph import Slot
+from sparsed._host import HostObject, Type, arrays_of
+from sparsed._pool import Block, Pool
 from sparsed.v1 import data_pb2 as data
 from sparsed.v1 import service_pb2 as service
 
 _MESSAGE_CHUNK = 2 << 20
 # A call from Python takes as long as copying a few megabytes, so these are larger.
 _SHARED_CHUNK = 8 << 20
+_GPU_CHUNK = 128 << 20
+# A copy that nobody has read is given up once this many have come after it.
+_MAX_PREFETCHED = 8
 _SECONDS_BEFORE_BAR = 1.0
-# The server may yet act on a call that was lost or late, so its slot must never hold another chunk:
-# such a call is not retried, and the whole buffer is abandoned.
-_THROUGH_SLOT = _retry.ONCE_IF_SERVER_IS_UP
+# The server may yet act on a call that was lost or late, so its block must never hold another
+# chunk: such a call is not retried.
+_THROUGH_BLOCK = _retry.ONCE_IF_SERVER_IS_UP
 _LOST_OR_LATE = (
     errors.UnavailableError,
     errors.DeadlineExceededError,
     errors.RegionNotFoundError,
 )
 
-# Connection.call, on the channel that a chunk is to take.
-_Call: TypeAlias = Callable[..., Any]
+
+def _through(block: Block, call: Call, method: rpc.Method[Any], request: Any) -> bool:
+    """Makes a call that reads or writes the block. False means the chunk has yet to go."""
+    try:
+        call(method, request, rule=_THROUGH_BLOCK)
+        return True
+    except BaseException as error:
+        block.abandon()
+        final = isinstance(error, errors.DeviceLostError | errors.DeadlineExceededError)
+        if final or not isinstance(error, _LOST_OR_LATE):
+            raise
+        return False
 
 
-class _Chunk(NamedTuple):
-    place: dict[str, Any]
-    bytes: NDArray[np.uint8]
-
-    def pieces(self, size: int) -> list["_Chunk"]:
-        return [
-            _Chunk(self.place | {"offset": self.place["offset"] + at}, self.bytes[at : at + size])
-            for at in range(0, self.bytes.size, size)
-        ]
+@contextlib.contextmanager
+def _advising(handle: str, name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except errors.ObjectNotFoundError as error:
+        errors.advise_following(error, handle, name)
+        raise
 
 
-class _StagingBuffer:
-    """A host region, cut into slots that each hold one chunk."""
+def _keep_buffers_in_heap() -> None:
+    """Makes glibc keep the buffers that a chunk passes through, for the next chunk.
 
-    def __init__(self, region: Region) -> None:
-        self._region = region
-        self.abandoned = False
-        self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for offset in range(0, region.memory.size, _SHARED_CHUNK):
-            self._free.put(offset)
+    It returns free memory to the system past twice the largest block that was ever freed, as
+    mallopt(3) says. Faulting those pages in again would take three quarters of a transfer's time.
+    """
+    np.empty(8 * _MESSAGE_CHUNK, np.uint8)
 
-    def transfer(
-        self, length: int, move: Callable[[NDArray[np.uint8], dict[str, Any]], None]
-    ) -> bool:
-        """Calls `move` with a slot and its RegionSlice. False means the chunk has yet to go."""
-        offset = self._free.get()
-        try:
-            if self.abandoned:
-                return False
-            move(self._region.memory[offset : offset + length], self._region.slice(offset, length))
-            return True
-        except _LOST_OR_LATE as error:
-            self.abandoned = True
-            if isinstance(error, errors.DeviceLostError | errors.DeadlineExceededError):
-                raise
-            return False
-        finally:
-            self._free.put(offset)
+
+def _place(field: str, offset: int = 0) -> dict[str, Any]:
+    return {"array": f"ARRAY_FIELD_{field.upper()}", "offset": offset}
 
 
 class Transfers:
@@ -84,10 +83,61 @@ class Transfers:
         self._progress = progress
         # Leaves room in a message for the fields around the chunk.
         self._chunk = max(1, min(_MESSAGE_CHUNK, connection.server.limits.message_bytes // 2))
-        self._shared = shared and bool(connection.server.shared_socket)
-        self._lock = threading.Lock()
-        self._staging: _StagingBuffer | None = None
-        self._staging_session = ""
+        # The server may be on another host.
+        shared = shared and os.path.exists(connection.server.shared_socket)
+        self.host_pool = Pool(connection, None) if shared else None
+        self._prefetched: collections.deque[weakref.ref[Slot]] = collections.deque()
+
+    @functools.cached_property
+    def gpu_pool(self) -> Pool | None:
+        """None unless this process sees the server's card. Asking loads NVIDIA's driver."""
+        uuid = self._connection.server.device_uuid
+        card = _cuda.find_card(uuid) if self.host_pool and uuid else None
+        return None if card is None else Pool(self._connection, card)
+
+    def pool_for(self, host: HostObject) -> Pool | None:
+        """The one on the server's card if the data lies there, or else the host's."""
+        if (
+            (arrays := host.on_gpu)
+            and (pool := self.gpu_pool)
+            and pool.card is arrays["values"].card
+        ):
+            return pool
+        return self.host_pool
+
+    def snapshot(self, host: HostObject) -> HostObject:
+        """A copy that the user cannot change, on the server's card if it lies there now."""
+        if (pool := self.pool_for(host)) is None or pool.card is None:
+            return host.copy()
+        copies = {}
+        for field, array in host.on_gpu.items():
+            if (block := pool.holding(array)) is None:
+                return host.copy()
+            copies[field] = block.read(array.dtype, array.shape)
+        return replace(host, arrays=arrays_of(copies))
+
+    def note_prefetched(self, slot: Slot) -> None:
+        """Bounds the memory of the copies that are never read. The slot has an object too."""
+        self._prefetched.append(weakref.ref(slot))
+        self._forget_prefetched(_MAX_PREFETCHED)
+
+    def release_regions(self) -> None:
+        """Releases the regions that hold nothing which is still needed. Does not wait."""
+        self._forget_prefetched(0)
+        for pool in self.host_pool, vars(self).get("gpu_pool"):
+            if pool is not None:
+                pool.trim()
+
+    def make_room(self) -> None:
+        """After a refusal for lack of memory: frees all that this client holds needlessly."""
+        self.release_regions()
+        self._connection.flush_drops()
+
+    def _forget_prefetched(self, keep: int) -> None:
+        with contextlib.suppress(IndexError):  # Another thread has taken the last.
+            while len(self._prefetched) > keep:
+                if (slot := self._prefetched.popleft()()) is not None:
+                    slot.take_prefetched()
 
     def upload(
         self,
@@ -98,7 +148,7 @@ class Transfers:
         **options: bool,
     ) -> data.ObjectInfo:
         """`options` are fields of a Sparse."""
-        contents = host.message(host.nbytes <= self._chunk, **options)
+        contents = host.message(self._fits_header(host), **options)
         header = {"contents": contents, "name": name, "pin": pin, "order": self._connection.order}
         header |= {"persist": bool(persist), "transient": persist is not None and not persist}
         try:
@@ -110,23 +160,26 @@ class Transfers:
         # binds the same bytes to the same name again.
         return self._upload(host, header)
 
+    def _fits_header(self, host: HostObject) -> bool:
+        return host.nbytes <= self._chunk and self.pool_for(host) is self.host_pool
+
     def _upload(self, host: HostObject, header: dict[str, Any]) -> data.ObjectInfo:
         connection = self._connection
         begin = service.BeginUploadRequest(header=header | {"session": connection.session()})
         try:
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
         except rpc.RESOURCE_ERRORS:
-            connection.flush_drops()
+            self.make_room()
             upload = connection.call(rpc.BEGIN_UPLOAD, begin).upload
 
-        def write(chunk: _Chunk, staging: _StagingBuffer | None, call: _Call) -> None:
-            def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
-                memory[:] = chunk.bytes
-                request = service.WriteChunkRequest(upload=upload, place=chunk.place, region=region)
-                call(rpc.WRITE_CHUNK, request, rule=_THROUGH_SLOT)
-
-            if staging is not None and staging.transfer(chunk.bytes.size, through):
-                return
+        def write(chunk: Chunk, block: Block | None, call: Call) -> None:
+            if block is not None:
+                block.bytes(size := chunk.bytes.size)[:] = chunk.bytes
+                request = service.WriteChunkRequest(
+                    upload=upload, place=chunk.place, region=block.slice(size)
+                )
+                if _through(block, call, rpc.WRITE_CHUNK, request):
+                    return
             for piece in chunk.pieces(self._chunk):
                 request = service.WriteChunkRequest(upload=upload, place=piece.place)
                 request.data = piece.bytes.tobytes()
@@ -134,20 +187,48 @@ class Transfers:
 
         finish = service.FinishUploadRequest(upload=upload)
         try:
-            if host.nbytes > self._chunk:
+            if not self._fits_header(host) and not self._write_from_gpu(host, upload):
                 self._each_chunk(host, "uploading", write)
         except BaseException:
             connection.later(rpc.FINISH_UPLOAD, finish)  # Ends it, and frees its memory.
             raise
         return connection.call(rpc.FINISH_UPLOAD, finish).object
 
+    def _write_from_gpu(self, host: HostObject, upload: str) -> bool:
+        """False means that the arrays have yet to go, through the host."""
+        if (pool := self.pool_for(host)) is None or pool.card is None:
+            return False
+        for field, array in host.on_gpu.items():
+            for offset in range(0, array.nbytes, _GPU_CHUNK):
+                if (block := pool.holding(piece := array.piece(offset, _GPU_CHUNK))) is None:
+                    return False
+                request = service.WriteChunkRequest(
+                    upload=upload, place=_place(field, offset), region=block.slice(piece.nbytes)
+                )
+                if not _through(block, self._connection.call, rpc.WRITE_CHUNK, request):
+                    return False
+                del block  # The next chunk takes it again.
+        return True
+
     def download(self, handle: str, type: Type, name: str | None = None) -> HostObject:
         """`name` is what the object was known by, for the error if it is gone."""
-        try:
+        with _advising(handle, name):
             return self._download(handle, type)
-        except errors.ObjectNotFoundError as error:
-            errors.advise_following(error, handle, name)
-            raise
+
+    def download_to_gpu(self, handle: str, type: Type, name: str | None = None) -> Block | None:
+        """A block of `gpu_pool` with the elements of a dense object, if the server has room."""
+        connection, size = self._connection, type.dense_bytes
+        ref = data.ObjectRef(handle=handle)
+        with _advising(handle, name):
+            while self.gpu_pool and (block := self.gpu_pool.take(size)):
+                request = service.ReadChunkRequest(
+                    object=ref, length=size, region=block.slice(size)
+                )
+                if _through(block, connection.call, rpc.READ_CHUNK, request):
+                    return block
+                # Waits for the server, and learns whether it still has the other regions.
+                connection.has_lost(block.region.session)
+        return None
 
     def _download(self, handle: str, type: Type) -> HostObject:
         connection = self._connection
@@ -158,16 +239,15 @@ class Transfers:
             found = connection.call(rpc.GET_OBJECT, service.GetObjectRequest(object=ref))
             host = HostObject.of(found.contents)
 
-        def read(chunk: _Chunk, staging: _StagingBuffer | None, call: _Call) -> None:
-            def through(memory: NDArray[np.uint8], region: dict[str, Any]) -> None:
+        def read(chunk: Chunk, block: Block | None, call: Call) -> None:
+            if block is not None:
+                size = chunk.bytes.size
                 request = service.ReadChunkRequest(
-                    object=ref, place=chunk.place, length=memory.size, region=region
+                    object=ref, place=chunk.place, length=size, region=block.slice(size)
                 )
-                call(rpc.READ_CHUNK, request, rule=_THROUGH_SLOT)
-                chunk.bytes[:] = memory
-
-            if staging is not None and staging.transfer(chunk.bytes.size, through):
-                return
+                if _through(block, call, rpc.READ_CHUNK, request):
+                    chunk.bytes[:] = block.bytes(size)
+                    return
             for place, room in chunk.pieces(self._chunk):
                 request = service.ReadChunkRequest(object=ref, place=place, length=room.size)
                 reply = call(rpc.READ_CHUNK, request)
@@ -176,35 +256,18 @@ class Transfers:
         self._each_chunk(host, "downloading", read)
         return host
 
-    def region(self, size: int) -> Region | None:
-        """None unless the user allows shared memory, and the server can give that much."""
-        return Region.if_offered(self._connection, size) if self._shared else None
-
-    def _staging_if_offered(self) -> _StagingBuffer | None:
-        if not self._shared:
-            return None
-        session = self._connection.session()
-        with self._lock:
-            if self._staging_session != session or (self._staging and self._staging.abandoned):
-                region = self.region(rpc.CHANNELS * _SHARED_CHUNK)
-                self._staging = None if region is None else _StagingBuffer(region)
-                self._staging_session = session if region is None else region.session
-            return self._staging
-
     def _each_chunk(
-        self,
-        host: HostObject,
-        verb: str,
-        move: Callable[[_Chunk, _StagingBuffer | None, _Call], None],
+        self, host: HostObject, verb: str, move: Callable[[Chunk, Block | None, Call], None]
     ) -> None:
         small = host.nbytes <= self._chunk
-        staging = None if small else self._staging_if_offered()
-        step = self._chunk if staging is None else _SHARED_CHUNK
+        pool = None if small else self.host_pool
+        if pool is not None and pool.take(_SHARED_CHUNK) is None:
+            pool = None
+        if pool is None and not small:
+            _keep_buffers_in_heap()
+        step = self._chunk if pool is None else _SHARED_CHUNK
         array_chunks = [
-            _Chunk(
-                {"array": f"ARRAY_FIELD_{field.upper()}", "offset": 0},
-                array.reshape(-1).view(np.uint8),
-            )
+            Chunk(_place(field), array.reshape(-1).view(np.uint8))
             for field, array in host.arrays.items()
         ]
         chunks = [chunk for array_chunk in array_chunks for chunk in array_chunk.pieces(step)]
@@ -223,58 +286,9 @@ class Transfers:
             disable=None if self._progress is None else not self._progress,
         )
         with bar:
-            self._in_parallel(chunks, lambda chunk, call: move(chunk, staging, call), bar.update)
-
-    def _in_parallel(
-        self,
-        chunks: list[_Chunk],
-        move: Callable[[_Chunk, _Call], None],
-        report: Callable[[int], object],
-    ) -> None:
-        """Moves the chunks on a thread for each channel, and reports the size of each.
-
-        The threads make blocking calls, which are faster than futures but cannot be cancelled. So
-        after an error or Ctrl-C nothing waits for them: each ends when its current call does.
-        """
-        waiting = iter(chunks)
-        outcomes: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
-        ended = _cancellation.Cancellation()
-
-        def work(channel: int) -> None:
-            def call(method: rpc.Method[Any], request: Any, **options: Any) -> Any:
-                ended.check()
-                return self._connection.call(method, request, channel=channel, **options)
-
-            try:
-                for chunk in waiting:
-                    move(chunk, call)
-                    outcomes.put(chunk.bytes.size)
-            except BaseException as error:
-                outcomes.put(error)
-
-        try:
-            for channel in range(min(rpc.CHANNELS, len(chunks))):
-                threading.Thread(None, work, "sparsed-transfer", [channel], daemon=True).start()
-            for _ in chunks:
-                report(_next_size(outcomes, self._connection.timeout))
-        finally:
-            ended.cancel()
-
-
-def _next_size(outcomes: queue.SimpleQueue[int | BaseException], timeout: float | None) -> int:
-    """Has its own clock: no deadline ends a call whose bytes the server does not read."""
-    start = time.monotonic()
-    while True:
-        _cancellation.check()
-        try:
-            outcome = outcomes.get(timeout=_cancellation.POLL_SECONDS)
-        except queue.Empty:
-            if timeout is not None and time.monotonic() - start > timeout:
-                raise errors.DeadlineExceededError(f"no chunk moved in {timeout} s") from None
-            continue
-        if isinstance(outcome, int):
-            return outcome
-        try:
-            raise outcome
-        finally:
-            del outcome  # A cycle through the traceback would keep the callers' values alive.
+            in_parallel(
+                self._connection,
+                chunks,
+                lambda chunk, call: move(chunk, pool.take(step) if pool else None, call),
+                bar.update,
+            )

@@ -52,7 +52,6 @@ class Transport:
         self.retry_seconds = _retry.DEFAULT_SECONDS if retry_seconds is None else retry_seconds
         self.closed = False
         self.current_session = ""
-        self.open_sessions: set[str] = set()
         self._endpoint = endpoint
         self._awaits_server = awaits_server
         self._why_closed = _CLOSED
@@ -143,7 +142,7 @@ class Transport:
             return known
         with self._opening:
             if not self.current_session:
-                self.current_session = self.open_session(timeout)
+                self.current_session = self._open_session(timeout)
             return self.current_session
 
     def has_lost(self, session: str) -> bool:
@@ -154,13 +153,12 @@ class Transport:
             return True
         return False
 
-    def open_session(self, timeout: float | None = None) -> str:
+    def _open_session(self, timeout: float | None = None) -> str:
         request = service.OpenSessionRequest(lease_seconds=self.lease)
         if timeout is None:
             timeout = self.timeout or rpc.METADATA_SECONDS + self.retry_seconds
         opened = self.call(rpc.OPEN_SESSION, request, timeout)
         self.lease = opened.lease_seconds
-        self.open_sessions.add(opened.session)
         return opened.session
 
     def close_channels(self) -> None:
@@ -178,7 +176,7 @@ class Transport:
         # The destructor of a future cancels its call.
         _fork.leak([*self._channels, *self._futures])
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self.closed:
             raise errors.UnavailableError(self._why_closed)
 
@@ -229,14 +227,14 @@ class Transport:
                 call.cancel()
 
     def _stub(self, method: rpc.Method[Any], channel: int) -> Any:
-        self._check_open()
+        self.check_open()
         if (stub := self._stubs.get((method, channel))) is None:
             stub = self._channels[channel].unary_unary(f"/sparsed.v1.SparseService/{method.name}")
             self._stubs[method, channel] = stub
         return stub
 
     def _health_stub(self, channel: int) -> Any:
-        self._check_open()
+        self.check_open()
         return self._channels[channel].unary_unary(_HEALTH_CHECK)
 
     def _attempts(self, request: Message, timeout: float | None, rule: _retry.Rule) -> Attempts:
@@ -259,11 +257,7 @@ class Transport:
             )
         if isinstance(failure, errors.UnavailableError):
             self._connected.discard(channel)
-        elif isinstance(failure, errors.SessionNotFoundError):
-            self._forget_session(getattr(session_holder(request), "session", ""))
-        return failure
-
-    def _forget_session(self, session: str) -> None:
-        self.open_sessions.discard(session)
-        if session == self.current_session:
+        session = getattr(session_holder(request), "session", "")
+        if isinstance(failure, errors.SessionNotFoundError) and session == self.current_session:
             self.current_session = ""
+        return failure

@@ -9,9 +9,9 @@ async with sparsed.aio.connect() as gpu:
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Generator, Sequence
-from typing import Any, ParamSpec, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
-from sparsed import _named
+from sparsed import _host, _named
 from sparsed import client as blocking
 from sparsed._cancellation import in_thread
 from sparsed._protocols import Operand
@@ -21,6 +21,7 @@ from sparsed.v1 import service_pb2 as service
 from sparsed.values import Value
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class AsyncClient(_named.NamedOps):
@@ -58,7 +59,7 @@ class AsyncClient(_named.NamedOps):
     ) -> Any:
         value = await in_thread(
             self._inner.put,
-            given,
+            _host.bound_to_stream(given, block_size),
             name,
             dtype=dtype,
             block_size=block_size,
@@ -81,6 +82,16 @@ class AsyncClient(_named.NamedOps):
         if target._slot.host is not None:
             return self._inner.get(twin)
         return await in_thread(self._inner.get, twin)
+
+    async def export(self, target: Value, convert: Callable[[Any], R]) -> R:
+        """Computes an array if need be, and converts it, as `cupy.from_dlpack` does."""
+        if isinstance(target, _named.Named):
+            return await in_thread(convert, target._through(self._inner))
+        await target
+        return await in_thread(convert, self._inner._wrap(target._slot))
+
+    async def release_regions(self) -> None:
+        await in_thread(self._inner.release_regions)
 
     async def find(self, name: str) -> Any:
         return self._wrap((await in_thread(self._inner.find, name))._slot)

@@ -92,8 +92,10 @@ def local(
         raise
 
 
-def _shut(connection: Connection, server: PrivateServer | None) -> None:
-    connection.close()
+def _shut(connection: Connection, transfers: Transfers, server: PrivateServer | None) -> None:
+    if not connection.closed:  # In a forked child it is, and the pools' locks may be taken.
+        connection.close()
+        transfers.release_regions()
     if server is not None:
         server.stop()
 
@@ -111,7 +113,7 @@ class Client(_named.NamedOps):
         server: PrivateServer | None = None,
     ) -> None:
         super().__init__(connection, Transfers(connection, shared_memory, progress))
-        self._close = weakref.finalize(self, _shut, connection, server)
+        self._close = weakref.finalize(self, _shut, connection, self._transfers, server)
 
     def close(self) -> None:
         """Frees every object of this client that has no name."""
@@ -171,7 +173,7 @@ class Client(_named.NamedOps):
         persist: bool | None = None,
         pin: bool = False,
     ) -> Any:
-        """Uploads an array or sparse matrix of NumPy, SciPy, torch or CuPy.
+        """Uploads an array or sparse matrix of NumPy, SciPy, torch or CuPy, or any by DLPack.
 
         `block_size` makes it block-sparse. `keep_mapping` lets `with_values` take values in the
         order of `given`. Without `analyse` a matrix takes less time and memory, and multiplies
@@ -183,6 +185,15 @@ class Client(_named.NamedOps):
             given = given._slot.host
         wanted = None if dtype is None else _dtypes.parse(dtype)
         view = _host.view_of(given, block_size)
+        if (
+            wanted
+            and not block_size
+            and self._casts_on_server(view, wanted)
+            and not open_scopes(self)
+        ):
+            cast = self.cast(self.put(view, keep_mapping=keep_mapping, analyse=analyse), wanted)
+            changes = name or persist or pin
+            return cast.update(name=name, persist=persist, pin=pin or None) if changes else cast
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
             info = self._transfers.upload(view.astype(wanted), name or "", persist, pin, **options)
@@ -196,7 +207,7 @@ class Client(_named.NamedOps):
         # No sparse matrix holds f16, so the server casts on the way into blocks.
         host = view.astype(None)
         if open_scopes(self):  # The user may change the array before that batch runs.
-            host = host.copy()
+            host = self._transfers.snapshot(host)
         with self.batch():
             blocks = self.to_blocks(self._wrap(Slot.holding(host)), block_size, wanted)
             if not pin and (name or not persist):
@@ -277,6 +288,12 @@ class Client(_named.NamedOps):
     def delete(self, target: Value | str) -> None:
         request = service.DeleteObjectRequest(object=object_ref(target))
         self._connection.call_once(rpc.DELETE_OBJECT, request)
+        if isinstance(target, Value) and not isinstance(target, _named.Named):
+            target._slot.take_prefetched()
+
+    def release_regions(self) -> None:
+        """Gives the server back the shared memory that this client keeps for its next transfers."""
+        self._transfers.make_room()
 
     def info(self) -> service.GetServerInfoResponse:
         """The server's id, version, backend, memory and limits."""

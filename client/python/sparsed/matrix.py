@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from sparsed import _dtypes, _host
+from sparsed import _dtypes, _fast_product, _host
 from sparsed._graph import Slot, open_scopes
 from sparsed._host import HostObject, Type
 from sparsed._promotion import is_weak
@@ -121,11 +121,15 @@ class Matrix(Value, _Operator):
     def __matmul__(self, other: Operand) -> Any:
         """An Array for a dense operand, and a Matrix for a sparse one."""
         client, type = self._client, self._type
-        if isinstance(other, Array):
-            client._check_here(other)
+        if isinstance(other, Array) or other.__class__ is np.ndarray:
+            if isinstance(other, Array):
+                client._check_here(other)
             plain = self.__class__ is Matrix and not type.block_size and other.dtype == type.dtype
             if plain and client._eager and not open_scopes(client):
-                product = client._executor.multiply(self._slot, other._slot)
+                if isinstance(other, Array):
+                    product = _fast_product.with_resident(client._executor, self._slot, other._slot)
+                else:
+                    product = _fast_product.with_local(client._executor, self._slot, other)
                 if product is not None:
                     return Array(client, product)
         elif _is_foreign_operator(other):

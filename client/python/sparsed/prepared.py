@@ -95,6 +95,8 @@ class Prepared:
         )
         if isinstance(given, Value):
             return given if given.dtype == dtype else client.cast(given, dtype)
+        if isinstance(given, HostObject) and client._casts_on_server(given, dtype):
+            return client.cast(client._wrap(client._slot_of(given)), dtype)
         return client._wrap(client._slot_of(given, dtype))
 
     def _traced(self, function: Function, examples: Sequence[Operand]) -> Trace:

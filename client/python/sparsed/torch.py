@@ -1,144 +1,88 @@
-"""A block-sparse linear layer for PyTorch, whose products run on a sparsed server."""
+"""For PyTorch: a block-sparse linear layer, and a differentiable product with a resident matrix."""
 
 from __future__ import annotations
 
 import math
-import weakref
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-import numpy as np
 import torch
 
-from sparsed import _dtypes, errors
-from sparsed._graph import Slot
-from sparsed._host import HostObject
-from sparsed.array import Array
+from sparsed import _named
+from sparsed._torch_ops import ResidentWeight, as_tensors, untraced
 from sparsed.client import Client
 from sparsed.matrix import Matrix
 
-R = TypeVar("R")
 
-# The server may lose its objects again while they are being replaced.
-_MAX_ATTEMPTS = 4
-
-
-def _version(tensor: torch.Tensor) -> int:
-    """Counts the changes in place, of which inference mode keeps no count."""
-    return 0 if tensor.is_inference() else int(tensor._version)
-
-
-class _Pass:
-    """One use of a layer: what its backward pass needs on the server, and where that came from."""
-
-    def __init__(self, layer: BlockSparseLinear, *given: torch.Tensor | None) -> None:
-        """Takes the input, the weight and the bias."""
-        self._gpu, self._pattern = layer.gpu, layer._pattern()
-        self._activation = layer.activation
-        self._options: dict[str, Any] = {"features": "columns", "allow_tf32": layer.allow_tf32}
-        self._inputs: list[Any] = [None if t is None else t.detach() for t in given]
-        self._versions = self._input_versions()
-        self._resident = False
-
-    def forward(self) -> torch.Tensor:
-        return self._with_reupload(lambda: self._forward().torch(self._inputs[0].device))
-
-    def backward(self, dy: torch.Tensor, wanted: tuple[bool, ...]) -> list[torch.Tensor | None]:
-        return self._with_reupload(lambda: self._backward(dy, wanted))
-
-    def _with_reupload(self, attempt: Callable[[], R]) -> R:
-        """After a restart of the server or an expired lease, uploads everything again."""
-        for _ in range(_MAX_ATTEMPTS - 1):
-            try:
-                return attempt()
-            except errors.ObjectNotFoundError:
-                self._resident, self._pattern.matrix = False, None
-        return attempt()
-
-    def _input_versions(self) -> list[int]:
-        return [_version(tensor) for tensor in self._inputs if tensor is not None]
-
-    def _forward(self) -> Array:
-        gpu, (x, blocks, bias) = self._gpu, self._inputs
-        pattern = self._pattern.on_server()
-        self._x = gpu.put(x, dtype=blocks.dtype)
-        values = gpu.put(blocks.reshape(-1))
-        with gpu.batch() as batch:
-            self._w = pattern.with_values(values, "stored")
-            if self._activation is None:
-                y = gpu.bsmm(self._w, self._x, bias, **self._options)
-            else:
-                y, self._before = gpu.bsmm_with_pre_activation(
-                    self._w, self._x, bias, activation=self._activation, **self._options
-                )
-            batch.fetch(y)
-        self._resident = True
-        return y
-
-    def _backward(self, dy: torch.Tensor, wanted: tuple[bool, ...]) -> list[torch.Tensor | None]:
-        if not self._resident:
-            if self._input_versions() != self._versions:
-                raise RuntimeError(
-                    "the server has lost what the forward pass left there, and its input, weight "
-                    "or bias has since been modified in place: run the forward pass again"
-                )
-            self._forward()
-        gpu, w, x, blocks_shape = self._gpu, self._w, self._x, self._inputs[1].shape
-        dz = gpu.put(dy, dtype=x.dtype)
-        with gpu.batch() as batch:
-            if self._activation is not None:
-                dz = dz * gpu.map(f"{self._activation}_derivative", self._before)
-            gradients = [
-                gpu.bsmm(w.T, dz, **self._options) if wanted[0] else None,
-                gpu.sddmm(w, dz, x, **self._options).values().reshape(blocks_shape)
-                if wanted[1]
-                else None,
-                dz.sum(axis=0) if wanted[2] else None,
-            ]
-            batch.fetch(*(gradient for gradient in gradients if gradient is not None))
-        pairs = zip(gradients, self._inputs, strict=True)
-        return [None if found is None else found.torch(of.device) for found, of in pairs]
-
-
-class _Product(torch.autograd.Function):
-    """Forward is one request. Backward is another, on operands that stayed on the server."""
+class _Spmm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Any, x: torch.Tensor) -> torch.Tensor:
+        ctx.a = a
+        return as_tensors(a._client, lambda: [a @ x], [x])[0].to(x.dtype)
 
     @staticmethod
-    def forward(ctx: Any, _x: Any, _blocks: Any, _bias: Any, work: _Pass) -> torch.Tensor:
-        ctx.work = weakref.ref(work)
-        ctx.save_for_backward(torch.empty(0))
-        return work.forward()
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[None, torch.Tensor]:
+        return None, spmm(ctx.a.T, dy)
+
+
+@untraced
+def spmm(a: Matrix, x: torch.Tensor) -> torch.Tensor:
+    """a @ x for a matrix on a server, and a vector or a matrix of floating-point numbers.
+
+    The result has the type and the device of x. It is differentiable in x, to any order, at one
+    request for each product.
+    """
+    if not isinstance(a, Matrix) or not a._client._eager:
+        raise TypeError("the first operand is a Matrix of a blocking client: use gpu.put")
+    if not isinstance(x, torch.Tensor) or x.layout != torch.strided or not x.is_floating_point():
+        raise TypeError("the second operand is a dense tensor of floating-point numbers")
+    return _Spmm.apply(_named.fixed(a), x)
+
+
+def _through_activation(dy: torch.Tensor, z: torch.Tensor, activation: str) -> torch.Tensor:
+    """The gradient of z, from that of activation(z)."""
+    if activation == "relu":
+        return dy.masked_fill(z <= 0, 0)
+    wide = dy.dtype if dy.is_cuda else torch.float32  # Not every torch has it in f16 on the CPU.
+    return torch.ops.aten.gelu_backward(dy.to(wide), z.to(wide)).to(dy.dtype)
+
+
+class _BlockLinear(torch.autograd.Function):
+    """Forward is one request, and backward another."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: torch.Tensor,
+        blocks: torch.Tensor,
+        bias: torch.Tensor | None,
+        mask: torch.Tensor,
+        ticket: torch.Tensor,
+        out_features: int,
+        activation: str,
+        allow_tf32: bool,
+        keeps_pre_activation: bool,
+    ) -> torch.Tensor:
+        options = out_features, activation, allow_tf32, keeps_pre_activation
+        y, z = torch.ops.sparsed.block_linear(x, blocks, bias, mask, ticket, *options)
+        ctx.save_for_backward(x, blocks, z, mask, ticket)
+        ctx.activation, ctx.allow_tf32 = activation, allow_tf32
+        ctx.bias_device = None if bias is None else bias.device
+        return y
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        _ = ctx.saved_tensors  # Raises torch's own error if an earlier pass has freed them.
-        return *ctx.work().backward(dy, ctx.needs_input_grad), None
-
-
-class _Pattern:
-    """A layer's blocks without their values, uploaded and analysed when they are needed."""
-
-    def __init__(self, layer: BlockSparseLinear) -> None:
-        self.gpu = layer.gpu
-        self.mask = layer.mask.cpu().clone()
-        self.matrix: Matrix | None = None
-        self._shape = layer.out_features, layer.in_features
-        self._block_size = layer.block_size
-
-    def on_server(self) -> Matrix:
-        if (matrix := self.matrix) is None:
-            marks = self.mask.numpy()
-            columns = np.nonzero(marks)[1]
-            arrays = {
-                "offsets": np.append(0, marks.sum(axis=1).cumsum()),
-                "column_indices": np.ascontiguousarray(columns),
-                "values": np.zeros(columns.size * self._block_size**2, _dtypes.F16),
-            }
-            host = HostObject(self._shape, arrays, "BSR", self._block_size)
-            slot = Slot.resident(self.gpu._transfers.upload(host), self.gpu._connection)
-            matrix = self.matrix = Matrix(self.gpu, slot)
-        return matrix
+        x, blocks, z, mask, ticket = ctx.saved_tensors
+        wants_x, wants_blocks, wants_bias = ctx.needs_input_grad[:3]
+        dz = _through_activation(dy, z, ctx.activation) if ctx.activation else dy
+        dx = dblocks = None
+        if wants_x or wants_blocks:
+            options = ctx.allow_tf32, wants_x, wants_blocks
+            dx, dblocks = torch.ops.sparsed.block_linear_backward(
+                dz, x, blocks, mask, ticket, *options
+            )
+        dbias = dz.sum(dim=0).to(ctx.bias_device) if wants_bias else None
+        return dx if wants_x else None, dblocks if wants_blocks else None, dbias, *[None] * 6
 
 
 class BlockSparseLinear(torch.nn.Module):
@@ -146,7 +90,7 @@ class BlockSparseLinear(torch.nn.Module):
 
     `mask` has a row for each `block_size` output features and a column for each `block_size` input
     features. `weight` holds W's blocks, row after row, in float32, float16 or bfloat16. It is an
-    ordinary parameter, on any device, and goes to the server with each call.
+    ordinary parameter, on any device, and goes to the server whenever it has changed.
     """
 
     def __init__(
@@ -171,8 +115,8 @@ class BlockSparseLinear(torch.nn.Module):
             raise ValueError(
                 f"the mask has the shape {tuple(mask.shape)}, but there are {grid} blocks"
             )
-        self.gpu = gpu
         self.in_features, self.out_features = in_features, out_features
+        self.gpu = gpu
         self.block_size = block_size
         self.activation = activation
         self.allow_tf32 = allow_tf32
@@ -182,8 +126,23 @@ class BlockSparseLinear(torch.nn.Module):
             torch.empty(int(mask.sum()), block_size, block_size, **where)
         )
         self.bias = torch.nn.Parameter(torch.empty(out_features, **where)) if bias else None
-        self._last_pattern: _Pattern | None = None
         self.reset_parameters()
+
+    @property
+    def gpu(self) -> Client:
+        return self._resident.gpu
+
+    @gpu.setter
+    def gpu(self, gpu: Client) -> None:
+        self._resident = ResidentWeight(gpu, (self.out_features, self.in_features))
+        self._ticket = self._resident.ticket()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_ticket"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._ticket = self._resident.ticket()
 
     @classmethod
     def from_linear(
@@ -225,12 +184,17 @@ class BlockSparseLinear(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"expected {self.in_features} features, not {tuple(x.shape)}")
-        rows = x.reshape(-1, self.in_features)
-        parameters = self.weight, self.bias
-        work = _Pass(self, rows, *parameters)
-        # It takes the place of a saved tensor, so it goes after the backward pass as those do.
-        with torch.autograd.graph.saved_tensors_hooks(lambda _: work, lambda _: torch.empty(0)):
-            y = _Product.apply(rows, *parameters, work)
+        # Under autocast, a product of f32 has the type that torch.nn.Linear would run in.
+        empty = x.new_empty((0, 0), dtype=torch.float32)
+        autocast = torch.mm(empty, empty).dtype
+        dtype = self.weight.dtype if autocast == torch.float32 else autocast
+        rows, blocks = x.reshape(-1, self.in_features).to(dtype), self.weight.to(dtype)
+        bias = None if self.bias is None else self.bias.to(dtype)
+        activation = self.activation or ""
+        options = activation, self.allow_tf32, bool(activation) and torch.is_grad_enabled()
+        y = _BlockLinear.apply(
+            rows, blocks, bias, self.mask, self._ticket, self.out_features, *options
+        )
         return y.reshape(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
@@ -239,10 +203,3 @@ class BlockSparseLinear(torch.nn.Module):
             f"{len(self.weight)} of {self.mask.numel()} blocks of {self.block_size}, "
             f"bias={self.bias is not None}, activation={self.activation}"
         )
-
-    def _pattern(self) -> _Pattern:
-        """The same one, until a checkpoint brings another mask or `gpu` is replaced."""
-        last = self._last_pattern
-        if last is None or last.gpu is not self.gpu or not torch.equal(last.mask, self.mask.cpu()):
-            last = self._last_pattern = _Pattern(self)
-        return last

@@ -148,8 +148,18 @@ class Value:
         return cast(BlockingClient, self._client)
 
     def _read(self) -> HostObject:
+        """A copy that nothing else shares."""
         if self._slot.host is not None:
             return self._slot.host.copy()
+        return self._read_prefetched() or self._download()
+
+    def _read_prefetched(self) -> HostObject | None:
+        # In a forked child, the copy lies in a region that the parent may have reused.
+        self._client._connection.check_open()
+        read = self._slot.take_prefetched()
+        return None if read is None else read()
+
+    def _download(self) -> HostObject:
         self._blocking("get")
         return self._client._transfers.download(self.handle, self._type, self.name)
 

@@ -11,7 +11,19 @@
       "client-ca" (list $v.tls.clientCaSecretName "ca.crt")
       "tokens" (list $tokens "tokens") }}
 {{- $resources := deepCopy ($v.resources | default dict) }}
-{{- if $gpu }}
+{{- $claims := ternary (dict "claims" (list (dict "name" "gpu"))) dict (and $gpu (not (empty $v.gpuClaimTemplate))) }}
+{{- $neighbours := $v.neighbours.containers }}
+{{- $token := $v.neighbours.tokenSecretName }}
+{{- if include "sparsed.makesToken" . }}
+{{- $token = $token | default (print (include "sparsed.name" .) "-client") }}
+{{- end }}
+{{- if and $neighbours $tokens (not $token) }}
+{{- fail "the servers want a token: set neighbours.tokenSecretName" }}
+{{- end }}
+{{- $neighbourSecrets := dict "token" (list (empty $neighbours | ternary "" $token) "token") }}
+{{- if $claims }}
+{{- $resources = merge $resources $claims }}
+{{- else if $gpu }}
 {{- $resources = merge (dict "limits" (dict $v.gpuResource 1)) $resources }}
 {{- end }}
 apiVersion: apps/v1
@@ -41,6 +53,10 @@ spec:
       {{ . }}: {{ get $v . | toJson }}
       {{- end }}
       {{- end }}
+      {{- if $claims }}
+      resourceClaims:
+        - {name: gpu, resourceClaimTemplateName: {{ quote $v.gpuClaimTemplate }}}
+      {{- end }}
       containers:
         - name: sparsed
           {{- include "sparsed.container" . | nindent 10 }}
@@ -62,6 +78,9 @@ spec:
             - --factor-memory-limit={{ . }}
             {{- end }}
             {{- end }}
+            {{- if $neighbours }}
+            - --max-region-bytes={{ $v.neighbours.regionBytes }}
+            {{- end }}
             {{- if $tls }}
             - --tls-cert=/etc/sparsed/tls/tls.crt
             - --tls-key=/etc/sparsed/tls/tls.key
@@ -81,7 +100,7 @@ spec:
           env:
             - {name: SPARSED_DATA_DIR, value: {{ $v.persistence.enabled | ternary "/var/lib/sparsed/data" "" | quote }}}
             # Only a process in this pod could collect a region.
-            - {name: SPARSED_SHARED_SOCKET, value: ""}
+            - {name: SPARSED_SHARED_SOCKET, value: {{ empty $neighbours | ternary "" "/run/sparsed/regions.sock" | quote }}}
             {{- if not $gpu }}
             # NVIDIA's images ask for every GPU of the node.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
@@ -111,12 +130,26 @@ spec:
             - {name: sockets, mountPath: /run/sparsed}
             - {name: data, mountPath: /var/lib/sparsed}
             {{- include "sparsed.secretMounts" $secrets | trim | nindent 12 }}
+        {{- range $neighbours }}
+        {{- $env := list (dict "name" "SPARSED_SERVER" "value" "unix:/run/sparsed/sparsed.sock") }}
+        {{- $mounts := list (dict "name" "sockets" "mountPath" "/run/sparsed" "readOnly" true) }}
+        {{- if $token }}
+        {{- $env = append $env (dict "name" "SPARSED_TOKEN_FILE" "value" "/etc/sparsed/token/token") }}
+        {{- $mounts = append $mounts (dict "name" "token" "mountPath" "/etc/sparsed/token" "readOnly" true) }}
+        {{- end }}
+        {{- $added := dict "env" (concat $env (.env | default list)) "volumeMounts" (concat $mounts (.volumeMounts | default list)) }}
+        {{- $restricted := dict "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) }}
+        - {{ merge $added (deepCopy .) (deepCopy (dict "securityContext" $restricted "resources" $claims)) | toJson }}
+        {{- end }}
       volumes:
         - {name: sockets, emptyDir: {}}
         {{- if not $v.persistence.enabled }}
         - {name: data, emptyDir: {}}
         {{- end }}
-        {{- include "sparsed.secretVolumes" $secrets | trim | nindent 8 }}
+        {{- include "sparsed.secretVolumes" (merge $secrets $neighbourSecrets) | trim | nindent 8 }}
+        {{- range $v.neighbours.volumes }}
+        - {{ toJson . }}
+        {{- end }}
   {{- if $v.persistence.enabled }}
   volumeClaimTemplates:
     - metadata: {name: data}

@@ -74,7 +74,7 @@ class CpuDevice final : public Device {
   absl::StatusOr<std::shared_ptr<void>> Pin(void*, int64_t) override {
     return std::shared_ptr<void>();
   }
-  absl::StatusOr<ExportedMemory> AllocateExported(int64_t, Stream&) override {
+  absl::StatusOr<ExportedMemory> AllocateExported(int64_t, Export, Stream&) override {
     return absl::FailedPreconditionError("GPU memory needs the CUDA backend");
   }
 };

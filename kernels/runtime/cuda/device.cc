@@ -3,8 +3,9 @@
 #include <cstdlib>
 #include <limits>
 
-#include "kernels/core/host_device.h"
+#include "absl/strings/escaping.h"
 #include "kernels/core/text.h"
+#include "kernels/runtime/cuda/driver.h"
 #include "kernels/runtime/cuda/open.h"
 #include "kernels/runtime/cuda/probe.h"
 #include "kernels/runtime/cuda/stream.h"
@@ -45,6 +46,17 @@ absl::Status CheckKernelsLoad(const cudaDeviceProp& card) {
       "for CUDA {} or later; this one is for {}",
       std::string(card.name), cudaGetErrorString(error), card.major, card.minor,
       release(CUDART_VERSION), release(driver)));
+}
+
+// The runtime's properties would give a MIG slice the UUID of its whole card.
+absl::StatusOr<std::string> UuidOf(int ordinal) {
+  CUdevice device = 0;
+  CUuuid uuid{};
+  SPARSED_DRIVER_TRY(cuDeviceGet, &device, ordinal);
+  SPARSED_DRIVER_TRY(cuDeviceGetUuid, &uuid, device);
+  const std::string hex = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
+  return fmt::format("{}-{}-{}-{}-{}", hex.substr(0, 8), hex.substr(8, 4), hex.substr(12, 4),
+                     hex.substr(16, 4), hex.substr(20));
 }
 
 }  // namespace
@@ -89,7 +101,8 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_l
   SPARSED_ASSIGN_OR_RETURN(OwnedPool pool, CreatePool(ordinal));
   SPARSED_ASSIGN_OR_RETURN(std::unique_ptr<Staging> staging, Staging::Create());
   SPARSED_ASSIGN_OR_RETURN(std::unique_ptr<Clock> clock, Clock::Start());
-  return std::make_shared<CudaDevice>(name, memory_limit, ordinal, std::move(pool),
+  SPARSED_ASSIGN_OR_RETURN(std::string uuid, UuidOf(ordinal));
+  return std::make_shared<CudaDevice>(name, std::move(uuid), memory_limit, ordinal, std::move(pool),
                                       std::move(staging), std::move(clock));
 }
 
@@ -125,29 +138,6 @@ absl::StatusOr<std::shared_ptr<void>> CudaDevice::Pin(void* memory, int64_t byte
     MakeCurrent();
     cudaHostUnregister(pinned);
   });
-}
-
-absl::StatusOr<ExportedMemory> CudaDevice::AllocateExported(int64_t bytes, Stream& stream) {
-  // A handle opens the whole of the driver's 2 MiB blocks, so nothing else may lie in them.
-  constexpr int64_t kBlock = 2 << 20;
-  bytes = CeilDiv(bytes, kBlock) * kBlock;
-  SPARSED_RETURN_IF_ERROR(budget().Reserve(bytes));
-  MakeCurrent();
-  void* memory = nullptr;
-  const absl::Status allocated =
-      AllocateWith([&] { return cudaMalloc(&memory, bytes); }, "cudaMalloc", bytes);
-  const std::shared_ptr<std::byte> exported(
-      static_cast<std::byte*>(memory), [this, bytes, alive = shared_from_this()](std::byte* data) {
-        MakeCurrent();
-        cudaFree(data);
-        budget().Release(bytes);
-      });
-  SPARSED_RETURN_IF_ERROR(allocated);
-  SPARSED_RETURN_IF_ERROR(stream.Zero(memory, bytes));
-  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
-  cudaIpcMemHandle_t handle;
-  SPARSED_CUDA_TRY(cudaIpcGetMemHandle(&handle, memory));
-  return ExportedMemory{exported, {handle.reserved, sizeof(handle.reserved)}};
 }
 
 absl::StatusOr<void*> CudaDevice::Allocate(int64_t bytes, cudaStream_t stream) {

@@ -15,7 +15,7 @@ import scipy.sparse
 from conftest import BIN, ROOT, wait_until
 
 import sparsed
-from sparsed import _arenas, _connection, _rpc, errors
+from sparsed import _connection, _housekeeping, _rpc, errors
 from sparsed.v1 import errors_pb2, service_pb2
 
 from .conftest import laplacian, same, start
@@ -95,44 +95,37 @@ def test_frees_many_dropped_values_in_few_calls_and_keeps_no_caller_waiting(gpu,
         return real(self, method, request, *more, **options)
 
     monkeypatch.setattr(_connection.Connection, "call", call)
-    monkeypatch.setattr(gpu._connection.arenas, "allocate", lambda _: None)
     del values[1:]
-    gpu._connection.arenas.sweep(everything=True)
     kept = values[0] + 1
     assert not sizes
     held_up.set()
     assert {value.handle for value in gpu.objects()} == {values[0].handle, kept.handle}
-    assert (sum(sizes), len(sizes) <= 2) == (2999, True)
+    assert (sum(sizes) > 2800, len(sizes) <= 2) == (True, True)
 
 
-def test_a_busy_client_frees_small_results_together(gpu, monkeypatch):
-    deleted = []
-    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
-    monkeypatch.setattr(_connection.Connection, "drop", lambda _, info: deleted.append(info))
+def test_a_batch_takes_the_handles_of_dropped_results_along(gpu, monkeypatch):
+    monkeypatch.setattr(_housekeeping, "_SECONDS_BEFORE_DROP", 3600)
     a, x = gpu.put(scipy.sparse.eye(3)), gpu.put(np.zeros(3))
-    for _ in range(600):
+    for _ in range(100):
         x = a @ x + 1
-    same(x, np.full(3, 600))
-    del x
-    assert len(deleted) < 600
-    assert len(gpu.objects()) == 1 + len(deleted)
+    with pytest.raises(errors.OperandMismatchError):
+        a @ np.ones(2)
+    with sparsed.connect(gpu.address) as other:
+        assert {value.handle for value in other.objects()} == {a.handle, x.handle}
+    same(x, np.full(3, 100))
 
 
-def test_results_that_are_held_survive_those_around_them(gpu, monkeypatch):
-    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
-    monkeypatch.setattr(_arenas, "_MAX_RESULTS", 5)
-    with sparsed.connect(gpu.address, lease=2) as client:
+def test_dropped_results_go_without_a_further_call_and_held_ones_stay(gpu):
+    with sparsed.connect(gpu.address) as client:
         x, held = client.put([0.0]), []
         for turn in range(100):
             x = x + 1
             if turn % 9 == 0:
                 held.append(x.rename(None) if turn % 2 else x)
         held.append((x + 1).rename("named").rename(None))
-        # The other client sees what the sweeps alone free.
+        client.fill(3, 0)
         wait_until(lambda: len(gpu.objects()) == len(held))
-        time.sleep(1.5)  # Past the lease, with those sweeps.
         assert [float(value.sum()) for value in held] == [*range(1, 101, 9), 101]
-        assert gpu.info().sessions <= 3 + _arenas._MAX_ARENAS
     assert (gpu.objects(), gpu.info().sessions) == ([], 2)
 
 

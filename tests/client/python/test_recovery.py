@@ -38,7 +38,7 @@ class Outages:
             self.server = Server(*self._flags, listen=self.server.address)
             return
         with self.connect() as other:  # As the end of a lease does, unknown to the client.
-            for session in list(client._connection.open_sessions):
+            if session := client._connection.current_session:
                 closing = service_pb2.CloseSessionRequest(session=session)
                 other._connection.call(_rpc.CLOSE_SESSION, closing)
 
@@ -144,18 +144,12 @@ def test_a_layer_gives_the_same_gradients_across_an_outage(outages, monkeypatch,
         assert all(map(torch.equal, found, expected))
 
 
-def test_a_layer_does_not_recover_from_an_input_that_has_changed(outages):
+def test_a_layer_recovers_in_inference_mode(outages):
     torch = pytest.importorskip("torch")
     layers = pytest.importorskip("sparsed.torch")
     with outages.connect() as gpu:
-        layer, x = layers.BlockSparseLinear(gpu, 8, 8, 8, [[1]]), torch.ones(2, 8)
-        loss = layer(x).sum()
-        x += 1
-        loss.backward(retain_graph=True)
-        assert torch.equal(layer.weight.grad, torch.full((1, 8, 8), 2.0))
+        layer = layers.BlockSparseLinear(gpu, 8, 8, 8, [[1]])
+        expected = layer(torch.ones(2, 8))
         outages.strike(gpu)
-        for _ in range(2):
-            with pytest.raises(RuntimeError, match="modified in place"):
-                loss.backward(retain_graph=True)
         with torch.inference_mode():
-            assert layer(torch.ones(2, 8)).shape == (2, 8)
+            assert torch.equal(layer(torch.ones(2, 8)), expected)

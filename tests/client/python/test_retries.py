@@ -12,8 +12,7 @@ from conftest import Server, wait_until
 from unreliable import Proxy, Refuser
 
 import sparsed
-from sparsed import _arenas, _rpc, errors
-from sparsed.v1 import service_pb2
+from sparsed import errors
 
 from .conftest import laplacian, same, start
 
@@ -136,18 +135,6 @@ def test_retries_end(bound):
     assert 1 <= len(server.batches) <= 7
 
 
-def test_a_result_is_freed_although_its_short_lived_session_was_lost(client, monkeypatch):
-    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
-    a, x = client.put(laplacian(3)), client.put(np.ones(3))
-    arena = client._connection.arenas.allocate(8)
-    monkeypatch.setattr(client._connection.arenas, "allocate", lambda _: arena)
-    closing = service_pb2.CloseSessionRequest(session=arena.session)
-    client._connection.call(_rpc.CLOSE_SESSION, closing)
-    handles = [(a @ x).handle, (x + 1).handle]
-    assert [value._slot.owner for value in (a @ x, x + 1)] == [client._connection] * 2
-    assert not set(handles) & {value.handle for value in client.objects()}
-
-
 @contextlib.contextmanager
 def doomed(*flags):
     """The address of a server that is killed when the block ends."""
@@ -160,8 +147,7 @@ def doomed(*flags):
 
 
 @pytest.mark.parametrize("first", ["product", "download", "upload", "delete", "asyncio"])
-def test_a_client_outlives_its_server(first, monkeypatch, tmp_path):
-    monkeypatch.setattr(_arenas, "_MIN_RESULTS_PER_SWEEP", 1)
+def test_a_client_outlives_its_server(first, tmp_path):
     flags = ["--data-dir", tmp_path / "data", "--shared-socket", tmp_path / "regions"]
     data = np.arange(1e6)
     with doomed(*flags) as address:

@@ -1,13 +1,21 @@
 import copy
+import io
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from conftest import NEEDS_GPU
+import scipy.sparse
+from conftest import ENVIRONMENT, NEEDS_GPU, ROOT
+
+import sparsed
 
 from .conftest import same
 
 torch = pytest.importorskip("torch")
 BlockSparseLinear = pytest.importorskip("sparsed.torch").BlockSparseLinear
+spmm = pytest.importorskip("sparsed.torch").spmm
 
 DENSE = np.arange(256.0, dtype=np.float32).reshape(16, 16) % 5
 needs_gpu = pytest.mark.skipif(not NEEDS_GPU, reason="needs a GPU")
@@ -88,3 +96,161 @@ def test_backward_frees_the_activations_unless_the_graph_is_retained(gpu):
     assert len(gpu.objects()) == 1
     with pytest.raises(RuntimeError, match="second time"):
         loss.backward()
+
+
+def small_layer(gpu, device, **options):
+    torch.manual_seed(0)
+    layer = BlockSparseLinear(
+        gpu, 32, 16, 8, [[1, 0, 1, 0], [0, 1, 1, 1]], device=device, **options
+    )
+    return layer, torch.randn(6, 32, device=device, requires_grad=True)
+
+
+def with_gradients(module, layer, x):
+    y = module(x)
+    return y, *torch.autograd.grad(y.float().square().sum(), [x, *layer.parameters()])
+
+
+@devices
+def test_a_pass_is_one_request_and_brings_the_weight_only_if_it_has_changed(gpu, calls, device):
+    layer, x = small_layer(gpu, device)
+
+    def operations(work):
+        calls.clear()
+        result = work()
+        (request,) = [request for name, request in calls if name != "CreateRegion"]
+        return result, [step.WhichOneof("operation") for step in request.steps]
+
+    layer(x)
+    y, forward = operations(lambda: layer(x))
+    _, backward = operations(y.sum().backward)
+    assert (forward, backward) == (["bsmm"], ["bsmm", "sddmm", "values", "reshape"])
+    layer.weight.data.mul_(2)  # Unseen by the tensor's version.
+    y, forward = operations(lambda: layer(x))
+    assert forward == ["with_values", "bsmm"]
+    assert torch.allclose(y, x @ layer.to_dense().T + layer.bias, atol=1e-5)
+    assert operations(lambda: layer(x))[1] == ["bsmm"]
+
+
+@devices
+def test_only_the_gradients_that_are_wanted_are_computed(gpu, device):
+    layer, x = small_layer(gpu, device, activation="relu")
+    _, *expected = with_gradients(layer, layer, x)
+    leaves = [x, *layer.parameters()]
+    for wanted, gradient in zip(leaves, expected, strict=True):
+        for leaf in leaves:
+            leaf.requires_grad_(leaf is wanted)
+        assert torch.equal(torch.autograd.grad(layer(x).square().sum(), wanted)[0], gradient)
+
+
+def test_an_input_that_has_changed_fails_the_backward_pass_as_in_a_dense_layer(gpu):
+    layer, x = BlockSparseLinear(gpu, 8, 8, 8, [[1]]), torch.ones(2, 8)
+    loss = layer(x).sum()
+    x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_backward_pass_outlives_its_layer_and_takes_no_samples(gpu):
+    layer, x = small_layer(gpu, "cpu")
+    expected = layer.to_dense().sum(dim=0).expand_as(x)
+    assert layer(x[:0]).shape == (0, 16)
+    loss = layer(x).sum()
+    del layer
+    assert torch.allclose(torch.autograd.grad(loss, x)[0], expected, atol=1e-6)
+
+
+@devices
+def test_autocast_runs_it_in_the_low_type_and_keeps_f32_gradients(gpu, device):
+    layer, x = small_layer(gpu, device, activation="gelu")
+    exact = with_gradients(layer, layer, x)
+    with torch.autocast(device, torch.bfloat16):
+        y = layer(x)
+    low = y, *torch.autograd.grad(y.float().square().sum(), [x, *layer.parameters()])
+    assert [tensor.dtype for tensor in low] == [torch.bfloat16] + 3 * [torch.float32]
+    for ours, theirs in zip(low, exact, strict=True):
+        assert 0 < (ours - theirs).abs().max() <= 0.03 * theirs.abs().max()
+    assert torch.equal(layer(x), exact[0])
+
+
+@devices
+def test_a_saved_or_copied_layer_is_one_of_its_own(gpu, device):
+    layer, x = small_layer(gpu, device)
+    expected, file = layer(x), io.BytesIO()
+    torch.save(torch.nn.Sequential(layer), file)
+    file.seek(0)
+    twins = torch.load(file, weights_only=False)[0], copy.deepcopy(layer)
+    torch.nn.init.zeros_(layer.weight)
+    for twin in twins:
+        assert not torch.equal(layer(x), expected)
+        assert torch.equal(twin(x), expected)
+        assert twin.gpu is gpu
+
+
+def test_a_layer_that_another_process_loads_takes_the_default_server(gpu, tmp_path):
+    layer, x = small_layer(gpu, "cpu")
+    layer._resident._address = f"unix:{tmp_path}/gone"
+    torch.save((layer, x), tmp_path / "model")
+    program = f"""
+import torch
+layer, x = torch.load({str(tmp_path / "model")!r}, weights_only=False)
+assert torch.allclose(layer(x), x @ layer.to_dense().T + layer.bias, atol=1e-5)
+"""
+    variables = {"PYTHONPATH": str(ROOT / "client/python"), "SPARSED_SERVER": gpu.address}
+    subprocess.run([sys.executable, "-c", program], env=ENVIRONMENT | variables, check=True)
+
+
+@devices
+@pytest.mark.skipif(not hasattr(torch, "compile"), reason="needs PyTorch 2")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_compiles_as_one_graph(gpu, device):
+    layer, x = small_layer(gpu, device, activation="gelu")
+    model = torch.nn.Sequential(torch.nn.Tanh(), layer, torch.nn.Tanh())
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    for samples in x, torch.cat([x, 2 * x]):
+        pairs = zip(*(with_gradients(m, layer, samples) for m in (compiled, model)), strict=True)
+        assert all(torch.allclose(ours, theirs, atol=1e-5) for ours, theirs in pairs)
+        layer.weight.data.mul_(0.5)
+
+    a = gpu.put(scipy.sparse.identity(6, "f4") * 2)
+    doubled = torch.compile(lambda v: spmm(a, v.sin()).cos(), backend=backend)(x)
+    assert torch.allclose(doubled, (2 * x.sin()).cos(), atol=1e-6)
+
+
+@devices
+@pytest.mark.parametrize("columns", [(), (5,)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_spmm_and_its_gradient_match_a_dense_product(gpu, calls, device, columns, dtype):
+    dense = DENSE[:12] * (DENSE[:12] > 2)
+    a, exact = gpu.put(scipy.sparse.csr_array(dense)), torch.tensor(dense).double()
+    x = torch.randint(-3, 4, (16, *columns)).to(device, dtype).requires_grad_()
+    dy = torch.randint(-3, 4, (12, *columns)).to(device, dtype)
+    calls.clear()
+    y = spmm(a, x)
+    y.backward(dy)
+    assert [name for name, _ in calls if name != "CreateRegion"] == ["Execute"] * 2
+    for ours, theirs in (y, exact @ x.cpu().double()), (x.grad, exact.T @ dy.cpu().double()):
+        assert (ours.dtype, ours.device.type) == (dtype, device)
+        assert torch.equal(ours.cpu().double(), theirs)
+    assert len(gpu.objects()) == 1
+
+
+def test_spmm_has_a_second_derivative_and_refuses_what_it_cannot_take(gpu):
+    gpu.put(scipy.sparse.random(4, 3, 0.7, random_state=0), "graph")
+    x = torch.randn(4, 2, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda v: spmm(gpu.named("graph").T, v).square(), [x])
+    with pytest.raises(TypeError, match="floating-point"):
+        spmm(gpu["graph"], torch.ones(3, dtype=torch.int64))
+    with pytest.raises(TypeError, match="gpu.put"):
+        spmm(torch.eye(4), x)
+    with pytest.raises(sparsed.errors.OperandMismatchError):
+        spmm(gpu["graph"], x)
+
+
+def test_the_graph_convolution_example_learns_from_the_edges(gpu):
+    words = [sys.executable, ROOT / "examples/graph_convolution.py", "2000", gpu.address]
+    environment = ENVIRONMENT | {"PYTHONPATH": str(ROOT / "client/python")}
+    output = subprocess.check_output(words, env=environment, text=True)
+    alone, network = map(float, re.findall(r"([\d.]+)% right", output))
+    assert alone < 55 < 90 < network

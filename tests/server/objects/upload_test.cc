@@ -72,6 +72,11 @@ TEST_P(UploadTest, RefusesBadContentsAndKeepsNothing) {
                 "row_indices { numbers: 2 } column_indices { numbers: 0 } values { numbers: 1 } }",
             "row_indices[0] is 2"},
            {coo + "row_indices { dtype: D_TYPE_F32 numbers: 0 } }", "must be i32 or i64"},
+           {coo + "entry_rows: 2 }", "only SPARSE_FORMAT_CSR has entry_rows"},
+           {"sparse { rows: 3 columns: 2 entry_rows: 2 }", "do not divide a matrix of 3 by 2"},
+           {"sparse { rows: 2 columns: 2 entry_columns: -1 }", "cannot have entries of 1 by -1"},
+           {"sparse { rows: 2 columns: 2 entry_rows: 2 offsets { numbers: [0, 0, 0] } }",
+            "counting in blocks: offsets has 3 elements"},
            {"sparse { rows: 2 columns: 2 offsets { numbers: [0, 2, 1] } "
             "column_indices { numbers: 0 } values { numbers: 1 } }",
             "must not fall"}}) {

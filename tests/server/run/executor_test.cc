@@ -139,6 +139,32 @@ TEST_P(ExecutorTest, AProductWithALargeResultIsNotBrief) {
   EXPECT_FALSE(Batch::Admit(request, {store_}, *reclaimer_).value()->IsBrief());
 }
 
+TEST_P(ExecutorTest, OnlyAFewStepsOfKnownSizeAreShort) {
+  const auto is_short = [&](const std::string& text) {
+    const auto request =
+        std::make_shared<v1::ExecuteRequest>(test::Parse<v1::ExecuteRequest>(text));
+    return Batch::Admit(request, {store_}, *reclaimer_).value()->IsShort();
+  };
+  EXPECT_TRUE(is_short("steps { fill { shape: 10000000 } }"));
+  EXPECT_FALSE(is_short("steps { fill { shape: 1000000000 } }"));
+  EXPECT_FALSE(is_short("steps { spgemm { a { name: 'A' } b { name: 'A' } } }"));
+  EXPECT_FALSE(is_short("steps { solve { a { name: 'A' } b { name: 'x' } } }"));
+  EXPECT_FALSE(is_short(test::kEndless));
+}
+
+TEST_P(ExecutorTest, ABatchDropsUnnamedObjectsEvenIfItFails) {
+  const Object unnamed = Upload("", test::Dense({1}, {1})).value();
+  const std::string drops =
+      fmt::format("drop: ['{}', '{}', 'obj:gone']", unnamed.handle, Find("x")->handle);
+  const std::string request = "steps { sum { x { name: 'absent' } } }" + drops;
+  EXPECT_THAT(Start(request, {.role = v1::ROLE_READ}).reply.get(),
+              FailsFor(v1::ERROR_REASON_PERMISSION_DENIED, "drop objects"));
+  EXPECT_EQ(store_->counts().objects, 3);
+  EXPECT_THAT(Execute(request), FailsFor(v1::ERROR_REASON_OBJECT_NOT_FOUND, "absent"));
+  EXPECT_EQ(store_->counts().objects, 2);
+  EXPECT_OK(Find("x"));
+}
+
 TEST_P(ExecutorTest, StoppingEndsRunningBatchesAndRefusesNewOnes) {
   Running running = StartAndAwait();
   executor_->Stop(Clock::now());

@@ -131,10 +131,12 @@ class RegionSlice(_message.Message):
     def __init__(self, region: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Sparse(_message.Message):
-    __slots__ = ["block_size", "column_indices", "columns", "format", "keep_mapping", "offsets", "row_indices", "rows", "skip_analysis", "values"]
+    __slots__ = ["block_size", "column_indices", "columns", "entry_columns", "entry_rows", "format", "keep_mapping", "offsets", "row_indices", "rows", "skip_analysis", "values"]
     BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COLUMN_INDICES_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_ROWS_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     KEEP_MAPPING_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +147,8 @@ class Sparse(_message.Message):
     block_size: int
     column_indices: Array
     columns: int
+    entry_columns: int
+    entry_rows: int
     format: SparseFormat
     keep_mapping: bool
     offsets: Array
@@ -152,7 +156,7 @@ class Sparse(_message.Message):
     rows: int
     skip_analysis: bool
     values: Array
-    def __init__(self, format: _Optional[_Union[SparseFormat, str]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., offsets: _Optional[_Union[Array, _Mapping]] = ..., row_indices: _Optional[_Union[Array, _Mapping]] = ..., column_indices: _Optional[_Union[Array, _Mapping]] = ..., values: _Optional[_Union[Array, _Mapping]] = ..., keep_mapping: bool = ..., block_size: _Optional[int] = ..., skip_analysis: bool = ...) -> None: ...
+    def __init__(self, format: _Optional[_Union[SparseFormat, str]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., offsets: _Optional[_Union[Array, _Mapping]] = ..., row_indices: _Optional[_Union[Array, _Mapping]] = ..., column_indices: _Optional[_Union[Array, _Mapping]] = ..., values: _Optional[_Union[Array, _Mapping]] = ..., keep_mapping: bool = ..., block_size: _Optional[int] = ..., skip_analysis: bool = ..., entry_rows: _Optional[int] = ..., entry_columns: _Optional[int] = ...) -> None: ...
 
 class WriteOrder(_message.Message):
     __slots__ = ["after", "persistent_names"]

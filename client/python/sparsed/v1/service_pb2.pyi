@@ -14,6 +14,7 @@ BACKEND_CUDA: Backend
 BACKEND_UNSPECIFIED: Backend
 DESCRIPTOR: _descriptor.FileDescriptor
 REGION_KIND_GPU: RegionKind
+REGION_KIND_GPU_DESCRIPTOR: RegionKind
 REGION_KIND_HOST: RegionKind
 REGION_KIND_UNSPECIFIED: RegionKind
 ROLE_ADMIN: Role
@@ -112,7 +113,7 @@ class DropObjectsResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ["inputs", "order", "prepared", "request_id", "session", "steps", "timings"]
+    __slots__ = ["drop", "inputs", "order", "prepared", "request_id", "session", "steps", "timings"]
     class InputsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +121,7 @@ class ExecuteRequest(_message.Message):
         key: str
         value: _operations_pb2.Operand
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_operations_pb2.Operand, _Mapping]] = ...) -> None: ...
+    DROP_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     PREPARED_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +129,7 @@ class ExecuteRequest(_message.Message):
     SESSION_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TIMINGS_FIELD_NUMBER: _ClassVar[int]
+    drop: _containers.RepeatedScalarFieldContainer[str]
     inputs: _containers.MessageMap[str, _operations_pb2.Operand]
     order: _data_pb2.WriteOrder
     prepared: str
@@ -134,7 +137,7 @@ class ExecuteRequest(_message.Message):
     session: str
     steps: _containers.RepeatedCompositeFieldContainer[_batch_pb2.Step]
     timings: bool
-    def __init__(self, steps: _Optional[_Iterable[_Union[_batch_pb2.Step, _Mapping]]] = ..., prepared: _Optional[str] = ..., inputs: _Optional[_Mapping[str, _operations_pb2.Operand]] = ..., session: _Optional[str] = ..., request_id: _Optional[str] = ..., timings: bool = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ...) -> None: ...
+    def __init__(self, steps: _Optional[_Iterable[_Union[_batch_pb2.Step, _Mapping]]] = ..., prepared: _Optional[str] = ..., inputs: _Optional[_Mapping[str, _operations_pb2.Operand]] = ..., session: _Optional[str] = ..., request_id: _Optional[str] = ..., timings: bool = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ..., drop: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ["coalesced_with", "ran_as_graph", "steps"]
@@ -207,10 +210,11 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ["backend", "damaged_files", "device", "has_data_dir", "host_memory_limit", "host_memory_used", "last_sequence", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "server_id", "sessions", "shared_socket", "start_id", "usage", "version"]
+    __slots__ = ["backend", "damaged_files", "device", "device_uuid", "has_data_dir", "host_memory_limit", "host_memory_used", "last_sequence", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "server_id", "sessions", "shared_socket", "start_id", "usage", "version"]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_UUID_FIELD_NUMBER: _ClassVar[int]
     HAS_DATA_DIR_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     HOST_MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
@@ -233,6 +237,7 @@ class GetServerInfoResponse(_message.Message):
     backend: Backend
     damaged_files: int
     device: str
+    device_uuid: str
     has_data_dir: bool
     host_memory_limit: int
     host_memory_used: int
@@ -252,7 +257,7 @@ class GetServerInfoResponse(_message.Message):
     start_id: str
     usage: NamespaceUsage
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., start_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., start_id: _Optional[str] = ..., device_uuid: _Optional[str] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ["session"]

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "kernels/core/text.h"
-#include "kernels/runtime/cuda/error.h"
+#include "kernels/runtime/cuda/driver.h"
 
 namespace sparsed::cuda::hopper {
 namespace {
@@ -12,18 +12,6 @@ namespace {
 constexpr int kCoreSide = 8;
 
 using Encoder = decltype(&cuTensorMapEncodeTiled);
-
-// Asked of the runtime, so that nothing links the driver's library. Null if the driver lacks it.
-Encoder FindEncoder() {
-  constexpr const char* kName = "cuTensorMapEncodeTiled";
-  void* function = nullptr;
-#if CUDART_VERSION >= 12050
-  cudaGetDriverEntryPointByVersion(kName, &function, 12000, cudaEnableDefault);
-#else
-  cudaGetDriverEntryPoint(kName, &function, cudaEnableDefault);
-#endif
-  return reinterpret_cast<Encoder>(function);
-}
 
 // 0 for none, then 1, 2 and 3 for a swizzle over 32, 64 and 128 bytes: CUtensorMapSwizzle's values.
 int SwizzleOf(int line) { return std::countr_zero(static_cast<unsigned>(line / kCoreSide)); }
@@ -37,7 +25,7 @@ uint64_t Descriptor(int line, uint64_t start, uint64_t leading, uint64_t stride)
 }  // namespace
 
 absl::StatusOr<CUtensorMap> MapOf(const Tensor& tensor, const std::array<int, 3>& box) {
-  static const Encoder encode = FindEncoder();
+  static const Encoder encode = reinterpret_cast<Encoder>(FindInDriver("cuTensorMapEncodeTiled"));
   if (encode == nullptr) return absl::InternalError("the driver has no cuTensorMapEncodeTiled");
   const std::array<cuuint64_t, 2> strides = {tensor.strides[0] * kValueBytes,
                                              tensor.strides[1] * kValueBytes};

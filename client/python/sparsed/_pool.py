@@ -1,0 +1,230 @@
+"""Keeps regions for reuse, since making one takes milliseconds, and lends them out in blocks.
+
+Sizes are rounded up to classes, four to each doubling. A region holds blocks of one class: many
+small ones, or one large one.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsed import _cuda, errors
+from sparsed import _rpc as rpc
+from sparsed._connection import Connection
+from sparsed._dlpack import GpuArray
+from sparsed._dtypes import DType
+from sparsed._host import Elements
+from sparsed._region import Region
+from sparsed.v1 import data_pb2
+
+# The server counts a host region as at least the first, and a card maps multiples of the second.
+_HOST_GRAIN, _GPU_GRAIN = 1 << 20, 2 << 20
+# Also every block's alignment, which lets the server work in place.
+_MIN_BLOCK = 4 << 10
+_SECONDS_IDLE = 10.0
+_SECONDS_BETWEEN_TRIMS = 1.0
+# One core copies at a fraction of the memory's rate, but waking another takes time too.
+_COPY_THREADS = min(4, len(os.sched_getaffinity(0)) // 2) if hasattr(os, "sched_getaffinity") else 1
+_BYTES_PER_COPY_THREAD = 1 << 20
+
+
+def _size_class(size: int, grain: int) -> int:
+    power = max(_MIN_BLOCK, 1 << (size - 1).bit_length())
+    step = max(grain, power // 8)
+    return power if power <= grain else -(-size // step) * step
+
+
+class _Place(NamedTuple):
+    region: Region
+    offset: int
+    freed_at: float
+
+
+class _Shelf:
+    """The blocks of one class that are not in use. A destructor may append to either list."""
+
+    def __init__(self) -> None:
+        self.free: collections.deque[_Place] = collections.deque()
+        # Those that another library has held, and whose kernels on them may still be queued.
+        self.retired: collections.deque[_Place] = collections.deque()
+
+
+class Block:
+    """Part of a region. It goes back to its pool once it is dropped."""
+
+    _exported = False
+
+    def __init__(self, pool: Pool, shelf: _Shelf, place: _Place) -> None:
+        self._pool = pool
+        self._shelf: Callable[[], _Shelf | None] = weakref.ref(shelf)
+        self.region, self._offset, _ = place
+
+    def __del__(self, now: Callable[[], float] = time.monotonic) -> None:
+        if (shelf := self._shelf()) is not None:
+            place = _Place(self.region, self._offset, now())
+            (shelf.retired if self._exported else shelf.free).append(place)
+
+    def abandon(self) -> None:
+        """After a call that was lost or late. The server may yet act on it, so it is not reused."""
+        self._pool.forget(self.region)
+
+    def slice(self, length: int) -> dict[str, Any]:
+        """The fields of a RegionSlice."""
+        return self.region.slice(self._offset, length)
+
+    def describe(self, slice: data_pb2.RegionSlice, length: int) -> None:
+        slice.region, slice.offset, slice.length = self.region.id, self._offset, length
+
+    def bytes(self, length: int) -> NDArray[np.uint8]:
+        """Of a block on the host. They are valid for as long as the block is held."""
+        return self.region.memory[self._offset : self._offset + length]
+
+    def write(self, values: Elements) -> None:
+        """The values are contiguous. Those for a block on the host are on the host."""
+        if (card := self.region.card) is not None:
+            source = values.address if isinstance(values, GpuArray) else values.ctypes.data
+            card.copy(self.region.address + self._offset, source, values.nbytes)
+        else:
+            self._pool.copy(self, self.bytes(values.nbytes), np.asarray(values))
+
+    def read(self, dtype: DType, shape: tuple[int, ...]) -> Elements:
+        """On the host, a copy. On a card, the block's own memory, which the result holds."""
+        if (card := self.region.card) is not None:
+            self._exported = True
+            return GpuArray(card, self.region.address + self._offset, dtype, shape, self)
+        values = np.empty(shape, dtype)
+        self._pool.copy(self, values, self.bytes(values.nbytes))
+        return values
+
+
+class Pool:
+    """The regions of one client, on `card` or else on the host. Thread-safe.
+
+    Only the caller's threads free regions: that waits for the card, which would break a CUDA graph
+    that is being captured.
+    """
+
+    def __init__(self, connection: Connection, card: _cuda.Card | None) -> None:
+        self.card = card
+        self._connection = connection
+        self._grain = _HOST_GRAIN if card is None else _GPU_GRAIN
+        self._lock = threading.Lock()
+        self._session = ""
+        self._shelves: dict[int, _Shelf] = collections.defaultdict(_Shelf)
+        self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
+        self._next_trim = 0.0
+        # A size that the server has refused since the last trim, and why.
+        self._refused_size = float("inf")
+        self.refusal = ""
+        self._copiers = ThreadPoolExecutor(max(1, _COPY_THREADS - 1), "sparsed-copy")
+
+    def take(self, size: int) -> Block | None:
+        """None if the server cannot give that much. The contents are left from earlier uses."""
+        size = _size_class(size, self._grain)
+        session = self._connection.session()
+        if time.monotonic() >= self._next_trim:
+            self.trim(_SECONDS_IDLE)
+        with self._lock:
+            if session != self._session:  # The server has lost the regions of the last.
+                self._session, self._refused_size = session, float("inf")
+                self._shelves.clear()
+                self._regions.clear()
+            shelf = self._shelves[size]
+            while shelf.free or shelf.retired:
+                if not shelf.free and self.card is not None:
+                    retired = len(shelf.retired)
+                    self.card.synchronize()
+                    shelf.free.extend(shelf.retired.popleft() for _ in range(retired))
+                if (place := shelf.free.pop()).region in self._regions:
+                    return Block(self, shelf, place)
+        if size >= self._refused_size or (region := self._grow(size)) is None:
+            return None
+        if region.session != session:
+            return self.take(size)
+        with self._lock:
+            self._regions.add(region)
+            shelf.free.extend(_Place(region, at, 0) for at in range(size, region.size, size))
+        return Block(self, shelf, _Place(region, 0, 0))
+
+    def holding(self, values: Elements) -> Block | None:
+        """A block with a copy of the values."""
+        if (block := self.take(values.nbytes)) is not None:
+            block.write(values)
+        return block
+
+    def slice_of(self, values: GpuArray) -> dict[str, Any] | None:
+        """The fields of a RegionSlice, if the values lie in one of these regions already."""
+        with self._lock:
+            regions = (
+                list(self._regions) if self._session == self._connection.current_session else []
+            )
+        for region in regions:
+            if 0 <= (offset := values.address - region.address) <= region.size - values.nbytes:
+                return region.slice(offset, values.nbytes)
+        return None
+
+    def forget(self, region: Region) -> None:
+        with self._lock:
+            self._regions.discard(region)
+
+    def trim(self, seconds_idle: float = 0) -> None:
+        """Releases the regions of which no block has been in use for that long."""
+        now = time.monotonic()
+        with self._lock:
+            self._next_trim, self._refused_size = now + _SECONDS_BETWEEN_TRIMS, float("inf")
+            for size, shelf in self._shelves.items():
+                lists = [
+                    (q, [q.popleft() for _ in range(len(q))]) for q in (shelf.free, shelf.retired)
+                ]
+                idle = collections.Counter(
+                    place.region
+                    for _, places in lists
+                    for place in places
+                    if place.freed_at <= now - seconds_idle
+                )
+                self._regions -= {r for r, blocks in idle.items() if blocks * size == r.size}
+                for queue, places in lists:
+                    queue.extendleft(p for p in reversed(places) if p.region in self._regions)
+
+    def copy(self, block: Block, to: NDArray[Any], source: NDArray[Any]) -> None:
+        """Between contiguous host arrays of as many bytes, one of which lies in the block."""
+        to, source = (array.reshape(-1).view(np.uint8) for array in (to, source))
+        threads = min(_COPY_THREADS, to.size // _BYTES_PER_COPY_THREAD)
+        # Python stops an executor's threads when the main thread ends.
+        if threads < 2 or not threading.main_thread().is_alive():
+            to[:] = source
+            return
+
+        def copy_part(part: int, _held_even_after_ctrl_c: Block) -> None:
+            span = slice(to.size * part // threads, to.size * (part + 1) // threads)
+            to[span] = source[span]
+
+        others = [self._copiers.submit(copy_part, part, block) for part in range(1, threads)]
+        copy_part(0, block)
+        for other in others:
+            other.result()
+
+    def _grow(self, size: int) -> Region | None:
+        connection = self._connection
+        try:
+            try:
+                return Region(connection, max(size, self._grain), self.card)
+            except rpc.RESOURCE_ERRORS:
+                self.trim()
+                connection.flush_drops()
+                return Region(connection, max(size, self._grain), self.card)
+        except (OSError, errors.SparsedError) as error:
+            if isinstance(error, errors.SparsedError) and not error.from_server:
+                raise
+            self._refused_size, self.refusal = size, str(error)
+            return None
