@@ -164,8 +164,8 @@ class Routes:
         pool, size = self._transfers.pool_for(host), host.nbytes
         if self._suits(pool, size) and (fields := self._through_regions(host, pool)):
             return fields
-        # An upload keeps what is on the card there.
-        uploads = self._frugal and pool is not self._transfers.host_pool
+        # An upload stays on the card, but would give each of the user's retries another operand.
+        uploads = pool is not self._transfers.host_pool and not self._frugal
         if (self._connection.read_only or not uploads) and self._fits_request(size):
             return host.message(with_elements=True)
         if not self._connection.read_only:

@@ -70,7 +70,7 @@ def calls(monkeypatch):
         real = getattr(_connection.Connection, name)
 
         def call(self, method, request, *more, **options):
-            if method.name not in ("DeleteObject", "DropObjects", "KeepAlive"):
+            if method.name not in ("DeleteObject", "DropObjects", "KeepAlive", "ReleaseRegion"):
                 seen.append((method.name, request))
             return real(self, method, request, *more, **options)
 
