@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times whole jobs from Python, on a private server over loopback TCP. Prints a JSON object a row.
+"""Times whole jobs from Python, on a private server. Prints a JSON object a row.
 
 The suite `python` has the jobs, of which those with CuPy or PyTorch need a GPU. `python-transfers`
 has uploads and downloads.
@@ -218,12 +218,14 @@ def main() -> None:
     parser.add_argument(
         "--cases", nargs="+", choices=[*JOBS, "transfers"], default=[*JOBS, "transfers"]
     )
+    parser.add_argument("--tcp", action="store_true", help="in place of a Unix socket")
     parser.add_argument("--commit", help="by default that of this checkout")
     given = parser.parse_args()
     commit = given.commit or subprocess.check_output(
         ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, text=True
     )
-    with sparsed.local(given.program, listen="127.0.0.1:0", progress=False) as gpu:
+    flags = {"listen": "127.0.0.1:0"} if given.tcp else {}
+    with sparsed.local(given.program, timeout=None, progress=False, **flags) as gpu:
         about = {"dtype": "f64", "gpu": gpu.info().device, "commit": commit.strip()}
         for case in given.cases:
             if case in JOBS:

@@ -83,12 +83,29 @@ class Card:
     def __exit__(self, *_: object) -> None:
         _call("cuCtxPopCurrent_v2", None)
 
-    def copy(self, to: int, source: int, size: int) -> None:
-        """Between addresses on the card or the host. Waits for the stream, even with no bytes."""
+    def start_copy(self, to: int, source: int, size: int) -> None:
+        """Queues a copy between addresses on the card or the host."""
         with self:
-            if size:
-                _call("cuMemcpyAsync", to, source, size, STREAM)
+            _call("cuMemcpyAsync", to, source, size, STREAM)
+
+    def wait(self) -> None:
+        """For the copies, and all else on that stream."""
+        with self:
             _call("cuStreamSynchronize", STREAM)
+
+    def claim(self) -> None:
+        """Asks for the card back from the server, without waiting.
+
+        Processes take turns on it, and a turn begins only some 0.1 ms after there is work for it.
+        """
+        self.start_copy(self._scratch, self._scratch + 1, 1)
+
+    @functools.cached_property
+    def _scratch(self) -> int:
+        address = c_uint64()
+        with self:
+            _call("cuMemAlloc_v2", byref(address), c_size_t(2))
+        return address.value
 
     def synchronize(self) -> None:
         """Waits for the work on all of this process's streams."""

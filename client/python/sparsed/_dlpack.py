@@ -71,7 +71,9 @@ class GpuArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         values = np.empty(self.shape, self.dtype)
-        self.card.copy(values.ctypes.data, self.address, self.nbytes)
+        if self.size:
+            self.card.start_copy(values.ctypes.data, self.address, self.nbytes)
+            self.card.wait()
         return np.asarray(values, dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -50,11 +50,13 @@ def parse(given: object) -> DType:
 
 def numbers(values: NDArray[Any]) -> NDArray[Any]:
     """Refuses anything but real numbers."""
+    if values.dtype in NAMES:
+        return values
     if values.dtype.name == "bfloat16":
         return values.view(bfloat16)
     if values.dtype.kind == "c":
         raise TypeError("complex values are not supported")
-    if values.dtype.kind not in "biuf" and values.dtype != bfloat16:
+    if values.dtype.kind not in "biuf":
         raise TypeError(f"expected an array or sparse matrix of numbers, not of {values.dtype}")
     return values
 

@@ -63,6 +63,8 @@ class Executor:
             request.complete()
             while True:
                 message = execute_message(fields, self.connection.session())
+                if pool := request.routes.copying:
+                    pool.wait()
                 try:
                     return self.send(message, timeout, request.routes.rule)
                 except REPAIRABLE as error:
@@ -82,6 +84,8 @@ class Executor:
             while True:
                 session = connection.current_session or await in_thread(connection.session)
                 message = execute_message(fields, session)
+                if pool := request.routes.copying:
+                    await in_thread(pool.wait)
                 try:
                     return await self._send_async(message, timeout, request.routes.rule)
                 except REPAIRABLE as error:

@@ -7,7 +7,19 @@ from numpy.typing import NDArray
 
 from sparsed import _dlpack, _dtypes
 from sparsed._dlpack import GpuArray
+from sparsed._host import Elements
 from sparsed.values import Value
+
+
+def tensor_of(values: Elements) -> Any:
+    """Takes them over."""
+    import torch
+
+    if isinstance(values, GpuArray):
+        return torch.from_dlpack(values.__dlpack__())
+    if values.dtype == _dtypes.bfloat16:
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(values)
 
 
 class Exportable(Value):
@@ -29,11 +41,8 @@ class Exportable(Value):
         if where.type == "cuda":
             ordinal = torch.cuda.current_device() if where.index is None else where.index
             if (shared := self._share(ordinal)) is not None:
-                return torch.from_dlpack(shared.__dlpack__())
-        values = self._read().arrays["values"].reshape(self.shape)
-        if self.dtype == _dtypes.bfloat16:
-            return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16).to(where)
-        return torch.from_numpy(values).to(where)
+                return tensor_of(shared)
+        return tensor_of(self._read().arrays["values"].reshape(self.shape)).to(where)
 
     def cupy(self) -> Any:
         """A copy on CuPy's current device. bf16 comes as float32."""

@@ -1,5 +1,6 @@
 """Arrays and matrices in this process, in the forms that travel."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from sparsed import _dlpack, _dtypes
+from sparsed import _cuda, _dlpack, _dtypes
 from sparsed._dlpack import GpuArray
 from sparsed._dtypes import F32, F64, I32, I64, DType
 from sparsed.v1 import data_pb2 as data
@@ -197,7 +198,7 @@ def view_of(given: object, block_size: int | None = None) -> HostObject:
             return _from_scipy(source, block_size)
         if np.ma.is_masked(source):
             raise TypeError("a masked array would lose its mask: pass array.filled(value)")
-    values = _elements(source)
+    values = elements_of(source)
     return HostObject(values.shape, arrays_of({"values": values}))
 
 
@@ -213,12 +214,30 @@ def _is_cupy_sparse(source: object) -> bool:
     return sparse is not None and bool(sparse.issparse(source))
 
 
-def _elements(dense: Any) -> Elements:
+@functools.cache
+def _tensor_types(torch: Any) -> dict[Any, DType]:
+    """The server's types, by torch's."""
+    return {getattr(torch, (dtype.names or [dtype.name])[0]): dtype for dtype in _dtypes.NAMES}
+
+
+def _borrow_tensor(torch: Any, tensor: Any) -> GpuArray:
+    """Torch's DLPack is slow, and needless on the default stream, which the copies take too."""
+    ordinal, dtype = tensor.get_device(), _tensor_types(torch).get(tensor.dtype)
+    if (
+        dtype is None
+        or type(tensor) is not torch.Tensor
+        or torch.cuda.current_stream(ordinal).cuda_stream
+    ):
+        return _dlpack.borrow(tensor)
+    return GpuArray(_cuda.card(ordinal), tensor.data_ptr(), dtype, tuple(tensor.shape), tensor)
+
+
+def elements_of(dense: Any) -> Elements:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dense, torch.Tensor):
         dense = dense.detach().resolve_conj().resolve_neg()
-        if _dlpack.is_on_gpu(dense):
-            return _dlpack.borrow(dense.contiguous())
+        if dense.is_cuda and torch.version.hip is None:
+            return _borrow_tensor(torch, dense.contiguous())
         if dense.dtype == torch.bfloat16:
             return np.asarray(dense.cpu().view(torch.int16).numpy()).view(_dtypes.bfloat16)
         return _dtypes.numbers(dense.cpu().numpy())
@@ -235,11 +254,11 @@ def from_arrays(layout: str, shape: Any, values: Any, **indices: Any) -> HostObj
     """From arrays of any library. Values of three dimensions are the blocks of BSR or CSR."""
     if len(shape) != 2:
         raise ValueError(f"a sparse matrix has two dimensions, not {len(shape)}")
-    arrays = {field: _elements(array) for field, array in indices.items()}
+    arrays = {field: elements_of(array) for field, array in indices.items()}
     for field, array in arrays.items():
         if not isinstance(array, GpuArray) or array.dtype not in (I32, I64):
             arrays[field] = np.ascontiguousarray(array, I32 if array.dtype == I32 else I64)
-    arrays["values"] = _elements(values)
+    arrays["values"] = elements_of(values)
     block = tuple(values.shape[1:])
     size, entry_shape = (block[0], ()) if layout == "BSR" else (0, block)
     return HostObject(tuple(shape), arrays_of(arrays), layout, size, entry_shape)

@@ -25,12 +25,14 @@ from sparsed._dlpack import GpuArray
 from sparsed._dtypes import DType
 from sparsed._host import Elements
 from sparsed._region import Region
-from sparsed.v1 import data_pb2
 
 # The server counts a host region as at least the first, and a card maps multiples of the second.
 _HOST_GRAIN, _GPU_GRAIN = 1 << 20, 2 << 20
 # Also every block's alignment, which lets the server work in place.
 _MIN_BLOCK = 4 << 10
+_MAX_HOST_ARRAY = 64 << 20
+# One array on the card takes at most one in this many bytes of the server's memory.
+_GPU_SHARE = 8
 _SECONDS_IDLE = 10.0
 _SECONDS_BETWEEN_TRIMS = 1.0
 # One core copies at a fraction of the memory's rate, but waking another takes time too.
@@ -55,14 +57,14 @@ class _Shelf:
 
     def __init__(self) -> None:
         self.free: collections.deque[_Place] = collections.deque()
-        # Those that another library has held, and whose kernels on them may still be queued.
+        # Those on which this process may still have work queued: a copy, or a library's kernels.
         self.retired: collections.deque[_Place] = collections.deque()
 
 
 class Block:
     """Part of a region. It goes back to its pool once it is dropped."""
 
-    _exported = False
+    _may_be_busy = False
 
     def __init__(self, pool: Pool, shelf: _Shelf, place: _Place) -> None:
         self._pool = pool
@@ -72,7 +74,7 @@ class Block:
     def __del__(self, now: Callable[[], float] = time.monotonic) -> None:
         if (shelf := self._shelf()) is not None:
             place = _Place(self.region, self._offset, now())
-            (shelf.retired if self._exported else shelf.free).append(place)
+            (shelf.retired if self._may_be_busy else shelf.free).append(place)
 
     def abandon(self) -> None:
         """After a call that was lost or late. The server may yet act on it, so it is not reused."""
@@ -82,25 +84,23 @@ class Block:
         """The fields of a RegionSlice."""
         return self.region.slice(self._offset, length)
 
-    def describe(self, slice: data_pb2.RegionSlice, length: int) -> None:
-        slice.region, slice.offset, slice.length = self.region.id, self._offset, length
-
     def bytes(self, length: int) -> NDArray[np.uint8]:
         """Of a block on the host. They are valid for as long as the block is held."""
         return self.region.memory[self._offset : self._offset + length]
 
-    def write(self, values: Elements) -> None:
-        """The values are contiguous. Those for a block on the host are on the host."""
-        if (card := self.region.card) is not None:
-            source = values.address if isinstance(values, GpuArray) else values.ctypes.data
-            card.copy(self.region.address + self._offset, source, values.nbytes)
-        else:
+    def start_write(self, values: Elements) -> None:
+        """The values are contiguous. They must stay as they are until `Pool.wait` has returned."""
+        if (card := self.region.card) is None:
             self._pool.copy(self, self.bytes(values.nbytes), np.asarray(values))
+            return
+        source = values.address if isinstance(values, GpuArray) else values.ctypes.data
+        self._may_be_busy = True
+        card.start_copy(self.region.address + self._offset, source, values.nbytes)
 
     def read(self, dtype: DType, shape: tuple[int, ...]) -> Elements:
         """On the host, a copy. On a card, the block's own memory, which the result holds."""
         if (card := self.region.card) is not None:
-            self._exported = True
+            self._may_be_busy = True
             return GpuArray(card, self.region.address + self._offset, dtype, shape, self)
         values = np.empty(shape, dtype)
         self._pool.copy(self, values, self.bytes(values.nbytes))
@@ -142,9 +142,10 @@ class Pool:
             shelf = self._shelves[size]
             while shelf.free or shelf.retired:
                 if not shelf.free and self.card is not None:
-                    retired = len(shelf.retired)
+                    counts = [(each, len(each.retired)) for each in self._shelves.values()]
                     self.card.synchronize()
-                    shelf.free.extend(shelf.retired.popleft() for _ in range(retired))
+                    for each, count in counts:
+                        each.free.extend(each.retired.popleft() for _ in range(count))
                 if (place := shelf.free.pop()).region in self._regions:
                     return Block(self, shelf, place)
         if size >= self._refused_size or (region := self._grow(size)) is None:
@@ -156,22 +157,40 @@ class Pool:
             shelf.free.extend(_Place(region, at, 0) for at in range(size, region.size, size))
         return Block(self, shelf, _Place(region, 0, 0))
 
-    def holding(self, values: Elements) -> Block | None:
-        """A block with a copy of the values."""
-        if (block := self.take(values.nbytes)) is not None:
-            block.write(values)
+    def start_copy_of(self, values: Elements) -> Block | None:
+        """A block that holds a copy of the values once `wait` has returned."""
+        if (block := self.take(values.nbytes)) is not None and values.size:
+            block.start_write(values)
         return block
 
-    def slice_of(self, values: GpuArray) -> dict[str, Any] | None:
+    def wait(self) -> None:
+        """For the copies, and for the work that writes the arrays on the card which were given."""
+        if self.card is not None:
+            self.card.wait()
+
+    def holding(self, values: Elements) -> Block | None:
+        """A block with a copy of the values."""
+        block = self.start_copy_of(values)
+        self.wait()
+        return block
+
+    def slice_of(self, values: Elements) -> dict[str, Any] | None:
         """The fields of a RegionSlice, if the values lie in one of these regions already."""
+        if self.card is None or not isinstance(values, GpuArray):
+            return None
         with self._lock:
-            regions = (
-                list(self._regions) if self._session == self._connection.current_session else []
-            )
+            current = self._session == self._connection.current_session
+            regions = list(self._regions) if current else []
         for region in regions:
             if 0 <= (offset := values.address - region.address) <= region.size - values.nbytes:
                 return region.slice(offset, values.nbytes)
         return None
+
+    def suits(self, size: int) -> bool:
+        """Whether an array of that size goes best through one block, and not in chunks."""
+        if self.card is None:
+            return 0 < size <= _MAX_HOST_ARRAY
+        return 0 < size <= self._connection.server.memory_limit // _GPU_SHARE
 
     def forget(self, region: Region) -> None:
         with self._lock:

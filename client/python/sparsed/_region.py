@@ -25,7 +25,7 @@ class Region:
         self.session = request.session
         self.size = size
         self.card = card
-        self.id = made.region
+        self._id = made.region
         release = service.ReleaseRegionRequest(region=made.region)
         weakref.finalize(self, connection.later, rpc.RELEASE_REGION, release)
         descriptor = _collect(made)
@@ -40,7 +40,7 @@ class Region:
 
     def slice(self, offset: int, length: int) -> dict[str, Any]:
         """The fields of a RegionSlice."""
-        return {"region": self.id, "offset": offset, "length": length}
+        return {"region": self._id, "offset": offset, "length": length}
 
 
 def _collect(made: service.CreateRegionResponse) -> int:

@@ -136,10 +136,15 @@ class Request:
             values = [value for ref in step.outputs if (value := ref()) is not None]
             slots = [value._slot for value in values if value._slot.step is step]
             self._outputs.append(slots)
-            message["outputs"] = [self.routes.output(slot, prefetch) for slot in slots]
+            # The reply sums up the further outputs of a step that has an outcome.
+            message["outputs"] = [
+                self.routes.output(slot, prefetch and not (step.outcome and slot.output))
+                for slot in slots
+            ]
         return messages
 
     def read_response(self, response: service_pb2.ExecuteResponse) -> None:
+        self.routes.on_reply()
         failed = False
         for result in response.steps:
             failed |= bool(result.failure)

@@ -12,7 +12,6 @@ from typing import Any
 
 from sparsed import _retry, errors
 from sparsed._connection import Connection
-from sparsed._dlpack import GpuArray
 from sparsed._dtypes import is_floating
 from sparsed._graph import Slot
 from sparsed._host import HostObject, Type, arrays_of
@@ -22,10 +21,8 @@ from sparsed.v1 import batch_pb2, data_pb2
 
 # Anything larger is quicker in chunks than inside a request or a reply.
 _MAX_INLINE = 2 << 20
-# Between these sizes, data of the host is quickest through a block of a region.
-_MIN_SHARED, MAX_SHARED = 16 << 10, 64 << 20
-# One array in a GPU region takes at most one in this many bytes of the server's memory.
-_GPU_SHARE = 8
+# A smaller array of the host is quicker in a message than through a region.
+_MIN_SHARED = 16 << 10
 # Outputs come back unasked if they have at most this many times the bytes of the local operands.
 _PREFETCH_RATIO = 8
 _MIN_PREFETCH_ROOM = 256 << 10
@@ -67,6 +64,8 @@ class Routes:
         self.session = ""
         self._output_pool = transfers.host_pool
         self._prefetch_room = 0
+        # The card's pool, if an operand goes through it. Wait for that before sending.
+        self.copying: Pool | None = None
         # UNDER_ID once an output goes anywhere but into the reply.
         self.rule = _retry.REPEAT
 
@@ -129,6 +128,10 @@ class Routes:
         abandon_unless_ended(self._blocks.values(), error)
         self._blocks.clear()
 
+    def on_reply(self) -> None:
+        if self._returned and (pool := self._output_pool) and pool.card:
+            pool.card.claim()
+
     def receive(self, slot: Slot, returned: data_pb2.Contents) -> None:
         """Gives the slot the elements that came back for it. Its `info` is set if it has any."""
         if (block := self._blocks.pop(slot, None)) is not None:
@@ -147,13 +150,9 @@ class Routes:
 
     def _suits(self, pool: Pool | None, size: int) -> bool:
         """Whether that many bytes go best through a block of the pool."""
-        if pool is None:
+        if pool is None or self._frugal or (pool.card is None and size < _MIN_SHARED):
             return False
-        if pool.card is None:
-            best = _MIN_SHARED <= size <= MAX_SHARED
-        else:
-            best = size <= self._connection.server.memory_limit // _GPU_SHARE
-        return best and not self._frugal
+        return pool.suits(size)
 
     def _fits_request(self, size: int) -> bool:
         if fits := size <= min(self._max_inline, self._request_room):
@@ -190,14 +189,15 @@ class Routes:
     def _through_regions(self, host: HostObject, pool: Pool | None) -> dict[str, Any] | None:
         if pool is None:
             return None
+        if pool.card is not None:
+            self.copying = pool
         operand = host.message(with_elements=False)
         (fields,) = operand.values()
         for field, array in host.elements.items():
-            if pool.card and isinstance(array, GpuArray) and (slice := pool.slice_of(array)):
-                pool.card.copy(0, 0, 0)  # The user's kernels may still be writing it.
+            if slice := pool.slice_of(array):
                 fields[field]["region"] = slice
             elif array.size:
-                if (block := pool.holding(array)) is None:
+                if (block := pool.start_copy_of(array)) is None:
                     return None
                 self._blocks[len(self._blocks)] = block
                 fields[field]["region"] = block.slice(array.nbytes)

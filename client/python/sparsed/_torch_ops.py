@@ -6,15 +6,18 @@ import contextlib
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from sparsed import _host, errors
-from sparsed.array import Array
+from sparsed._direct import NotDirectError
+from sparsed._graph import Slot
+from sparsed._torch_products import Backward, Forward, Product, TensorRequest, recorded
 from sparsed.client import Client, connect
 from sparsed.matrix import Matrix
+from sparsed.v1 import operations_pb2
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,21 +36,6 @@ def untraced(function: F) -> F:
     return disabled
 
 
-def as_tensors(
-    gpu: Client, record: Callable[[], Sequence[Array]], like: Sequence[torch.Tensor]
-) -> list[torch.Tensor]:
-    """Runs the steps as one request that keeps none of these results, for the devices of `like`."""
-
-    def fetched() -> Sequence[Array]:
-        results = record()
-        for result in results:
-            result._slot.fetch, result._slot.keep = True, False
-        return results
-
-    results = gpu._as_one_request(fetched)
-    return [result.torch(tensor.device) for result, tensor in zip(results, like, strict=True)]
-
-
 def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     if (a.dtype, a.device) != (b.dtype, b.device):
         return False
@@ -55,10 +43,16 @@ def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch.equal(a.view(bits), b.view(bits)))
 
 
+def _same_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(a.data_ptr() == b.data_ptr() and a.dtype == b.dtype and a.shape == b.shape)
+
+
 class _Sent(NamedTuple):
     blocks: torch.Tensor
     mask: torch.Tensor
     matrix: Matrix
+    # The last tensors that were found equal to those two.
+    seen: tuple[torch.Tensor, torch.Tensor]
 
 
 class ResidentWeight:
@@ -102,43 +96,67 @@ class ResidentWeight:
         ticket.resident_weight = self
         return ticket
 
-    def run(
-        self,
-        blocks: torch.Tensor,
-        mask: torch.Tensor,
-        record: Callable[[Matrix], Sequence[Array]],
-        like: Sequence[torch.Tensor],
-    ) -> list[torch.Tensor]:
-        """As `as_tensors`, for steps on this weight. Their request brings it if it has changed."""
+    def run(self, product: Product, blocks: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
+        """Runs a product with this weight. Its request brings the weight if that has changed."""
         for _ in range(_MAX_ATTEMPTS - 1):
             with contextlib.suppress(errors.ObjectNotFoundError):  # A restart, or the lease's end.
-                return self._run(blocks.detach(), mask, record, like)
+                return self._run(product, blocks.detach(), mask)
             self._sent = None
-        return self._run(blocks.detach(), mask, record, like)
+        return self._run(product, blocks.detach(), mask)
 
     def _run(
-        self,
-        blocks: torch.Tensor,
-        mask: torch.Tensor,
-        record: Callable[[Matrix], Sequence[Array]],
-        like: Sequence[torch.Tensor],
+        self, product: Product, blocks: torch.Tensor, mask: torch.Tensor
     ) -> list[torch.Tensor]:
         last = self._sent
+        # Autograd has made sure that the tensors which the forward pass saved are as they were.
+        if (
+            last
+            and isinstance(product, Backward)
+            and all(map(_same_memory, last.seen, (blocks, mask)))
+        ):
+            return self._send(product, last, changed=False)
         if last is None or last.blocks.dtype != blocks.dtype or not _same_bits(last.mask, mask):
-            last = self._sent = _Sent(blocks.clone(), mask.clone(), self._upload(blocks, mask))
-        if _same_bits(last.blocks, blocks):
-            return as_tensors(self.gpu, lambda: record(last.matrix), like)
+            matrix = self._upload(blocks, mask)
+            last = self._sent = _Sent(blocks.clone(), mask.clone(), matrix, (blocks, mask))
+        changed = not _same_bits(last.blocks, blocks)
+        copy = blocks.clone(memory_format=torch.contiguous_format) if changed else last.blocks
+        return self._send(product, _Sent(copy, last.mask, last.matrix, (blocks, mask)), changed)
 
-        sent = last._replace(blocks=blocks.clone())
+    def _send(self, product: Product, sent: _Sent, changed: bool) -> list[torch.Tensor]:
+        """If `changed`, the matrix of `sent` does not have its blocks yet."""
+        with contextlib.suppress(NotDirectError):
+            return self._send_directly(product, sent, changed)
 
-        def with_new_values() -> Sequence[Array]:
+        def matrix() -> Matrix:
             nonlocal sent
-            sent = sent._replace(matrix=last.matrix.with_values(sent.blocks.reshape(-1), "stored"))
-            return record(sent.matrix)
+            if changed:
+                sent = sent._replace(matrix=sent.matrix.with_values(sent.blocks.view(-1), "stored"))
+            return sent.matrix
 
-        results = as_tensors(self.gpu, with_new_values, like)
+        results = recorded(self.gpu, product, matrix)
         self._sent = sent
         return results
+
+    def _send_directly(self, product: Product, sent: _Sent, changed: bool) -> list[torch.Tensor]:
+        gpu = self.gpu
+        request, w = (
+            TensorRequest(gpu, product.x),
+            operations_pb2.Operand(handle=sent.matrix.handle),
+        )
+        if changed:
+            step = request.add_step()
+            request.set_tensor(step.with_values.values, sent.blocks.view(-1))
+            step.with_values.a.CopyFrom(w)
+            step.with_values.order = operations_pb2.VALUE_ORDER_STORED
+            step.outputs.add(keep=True)
+            step.id = w.step = "weight"
+        product.write(request, w)
+        response = request.send()
+        if changed:
+            made = Slot.resident(response.steps[0].outputs[0].object, gpu._connection)
+            sent = sent._replace(matrix=gpu._wrap(made))
+        self._sent = sent
+        return request.tensors()
 
     def _upload(self, blocks: torch.Tensor, mask: torch.Tensor) -> Matrix:
         marks = mask.to(blocks.device)
@@ -156,23 +174,12 @@ def _forward(
     mask: torch.Tensor,
     ticket: torch.Tensor,
     out_features: int,
-    activation: Any,
+    activation: str,
     allow_tf32: bool,
     keeps_pre_activation: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    weight = _weights[int(ticket)]
-    options: dict[str, Any] = {
-        "activation": activation or None,
-        "features": "columns",
-        "allow_tf32": allow_tf32,
-    }
-
-    def record(w: Matrix) -> Sequence[Array]:
-        if keeps_pre_activation:
-            return weight.gpu.bsmm_with_pre_activation(w, x, bias, **options)
-        return [weight.gpu.bsmm(w, x, bias, **options)]
-
-    y, *before = weight.run(blocks, mask, record, [x] * (1 + keeps_pre_activation))
+    product = Forward(x, bias, out_features, activation, allow_tf32, keeps_pre_activation)
+    y, *before = _weights[int(ticket)].run(product, blocks, mask)
     return y, before[0] if before else x.new_empty(0)
 
 
@@ -193,19 +200,10 @@ def _backward(
     wants_x: bool,
     wants_blocks: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    weight = _weights[int(ticket)]
-    gpu = weight.gpu
-    options: dict[str, Any] = {"features": "columns", "allow_tf32": allow_tf32}
-
-    def record(w: Matrix) -> Sequence[Array]:
-        shared = gpu._wrap(gpu._slot_of(gpu._input(dz)))  # Travels once for both products.
-        results = [gpu.bsmm(w.T, shared, **options)] if wants_x else []
-        if wants_blocks:
-            results.append(gpu.sddmm(w, shared, x, **options).values().reshape(blocks.shape))
-        return results
-
-    found = weight.run(blocks, mask, record, [x] * wants_x + [blocks] * wants_blocks)
-    return found[0] if wants_x else x.new_empty(0), found[-1] if wants_blocks else x.new_empty(0)
+    product = Backward(x, dz, allow_tf32, wants_x, tuple(blocks.shape) if wants_blocks else ())
+    found = _weights[int(ticket)].run(product, blocks, mask)
+    dblocks = found[-1].to(blocks.device) if wants_blocks else x.new_empty(0)
+    return found[0] if wants_x else x.new_empty(0), dblocks
 
 
 def _backward_shapes(

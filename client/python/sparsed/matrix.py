@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from sparsed import _dtypes, _fast_product, _host
+from sparsed import _direct, _dtypes, _host
 from sparsed._graph import Slot, open_scopes
 from sparsed._host import HostObject, Type
 from sparsed._promotion import is_weak
@@ -126,11 +126,8 @@ class Matrix(Value, _Operator):
                 client._check_here(other)
             plain = self.__class__ is Matrix and not type.block_size and other.dtype == type.dtype
             if plain and client._eager and not open_scopes(client):
-                if isinstance(other, Array):
-                    product = _fast_product.with_resident(client._executor, self._slot, other._slot)
-                else:
-                    product = _fast_product.with_local(client._executor, self._slot, other)
-                if product is not None:
+                x = other._slot if isinstance(other, Array) else other
+                if (product := _direct.multiply(client._executor, self._slot, x)) is not None:
                     return Array(client, product)
         elif _is_foreign_operator(other):
             return self.operator() @ other

@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any, Literal
 
 import torch
 
 from sparsed import _named
-from sparsed._torch_ops import ResidentWeight, as_tensors, untraced
+from sparsed._direct import NotDirectError
+from sparsed._dtypes import F32, F64
+from sparsed._torch_ops import ResidentWeight, untraced
+from sparsed._torch_products import Spmm, TensorRequest, recorded
 from sparsed.client import Client
-from sparsed.matrix import Matrix
+from sparsed.matrix import Matrix, Transposed
+from sparsed.v1 import operations_pb2
+
+_REAL = {F32: torch.float32, F64: torch.float64}
 
 
 class _Spmm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Any, x: torch.Tensor) -> torch.Tensor:
         ctx.a = a
-        return as_tensors(a._client, lambda: [a @ x], [x])[0].to(x.dtype)
+        gpu, transposed = a._client, isinstance(a, Transposed)
+        stored, product = a.T if transposed else a, Spmm(x, a.shape[0], transposed)
+        if not a.block_size and x.dtype == _REAL.get(a.dtype):
+            with contextlib.suppress(NotDirectError):
+                request, operand = TensorRequest(gpu, x), operations_pb2.Operand()
+                request.set_object(operand, stored._slot)
+                product.write(request, operand)
+                request.send()
+                return request.tensors()[0]
+        return recorded(gpu, product, lambda: stored)[0].to(x.dtype)
 
     @staticmethod
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[None, torch.Tensor]:
@@ -75,13 +91,13 @@ class _BlockLinear(torch.autograd.Function):
         x, blocks, z, mask, ticket = ctx.saved_tensors
         wants_x, wants_blocks, wants_bias = ctx.needs_input_grad[:3]
         dz = _through_activation(dy, z, ctx.activation) if ctx.activation else dy
+        dbias = dz.sum(dim=0).to(ctx.bias_device) if wants_bias else None
         dx = dblocks = None
         if wants_x or wants_blocks:
             options = ctx.allow_tf32, wants_x, wants_blocks
             dx, dblocks = torch.ops.sparsed.block_linear_backward(
                 dz, x, blocks, mask, ticket, *options
             )
-        dbias = dz.sum(dim=0).to(ctx.bias_device) if wants_bias else None
         return dx if wants_x else None, dblocks if wants_blocks else None, dbias, *[None] * 6
 
 
@@ -109,6 +125,8 @@ class BlockSparseLinear(torch.nn.Module):
         super().__init__()
         if block_size not in (8, 16, 32, 64, 128):
             raise ValueError(f"block_size is 8, 16, 32, 64 or 128, not {block_size}")
+        if activation not in (None, "relu", "gelu"):
+            raise ValueError(f"activation is relu, gelu or None, not {activation!r}")
         mask = torch.as_tensor(mask, device=device) != 0
         grid = (math.ceil(out_features / block_size), math.ceil(in_features / block_size))
         if tuple(mask.shape) != grid:

@@ -26,12 +26,20 @@ SPIN = """extern "C" __global__ void spin(long long cycles) {
 class HostCard(contextlib.nullcontext):
     def __init__(self, ordinal):
         super().__init__()
-        self.ordinal, self.maps, self.waits = ordinal, {}, 0
+        self.ordinal, self.maps, self.queued, self.waits = ordinal, {}, [], 0
 
-    def copy(self, to, source, size):
-        ctypes.memmove(to, source, size)
+    def start_copy(self, to, source, size):
+        self.queued.append((to, source, size))
+
+    def wait(self):
+        while self.queued:
+            ctypes.memmove(*self.queued.pop(0))
+
+    def claim(self):
+        pass
 
     def synchronize(self):
+        self.wait()
         self.waits += 1
 
     def map(self, descriptor, size):
@@ -40,6 +48,7 @@ class HostCard(contextlib.nullcontext):
         return memory.ctypes.data
 
     def unmap(self, address, size):
+        self.wait()
         del self.maps[address]
 
 

@@ -124,12 +124,38 @@ def test_a_pass_is_one_request_and_brings_the_weight_only_if_it_has_changed(gpu,
     layer(x)
     y, forward = operations(lambda: layer(x))
     _, backward = operations(y.sum().backward)
-    assert (forward, backward) == (["bsmm"], ["bsmm", "sddmm", "values", "reshape"])
+    assert (forward, backward) == (["bsmm"], ["bsmm", "sddmm", "values"])
     layer.weight.data.mul_(2)  # Unseen by the tensor's version.
     y, forward = operations(lambda: layer(x))
     assert forward == ["with_values", "bsmm"]
     assert torch.allclose(y, x @ layer.to_dense().T + layer.bias, atol=1e-5)
     assert operations(lambda: layer(x))[1] == ["bsmm"]
+
+
+@devices
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_without_shared_memory_it_gives_the_same_bits(gpu, device, activation):
+    layer, x = small_layer(gpu, device, activation=activation)
+    a = gpu.put(scipy.sparse.csr_array(DENSE[:9, :6]))
+    with sparsed.connect(gpu.address, shared_memory=False) as remote:
+        twin, _ = small_layer(remote, device, activation=activation)
+        for _ in range(2):
+            pairs = zip(with_gradients(layer, layer, x), with_gradients(twin, twin, x), strict=True)
+            assert all(torch.equal(*pair) for pair in pairs)
+            for each in layer, twin:
+                each.weight.data.mul_(2)
+        far = remote.find(a.handle)
+        assert torch.equal(spmm(a.T, spmm(a, x)), spmm(far.T, spmm(far, x)))
+
+
+@devices
+def test_a_backward_pass_takes_the_weight_of_its_own_forward_pass(gpu, device):
+    layer, x = small_layer(gpu, device, bias=False)
+    first, expected = layer(x).sum(), layer.to_dense().sum(dim=0).expand_as(x)
+    layer.weight = torch.nn.Parameter(3 * layer.weight.detach())
+    second = layer(x).sum()
+    for factor, loss in (1, first), (3, second):
+        assert torch.allclose(torch.autograd.grad(loss, x)[0], factor * expected, atol=1e-5)
 
 
 @devices
