@@ -24,8 +24,8 @@ from sparsed.v1 import batch_pb2, data_pb2, service_pb2
 
 Row = dict[str, Any]
 Job = Callable[[], object]
-ROUNDS = 9
-SECONDS_A_ROUND = 0.06
+ROUNDS = 7
+SECONDS_A_ROUND = 0.15
 RANDOM = np.random.default_rng(0)
 
 
@@ -36,7 +36,7 @@ def compare(gpu: sparsed.Client, ours: Job, peers: dict[str, Job], wait: Job = l
     """
     jobs = {"ours": ours} | peers
     means: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(2 + ROUNDS):
+    for _ in range(1 + ROUNDS):
         for name, job in jobs.items():
             start, calls = time.perf_counter(), 0
             while calls < 3 or time.perf_counter() - start < SECONDS_A_ROUND:
@@ -46,7 +46,7 @@ def compare(gpu: sparsed.Client, ours: Job, peers: dict[str, Job], wait: Job = l
             if job is ours:
                 gpu.info()
             means[name].append((time.perf_counter() - start) / calls * 1e6)
-    medians = {name: round(statistics.median(times[2:]), 1) for name, times in means.items()}
+    medians = {name: round(statistics.median(times[1:]), 1) for name, times in means.items()}
     return {"ours_us": medians.pop("ours"), "peers_us": medians}
 
 

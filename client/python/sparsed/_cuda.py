@@ -85,32 +85,23 @@ class Card:
 
     def start_copy(self, to: int, source: int, size: int) -> None:
         """Queues a copy between addresses on the card or the host."""
-        with self:
-            _call("cuMemcpyAsync", to, source, size, STREAM)
+        self._call("cuMemcpyAsync", to, source, size, STREAM)
 
     def wait(self) -> None:
         """For the copies, and all else on that stream."""
-        with self:
-            _call("cuStreamSynchronize", STREAM)
-
-    def claim(self) -> None:
-        """Asks for the card back from the server, without waiting.
-
-        Processes take turns on it, and a turn begins only some 0.1 ms after there is work for it.
-        """
-        self.start_copy(self._scratch, self._scratch + 1, 1)
-
-    @functools.cached_property
-    def _scratch(self) -> int:
-        address = c_uint64()
-        with self:
-            _call("cuMemAlloc_v2", byref(address), c_size_t(2))
-        return address.value
+        self._call("cuStreamSynchronize", STREAM)
 
     def synchronize(self) -> None:
         """Waits for the work on all of this process's streams."""
+        self._call("cuCtxSynchronize")
+
+    def _call(self, name: str, *arguments: int) -> None:
+        current = c_void_p()
+        _driver().cuCtxGetCurrent(byref(current))
+        if current.value == self._context.value:
+            return _call(name, *arguments)
         with self:
-            _call("cuCtxSynchronize")
+            _call(name, *arguments)
 
     def map(self, descriptor: int, size: int) -> int:
         """The address of another process's memory, which now stays until `unmap`."""

@@ -64,19 +64,15 @@ class DirectRequest:
         return block
 
     def send(self) -> service.ExecuteResponse:
-        card = self._pool and self._pool.card
         try:
-            if card:
-                card.wait()
-            response = self._executor.send(self._message, None, _retry.UNDER_ID)
+            if self._pool is not None:
+                self._pool.wait()
+            return self._executor.send(self._message, None, _retry.UNDER_ID)
         except REPAIRABLE:
             raise NotDirectError from None
         except BaseException as error:
             _routes.abandon_unless_ended(self._blocks, error)
             raise
-        if card:
-            card.claim()
-        return response
 
     def _take(self, size: int) -> Block:
         if self._pool is None or not self._pool.suits(size) or not (block := self._pool.take(size)):

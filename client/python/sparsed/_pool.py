@@ -7,18 +7,16 @@ small ones, or one large one.
 from __future__ import annotations
 
 import collections
-import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsed import _cuda, errors
+from sparsed import _copy, _cuda, errors
 from sparsed import _rpc as rpc
 from sparsed._connection import Connection
 from sparsed._dlpack import GpuArray
@@ -35,9 +33,6 @@ _MAX_HOST_ARRAY = 64 << 20
 _GPU_SHARE = 8
 _SECONDS_IDLE = 10.0
 _SECONDS_BETWEEN_TRIMS = 1.0
-# One core copies at a fraction of the memory's rate, but waking another takes time too.
-_COPY_THREADS = min(4, len(os.sched_getaffinity(0)) // 2) if hasattr(os, "sched_getaffinity") else 1
-_BYTES_PER_COPY_THREAD = 1 << 20
 
 
 def _size_class(size: int, grain: int) -> int:
@@ -91,7 +86,7 @@ class Block:
     def start_write(self, values: Elements) -> None:
         """The values are contiguous. They must stay as they are until `Pool.wait` has returned."""
         if (card := self.region.card) is None:
-            self._pool.copy(self, self.bytes(values.nbytes), np.asarray(values))
+            _copy.copy(self.bytes(values.nbytes), np.asarray(values), self)
             return
         source = values.address if isinstance(values, GpuArray) else values.ctypes.data
         self._may_be_busy = True
@@ -103,7 +98,7 @@ class Block:
             self._may_be_busy = True
             return GpuArray(card, self.region.address + self._offset, dtype, shape, self)
         values = np.empty(shape, dtype)
-        self._pool.copy(self, values, self.bytes(values.nbytes))
+        _copy.copy(values, self.bytes(values.nbytes), self)
         return values
 
 
@@ -122,11 +117,12 @@ class Pool:
         self._session = ""
         self._shelves: dict[int, _Shelf] = collections.defaultdict(_Shelf)
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
+        # The addresses of those on a card, for a search without the lock.
+        self._spans: list[tuple[int, int, weakref.ref[Region]]] = []
         self._next_trim = 0.0
         # A size that the server has refused since the last trim, and why.
         self._refused_size = float("inf")
         self.refusal = ""
-        self._copiers = ThreadPoolExecutor(max(1, _COPY_THREADS - 1), "sparsed-copy")
 
     def take(self, size: int) -> Block | None:
         """None if the server cannot give that much. The contents are left from earlier uses."""
@@ -154,6 +150,10 @@ class Pool:
             return self.take(size)
         with self._lock:
             self._regions.add(region)
+            if self.card is not None:
+                self._spans = [
+                    (r.address, r.address + r.size, weakref.ref(r)) for r in self._regions
+                ]
             shelf.free.extend(_Place(region, at, 0) for at in range(size, region.size, size))
         return Block(self, shelf, _Place(region, 0, 0))
 
@@ -178,12 +178,11 @@ class Pool:
         """The fields of a RegionSlice, if the values lie in one of these regions already."""
         if self.card is None or not isinstance(values, GpuArray):
             return None
-        with self._lock:
-            current = self._session == self._connection.current_session
-            regions = list(self._regions) if current else []
-        for region in regions:
-            if 0 <= (offset := values.address - region.address) <= region.size - values.nbytes:
-                return region.slice(offset, values.nbytes)
+        for first, last, reference in self._spans:
+            if first <= values.address <= last - values.nbytes:
+                current = self._session == self._connection.current_session
+                if current and (region := reference()) and region in self._regions:
+                    return region.slice(values.address - first, values.nbytes)
         return None
 
     def suits(self, size: int) -> bool:
@@ -214,24 +213,6 @@ class Pool:
                 self._regions -= {r for r, blocks in idle.items() if blocks * size == r.size}
                 for queue, places in lists:
                     queue.extendleft(p for p in reversed(places) if p.region in self._regions)
-
-    def copy(self, block: Block, to: NDArray[Any], source: NDArray[Any]) -> None:
-        """Between contiguous host arrays of as many bytes, one of which lies in the block."""
-        to, source = (array.reshape(-1).view(np.uint8) for array in (to, source))
-        threads = min(_COPY_THREADS, to.size // _BYTES_PER_COPY_THREAD)
-        # Python stops an executor's threads when the main thread ends.
-        if threads < 2 or not threading.main_thread().is_alive():
-            to[:] = source
-            return
-
-        def copy_part(part: int, _held_even_after_ctrl_c: Block) -> None:
-            span = slice(to.size * part // threads, to.size * (part + 1) // threads)
-            to[span] = source[span]
-
-        others = [self._copiers.submit(copy_part, part, block) for part in range(1, threads)]
-        copy_part(0, block)
-        for other in others:
-            other.result()
 
     def _grow(self, size: int) -> Region | None:
         connection = self._connection

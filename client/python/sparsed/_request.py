@@ -144,7 +144,6 @@ class Request:
         return messages
 
     def read_response(self, response: service_pb2.ExecuteResponse) -> None:
-        self.routes.on_reply()
         failed = False
         for result in response.steps:
             failed |= bool(result.failure)

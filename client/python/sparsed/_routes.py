@@ -128,10 +128,6 @@ class Routes:
         abandon_unless_ended(self._blocks.values(), error)
         self._blocks.clear()
 
-    def on_reply(self) -> None:
-        if self._returned and (pool := self._output_pool) and pool.card:
-            pool.card.claim()
-
     def receive(self, slot: Slot, returned: data_pb2.Contents) -> None:
         """Gives the slot the elements that came back for it. Its `info` is set if it has any."""
         if (block := self._blocks.pop(slot, None)) is not None:

@@ -206,14 +206,14 @@ class BlockSparseLinear(torch.nn.Module):
         empty = x.new_empty((0, 0), dtype=torch.float32)
         autocast = torch.mm(empty, empty).dtype
         dtype = self.weight.dtype if autocast == torch.float32 else autocast
-        rows, blocks = x.reshape(-1, self.in_features).to(dtype), self.weight.to(dtype)
+        rows, blocks = x.flatten(0, -2) if x.dim() > 1 else x[None], self.weight.to(dtype)
         bias = None if self.bias is None else self.bias.to(dtype)
         activation = self.activation or ""
         options = activation, self.allow_tf32, bool(activation) and torch.is_grad_enabled()
         y = _BlockLinear.apply(
-            rows, blocks, bias, self.mask, self._ticket, self.out_features, *options
+            rows.to(dtype), blocks, bias, self.mask, self._ticket, self.out_features, *options
         )
-        return y.reshape(*x.shape[:-1], self.out_features)
+        return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
         return (

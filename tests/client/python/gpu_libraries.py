@@ -35,9 +35,6 @@ class HostCard(contextlib.nullcontext):
         while self.queued:
             ctypes.memmove(*self.queued.pop(0))
 
-    def claim(self):
-        pass
-
     def synchronize(self):
         self.wait()
         self.waits += 1

@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import sparsed
-from sparsed import _pool, _region, _rpc, _transfer, errors
+from sparsed import _copy, _pool, _region, _rpc, _transfer, errors
 from sparsed.v1 import service_pb2
 
 from .conftest import laplacian, same, start
@@ -36,7 +36,7 @@ def test_a_product_with_a_local_vector_is_one_request(gpu, calls, shared, rows):
 
 
 def test_large_vectors_reuse_one_pair_of_regions(gpu, calls, monkeypatch):
-    monkeypatch.setattr(_pool, "_COPY_THREADS", 3)
+    monkeypatch.setattr(_copy, "HELPERS", 3)
     rows = 1_000_003
     a, results = gpu.put(scipy.sparse.identity(rows, format="csr")), []
     gpu.release_regions()

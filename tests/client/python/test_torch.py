@@ -180,7 +180,8 @@ def test_an_input_that_has_changed_fails_the_backward_pass_as_in_a_dense_layer(g
 def test_a_backward_pass_outlives_its_layer_and_takes_no_samples(gpu):
     layer, x = small_layer(gpu, "cpu")
     expected = layer.to_dense().sum(dim=0).expand_as(x)
-    assert layer(x[:0]).shape == (0, 16)
+    assert (layer(x[:0]).shape, layer(x[0]).shape) == ((0, 16), (16,))
+    assert torch.equal(layer(x).mul_(2), 2 * layer(x))
     loss = layer(x).sum()
     del layer
     assert torch.allclose(torch.autograd.grad(loss, x)[0], expected, atol=1e-6)
