@@ -10,10 +10,10 @@
 
 namespace sparsed {
 
-// Row-major extents: none for a scalar, one for a vector, two for a matrix, three for a batch.
+// Row-major extents: none for a scalar, one for a vector, two for a matrix, more for a batch.
 using Shape = std::vector<int64_t>;
 
-inline constexpr int kMaxRank = 3;
+inline constexpr int kMaxRank = 8;
 
 // The most rows or columns of a sparse matrix.
 inline constexpr int64_t kMaxDimension = INT32_MAX;

@@ -1,4 +1,4 @@
-// The operands of Map and Reduce.
+// The operands of the kernels on dense arrays.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace sparsed {
 
-// Three extents or strides. A shape of lower rank is padded in front.
+// Extents or strides. A shape of lower rank is padded in front.
 using Extents = std::array<int64_t, kMaxRank>;
 
 // An array read with strides, in elements, or `number` everywhere if the array is empty.
@@ -23,8 +23,8 @@ struct MapOperand {
 // What Reduce adds up, or for kLargest takes the largest of.
 enum class Reduction { kSum, kDot, kMagnitudes, kLargest, kEuclidean };
 
-// An array as outer x length x inner, of which the middle axis is reduced.
-struct ReducedAxis {
+// An array as outer x length x inner, for work along its middle axis.
+struct AxisSplit {
   int64_t outer = 1;
   int64_t length = 0;
   int64_t inner = 1;

@@ -8,18 +8,37 @@
 #include "kernels/core/text.h"
 #include "kernels/dense/kernels.h"
 #include "kernels/runtime/dispatch.h"
-#include "kernels/sparse/assemble.h"
 
 namespace sparsed {
 namespace {
 
 Extents Padded(const Shape& shape) {
-  Extents extents = {1, 1, 1};
+  Extents extents;
+  extents.fill(1);
   std::ranges::copy_backward(shape, extents.end());
   return extents;
 }
 
-absl::Status SumChecked(const DeviceArray& x, const ReducedAxis& axis, const DeviceArray& result,
+// Joins each axis with the next where all operands step through both as through one. So those that
+// are whole or scalar are read as one long row, which needs no divisions.
+Extents JoinAxes(const Extents& extents, std::span<MapOperand> operands) {
+  Extents joined = Padded({});
+  int last = kMaxRank;
+  for (int axis = kMaxRank - 1; axis >= 0; --axis) {
+    if (extents[axis] == 1) continue;
+    const auto continues = [&](const MapOperand& operand) {
+      return operand.strides[axis] == operand.strides[last] * joined[last];
+    };
+    if (last == kMaxRank || !std::ranges::all_of(operands, continues)) {
+      --last;
+      for (MapOperand& operand : operands) operand.strides[last] = operand.strides[axis];
+    }
+    joined[last] *= extents[axis];
+  }
+  return joined;
+}
+
+absl::Status SumChecked(const DeviceArray& x, const AxisSplit& axis, const DeviceArray& result,
                         Stream& stream) {
   if (!SumMayOverflow(x.dtype(), axis.length, result.dtype())) {
     return SPARSED_DISPATCH(stream, SumIntegers(x, axis, result, {}, stream));
@@ -38,8 +57,12 @@ absl::Status SumChecked(const DeviceArray& x, const ReducedAxis& axis, const Dev
 
 MapOperand Broadcast(DeviceArray array, const Shape& shape) {
   const Extents extents = Padded(shape);
-  Extents strides = {extents[1] * extents[2], extents[2], 1};
-  for (int axis = 0; axis < kMaxRank; ++axis) strides[axis] *= extents[axis] != 1;
+  Extents strides;
+  int64_t stride = 1;
+  for (int axis = kMaxRank - 1; axis >= 0; --axis) {
+    strides[axis] = extents[axis] == 1 ? 0 : stride;
+    stride *= extents[axis];
+  }
   return {std::move(array), strides};
 }
 
@@ -47,24 +70,19 @@ absl::StatusOr<DeviceArray> Map(Function function, std::span<const MapOperand> o
                                 DType dtype, const Shape& shape, Stream& stream, bool bool_result) {
   SPARSED_ASSIGN_OR_RETURN(
       DeviceArray result, stream.Allocate(bool_result ? DType::kBool : dtype, ElementCount(shape)));
-  // Operands that are whole or scalar are read as one long row, which needs no divisions.
-  const Extents whole = Broadcast({}, shape).strides;
-  std::vector<MapOperand> flat(operands.begin(), operands.end());
-  const bool is_flat = std::ranges::all_of(flat, [&](MapOperand& operand) {
-    const Extents strides = std::exchange(operand.strides, {0, 0, operand.strides != Extents{}});
-    return strides == whole || strides == Extents{};
-  });
-  const Extents extents = is_flat ? Extents{1, 1, result.size()} : Padded(shape);
-  if (is_flat) operands = flat;
+  std::vector<MapOperand> joined(operands.begin(), operands.end());
+  const Extents extents = JoinAxes(Padded(shape), joined);
   SPARSED_RETURN_IF_ERROR(
-      SPARSED_DISPATCH(stream, Map(function, operands, dtype, extents, result, stream)));
+      SPARSED_DISPATCH(stream, Map(function, joined, dtype, extents, result, stream)));
   return result;
 }
 
 absl::StatusOr<DeviceArray> Transpose(const DeviceArray& x, const Shape& shape, Stream& stream) {
-  const auto [count, rows, columns] = Padded(shape);
-  const MapOperand swapped{x, {rows * columns, 1, columns}};
-  return Map(Function::kCopy, {&swapped, 1}, x.dtype(), {count, columns, rows}, stream);
+  MapOperand swapped = Broadcast(x, shape);
+  std::swap(swapped.strides[kMaxRank - 1], swapped.strides[kMaxRank - 2]);
+  Shape result = shape;
+  std::swap(result.end()[-1], result.end()[-2]);
+  return Map(Function::kCopy, {&swapped, 1}, x.dtype(), result, stream);
 }
 
 absl::StatusOr<DeviceArray> Cast(const DeviceArray& x, DType dtype, Stream& stream) {
@@ -72,31 +90,6 @@ absl::StatusOr<DeviceArray> Cast(const DeviceArray& x, DType dtype, Stream& stre
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(dtype, x.size()));
   SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, Cast(x, result, stream)));
   return result;
-}
-
-absl::StatusOr<DeviceArray> Gather(const DeviceArray& x, const Shape& shape,
-                                   const DeviceArray& indices, Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(const int64_t bad,
-                           SPARSED_DISPATCH(stream, FindOutside(indices, shape[0], stream)));
-  if (bad < indices.size()) {
-    SPARSED_ASSIGN_OR_RETURN(const int64_t index, stream.ReadIndex(indices, bad));
-    return Invalid("indices[{}] is {}, out of range for {} rows counted from 0", bad, index,
-                   shape[0]);
-  }
-  const int64_t width = ElementCount({shape.begin() + 1, shape.end()});
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(x.dtype(), indices.size() * width));
-  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, GatherRows(x, indices, result, stream)));
-  return result;
-}
-
-absl::StatusOr<MaskedRows> GatherMasked(const DeviceArray& x, const DeviceArray& mask,
-                                        Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray rows,
-                           SPARSED_DISPATCH(stream, FindTrue(mask, stream)));
-  const int64_t width = mask.empty() ? 0 : x.size() / mask.size();
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray values, stream.Allocate(x.dtype(), rows.size() * width));
-  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, GatherRows(x, rows, values, stream)));
-  return MaskedRows{rows.size(), std::move(values)};
 }
 
 absl::StatusOr<DeviceArray> Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
@@ -113,7 +106,7 @@ bool SumMayOverflow(DType from, int64_t length, DType to) {
   return term_bits + 64 - std::countl_zero(static_cast<uint64_t>(length)) > 8 * SizeOf(to);
 }
 
-absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& axis, DType dtype,
+absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const AxisSplit& axis, DType dtype,
                                      Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(dtype, axis.outer * axis.inner));
   // An empty array has no address for the kernel to count from.
@@ -126,6 +119,21 @@ absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& ax
     SPARSED_RETURN_IF_ERROR(SumChecked(x, axis, result, stream));
   }
   return result;
+}
+
+absl::StatusOr<DeviceArray> MeanAlong(const DeviceArray& x, const AxisSplit& axis, double divisor,
+                                      Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(x.dtype(), axis.outer * axis.inner));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, Mean(x, axis, divisor, result, stream)));
+  return result;
+}
+
+absl::StatusOr<Picked> ExtremesAlong(const DeviceArray& x, const AxisSplit& axis, bool smallest,
+                                     Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(Picked found,
+                           Picked::Allocate(x.dtype(), axis.outer * axis.inner, stream));
+  SPARSED_RETURN_IF_ERROR(SPARSED_DISPATCH(stream, FindExtremes(x, axis, smallest, found, stream)));
+  return found;
 }
 
 }  // namespace sparsed

@@ -6,6 +6,7 @@
 
 #include "kernels/dense/elementwise.h"
 #include "kernels/runtime/device.h"
+#include "kernels/sparse/reduce.h"
 
 namespace sparsed {
 
@@ -24,19 +25,6 @@ absl::StatusOr<DeviceArray> Transpose(const DeviceArray& x, const Shape& shape, 
 // Shares `x` if it has that type already. sparsed.v1.Cast has the rules.
 absl::StatusOr<DeviceArray> Cast(const DeviceArray& x, DType dtype, Stream& stream);
 
-// The rows of `x`, which has `shape`, that the i32 or i64 `indices` name. Waits, to refuse an
-// index out of range.
-absl::StatusOr<DeviceArray> Gather(const DeviceArray& x, const Shape& shape,
-                                   const DeviceArray& indices, Stream& stream);
-
-// The rows of `x` at which `mask`, a bool for each, is true. Waits, to learn how many they are.
-struct MaskedRows {
-  int64_t count;
-  DeviceArray values;
-};
-absl::StatusOr<MaskedRows> GatherMasked(const DeviceArray& x, const DeviceArray& mask,
-                                        Stream& stream);
-
 // One element, from all of a floating-point `x`. Only kDot reads `y`, which has the size and type
 // of `x`.
 absl::StatusOr<DeviceArray> Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
@@ -44,9 +32,17 @@ absl::StatusOr<DeviceArray> Reduce(Reduction reduction, const DeviceArray& x, co
 
 // A floating-point `x` gives its own type. Integers and bool give `dtype`, i32 or i64; if a sum
 // could pass that, this waits, and refuses one that does.
-absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const ReducedAxis& axis, DType dtype,
+absl::StatusOr<DeviceArray> SumAlong(const DeviceArray& x, const AxisSplit& axis, DType dtype,
                                      Stream& stream);
 // Whether a sum of `length` elements of the type `from` could pass the range of the type `to`.
 bool SumMayOverflow(DType from, int64_t length, DType to);
+
+// The sums of a floating-point `x`, divided by `divisor` before they are rounded.
+absl::StatusOr<DeviceArray> MeanAlong(const DeviceArray& x, const AxisSplit& axis, double divisor,
+                                      Stream& stream);
+
+// The first largest or smallest element along an axis that is not empty. NaN beats any number.
+absl::StatusOr<Picked> ExtremesAlong(const DeviceArray& x, const AxisSplit& axis, bool smallest,
+                                     Stream& stream);
 
 }  // namespace sparsed

@@ -39,13 +39,13 @@ SPARSED_HOST_DEVICE T FromDouble(double value) {
   }
 }
 
-// Element i counts the items before i for which `holds` is true, up to i == items.
-template <typename Predicate>
-absl::StatusOr<DeviceArray> CountBefore(int64_t items, Stream& stream, Predicate holds) {
+// Element i is the sum of count_of(0) to count_of(i - 1), up to i == items. True counts as one.
+template <typename Count>
+absl::StatusOr<DeviceArray> CountBefore(int64_t items, Stream& stream, Count count_of) {
   SPARSED_ASSIGN_OR_RETURN(DeviceArray counts, stream.Allocate(DType::kI64, items + 1));
   int64_t* count = counts.data<int64_t>();
-  SPARSED_RETURN_IF_ERROR(
-      ForEach(items + 1, stream, SPARSED_LAMBDA(int64_t i) { count[i] = i < items && holds(i); }));
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      items + 1, stream, SPARSED_LAMBDA(int64_t i) { count[i] = i < items ? count_of(i) : 0; }));
   SPARSED_RETURN_IF_ERROR(ExclusiveSum(count, items + 1, stream));
   return counts;
 }

@@ -13,6 +13,16 @@ SPARSED_PORTABLE_KERNEL(absl::StatusOr<Csr>, Add,
                         (double alpha, const Csr& a, double beta, const Csr& b, Stream& stream),
                         (alpha, a, beta, b, stream));
 
+// a * b entry by entry, where that is not zero. They have one shape and type.
+SPARSED_PORTABLE_KERNEL(absl::StatusOr<Csr>, MultiplyEntries,
+                        (const Csr& a, const Csr& b, Stream& stream), (a, b, stream));
+
+// The value of each entry (i, j) times factors[i * row_stride + j * column_stride].
+SPARSED_PORTABLE_KERNEL(absl::StatusOr<DeviceArray>, ScaleEntries,
+                        (const Csr& a, const DeviceArray& factors, int64_t row_stride,
+                         int64_t column_stride, Stream& stream),
+                        (a, factors, row_stride, column_stride, stream));
+
 SPARSED_PORTABLE_KERNEL(absl::StatusOr<Csr>, Select,
                         (const Csr& a, const Selection& selection, Stream& stream),
                         (a, selection, stream));

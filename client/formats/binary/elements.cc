@@ -87,17 +87,27 @@ absl::StatusOr<HostArray> FromFortranOrder(const HostArray& from, const Shape& s
   if (shape.size() < 2 || from.size() == 0) return from;
   SPARSED_ASSIGN_OR_RETURN(HostArray to, HostArray::Allocate(from.dtype(), from.size()));
   const int64_t first = shape.front();
-  const int64_t middle = shape.size() == 3 ? shape[1] : 1;
   const int64_t last = shape.back();
+  const int64_t middle = from.size() / first / last;
+  // Where place j of the middle axes is in the source, which has those axes in reverse.
+  const auto reversed = [&](int64_t j) {
+    int64_t place = 0;
+    for (size_t axis = shape.size() - 2; axis > 0; j /= shape[axis--]) {
+      place = place * shape[axis] + j % shape[axis];
+    }
+    return place;
+  };
   // Taking a few rows at a time uses each cache line of the source whole.
   constexpr int64_t kRows = 32;
   VisitDType(from.dtype(), [&]<typename T>(T) {
     ParallelFor(first, kRows, [&](int64_t begin, int64_t end) {
       for (int64_t top = begin; top < end; top += kRows) {
         for (int64_t j = 0; j < middle; ++j) {
+          const int64_t source = reversed(j);
           for (int64_t k = 0; k < last; ++k) {
             for (int64_t i = top; i < std::min(top + kRows, end); ++i) {
-              to.As<T>()[(i * middle + j) * last + k] = from.As<T>()[(k * middle + j) * first + i];
+              to.As<T>()[(i * middle + j) * last + k] =
+                  from.As<T>()[(k * middle + source) * first + i];
             }
           }
         }

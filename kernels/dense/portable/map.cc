@@ -3,7 +3,6 @@
 #include "kernels/dense/activation.h"
 #include "kernels/dense/kernels.h"
 #include "kernels/primitives/portable.h"
-#include "kernels/sparse/csr.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
@@ -104,10 +103,9 @@ struct Source {
   Extents strides;
   Wide<T> number;
 
-  SPARSED_HOST_DEVICE Wide<T> At(int64_t i, int64_t j, int64_t k) const {
-    const auto at = [&] { return i * strides[0] + j * strides[1] + k * strides[2]; };
-    if (data != nullptr) return Widen(data[at()]);
-    return mask == nullptr ? number : static_cast<Wide<T>>(Widen(mask[at()]));
+  SPARSED_HOST_DEVICE Wide<T> At(int64_t at) const {
+    if (data != nullptr) return Widen(data[at]);
+    return mask == nullptr ? number : static_cast<Wide<T>>(Widen(mask[at]));
   }
 };
 
@@ -121,20 +119,27 @@ absl::Status MapAs(Function function, std::span<const MapOperand> operands, cons
     sources[i] = {is_mask ? nullptr : array.data<T>(), is_mask ? array.data<Bool>() : nullptr,
                   operands[i].strides, static_cast<Wide<T>>(operands[i].number)};
   }
-  const int64_t rows = extents[1];
-  const int64_t columns = extents[2];
-  const int64_t count = extents[0] * rows * columns;
+  const int64_t count = result.size();
   T* values = result.dtype() == DTypeOf<T>() ? result.data<T>() : nullptr;
   Bool* truths = result.data<Bool>();
   return ForEach(
       count, stream, SPARSED_LAMBDA(int64_t at) {
-        const int64_t row = columns == count ? 0 : at / columns;
-        const int64_t i = row < rows ? 0 : row / rows;
-        const int64_t j = row - i * rows;
-        const int64_t k = at - row * columns;
+        // From the last axis on, until the rest of `at` fits in one. Most operands have only one.
+        int64_t offsets[kMaxArity] = {};
+        int64_t rest = at;
+        SPARSED_UNROLL
+        for (int axis = kMaxRank - 1; axis >= 0; --axis) {
+          const int64_t above = rest < extents[axis] ? 0 : rest / extents[axis];
+          SPARSED_UNROLL
+          for (int i = 0; i < kMaxArity; ++i) {
+            offsets[i] += (rest - above * extents[axis]) * sources[i].strides[axis];
+          }
+          if (above == 0) break;
+          rest = above;
+        }
         const auto value =
-            static_cast<T>(Apply(function, sources[0].At(i, j, k), sources[1].At(i, j, k),
-                                 sources[2].At(i, j, k), sources[3].At(i, j, k)));
+            static_cast<T>(Apply(function, sources[0].At(offsets[0]), sources[1].At(offsets[1]),
+                                 sources[2].At(offsets[2]), sources[3].At(offsets[3])));
         if (values != nullptr) {
           values[at] = value;
         } else {
@@ -158,15 +163,6 @@ absl::Status CastAs(const From* x, To* result, int64_t count, Stream& stream) {
   return ForEach(count, stream, SPARSED_LAMBDA(int64_t i) { result[i] = Convert<To>(x[i]); });
 }
 
-template <typename T>
-absl::Status GatherAs(const T* x, OffsetsView indices, int64_t width, T* result, int64_t count,
-                      Stream& stream) {
-  return ForEach(
-      count, stream, SPARSED_LAMBDA(int64_t i) {
-        result[i] = width == 1 ? x[indices[i]] : x[indices[i / width] * width + i % width];
-      });
-}
-
 }  // namespace
 
 absl::Status Map(Function function, std::span<const MapOperand> operands, DType dtype,
@@ -183,30 +179,6 @@ absl::Status Cast(const DeviceArray& x, const DeviceArray& result, Stream& strea
       return CastAs(x.data<From>(), result.data<To>(), x.size(), stream);
     });
   });
-}
-
-absl::Status GatherRows(const DeviceArray& x, const DeviceArray& indices, const DeviceArray& result,
-                        Stream& stream) {
-  if (result.empty()) return absl::OkStatus();
-  return VisitDType(x.dtype(), [&]<typename T>(T) {
-    return GatherAs(x.data<T>(), OffsetsView(indices), result.size() / indices.size(),
-                    result.data<T>(), result.size(), stream);
-  });
-}
-
-absl::StatusOr<DeviceArray> FindTrue(const DeviceArray& mask, Stream& stream) {
-  const Bool* truths = mask.data<Bool>();
-  const auto is_true = SPARSED_LAMBDA(int64_t i)->bool { return static_cast<bool>(truths[i]); };
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray counts, CountBefore(mask.size(), stream, is_true));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t total, stream.ReadIndex(counts, mask.size()));
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(IndexTypeFor(mask.size()), total));
-  const int64_t* before = counts.data<int64_t>();
-  const OffsetsView places(result);
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      mask.size(), stream, SPARSED_LAMBDA(int64_t i) {
-        if (static_cast<bool>(truths[i])) places.Set(before[i], i);
-      }));
-  return result;
 }
 
 }  // namespace sparsed::SPARSED_BACKEND

@@ -1,18 +1,15 @@
-// Sums and norms. Floating-point numbers add in f64, in an order that the shape alone fixes.
-// Integers add exactly.
+// Sums, norms and extremes. Floating-point numbers add in f64, in an order that the shape alone
+// fixes. Integers add exactly.
 #include "kernels/dense/kernels.h"
-#include "kernels/primitives/portable.h"
+#include "kernels/primitives/ordered_key.h"
+#include "kernels/primitives/rows.h"
 #include "kernels/sparse/csr.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
 
-struct Plus {
-  SPARSED_HOST_DEVICE double operator()(double a, double b) const { return a + b; }
-};
-
 // NaN if either is.
-struct Larger {
+struct LargerOrNan {
   SPARSED_HOST_DEVICE double operator()(double a, double b) const {
     return a >= b ? a : b > a ? b : a + b;
   }
@@ -27,23 +24,54 @@ SPARSED_HOST_DEVICE int ScaleOf(double largest) {
 // No array of i64 is long enough to overflow it.
 using ExactSum = __int128;
 
+// What a reduction reads: each gives the term for the element `at`, which is k-th along the axis.
 template <typename Total, typename T>
-SPARSED_HOST_DEVICE Total TermOf(T value) {
-  if constexpr (std::is_same_v<T, Bool>) {
-    return static_cast<bool>(value);
-  } else {
-    return static_cast<Total>(value);
+struct Terms {
+  SPARSED_HOST_DEVICE Total operator()(int64_t at, int64_t /*k*/) const {
+    if constexpr (std::is_same_v<T, Bool>) {
+      return static_cast<bool>(data[at]);
+    } else {
+      return static_cast<Total>(data[at]);
+    }
   }
-}
+  const T* data;
+};
 
-// Where sums go: each has a call Store(at, sum).
+template <typename T>
+struct ExtremeTerms {
+  SPARSED_HOST_DEVICE Extreme operator()(int64_t at, int64_t k) const {
+    return Extreme::Of(data[at], k, smallest);
+  }
+  const T* data;
+  bool smallest;
+};
+
+// Where totals go: each has a call Store(at, total).
+template <typename Total>
+struct PartialTotals {
+  SPARSED_HOST_DEVICE void Store(int64_t at, Total total) const { data[at] = total; }
+  Total* data;
+};
+
 template <typename T>
 struct RoundedSums {
-  template <typename Total>
-  SPARSED_HOST_DEVICE void Store(int64_t at, Total sum) const {
-    data[at] = static_cast<T>(sum);
+  SPARSED_HOST_DEVICE void Store(int64_t at, double sum) const {
+    data[at] = static_cast<T>(sum / divisor);
   }
   T* data;
+  double divisor = 1;
+};
+
+template <typename Word>
+struct FoundExtremes {
+  SPARSED_HOST_DEVICE void Store(int64_t at, Extreme found) const {
+    values[at] = x[(at / axis.inner * axis.length + found.index) * axis.inner + at % axis.inner];
+    indices[at] = found.index;
+  }
+  const Word* x;
+  AxisSplit axis;
+  Word* values;
+  int64_t* indices;
 };
 
 struct CheckedSums {
@@ -57,38 +85,38 @@ struct CheckedSums {
   }
 };
 
-// Shrinks the middle axis to `parts`, each the sum of at most kFanIn elements.
+// Shrinks the middle axis to `parts`, each the total of at most kFanIn elements.
 constexpr int64_t kFanIn = 64;
 
-template <typename Total, typename In, typename Out>
-absl::Status SumParts(const In* in, const ReducedAxis& axis, int64_t parts, Out out,
-                      Stream& stream) {
+template <typename Total, typename In, typename Combine, typename Out>
+absl::Status FoldParts(In in, const AxisSplit& axis, int64_t parts, Combine combine, Out out,
+                       Stream& stream) {
   const int64_t length = axis.length;
   const int64_t inner = axis.inner;
   return ForEach(
       axis.outer * parts * inner, stream, SPARSED_LAMBDA(int64_t at) {
         const int64_t part = at / inner % parts;
-        const In* line = in + at / inner / parts * length * inner + at % inner;
-        Total sum = 0;
+        const int64_t line = at / inner / parts * length * inner + at % inner;
+        Total total{};
         for (int64_t i = 0; i < kFanIn; ++i) {
           const int64_t k = kInterleave ? i * parts + part : part * kFanIn + i;
           if (k >= length) break;
-          sum += TermOf<Total>(line[k * inner]);
+          total = combine(total, in(line + k * inner, k));
         }
-        out.Store(at, sum);
+        out.Store(at, total);
       });
 }
 
-template <typename Total, typename In, typename Out>
-absl::Status SumAxis(const In* in, const ReducedAxis& axis, Out out, Stream& stream) {
-  if (axis.length <= kFanIn) return SumParts<Total>(in, axis, 1, out, stream);
-  const ReducedAxis rest{axis.outer, CeilDiv(axis.length, kFanIn), axis.inner};
+template <typename Total, typename In, typename Combine, typename Out>
+absl::Status FoldAxis(In in, const AxisSplit& axis, Combine combine, Out out, Stream& stream) {
+  if (axis.length <= kFanIn) return FoldParts<Total>(in, axis, 1, combine, out, stream);
+  const AxisSplit rest{axis.outer, CeilDiv(axis.length, kFanIn), axis.inner};
   SPARSED_ASSIGN_OR_RETURN(
       const DeviceArray parts,
       stream.AllocateScratch(rest.outer * rest.length * rest.inner * sizeof(Total)));
-  SPARSED_RETURN_IF_ERROR(
-      SumParts<Total>(in, axis, rest.length, RoundedSums<Total>{parts.data<Total>()}, stream));
-  return SumAxis<Total>(parts.data<const Total>(), rest, out, stream);
+  SPARSED_RETURN_IF_ERROR(FoldParts<Total>(in, axis, rest.length, combine,
+                                           PartialTotals<Total>{parts.data<Total>()}, stream));
+  return FoldAxis<Total>(Terms<Total, Total>{parts.data<Total>()}, rest, combine, out, stream);
 }
 
 template <typename T, typename Out, typename Combine>
@@ -111,7 +139,7 @@ absl::Status Euclidean(const T* x, int64_t count, T* result, Stream& stream) {
   if constexpr (std::is_same_v<T, double>) {
     SPARSED_ASSIGN_OR_RETURN(scratch, stream.Allocate(DType::kF64, 1));
     SPARSED_RETURN_IF_ERROR(
-        Fold(Reduction::kLargest, x, x, count, Larger(), scratch.data<double>(), stream));
+        Fold(Reduction::kLargest, x, x, count, LargerOrNan(), scratch.data<double>(), stream));
   }
   const double* largest = scratch.data<double>();
   const auto term = SPARSED_LAMBDA(int64_t i)->double {
@@ -129,25 +157,44 @@ absl::Status Euclidean(const T* x, int64_t count, T* result, Stream& stream) {
 }  // namespace
 
 absl::Status Reduce(Reduction reduction, const DeviceArray& x, const DeviceArray& y,
-                    const ReducedAxis& axis, const DeviceArray& result, Stream& stream) {
+                    const AxisSplit& axis, const DeviceArray& result, Stream& stream) {
+  if (result.size() != 1) return SPARSED_BACKEND::Mean(x, axis, 1, result, stream);
   return VisitFloatingPoint(x.dtype(), [&]<typename T>(T) {
     const T* in = x.data<T>();
     T* out = result.data<T>();
-    if (result.size() != 1) return SumAxis<double>(in, axis, RoundedSums<T>{out}, stream);
     if (reduction == Reduction::kEuclidean) return Euclidean(in, x.size(), out, stream);
     if (reduction == Reduction::kLargest) {
-      return Fold(reduction, in, in, x.size(), Larger(), out, stream);
+      return Fold(reduction, in, in, x.size(), LargerOrNan(), out, stream);
     }
     return Fold(reduction, in, y.data<const T>(), x.size(), Plus(), out, stream);
   });
 }
 
-absl::Status SumIntegers(const DeviceArray& x, const ReducedAxis& axis, const DeviceArray& result,
+absl::Status Mean(const DeviceArray& x, const AxisSplit& axis, double divisor,
+                  const DeviceArray& result, Stream& stream) {
+  return VisitFloatingPoint(x.dtype(), [&]<typename T>(T) {
+    return FoldAxis<double>(Terms<double, T>{x.data<T>()}, axis, Plus(),
+                            RoundedSums<T>{result.data<T>(), divisor}, stream);
+  });
+}
+
+absl::Status FindExtremes(const DeviceArray& x, const AxisSplit& axis, bool smallest,
+                          const Picked& result, Stream& stream) {
+  return VisitDType(x.dtype(), [&]<typename T>(T) {
+    using Word = WordOf<T>;
+    const FoundExtremes<Word> out{x.data<Word>(), axis, result.values.data<Word>(),
+                                  result.indices.data<int64_t>()};
+    return FoldAxis<Extreme>(ExtremeTerms<T>{x.data<T>(), smallest}, axis, MoreExtreme(), out,
+                             stream);
+  });
+}
+
+absl::Status SumIntegers(const DeviceArray& x, const AxisSplit& axis, const DeviceArray& result,
                          const DeviceArray& overflows, Stream& stream) {
   const CheckedSums sums{OffsetsView(result), result.dtype() == DType::kI32 ? INT32_MAX : INT64_MAX,
                          overflows.data<int64_t>()};
   return VisitOneOf<int32_t, int64_t, Bool>(x.dtype(), [&]<typename T>(T) {
-    return SumAxis<ExactSum>(x.data<const T>(), axis, sums, stream);
+    return FoldAxis<ExactSum>(Terms<ExactSum, T>{x.data<T>()}, axis, Plus(), sums, stream);
   });
 }
 

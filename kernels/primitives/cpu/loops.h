@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <numeric>
 #include <vector>
 
@@ -23,6 +24,20 @@ absl::Status ForEach(int64_t count, Stream&, Body body) {
     for (int64_t i = begin; i < end; ++i) body(i);
   });
 }
+
+// Sets bit i % 32 of word i / 32 to holds(i) for each i below `count`, and the rest of the `words`
+// to zero.
+template <typename Predicate>
+absl::Status FillBits(uint32_t* bits, int64_t words, int64_t count, Stream&, Predicate holds) {
+  return InterruptibleFor(words, 1 << 11, [&](int64_t begin, int64_t end) {
+    std::fill(bits + begin, bits + end, 0);
+    for (int64_t i = 32 * begin; i < std::min(32 * end, count); ++i) {
+      bits[i / 32] |= uint32_t{holds(i)} << i % 32;
+    }
+  });
+}
+
+inline int CountBits(uint32_t word) { return std::popcount(word); }
 
 // For the body of a ForEach.
 inline void AddAtomically(int64_t& total, int64_t count) {

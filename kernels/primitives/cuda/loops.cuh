@@ -13,6 +13,18 @@ __device__ inline void AddAtomically(int64_t& total, int64_t count) {
   atomicAdd(reinterpret_cast<unsigned long long*>(&total), count);
 }
 
+template <typename Predicate>
+absl::Status FillBits(uint32_t* bits, int64_t words, int64_t count, Stream& stream,
+                      Predicate holds) {
+  // ForEach gives each aligned group of 32 items to one warp.
+  return ForEach(kWarpSize * words, stream, [=] __device__(int64_t i) {
+    const uint32_t word = __ballot_sync(kFullWarp, i < count && holds(i));
+    if (i % kWarpSize == 0) bits[i / kWarpSize] = word;
+  });
+}
+
+__device__ inline int CountBits(uint32_t word) { return __popc(word); }
+
 inline constexpr int kFoldThreads = 512;
 
 // Each block folds its share and leaves the result in the workspace. The last to finish folds

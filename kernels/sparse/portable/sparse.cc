@@ -1,91 +1,96 @@
 // Kernels that make one sparse matrix from others. Each takes one entry at a time and finds its row
 // by bisection, so a huge row is shared out like any other.
 #include "kernels/core/shape.h"
-#include "kernels/primitives/portable.h"
 #include "kernels/sparse/kernels.h"
-#include "kernels/sparse/pattern_view.h"
+#include "kernels/sparse/new_matrix.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
 
-absl::StatusOr<Csr> AllocateLike(const Csr& a, int64_t entries, Stream& stream) {
-  Csr c{{a.pattern.rows, a.pattern.columns}};
-  SPARSED_ASSIGN_OR_RETURN(c.pattern.offsets,
-                           stream.Allocate(IndexTypeFor(entries), a.pattern.rows + 1));
-  SPARSED_ASSIGN_OR_RETURN(c.pattern.indices, stream.Allocate(DType::kI32, entries));
-  SPARSED_ASSIGN_OR_RETURN(c.values, stream.Allocate(a.values.dtype(), entries));
-  return c;
-}
-
-// An entry's place in the sum is the number of A's entries before it, plus that of the entries
-// before it which only B has.
+// How Merge makes a value of those that both operands have at a place, or of the one.
 template <typename T>
-absl::StatusOr<Csr> AddAs(T alpha, const Csr& left, T beta, const Csr& right, Stream& stream) {
+struct WeightedSum {
+  SPARSED_HOST_DEVICE T Both(T a, T b) const { return alpha * a + beta * b; }
+  SPARSED_HOST_DEVICE T Left(T a) const { return alpha * a; }
+  SPARSED_HOST_DEVICE T Right(T b) const { return beta * b; }
+
+  T alpha;
+  T beta;
+};
+
+template <typename T>
+struct Product {
+  SPARSED_HOST_DEVICE T Both(T a, T b) const { return a * b; }
+  SPARSED_HOST_DEVICE T Left(T a) const { return a * 0; }
+  SPARSED_HOST_DEVICE T Right(T b) const { return b * 0; }
+};
+
+// An entry's place in the union is the number of A's entries before it, plus that of the entries
+// before it which only B has.
+template <typename T, typename Combine>
+absl::StatusOr<Csr> Merge(const Csr& left, const Csr& right, Combine combine, Stream& stream) {
   const PatternView a(left.pattern);
   const PatternView b(right.pattern);
   const T* a_values = left.values.data<T>();
   const T* b_values = right.values.data<T>();
-  const int64_t a_entries = left.pattern.entries();
-  const int64_t b_entries = right.pattern.entries();
+  DeviceArray table;
+  SPARSED_ASSIGN_OR_RETURN(const RowFinder<PatternView> row_in_b, FindRows(b, table, stream));
   const auto only_in_b = SPARSED_LAMBDA(int64_t i)->bool {
-    return !a.Find(b.RowOf(i), b.indices[i]).found;
+    return !a.Find(row_in_b(i), b.indices[i]).found;
   };
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray counts, CountBefore(b_entries, stream, only_in_b));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t added, stream.ReadIndex(counts, b_entries));
-  SPARSED_ASSIGN_OR_RETURN(Csr sum, AllocateLike(left, a_entries + added, stream));
+  DeviceArray memory;
+  SPARSED_ASSIGN_OR_RETURN(const Marks added, Mark(b.entries(), memory, stream, only_in_b));
+  const auto offset_of = SPARSED_LAMBDA(int64_t row)->int64_t {
+    return a.Offset(row) + added.Before(b.Offset(row));
+  };
+  SPARSED_ASSIGN_OR_RETURN(
+      Csr merged, NewMatrix(a.rows, left.pattern.columns, a.entries() + added.count, DTypeOf<T>(),
+                            stream, offset_of));
 
-  const int64_t* before = counts.data<int64_t>();
-  const PatternView c(sum.pattern);
-  T* c_values = sum.values.data<T>();
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      c.rows + 1, stream,
-      SPARSED_LAMBDA(int64_t row) { c.SetOffset(row, a.Offset(row) + before[b.Offset(row)]); }));
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      a_entries, stream, SPARSED_LAMBDA(int64_t i) {
-        const PatternView::Place other = b.Find(a.RowOf(i), a.indices[i]);
-        const int64_t at = i + before[other.entry];
+  const PatternView c(merged.pattern);
+  T* c_values = merged.values.data<T>();
+  SPARSED_RETURN_IF_ERROR(ForEachEntryBalanced(
+      a, stream, SPARSED_LAMBDA(int64_t row, int64_t i) {
+        const PatternView::Place other = b.Find(row, a.indices[i]);
+        const int64_t at = i + added.Before(other.entry);
         c.indices[at] = a.indices[i];
-        c_values[at] =
-            other.found ? alpha * a_values[i] + beta * b_values[other.entry] : alpha * a_values[i];
+        c_values[at] = other.found ? combine.Both(a_values[i], b_values[other.entry])
+                                   : combine.Left(a_values[i]);
       }));
   SPARSED_RETURN_IF_ERROR(ForEach(
-      b_entries, stream, SPARSED_LAMBDA(int64_t i) {
-        if (before[i + 1] == before[i]) return;
-        const int64_t at = a.Find(b.RowOf(i), b.indices[i]).entry + before[i];
+      b.entries(), stream, SPARSED_LAMBDA(int64_t i) {
+        if (!added.Has(i)) return;
+        const int64_t at = a.Find(row_in_b(i), b.indices[i]).entry + added.Before(i);
         c.indices[at] = b.indices[i];
-        c_values[at] = beta * b_values[i];
+        c_values[at] = combine.Right(b_values[i]);
       }));
-  return sum;
+  return merged;
 }
 
-// A prefix sum over the entries that stay gives their places.
 template <typename T>
 absl::StatusOr<Csr> SelectAs(const Csr& matrix, Selection selection, Stream& stream) {
   const PatternView a(matrix.pattern);
   const T* values = matrix.values.data<T>();
-  const int64_t entries = matrix.pattern.entries();
-  const auto keeps = SPARSED_LAMBDA(int64_t i)->bool {
-    const int64_t distance = a.indices[i] - a.RowOf(i);
-    return distance >= selection.lowest && distance <= selection.highest &&
-           (selection.diagonal || distance != 0) && !(std::fabs(values[i]) <= selection.threshold);
-  };
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray counts, CountBefore(entries, stream, keeps));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t kept, stream.ReadIndex(counts, entries));
-  SPARSED_ASSIGN_OR_RETURN(Csr part, AllocateLike(matrix, kept, stream));
+  DeviceArray table;
+  SPARSED_ASSIGN_OR_RETURN(const RowFinder<PatternView> row_of, FindRows(a, table, stream));
+  return KeepEntries(
+      matrix, stream, SPARSED_LAMBDA(int64_t i)->bool {
+        if (std::fabs(values[i]) <= selection.threshold) return false;
+        const int64_t distance = a.indices[i] - row_of(i);
+        return distance >= selection.lowest && distance <= selection.highest &&
+               (selection.diagonal || distance != 0);
+      });
+}
 
-  const int64_t* before = counts.data<int64_t>();
-  const PatternView c(part.pattern);
-  T* c_values = part.values.data<T>();
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      c.rows + 1, stream,
-      SPARSED_LAMBDA(int64_t row) { c.SetOffset(row, before[a.Offset(row)]); }));
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      entries, stream, SPARSED_LAMBDA(int64_t i) {
-        if (before[i + 1] == before[i]) return;
-        c.indices[before[i]] = a.indices[i];
-        c_values[before[i]] = values[i];
-      }));
-  return part;
+template <typename T>
+absl::Status ScaleAs(const Csr& matrix, const T* factors, int64_t row_stride, int64_t column_stride,
+                     T* result, Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const T* values = matrix.values.data<T>();
+  return ForEachEntryBalanced(
+      a, stream, SPARSED_LAMBDA(int64_t row, int64_t i) {
+        result[i] = values[i] * factors[row * row_stride + a.indices[i] * column_stride];
+      });
 }
 
 // Each element of the result searches its row.
@@ -130,8 +135,28 @@ struct GridAxis {
 }  // namespace
 
 absl::StatusOr<Csr> Add(double alpha, const Csr& a, double beta, const Csr& b, Stream& stream) {
-  return VisitReal(a.values.dtype(),
-                   [&]<typename T>(T) { return AddAs<T>(alpha, a, beta, b, stream); });
+  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return Merge<T>(a, b, WeightedSum<T>{static_cast<T>(alpha), static_cast<T>(beta)}, stream);
+  });
+}
+
+// On the union, as in SciPy: infinity times an entry that is not stored is NaN.
+absl::StatusOr<Csr> MultiplyEntries(const Csr& a, const Csr& b, Stream& stream) {
+  return VisitReal(a.values.dtype(), [&]<typename T>(T) -> absl::StatusOr<Csr> {
+    SPARSED_ASSIGN_OR_RETURN(const Csr products, Merge<T>(a, b, Product<T>(), stream));
+    return SelectAs<T>(products, {.threshold = 0}, stream);
+  });
+}
+
+absl::StatusOr<DeviceArray> ScaleEntries(const Csr& a, const DeviceArray& factors,
+                                         int64_t row_stride, int64_t column_stride,
+                                         Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(a.values.dtype(), a.values.size()));
+  const absl::Status status = VisitReal(result.dtype(), [&]<typename T>(T) {
+    return ScaleAs(a, factors.data<const T>(), row_stride, column_stride, result.data<T>(), stream);
+  });
+  SPARSED_RETURN_IF_ERROR(status);
+  return result;
 }
 
 absl::StatusOr<Csr> Select(const Csr& a, const Selection& selection, Stream& stream) {

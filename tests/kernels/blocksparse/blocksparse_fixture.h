@@ -10,6 +10,7 @@
 #include "kernels/ops/blocksparse.h"
 #include "kernels/ops/bsr.h"
 #include "kernels/ops/dense.h"
+#include "kernels/ops/take.h"
 #include "tests/support/device.h"
 
 namespace sparsed::test {
@@ -147,7 +148,9 @@ class BlockSparseFixture : public DeviceFixture,
   DeviceArray Spread(const Numbers& few, const std::vector<int32_t>& kinds,
                      FeatureAxis axis) const {
     const int64_t features = std::ssize(few) / kKinds;
-    DeviceArray all = Gather(Put(few, dtype()), {kKinds, features}, Put(kinds), stream()).value();
+    const Indices rows{std::ssize(kinds), Put(kinds)};
+    DeviceArray all =
+        Gather(Put(few, dtype()), {1, kKinds, features}, rows, nullptr, stream()).value();
     if (axis == FeatureAxis::kColumns) return all;
     return Transpose(all, {std::ssize(kinds), features}, stream()).value();
   }

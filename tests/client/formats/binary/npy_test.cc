@@ -70,7 +70,8 @@ TEST_F(NpyTest, RefusesAShapeThatTheDataDoesNotMatch) {
   EXPECT_THAT(Read(Npy("<f8", "(1000000000000000,)", Bytes({1.5}))), HasSubstr("cut short"));
   EXPECT_THAT(Read(Npy("<f8", "(1,)", Bytes({1.5, 2.5}))), HasSubstr("more bytes"));
   EXPECT_THAT(Read(Npy("<f8", "(-1,)", "")), HasSubstr("negative"));
-  EXPECT_THAT(Read(Npy("<f8", "(1, 1, 1, 1)", Bytes({1.5}))), HasSubstr("at most 3 dimensions"));
+  EXPECT_THAT(Read(Npy("<f8", "(1, 1, 1, 1, 1, 1, 1, 1, 1)", Bytes({1.5}))),
+              HasSubstr("at most 8 dimensions"));
 }
 
 TEST_F(NpyTest, StartsTheDataAtAMultipleOf64Bytes) {
