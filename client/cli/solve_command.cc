@@ -1,12 +1,10 @@
 #include <cmath>
-#include <random>
 
 #include "absl/strings/str_replace.h"
 #include "client/cli/command.h"
 #include "client/cli/curve.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/staged.h"
-#include "kernels/core/periodic.h"
 #include "proto/cpp/enum_words.h"
 #include "proto/cpp/errors.h"
 
@@ -46,30 +44,15 @@ void AddChoice(CLI::App& command, const std::string& flag, Enum& choice,
 }
 
 // The bar shows log(residual) on its way from the first value to the tolerance.
-void ShowProgress(const v1::SolveProgress& progress, ProgressBar& bar) {
+void ShowProgress(const v1::GetProgressResponse& batch, ProgressBar& bar) {
+  const v1::SolveProgress& progress = batch.solve();
+  if (progress.iterations() == 0) return;
   const double digits = std::log(progress.relative_residual()) / std::log(progress.target());
   const int64_t count = progress.right_hand_sides();
   std::string detail = fmt::format("iteration {}, residual {:.1e}", progress.iterations(),
                                    progress.relative_residual());
   if (count > 1) detail += fmt::format(", {}/{}", progress.finished(), count);
   bar.Show((progress.finished() + (digits > 0 ? std::min(digits, 1.0) : 0)) / count, detail);
-}
-
-absl::StatusOr<Results> ExecuteWatched(const Client& client, Staged& staged, BatchBuilder& batch) {
-  if (!ProgressBar::IsVisible()) return staged.Execute(batch);
-  std::random_device random;
-  const std::string id = fmt::format("solve-{:x}-{:x}-{:x}", random(), random(), random());
-  batch.request().set_request_id(id);
-  ProgressBar bar("solving");
-  const std::jthread watcher = Periodically(ProgressBar::kRedrawTime, [&] {
-    const auto progress = client.ProgressOf(id, {.timeout = std::chrono::seconds(1)});
-    if (progress.ok() && progress->solve().iterations() > 0) ShowProgress(progress->solve(), bar);
-  });
-  absl::StatusOr<Results> results = staged.Execute(batch);
-  if (ReasonOf(results.status()) != v1::ERROR_REASON_CANCELLED) return results;
-  // The connection broke, and the server would answer CANCELLED to this id again.
-  batch.request().clear_request_id();
-  return staged.Execute(batch);
 }
 
 // The largest residual of each iteration.
@@ -167,7 +150,8 @@ absl::Status SolveOn(const Assignment& member, const Arguments& given, Invocatio
   if (given.plot || !given.history.empty()) {
     history = staged.Keep(batch, {OutputOf(solution, "history")}, {given.history});
   }
-  SPARSED_ASSIGN_OR_RETURN(const Results results, ExecuteWatched(member.client, staged, batch));
+  staged.Watch("solving", ShowProgress);
+  SPARSED_ASSIGN_OR_RETURN(const Results results, staged.Execute(batch));
   SPARSED_RETURN_IF_ERROR(member.Publish());
   SPARSED_ASSIGN_OR_RETURN(Json summary, staged.Deliver(results, x, given.output.word));
   if (!given.history.empty()) {

@@ -2,6 +2,17 @@
 #include "client/cli/staged.h"
 
 namespace sparsed::cli {
+namespace {
+
+void ShowRows(const v1::GetProgressResponse& batch, ProgressBar& bar) {
+  const v1::SpgemmProgress& progress = batch.spgemm();
+  if (progress.rows() == 0) return;
+  bar.Show(1.0 * progress.finished_rows() / progress.rows(),
+           fmt::format("row {} of {}, {} entries", progress.finished_rows(), progress.rows(),
+                       progress.entries()));
+}
+
+}  // namespace
 
 Action Spgemm(CLI::App& command) {
   struct Arguments {
@@ -20,6 +31,13 @@ Action Spgemm(CLI::App& command) {
   command.add_flag("--transpose-b", given->options.transpose_b, "Take the transpose of B");
   command.add_option("--mask", given->mask, "Compute only the entries that this matrix has")
       ->type_name("M");
+  command
+      .add_option("--top-k", given->options.top_k, "Keep only the K largest entries of each row")
+      ->type_name("K");
+  command
+      .add_option("--larger-than", given->options.larger_than,
+                  "Keep only the entries whose magnitude is above X")
+      ->type_name("X");
   AddAlgorithmFlag(command, given->options.algorithm);
   AddDTypeFlag(command, given->dtype);
   AddTextFlags(command, given->text);
@@ -33,6 +51,7 @@ Action Spgemm(CLI::App& command) {
       SPARSED_ASSIGN_OR_RETURN(const Staged::Input* mask, staged.Add(given->mask, As::kPattern));
       SpgemmOptions options = given->options;
       if (mask != nullptr) options.mask = mask->operand;
+      if (options.top_k || options.larger_than) staged.Watch("multiplying", ShowRows);
       const auto build = [&](BatchBuilder& batch) {
         const std::optional<DType> dtype = staged.RealTypeOf({a, b});
         const Operand left = staged.Widened(batch, *a, dtype);

@@ -1,9 +1,11 @@
 #include "client/cli/staged.h"
 
 #include <algorithm>
+#include <random>
 
 #include "absl/strings/match.h"
 #include "client/formats/file_type.h"
+#include "kernels/core/periodic.h"
 #include "kernels/core/status.h"
 #include "proto/cpp/arrays.h"
 #include "proto/cpp/errors.h"
@@ -107,10 +109,27 @@ Operand Staged::InBlocks(BatchBuilder& batch, const Input& matrix, int64_t block
   return batch.ToBlocks(matrix.operand, block_size, dtype_);
 }
 
+absl::StatusOr<Results> Staged::ExecuteWatched(BatchBuilder& batch) {
+  if (show_progress_ == nullptr || !ProgressBar::IsVisible()) return client_.Execute(batch);
+  std::random_device random;
+  const std::string id = fmt::format("{}-{:x}-{:x}-{:x}", bar_label_, random(), random(), random());
+  batch.request().set_request_id(id);
+  ProgressBar bar(bar_label_);
+  const std::jthread watcher = Periodically(ProgressBar::kRedrawTime, [&] {
+    const auto progress = client_.ProgressOf(id, {.timeout = std::chrono::seconds(1)});
+    if (progress.ok()) show_progress_(*progress, bar);
+  });
+  absl::StatusOr<Results> results = client_.Execute(batch);
+  if (ReasonOf(results.status()) != v1::ERROR_REASON_CANCELLED) return results;
+  // The connection broke, and the server would answer CANCELLED to this id again.
+  batch.request().clear_request_id();
+  return client_.Execute(batch);
+}
+
 absl::StatusOr<Results> Staged::Execute(BatchBuilder& batch) {
   batch.request().set_timings(true);
   batch.request().mutable_steps()->rbegin()->clear_id();  // It would only clutter an error.
-  absl::StatusOr<Results> outcome = client_.Execute(batch);
+  absl::StatusOr<Results> outcome = ExecuteWatched(batch);
   if (needs_dtype_flag_ && IsMismatch(outcome.status())) {
     return Invalid("{}; --dtype casts the values of files",
                    std::string(outcome.status().message()));

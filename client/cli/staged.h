@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "client/cli/batch_transfer.h"
+#include "client/cli/progress_bar.h"
 
 namespace sparsed::cli {
 
@@ -59,6 +60,13 @@ class Staged {
     int64_t bytes = 0;
   };
 
+  // While a batch runs, `show` draws its progress on a bar with this label.
+  using ShowProgress = void (*)(const v1::GetProgressResponse&, ProgressBar&);
+  void Watch(std::string label, ShowProgress show) {
+    bar_label_ = std::move(label);
+    show_progress_ = show;
+  }
+
   // Runs the steps that `build` adds, puts the result where -o says, and prints its summary with
   // its step's timing. Calls StatObjects as needed: objects of one type cost a single call.
   absl::Status Run(absl::FunctionRef<Result(BatchBuilder&)> build, const Destination& output,
@@ -78,11 +86,15 @@ class Staged {
   }
 
  private:
+  absl::StatusOr<Results> ExecuteWatched(BatchBuilder& batch);
+
   Client client_;
   BatchTransfer transfer_;
   std::optional<DType> dtype_;
   formats::TextOptions text_;
   std::map<std::pair<std::string, As>, Input> inputs_;
+  std::string bar_label_;
+  ShowProgress show_progress_ = nullptr;
   bool needs_dtype_flag_ = false;  // Whether the types fit only if some values are rounded.
 };
 

@@ -137,6 +137,8 @@ Operand BatchBuilder::Spgemm(const Operand& a, const Operand& b, const SpgemmOpt
   *op.mutable_a() = a;
   *op.mutable_b() = b;
   if (options.mask) *op.mutable_mask() = *options.mask;
+  if (options.top_k) op.set_top_k(*options.top_k);
+  if (options.larger_than) op.set_larger_than(*options.larger_than);
   op.set_transpose_a(options.transpose_a);
   op.set_transpose_b(options.transpose_b);
   op.set_algorithm(options.algorithm);
@@ -243,6 +245,36 @@ Operand BatchBuilder::Fill(const Shape& shape, DType dtype, double value) {
   op.mutable_shape()->Assign(shape.begin(), shape.end());
   op.set_dtype(ToMessage(dtype));
   op.set_value(value);
+  return Last();
+}
+
+Operand BatchBuilder::FillLike(const Operand& like, double value, std::optional<DType> dtype) {
+  v1::Fill& op = *NewStep().mutable_fill();
+  *op.mutable_like() = like;
+  if (dtype) op.set_dtype(ToMessage(*dtype));
+  op.set_value(value);
+  return Last();
+}
+
+Operand BatchBuilder::Gather(const Operand& x, const Operand& indices,
+                             const GatherOptions& options) {
+  v1::Gather& op = *NewStep().mutable_gather();
+  *op.mutable_x() = x;
+  *op.mutable_indices() = indices;
+  if (options.column_indices) *op.mutable_column_indices() = *options.column_indices;
+  op.set_axis(options.axis);
+  op.set_wrap_negative(options.wrap_negative);
+  return Last();
+}
+
+Operand BatchBuilder::Slice(const Operand& x, const SliceBounds& bounds, int axis) {
+  v1::Gather& op = *NewStep().mutable_gather();
+  *op.mutable_x() = x;
+  op.set_axis(axis);
+  v1::Range& range = *op.mutable_range();
+  if (bounds.start) range.set_start(*bounds.start);
+  if (bounds.stop) range.set_stop(*bounds.stop);
+  range.set_step(bounds.step);
   return Last();
 }
 

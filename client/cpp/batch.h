@@ -70,6 +70,23 @@ struct SpgemmOptions {
   bool transpose_b = false;
   std::optional<Operand> mask;
   v1::Algorithm algorithm = v1::ALGORITHM_UNSPECIFIED;
+  // Keep only each row's largest entries, or those of a larger magnitude, in bounded memory.
+  std::optional<int64_t> top_k;
+  std::optional<double> larger_than;
+};
+
+struct GatherOptions {
+  int axis = 0;
+  // For the next axis, element by element.
+  std::optional<Operand> column_indices;
+  bool wrap_negative = false;
+};
+
+// As a slice in Python.
+struct SliceBounds {
+  std::optional<int64_t> start;
+  std::optional<int64_t> stop;
+  int64_t step = 1;
 };
 
 struct BsmmOptions {
@@ -164,6 +181,8 @@ class BatchBuilder {
   Operand Map(v1::Function function, const std::vector<Operand>& operands,
               const MapOptions& options = {});
   Operand Fill(const Shape& shape, DType dtype, double value);
+  // In the shape of `like`, and by default its type.
+  Operand FillLike(const Operand& like, double value, std::optional<DType> dtype = std::nullopt);
   Operand Dot(const Operand& x, const Operand& y) {
     v1::Dot& op = *NewStep().mutable_dot();
     *op.mutable_x() = x;
@@ -187,13 +206,72 @@ class BatchBuilder {
     return Last();
   }
   // `indices` are integers, or a mask of bool.
-  Operand Gather(const Operand& x, const Operand& indices) {
-    v1::Gather& op = *NewStep().mutable_gather();
-    *op.mutable_x() = x;
+  Operand Gather(const Operand& x, const Operand& indices, const GatherOptions& options = {});
+  Operand Slice(const Operand& x, const SliceBounds& bounds, int axis = 0);
+  Operand Scatter(const Operand& values, const Operand& indices, int64_t size,
+                  bool wrap_negative = false) {
+    v1::Scatter& op = *NewStep().mutable_scatter();
+    *op.mutable_values() = values;
     *op.mutable_indices() = indices;
+    op.set_size(size);
+    op.set_wrap_negative(wrap_negative);
+    return Last();
+  }
+  Operand Concatenate(const std::vector<Operand>& operands, int axis = 0) {
+    v1::Concatenate& op = *NewStep().mutable_concatenate();
+    op.mutable_operands()->Assign(operands.begin(), operands.end());
+    op.set_axis(axis);
+    return Last();
+  }
+  Operand Reduce(const Operand& x, v1::ReduceKind kind, std::optional<int> axis = std::nullopt) {
+    v1::Reduce& op = *NewStep().mutable_reduce();
+    *op.mutable_x() = x;
+    op.set_kind(kind);
+    if (axis) op.set_axis(*axis);
+    return Last();
+  }
+  // OutputOf gives its "indices".
+  Operand TopK(const Operand& x, int64_t k, bool smallest = false) {
+    v1::TopK& op = *NewStep().mutable_top_k();
+    *op.mutable_x() = x;
+    op.set_k(k);
+    op.set_smallest(smallest);
     return Last();
   }
 
+  Operand Assemble(const Operand& values, const Operand& row_indices, const Operand& column_indices,
+                   int64_t rows, int64_t columns, bool keep_mapping = false) {
+    v1::Assemble& op = *NewStep().mutable_assemble();
+    *op.mutable_values() = values;
+    *op.mutable_row_indices() = row_indices;
+    *op.mutable_column_indices() = column_indices;
+    op.set_rows(rows);
+    op.set_columns(columns);
+    op.set_keep_mapping(keep_mapping);
+    return Last();
+  }
+  // Of a dense batch.
+  Operand BlockDiagonal(const Operand& blocks) {
+    *NewStep().mutable_block_diagonal()->mutable_blocks() = blocks;
+    return Last();
+  }
+  // Of sparse matrices.
+  Operand ConcatenateDiagonally(const std::vector<Operand>& matrices) {
+    v1::Concatenate& op = *NewStep().mutable_concatenate();
+    op.mutable_operands()->Assign(matrices.begin(), matrices.end());
+    op.set_diagonal(true);
+    return Last();
+  }
+  Operand ToDense(const Operand& a) {
+    *NewStep().mutable_to_dense()->mutable_a() = a;
+    return Last();
+  }
+  Operand Multiply(const Operand& a, const Operand& b) {
+    v1::Multiply& op = *NewStep().mutable_multiply();
+    *op.mutable_a() = a;
+    *op.mutable_b() = b;
+    return Last();
+  }
   Operand Values(const Operand& a) {
     *NewStep().mutable_values()->mutable_a() = a;
     return Last();
@@ -225,12 +303,13 @@ class BatchBuilder {
     op.set_block_size(block_size);
     return Last();
   }
-  Operand Select(const Operand& a, v1::Part part,
-                 std::optional<double> larger_than = std::nullopt) {
+  Operand Select(const Operand& a, v1::Part part, std::optional<double> larger_than = std::nullopt,
+                 std::optional<int64_t> top_k = std::nullopt) {
     v1::Select& op = *NewStep().mutable_select();
     *op.mutable_a() = a;
     op.set_part(part);
     if (larger_than) op.set_larger_than(*larger_than);
+    if (top_k) op.set_top_k(*top_k);
     return Last();
   }
   Operand CountEntries(const Operand& a, int64_t rows, int64_t columns) {

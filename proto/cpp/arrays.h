@@ -61,6 +61,11 @@ inline bool HasNumbers(const v1::Array& array) {
   return !array.numbers().empty() || !array.integers().empty();
 }
 
+// Such an array, written into a step, takes the type of the step's other operands.
+inline bool IsUntyped(const v1::Array& array) {
+  return HasNumbers(array) && array.dtype() == v1::D_TYPE_UNSPECIFIED;
+}
+
 inline bool HasElements(const v1::Array& array) {
   return !array.data().empty() || HasNumbers(array) || array.has_region();
 }

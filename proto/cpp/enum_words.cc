@@ -16,6 +16,8 @@ const google::protobuf::EnumValueDescriptor* FindByWord(
     const google::protobuf::EnumDescriptor& type, std::string_view word) {
   std::string plain = absl::AsciiStrToLower(std::string(word));
   std::ranges::replace(plain, '-', '_');
+  // The default algorithm has no name of its own in the proto.
+  if (plain == "ours" && type.name() == "Algorithm") return type.value(0);
   for (int i = 0; i < type.value_count(); ++i) {
     const google::protobuf::EnumValueDescriptor* value = type.value(i);
     if (plain == WordFor(*value) || plain == absl::AsciiStrToLower(value->name())) return value;

@@ -3,6 +3,7 @@
 
 #include "kernels/ops/bsr.h"
 #include "kernels/ops/dense.h"
+#include "kernels/ops/sparse.h"
 #include "proto/cpp/arrays.h"
 #include "server/ops/step_length.h"
 
@@ -121,13 +122,45 @@ absl::StatusOr<Kernel> CheckBsmm(const v1::Bsmm& op, const Operands& operands) {
   return Kernel{{y, y}, run, !vendor, CostOf(w, x, job.samples, y.bytes())};
 }
 
+// With a row for each feature, which is how the kernel for a sparse pattern reads them.
+absl::StatusOr<DeviceArray> ByFeature(const Value& x, FeatureAxis axis, int64_t samples,
+                                      Stream& stream) {
+  if (axis == FeatureAxis::kRows) return x.values();
+  return Transpose(x.values(), {samples, x.shape().back()}, stream);
+}
+
+Kernel SampleSparse(const Argument& w, const Argument& dy, const Argument& x, FeatureAxis axis,
+                    int64_t samples) {
+  const auto run = [=, w = w.slot, dy = dy.slot, x = x.slot](StepContext& step) -> absl::Status {
+    const std::shared_ptr<const Pattern>& pattern = step[w].matrix()->pattern();
+    const int64_t entries = pattern->csr().entries();
+    // Each multiply-add reads an element of its own, as one of SpGEMM does.
+    SPARSED_RETURN_IF_ERROR(CheckSparseProducts(1.0 * entries * samples, step.stream));
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray u, ByFeature(step[dy], axis, samples, step.stream));
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray v, ByFeature(step[x], axis, samples, step.stream));
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, step.stream.Allocate(v.dtype(), entries));
+    SPARSED_RETURN_IF_ERROR(SampleProduct(pattern->csr(), u, v, samples, values, step.stream));
+    step.outputs[0] = Value(std::make_shared<Matrix>(pattern, values));
+    return absl::OkStatus();
+  };
+  ValueType result = w;
+  result.dtype = x.dtype;
+  const double cost = 1.0 * w.entries * samples * SizeOf(x.dtype) + w.bytes() + dy.bytes();
+  Kernel kernel{
+      {result}, run, /*recordable=*/false, static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+  if (axis != FeatureAxis::kRows) kernel.memory.scratch_bytes = 1.0 * dy.bytes() + x.bytes();
+  return kernel;
+}
+
 absl::StatusOr<Kernel> CheckSddmm(const v1::Sddmm& op, const Operands& operands) {
-  SPARSED_ASSIGN_OR_RETURN(const Argument w, operands.BlockSparse(op.w(), "W"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument w, operands.AnySparse(op.w(), "W"));
   SPARSED_ASSIGN_OR_RETURN(const Argument dy, operands.Dense(op.dy(), "dY"));
   SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "X"));
   SPARSED_RETURN_IF_ERROR(CheckSameDType(dy, x));
-  if (!IsBlockType(x.dtype)) {
-    return Mismatch("{} must be f16, bf16 or f32, but is {}", x.label(), DTypeName(x.dtype));
+  if (!w.CanHold(x.dtype)) {
+    return Mismatch("{} must be {}, but is {}", x.label(),
+                    w.kind == Kind::kSparse ? "f32 or f64" : "f16, bf16 or f32",
+                    DTypeName(x.dtype));
   }
   SPARSED_ASSIGN_OR_RETURN(const FeatureAxis axis, AxisOf(op.features()));
   SPARSED_ASSIGN_OR_RETURN(const Activations left, ActivationsOf(dy, axis, w, /*meets_rows=*/true));
@@ -138,6 +171,12 @@ absl::StatusOr<Kernel> CheckSddmm(const v1::Sddmm& op, const Operands& operands)
                     FormatShape(dy.shape), x.label(), FormatShape(x.shape));
   }
   SPARSED_ASSIGN_OR_RETURN(const bool vendor, WantsVendor(op.algorithm()));
+  if (w.kind == Kind::kSparse) {
+    if (vendor || op.f32_result()) {
+      return Invalid("f32_result and the vendor's algorithm are for a block-sparse W");
+    }
+    return SampleSparse(w, dy, x, axis, right.samples());
+  }
   ValueType gradient = w;
   gradient.dtype = op.f32_result() ? DType::kF32 : x.dtype;
   const SddmmOperands job = {
@@ -190,7 +229,7 @@ absl::StatusOr<Kernel> CheckToBlocks(const v1::ToBlocks& op, const Operands& ope
 }
 
 const Registration<v1::Bsmm> kBsmm({"y", "pre_activation"}, CheckBsmm);
-const Registration<v1::Sddmm> kSddmm({"gradient"}, CheckSddmm);
+const Registration<v1::Sddmm> kSddmm({"gradient"}, CheckSddmm, {"w"});
 const Registration<v1::ToBlocks> kToBlocks({"result"}, CheckToBlocks);
 
 }  // namespace

@@ -10,10 +10,10 @@ namespace {
 
 constexpr int kLogDeterminant = 2;
 
-// Splits the shape of A into that of the batch, which has no extent or one, and the order.
+// Splits the shape of A into that of the batch and the order.
 absl::StatusOr<std::pair<Shape, int64_t>> BatchAndOrder(const Argument& a, bool packed) {
   const int64_t batch_rank = std::ssize(a.shape) - (packed ? 1 : 2);
-  if (!IsReal(a.dtype) || batch_rank < 0 || batch_rank > 1 ||
+  if (!IsReal(a.dtype) || batch_rank < 0 ||
       !(packed || MayEqual(a.shape.end()[-1], a.shape.end()[-2]))) {
     return Mismatch("{} must be a {} of f32 or f64, or a batch of them, but is {}", a.label(),
                     packed ? "packed triangle" : "square matrix", Describe(a));

@@ -4,7 +4,7 @@
 
 #include "kernels/ops/dense.h"
 #include "proto/cpp/arrays.h"
-#include "server/plan/operation.h"
+#include "server/ops/shapes.h"
 
 namespace sparsed {
 namespace {
@@ -19,18 +19,6 @@ absl::Status CheckFits(double number, DType dtype) {
   }
   if (!MayBeRoundedInteger(number)) return absl::OkStatus();
   return Mismatch("{} may have been rounded: give an i64 of 2^53 or more as an array", number);
-}
-
-// Widens `shape` to cover `other`, or returns false.
-bool Widen(Shape& shape, const Shape& other) {
-  if (other.size() > shape.size()) shape.insert(shape.begin(), other.size() - shape.size(), 1);
-  auto extent = shape.end() - std::ssize(other);
-  for (const int64_t wanted : other) {
-    if (wanted != 1 && *extent != 1 && !MayEqual(*extent, wanted)) return false;
-    if (*extent == 1 || (*extent == kUnknown && wanted != 1)) *extent = wanted;
-    ++extent;
-  }
-  return true;
 }
 
 // An argument without an operand is the number 1.
@@ -106,10 +94,15 @@ absl::StatusOr<Kernel> CheckAxpby(const v1::Axpby& op, const Operands& operands)
   return MapKernel(Function::kAxpby, arguments);
 }
 
-absl::StatusOr<Kernel> CheckFill(const v1::Fill& op, const Operands&) {
-  const Shape shape(op.shape().begin(), op.shape().end());
-  SPARSED_RETURN_IF_ERROR(CheckedElementCount(shape).status());
-  SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(op.dtype()));
+absl::StatusOr<Kernel> CheckFill(const v1::Fill& op, const Operands& operands) {
+  ValueType like = ValueType::Dense(DType::kF64, {op.shape().begin(), op.shape().end()});
+  SPARSED_RETURN_IF_ERROR(CheckedElementCount(like.shape).status());
+  if (op.has_like()) {
+    if (!like.shape.empty()) return Invalid("give either shape or like, not both");
+    SPARSED_ASSIGN_OR_RETURN(like, operands.DenseOrSparse(op.like(), "like"));
+  }
+  const Shape& shape = like.shape;
+  SPARSED_ASSIGN_OR_RETURN(const DType dtype, FromMessage(op.dtype(), like.dtype));
   SPARSED_RETURN_IF_ERROR(CheckFits(op.value(), dtype));
   const auto run = [=, number = MapOperand{.number = op.value()}](StepContext& step) {
     return step.Return(shape, Map(Function::kCopy, {&number, 1}, dtype, shape, step.stream));

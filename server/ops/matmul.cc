@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/ops/dense.h"
+#include "server/ops/shapes.h"
 #include "server/ops/step_length.h"
 
 namespace sparsed {
@@ -10,23 +12,35 @@ namespace {
 // Up to this order cuBLAS is never chosen, so a graph can hold the step.
 constexpr int64_t kMaxRecordableOrder = 16;
 
-// The shape of one matrix of `operand`. Widens `batch`, which has no extent or one, to cover it.
+// The shape of one matrix of `operand`. Widens `batch` to cover it.
 absl::StatusOr<Shape> MatrixShape(const Argument& operand, bool transpose, Shape& batch) {
   if (!IsReal(operand.dtype) || operand.shape.size() < 2 ||
       std::max(operand.shape.end()[-1], operand.shape.end()[-2]) > kMaxDimension) {
     return Mismatch("{} must be a matrix of f32 or f64, or a batch of them, but is {}",
                     operand.label(), Describe(operand));
   }
-  if (operand.shape.size() == 3) {
-    const int64_t count = operand.shape[0];
-    if (batch.empty() || batch[0] == 1) batch = {count};
-    if (count != 1 && !MayEqual(count, batch[0])) {
-      return Mismatch("{} has {} matrices but the batch has {}", operand.label(), count, batch[0]);
-    }
+  const Shape own(operand.shape.begin(), operand.shape.end() - 2);
+  if (const Shape others = batch; !Widen(batch, own)) {
+    return Mismatch("{} has {} matrices but the batch has {}", operand.label(), FormatShape(own),
+                    FormatShape(others));
   }
   Shape shape(operand.shape.end() - 2, operand.shape.end());
   if (transpose) std::swap(shape[0], shape[1]);
   return shape;
+}
+
+// The kernels take one matrix or a whole batch, so an operand in between is copied out to the batch
+// of `result`.
+absl::StatusOr<DeviceArray> OneOrAll(const Value& operand, const Shape& result, Stream& stream) {
+  const auto count = [](const Shape& shape) { return CountOf({shape.begin(), shape.end() - 2}); };
+  if (count(operand.shape()) == 1 || count(operand.shape()) == count(result)) {
+    return operand.values();
+  }
+  Shape shape = result;
+  std::copy(operand.shape().end() - 2, operand.shape().end(), shape.end() - 2);
+  SPARSED_RETURN_IF_ERROR(CheckedElementCount(shape).status());
+  const MapOperand repeated = Broadcast(operand.values(), operand.shape());
+  return Map(Function::kCopy, {&repeated, 1}, operand.values().dtype(), shape, stream);
 }
 
 absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
@@ -54,6 +68,7 @@ absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
                       FormatShape(addend), FormatShape(product));
     }
   }
+  SPARSED_RETURN_IF_ERROR(CheckResultShape(shape));  // Before its extents are multiplied.
   const MatmulOperands job{CountOf(shape),
                            left[0],
                            right[1],
@@ -68,9 +83,11 @@ absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
   const auto run = [=, a = a.slot, b = b.slot, c = c.slot](StepContext& step) -> absl::Status {
     SPARSED_RETURN_IF_ERROR(CheckStepLength(results * job.depth, step.stream));
     MatmulOperands filled = job;
-    filled.a = step[a].values();
-    filled.b = step[b].values();
-    if (c != kNoSlot) filled.c = step[c].values();
+    SPARSED_ASSIGN_OR_RETURN(filled.a, OneOrAll(step[a], shape, step.stream));
+    SPARSED_ASSIGN_OR_RETURN(filled.b, OneOrAll(step[b], shape, step.stream));
+    if (c != kNoSlot) {
+      SPARSED_ASSIGN_OR_RETURN(filled.c, OneOrAll(step[c], shape, step.stream));
+    }
     SPARSED_ASSIGN_OR_RETURN(filled.result,
                              step.stream.Allocate(filled.a.dtype(), ElementCount(shape)));
     SPARSED_RETURN_IF_ERROR((vendor ? VendorMatmul : Matmul)(filled, step.stream));

@@ -1,4 +1,4 @@
-// reshape, gather and transpose.
+// reshape and transpose.
 #include <algorithm>
 
 #include "kernels/ops/bsr.h"
@@ -26,45 +26,6 @@ absl::StatusOr<Kernel> CheckReshape(const v1::Reshape& op, const Operands& opera
     return step.Return(shape, step[x].values());
   };
   return Kernel{{ValueType::Dense(x.dtype, shape)}, run, true, /*cost=*/1};
-}
-
-absl::StatusOr<Kernel> CheckMask(const Argument& x, const Argument& mask) {
-  const auto rest = x.shape.begin() + std::min(std::ssize(mask.shape), std::ssize(x.shape));
-  if (mask.shape.empty() || !MayEqual(mask.shape, {x.shape.begin(), rest})) {
-    return Mismatch("{} is a mask of the shape {}, but {} has the shape {}", mask.label(),
-                    FormatShape(mask.shape), x.label(), FormatShape(x.shape));
-  }
-  Shape shape = {kUnknown};
-  shape.insert(shape.end(), rest, x.shape.end());
-  const auto run = [x = x.slot, mask = mask.slot, shape](StepContext& step) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(MaskedRows rows,
-                             GatherMasked(step[x].values(), step[mask].values(), step.stream));
-    Shape found = shape;
-    found[0] = rows.count;
-    return step.Return(found, std::move(rows.values));
-  };
-  Kernel kernel{{ValueType::Dense(x.dtype, shape)}, run, /*recordable=*/false};
-  // At most all of x. The scratch says where each row goes.
-  kernel.memory = {.likely_size = CountOf(x.shape), .scratch_bytes = 8.0 * CountOf(mask.shape)};
-  return kernel;
-}
-
-absl::StatusOr<Kernel> CheckGather(const v1::Gather& op, const Operands& operands) {
-  SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
-  SPARSED_ASSIGN_OR_RETURN(const Argument indices, operands.Dense(op.indices(), "indices"));
-  if (x.shape.empty()) return Mismatch("{} is a scalar, and has no rows to gather", x.label());
-  if (indices.dtype == DType::kBool) return CheckMask(x, indices);
-  if (!IsInteger(indices.dtype)) {
-    return Mismatch("{} must be i32, i64 or bool, but is {}", indices.label(),
-                    DTypeName(indices.dtype));
-  }
-  Shape shape = indices.shape;
-  shape.insert(shape.end(), x.shape.begin() + 1, x.shape.end());
-  const auto run = [x = x.slot, indices = indices.slot, shape](StepContext& step) {
-    return step.Return(
-        shape, Gather(step[x].values(), step[x].shape(), step[indices].values(), step.stream));
-  };
-  return Kernel{{ValueType::Dense(x.dtype, shape)}, run, /*recordable=*/false};
 }
 
 absl::StatusOr<Kernel> CheckTranspose(const v1::Transpose& op, const Operands& operands) {
@@ -101,7 +62,6 @@ absl::StatusOr<Kernel> CheckTranspose(const v1::Transpose& op, const Operands& o
 }
 
 const Registration<v1::Reshape> kReshape({"result"}, CheckReshape);
-const Registration<v1::Gather> kGather({"result"}, CheckGather);
 const Registration<v1::Transpose> kTranspose({"result"}, CheckTranspose);
 
 }  // namespace

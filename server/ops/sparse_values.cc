@@ -1,4 +1,5 @@
-// values, with_values and diagonal: between a sparse matrix and dense arrays of its values.
+// values, with_values, diagonal and to_dense: between a sparse matrix and dense arrays of its
+// values.
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/bsr.h"
 #include "kernels/ops/sparse.h"
@@ -92,7 +93,8 @@ absl::StatusOr<Kernel> CheckDiagonal(const v1::Diagonal& op, const Operands& ope
     return Invalid("block_size is from 0 to {}, not {}", kMaxDimension, op.block_size());
   }
   const int64_t size = std::max<int64_t>(op.block_size(), 1);
-  const int64_t blocks = CeilDiv(std::min(a.shape[0], a.shape[1]), size);
+  const int64_t order = std::min(a.shape[0], a.shape[1]);
+  const int64_t blocks = order == kUnknown ? kUnknown : CeilDiv(order, size);
   const Shape shape = op.block_size() == 0 ? Shape{blocks} : Shape{blocks, size, size};
   const auto run = [a = a.slot, size, shape](StepContext& step) {
     return step.Return(shape, DiagonalBlocks(step[a].matrix()->csr(), size, step.stream));
@@ -100,8 +102,17 @@ absl::StatusOr<Kernel> CheckDiagonal(const v1::Diagonal& op, const Operands& ope
   return Kernel{{ValueType::Dense(a.dtype, shape)}, run};
 }
 
+absl::StatusOr<Kernel> CheckToDense(const v1::ToDense& op, const Operands& operands) {
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.AnySparse(op.a(), "A"));
+  const auto run = [a = a.slot](StepContext& step) {
+    return step.Return(step[a].shape(), ToDense(step[a].matrix()->bsr(), step.stream));
+  };
+  return Kernel{{ValueType::Dense(a.dtype, a.shape)}, run};
+}
+
+const Registration<v1::ToDense> kToDense({"result"}, CheckToDense);
 const Registration<v1::Values> kValues({"result"}, CheckValues);
-const Registration<v1::WithValues> kWithValues({"result"}, CheckWithValues);
+const Registration<v1::WithValues> kWithValues({"result"}, CheckWithValues, {"a", "values"});
 const Registration<v1::Diagonal> kDiagonal({"result"}, CheckDiagonal);
 
 }  // namespace

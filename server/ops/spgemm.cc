@@ -1,5 +1,7 @@
 #include "kernels/ops/spgemm.h"
 
+#include "server/ops/pruning.h"
+#include "server/ops/shapes.h"
 #include "server/ops/step_length.h"
 #include "server/values/product_cache.h"
 
@@ -12,7 +14,7 @@ absl::StatusOr<Shape> ResultShape(const v1::Spgemm& op, const Argument& a, const
   SPARSED_RETURN_IF_ERROR(CheckSameDType(a, b));
   const Shape left = op.transpose_a() ? Shape{a.shape[1], a.shape[0]} : a.shape;
   const Shape right = op.transpose_b() ? Shape{b.shape[1], b.shape[0]} : b.shape;
-  if (left[1] == right[0]) return Shape{left[0], right[1]};
+  if (MayEqual(left[1], right[0])) return Shape{left[0], right[1]};
   return Mismatch("{}{} has {} columns but {}{} has {} rows",
                   op.transpose_a() ? "the transpose of " : "", a.label(), left[1],
                   op.transpose_b() ? "the transpose of " : "", b.label(), right[0]);
@@ -74,47 +76,76 @@ absl::StatusOr<MatrixPointer> MultiplyByVendor(const Matrix& a, const Matrix& b,
   return std::make_shared<Matrix>(c);
 }
 
+// A block of rows, and then the end of the step or its progress.
+absl::Status AdvancePruned(const std::shared_ptr<PrunedProduct>& product, StepContext& step) {
+  SPARSED_RETURN_IF_ERROR(product->Advance(step.stream));
+  if (product->done()) {
+    step.algorithm = product->algorithm();
+    return step.Return(product->Finish(step.stream));
+  }
+  v1::SpgemmProgress& progress = *step.progress.emplace().mutable_spgemm();
+  progress.set_finished_rows(product->finished_rows());
+  progress.set_rows(product->rows());
+  progress.set_entries(product->entries());
+  step.resume = std::bind_front(AdvancePruned, product);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Kernel> Check(const v1::Spgemm& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
   SPARSED_ASSIGN_OR_RETURN(const Argument b, operands.Sparse(op.b(), "B"));
   SPARSED_ASSIGN_OR_RETURN(const Shape shape, ResultShape(op, a, b));
   SPARSED_ASSIGN_OR_RETURN(const bool vendor, WantsVendor(op.algorithm()));
+  SPARSED_ASSIGN_OR_RETURN(const Pruning pruning, PruningOf(op));
+  if (vendor && pruning.any()) return Invalid("cuSPARSE takes neither top_k nor larger_than");
   ValueType type = ValueType::Sparse(a.dtype, shape, kUnknown);
   Argument mask;
   if (op.has_mask()) {
     SPARSED_ASSIGN_OR_RETURN(mask, operands.Sparse(op.mask(), "the mask"));
     if (vendor) return Invalid("cuSPARSE takes no mask");
-    if (mask.shape != shape) {
+    if (!MayEqual(mask.shape, shape)) {
       return Mismatch("{} has the shape {} but the product has {}", mask.label(),
                       FormatShape(mask.shape), FormatShape(shape));
     }
-    type.entries = mask.entries;
-    type.order = mask.order;
+    if (!pruning.any()) {
+      type.entries = mask.entries;
+      type.order = mask.order;
+    }
   }
 
-  const auto run = [&op, a = a.slot, b = b.slot, mask = mask.slot,
-                    vendor](StepContext& step) -> absl::Status {
+  const auto run = [&op, a = a.slot, b = b.slot, mask = mask.slot, vendor,
+                    pruning](StepContext& step) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const MatrixPointer left, Factor(a, op.transpose_a(), step));
     SPARSED_ASSIGN_OR_RETURN(const MatrixPointer right, Factor(b, op.transpose_b(), step));
+    if (pruning.any() && mask == kNoSlot) {
+      return AdvancePruned(std::make_shared<PrunedProduct>(left->csr(), right->csr(), pruning),
+                           step);
+    }
     SPARSED_ASSIGN_OR_RETURN(MatrixPointer c,
                              vendor ? MultiplyByVendor(*left, *right, step)
                              : mask == kNoSlot
                                  ? Multiply(*left, *right, step)
                                  : MultiplyMasked(*left, *right, *step[mask].matrix(), step));
+    if (pruning.any()) return step.Return(Prune(c->csr(), pruning, step.stream));
     step.outputs[0] = Value(std::move(c));
     return absl::OkStatus();
   };
-  Kernel kernel{{type}, run, /*recordable=*/false};
   // As if the entries were spread evenly, and no two products fell on one entry.
   const int64_t inner = std::max<int64_t>(a.shape[op.transpose_a() ? 0 : 1], 1);
-  kernel.memory.likely_size =
-      std::min(1.0 * a.entries * b.entries / inner, 1.0 * shape[0] * shape[1]);
+  const double products = op.has_mask() ? mask.entries : 1.0 * a.entries * b.entries / inner;
+  SPARSED_ASSIGN_OR_RETURN(Kernel kernel,
+                           SparseKernel(type, LikelyKept(products, shape[0], pruning), run));
+  if (pruning.any()) {
+    kernel.iterates = true;
+    kernel.memory.scratch_bytes = 12 * kernel.memory.likely_size.value_or(0) +
+                                  std::min<double>(12 * products, PrunedProduct::kScratchBytes);
+  }
   if (op.transpose_a()) kernel.memory.transposes.push_back(a.slot);
   if (op.transpose_b()) kernel.memory.transposes.push_back(b.slot);
   return kernel;
 }
 
-const Registration<v1::Spgemm> kSpgemm({"c"}, Check);
+const Registration<v1::Spgemm> kSpgemm({"c"}, Check, {"mask"});
 
 }  // namespace
 }  // namespace sparsed

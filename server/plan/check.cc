@@ -2,16 +2,13 @@
 
 #include <algorithm>
 
+#include "server/plan/untyped_numbers.h"
+
 namespace sparsed {
 namespace {
 
 // Sums of sizes stop here, far past any limit that they are held against.
 int64_t AddCapped(int64_t a, int64_t b) { return std::min(a + b, int64_t{1} << 61); }
-
-absl::Status CheckResultShape(Shape shape) {
-  std::ranges::replace(shape, kUnknown, 1);
-  return WithContext(CheckedElementCount(shape).status(), "the result");
-}
 
 class Checker {
  public:
@@ -102,9 +99,11 @@ absl::StatusOr<Checked> Check(const Program& program, std::vector<ValueType> ext
 
 absl::StatusOr<Kernel> CheckInstruction(const Instruction& instruction,
                                         absl::FunctionRef<ValueType(Slot)> type_of) {
+  SPARSED_ASSIGN_OR_RETURN(AdoptedTypes adopted, AdoptTypes(instruction, type_of));
   int64_t bytes = 0;
   const auto counting = [&](Slot slot) {
     ValueType type = type_of(slot);
+    if (const auto found = adopted.find(slot); found != adopted.end()) type.dtype = found->second;
     bytes = AddCapped(bytes, type.bytes());
     return type;
   };
@@ -116,6 +115,7 @@ absl::StatusOr<Kernel> CheckInstruction(const Instruction& instruction,
     bytes = AddCapped(bytes, output.bytes());
   }
   if (kernel.cost == 0) kernel.cost = bytes;
+  ConvertFirst(std::move(adopted), kernel);
   return kernel;
 }
 

@@ -51,6 +51,12 @@ absl::StatusOr<Argument> Operands::AnySparse(const v1::Operand& operand, const c
   return Sparse(operand, role);  // For its refusal.
 }
 
+absl::StatusOr<Argument> Operands::DenseOrCsr(const v1::Operand& operand, const char* role) const {
+  SPARSED_ASSIGN_OR_RETURN(Argument argument, DenseOrSparse(operand, role));
+  if (argument.kind != Kind::kBlockSparse) return argument;
+  return Mismatch("{} must be dense or sparse, but is {}", argument.label(), Describe(argument));
+}
+
 absl::Status CheckCanHold(const ValueType& type, DType dtype) {
   if (type.CanHold(dtype)) return absl::OkStatus();
   return Mismatch("a {}, not {}",
@@ -81,6 +87,11 @@ absl::Status CheckSameShape(const Argument& a, const Argument& b) {
                   FormatShape(b.shape));
 }
 
+absl::Status CheckResultShape(Shape shape) {
+  std::ranges::replace(shape, kUnknown, 1);
+  return WithContext(CheckedElementCount(shape).status(), "the result");
+}
+
 absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm) {
   if (v1::Algorithm_IsValid(algorithm)) return algorithm == v1::ALGORITHM_VENDOR;
   return Invalid("there is no algorithm {}", static_cast<int>(algorithm));
@@ -90,6 +101,11 @@ absl::Status StepContext::Return(const Shape& shape, absl::StatusOr<DeviceArray>
   if (!array.ok()) return array.status();
   outputs[0] = Value(shape, *std::move(array));
   return absl::OkStatus();
+}
+
+absl::Status StepContext::Return(const absl::StatusOr<Csr>& matrix) const {
+  if (matrix.ok()) outputs[0] = Value(std::make_shared<Matrix>(*matrix));
+  return matrix.status();
 }
 
 std::unordered_map<std::type_index, Operation>& Operations() {

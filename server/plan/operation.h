@@ -19,7 +19,7 @@
 #include "kernels/runtime/device.h"
 #include "proto/cpp/errors.h"
 #include "server/values/value.h"
-#include "sparsed/v1/batch.pb.h"
+#include "sparsed/v1/service.pb.h"
 
 namespace sparsed {
 
@@ -30,6 +30,7 @@ inline constexpr Slot kNoSlot = -1;
 struct Use {
   const v1::Operand* operand;
   Slot slot;  // kNoSlot for a number.
+  const google::protobuf::FieldDescriptor* field = nullptr;
 };
 
 // An operand as a check sees it. An extent of its shape may be kUnknown; the check is then run
@@ -61,6 +62,8 @@ class Operands {
   absl::StatusOr<Argument> AnySparse(const v1::Operand& operand, const char* role) const;
   absl::StatusOr<Argument> DenseOrSparse(const v1::Operand& operand, const char* role) const;
   absl::StatusOr<Argument> DenseOrNumber(const v1::Operand& operand, const char* role) const;
+  // Dense or sparse, but not block-sparse.
+  absl::StatusOr<Argument> DenseOrCsr(const v1::Operand& operand, const char* role) const;
 
  private:
   absl::StatusOr<Argument> Find(const v1::Operand& operand, const char* role) const;
@@ -82,6 +85,8 @@ absl::Status CheckVectorDType(const Argument& vector, const Argument& matrix);
 absl::Status CheckAddend(bool given, const char* role, double beta);
 absl::Status CheckCanHold(const ValueType& type, DType dtype);
 absl::Status CheckSameShape(const Argument& a, const Argument& b);
+// Refuses too many extents or elements. The executor does this for every dense output.
+absl::Status CheckResultShape(Shape shape);
 
 // Whether the step asks for NVIDIA's library.
 absl::StatusOr<bool> WantsVendor(v1::Algorithm algorithm);
@@ -92,11 +97,13 @@ struct StepContext {
 
   // Sets the first output to an array of this shape, or passes its error on.
   absl::Status Return(const Shape& shape, absl::StatusOr<DeviceArray> array) const;
+  // Likewise, to a matrix with a pattern of its own.
+  absl::Status Return(const absl::StatusOr<Csr>& matrix) const;
 
   Stream& stream;
   CacheClaims& claims;
   ProductCache* products;  // Null while a graph is recorded.
-  std::span<const Value> values;
+  std::span<Value> values;
   std::span<Value> outputs;
   // Set once the request has failed for a lack of memory that its step marked as Avoidable.
   bool frugal = false;
@@ -109,8 +116,8 @@ struct StepContext {
   // A kernel with more to do than fits in a slice sets this in place of its outputs, once its
   // stream is idle. It is called like the kernel, perhaps on another stream, and may set it again.
   std::function<absl::Status(StepContext&)> resume;
-  // Beside `resume`.
-  std::optional<v1::SolveProgress> progress;
+  // Beside `resume`: the part that belongs to its operation.
+  std::optional<v1::GetProgressResponse> progress;
 };
 
 // What a step takes beside its operands and its outputs of known size, for Prepare's estimate. It
@@ -143,6 +150,8 @@ struct Kernel {
 struct Operation {
   std::vector<std::string> outputs;
   std::function<absl::StatusOr<Kernel>(const google::protobuf::Message&, const Operands&)> check;
+  // The fields whose operands need not have the type of the others. Indices never do.
+  std::vector<std::string> own_types;
 };
 
 // By the type of the operation's message.
@@ -152,11 +161,14 @@ template <typename Message>
 class Registration {
  public:
   Registration(std::vector<std::string> outputs,
-               absl::StatusOr<Kernel> (*check)(const Message&, const Operands&)) {
+               absl::StatusOr<Kernel> (*check)(const Message&, const Operands&),
+               std::vector<std::string> own_types = {}) {
     Operations()[typeid(Message)] = {
-        std::move(outputs), [check](const google::protobuf::Message& message, const Operands& all) {
+        std::move(outputs),
+        [check](const google::protobuf::Message& message, const Operands& all) {
           return check(static_cast<const Message&>(message), all);
-        }};
+        },
+        std::move(own_types)};
   }
 };
 

@@ -14,8 +14,8 @@ using google::protobuf::Message;
 // A step lists few outputs; this only keeps a reply in proportion to the limit on steps.
 constexpr int64_t kDeliveriesPerStep = 4;
 
-// No operation takes more in one field.
-constexpr int kMaxOperands = 8;
+// In one field. Only Concatenate takes more than a few.
+constexpr int kMaxOperands = 64;
 
 const FieldDescriptor* OperationField(const v1::Step& step) {
   return v1::Step::descriptor()->FindFieldByNumber(step.operation_case());
@@ -124,13 +124,15 @@ class Linker {
       if (field->message_type() != operand_type) continue;
       const int count = field->is_repeated() ? reflection.FieldSize(message, field)
                                              : reflection.HasField(message, field);
-      if (count > kMaxOperands) return Invalid("{} operands are too many", count);
+      if (count > kMaxOperands) {
+        return Invalid("{} operands are too many: a step takes at most {}", count, kMaxOperands);
+      }
       for (int k = 0; k < count; ++k) {
         const auto& operand = static_cast<const v1::Operand&>(
             field->is_repeated() ? reflection.GetRepeatedMessage(message, field, k)
                                  : reflection.GetMessage(message, field));
         SPARSED_ASSIGN_OR_RETURN(const Slot slot, Resolve(operand, std::string(field->name())));
-        instruction.uses.push_back({&operand, slot});
+        instruction.uses.push_back({&operand, slot, field});
       }
     }
     return instruction.operation->outputs;

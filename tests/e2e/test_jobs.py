@@ -321,3 +321,39 @@ def test_a_reader_that_leaves_ends_no_run(server):
     assert subprocess.run(words, env=ENVIRONMENT, stdout=writer).returncode == 1
     os.close(writer)
     assert sorted(os.listdir("out")) == ["a.npy", "b.npy", "c.npy"]
+
+
+def test_a_job_slices_fills_and_ranks_in_the_type_of_its_matrix(job):
+    scipy.sparse.save_npz("A.npz", A.astype("f4"))
+    job("""\
+inputs:
+  A: A.npz
+steps:
+  - {id: rows, gather: {x: {variable: A}, range: {start: -3}}}
+  - id: part
+    gather: {x: {step: rows}, axis: 1, indices: {dense: {shape: [2], values: {numbers: [29, 27]}}}}
+  - id: y
+    spmv: {a: {step: part}, x: {dense: {shape: [2], values: {numbers: [2, 1]}}}, algorithm: ours}
+  - {id: ones, fill: {like: {step: y}, value: 1}}
+  - {id: z, map: {function: add, operands: [{step: y}, {step: ones}]}}
+  - {id: best, top_k: {x: {step: z}, k: 2}}
+  - {id: lowest, reduce: {x: {step: part}, kind: argmin, axis: 0}}
+outputs:
+  best.npy: {step: best}
+  places.npy: {step: best, output: indices}
+  lowest.npy: {step: lowest}
+""")
+    assert (np.load("best.npy").tolist(), np.load("best.npy").dtype) == ([6, 3.5], "f4")
+    assert np.load("places.npy").tolist() == [2, 0]
+    assert np.load("lowest.npy").tolist() == [1, 1]
+
+
+def test_a_batch_of_several_extents_is_read_in_either_order(job):
+    frames = np.arange(720.0).reshape(2, 3, 4, 5, 6)
+    np.save("frames.npy", np.asfortranarray(frames))
+    job("""\
+inputs: {x: frames.npy}
+steps: [{id: t, transpose: {a: {variable: x}}}]
+outputs: {t.npy: {step: t}}
+""")
+    np.testing.assert_array_equal(np.load("t.npy"), frames.swapaxes(-1, -2))

@@ -158,3 +158,15 @@ def test_the_triangles_example_ignores_loops_repeats_directions_and_weights(tmp_
     header = "%%MatrixMarket matrix coordinate real general\n5 5 10\n"
     (tmp_path / "graph.mtx").write_text(header + "\n".join(arcs) + "\n")
     assert run("triangles", "graph.mtx").stdout == "4 triangles\n"
+
+
+def test_top_k_and_larger_than_keep_the_best_of_each_row(server):
+    scipy.sparse.save_npz("a.npz", scipy.sparse.csr_matrix([[1.0, 2, 0], [0, 1, 3], [-4, 0, 0]]))
+    gram = "spgemm", "a.npz", "a.npz", "--transpose-b", "-o", "c.npz"
+    for flags, expected in (
+        (["--top-k", 1], [[5, 0, 0], [0, 10, 0], [0, 0, 16]]),
+        (["--larger-than", 3], [[5, 0, -4], [0, 10, 0], [-4, 0, 16]]),
+    ):
+        server.ctl(*gram, *flags)
+        np.testing.assert_array_equal(scipy.sparse.load_npz("c.npz").toarray(), expected)
+    assert "top_k is zero or more" in server.ctl(*gram, "--top-k=-1", status=1).stderr

@@ -14,6 +14,8 @@ namespace {
 using Steps = google::protobuf::RepeatedPtrField<v1::Step>;
 using Operands = std::vector<v1::Operand>;
 
+bool IsFraction(double number) { return !std::isfinite(number) || number != std::trunc(number); }
+
 // Values that must share a type form a class, in a union-find structure. A class has the promoted
 // type of its members, or none while that of no member is known.
 class TypeClasses {
@@ -79,17 +81,27 @@ class TypeClasses {
     return member;
   }
 
-  Class Shared(const Operands& operands) {
-    const Class all = NewClass();
-    for (const v1::Operand& operand : operands) Join(all, Of(operand));
-    return all;
+  // Numbers without a type take that of the rest, as on the server, and are otherwise f64.
+  Class Shared(const Operands& operands, std::optional<DType> at_least = std::nullopt) {
+    const Class all = NewClass(at_least);
+    bool untyped = false;
+    bool fraction = false;
+    for (const v1::Operand& operand : operands) {
+      const v1::Array& literal = operand.dense().values();
+      if (!IsUntyped(literal)) {
+        Join(all, Of(operand));
+        continue;
+      }
+      untyped = true;
+      fraction |= std::ranges::any_of(literal.numbers(), IsFraction);
+    }
+    if (untyped && TypeOf(all).value_or(DType::kBool) == DType::kBool) Widen(all, DType::kF64);
+    return fraction ? Real(all) : all;
   }
 
   // The vectors are at least as wide as the matrix, which keeps its own type.
   Class Product(const v1::Operand& matrix, const Operands& vectors) {
-    const Class all = Shared(vectors);
-    Widen(all, TypeOf(Of(matrix)));
-    return all;
+    return Shared(vectors, TypeOf(Of(matrix)));
   }
 
   // Multigrid's operands have no say in the type of x.
@@ -102,10 +114,8 @@ class TypeClasses {
 
   Class Elementwise(Function function, const Operands& operands) {
     const Class all = Shared(operands);
-    const auto is_fraction = [](const v1::Operand& operand) {
-      return !std::isfinite(operand.number()) || operand.number() != std::trunc(operand.number());
-    };
-    const bool real = !SignatureOf(function).integers || std::ranges::any_of(operands, is_fraction);
+    const bool real = !SignatureOf(function).integers ||
+                      std::ranges::any_of(operands, IsFraction, &v1::Operand::number);
     return real ? Real(all) : all;
   }
 
@@ -120,6 +130,17 @@ class TypeClasses {
     if (op.dtype() != v1::D_TYPE_UNSPECIFIED) return ClassFor(op.dtype());
     const Class x = Of(op.x());
     return TypeOf(x) == DType::kBool ? NewClass(DType::kI64) : x;
+  }
+
+  Class Reduce(const v1::Reduce& op) {
+    if (op.kind() == v1::REDUCE_KIND_MEAN) return Real(Shared({op.x()}));
+    const bool place = op.kind() == v1::REDUCE_KIND_ARGMAX || op.kind() == v1::REDUCE_KIND_ARGMIN;
+    return place ? NewClass(DType::kI64) : Of(op.x());
+  }
+
+  Class Fill(const v1::Fill& op) {
+    return op.has_like() && op.dtype() == v1::D_TYPE_UNSPECIFIED ? Of(op.like())
+                                                                 : ClassFor(op.dtype());
   }
 
   Names Loop(const v1::Repeat& repeat) {
@@ -161,7 +182,7 @@ class TypeClasses {
       }
       case v1::Step::kMap: return Map(step.map());
       case v1::Step::kSum: return Sum(step.sum());
-      case v1::Step::kFill: return ClassFor(step.fill().dtype());
+      case v1::Step::kFill: return Fill(step.fill());
       case v1::Step::kCast: return ClassFor(step.cast().dtype());
       case v1::Step::kReshape: return Of(step.reshape().x());
       case v1::Step::kGather: return Of(step.gather().x());
@@ -169,6 +190,21 @@ class TypeClasses {
       case v1::Step::kValues: return Of(step.values().a());
       case v1::Step::kDiagonal: return Of(step.diagonal().a());
       case v1::Step::kSelect: return Of(step.select().a());
+      case v1::Step::kReduce: return Reduce(step.reduce());
+      case v1::Step::kTopK: return Of(step.top_k().x());
+      case v1::Step::kScatter: return Of(step.scatter().values());
+      case v1::Step::kToDense: return Of(step.to_dense().a());
+      case v1::Step::kMultiply: return Shared({step.multiply().a(), step.multiply().b()});
+      case v1::Step::kSddmm: {
+        const Class factors = Real(Shared({step.sddmm().dy(), step.sddmm().x()}));
+        return step.sddmm().f32_result() ? NewClass(DType::kF32) : factors;
+      }
+      case v1::Step::kAssemble: return Real(Shared({step.assemble().values()}));
+      case v1::Step::kBlockDiagonal: return Real(Shared({step.block_diagonal().blocks()}));
+      case v1::Step::kConcatenate: {
+        const auto& parts = step.concatenate().operands();
+        return Shared({parts.begin(), parts.end()});
+      }
       default: return NewClass();  // It changes no input's type.
     }
   }

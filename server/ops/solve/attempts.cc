@@ -310,7 +310,7 @@ absl::Status SolveRun::Review(StepContext& step) {
                              (!request_.limits_iterations || summary.iterations < iterations_left_);
   if (!solver_->done() && !trial_is_over) {
     next_ = &SolveRun::Iterate;
-    step.progress = ToMessage(solver_->progress(), request_.columns());
+    *step.progress.emplace().mutable_solve() = ToMessage(solver_->progress(), request_.columns());
     return absl::OkStatus();
   }
 

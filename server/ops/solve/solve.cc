@@ -191,7 +191,9 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   return kernel;
 }
 
-const Registration<v1::Solve> kSolve({"x", "status", "iterations", "residual", "history"}, Check);
+const Registration<v1::Solve> kSolve({"x", "status", "iterations", "residual", "history"}, Check,
+                                     {"coordinates", "near_nullspace", "reuse",
+                                      "approximate_inverse"});
 
 }  // namespace
 }  // namespace sparsed

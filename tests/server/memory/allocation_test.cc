@@ -107,6 +107,21 @@ const std::vector<std::string>& Examples() {
       "add { a { name: 'A' } b { name: 'S' } }",
       "diagonal { a { name: 'A' } block_size: 2 }",
       "select { a { name: 'A' } part: PART_LOWER }",
+      "select { a { name: 'A' } top_k: 1 larger_than: 1 }",
+      "spgemm { a { name: 'A' } b { name: 'S' } top_k: 1 larger_than: 0 }",
+      "gather { x { name: 'A' } indices {" + Dense({3}, {2, 0, 2}, "I32") + "} }",
+      "gather { x { name: 'A' } axis: 1 indices { dense { shape: 2 values { numbers: [2, 0] } } } "
+      "}",
+      "scatter { values { name: 'D' } size: 4 indices {" + Dense({3}, {2, 0, 2}, "I32") + "} }",
+      "assemble { rows: 3 columns: 3 values { name: 'x' } row_indices {" +
+          Dense({3}, {2, 0, 2}, "I32") + "} column_indices {" + Dense({3}, {1, 1, 1}, "I64") +
+          "} }",
+      "sum { x { name: 'A' } axis: 0 }",
+      "top_k { x { name: 'A' } k: 2 }",
+      "top_k { x { name: 'D' } k: 2 }",
+      "sddmm { w { name: 'A' } dy { name: 'D' } x { name: 'D' } features: FEATURE_AXIS_COLUMNS }",
+      "concatenate { operands { name: 'A' } operands { name: 'S' } axis: 1 }",
+      "concatenate { operands { name: 'D' } operands { name: 'D' } }",
   });
   return steps;
 }

@@ -57,7 +57,7 @@ TEST_P(UploadTest, RefusesBadContentsAndKeepsNothing) {
   const std::string one = "row_indices { numbers: 0 } column_indices { numbers: 0 } ";
   for (const auto& [contents, cause] : std::vector<std::pair<std::string, std::string>>{
            {"", "dense or sparse"},
-           {"dense { shape: [1, 1, 1, 1] }", "at most 3 dimensions"},
+           {"dense { shape: [1, 1, 1, 1, 1, 1, 1, 1, 1] }", "at most 8 dimensions"},
            {"dense { shape: -2 }", "negative"},
            {"dense { shape: [1000000000, 1000000000] }", "too many elements"},
            {"dense { shape: 3 values { numbers: [1, 2] } }", "there are 2 values"},

@@ -62,6 +62,12 @@ PART_STRICTLY_LOWER: Part
 PART_STRICTLY_UPPER: Part
 PART_UNSPECIFIED: Part
 PART_UPPER: Part
+REDUCE_KIND_ARGMAX: ReduceKind
+REDUCE_KIND_ARGMIN: ReduceKind
+REDUCE_KIND_MAX: ReduceKind
+REDUCE_KIND_MEAN: ReduceKind
+REDUCE_KIND_MIN: ReduceKind
+REDUCE_KIND_UNSPECIFIED: ReduceKind
 TRIANGLE_LOWER: Triangle
 TRIANGLE_UNSPECIFIED: Triangle
 TRIANGLE_UPPER: Triangle
@@ -81,6 +87,22 @@ class Add(_message.Message):
     beta: float
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ...) -> None: ...
 
+class Assemble(_message.Message):
+    __slots__ = ["column_indices", "columns", "keep_mapping", "row_indices", "rows", "values"]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_INDICES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_MAPPING_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    ROW_INDICES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    column_indices: Operand
+    columns: int
+    keep_mapping: bool
+    row_indices: Operand
+    rows: int
+    values: Operand
+    def __init__(self, values: _Optional[_Union[Operand, _Mapping]] = ..., row_indices: _Optional[_Union[Operand, _Mapping]] = ..., column_indices: _Optional[_Union[Operand, _Mapping]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., keep_mapping: bool = ...) -> None: ...
+
 class Axpby(_message.Message):
     __slots__ = ["alpha", "beta", "x", "y"]
     ALPHA_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +114,12 @@ class Axpby(_message.Message):
     x: Operand
     y: Operand
     def __init__(self, alpha: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., beta: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class BlockDiagonal(_message.Message):
+    __slots__ = ["blocks"]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: Operand
+    def __init__(self, blocks: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
 
 class Bsmm(_message.Message):
     __slots__ = ["activation", "algorithm", "allow_tf32", "bias", "features", "transpose", "w", "x"]
@@ -163,6 +191,16 @@ class CholeskySolve(_message.Message):
     triangle: Triangle
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., triangle: _Optional[_Union[Triangle, str]] = ..., packed: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., factored: bool = ...) -> None: ...
 
+class Concatenate(_message.Message):
+    __slots__ = ["axis", "diagonal", "operands"]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    DIAGONAL_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    diagonal: bool
+    operands: _containers.RepeatedCompositeFieldContainer[Operand]
+    def __init__(self, operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ..., axis: _Optional[int] = ..., diagonal: bool = ...) -> None: ...
+
 class CountEntries(_message.Message):
     __slots__ = ["a", "columns", "rows"]
     A_FIELD_NUMBER: _ClassVar[int]
@@ -190,22 +228,32 @@ class Dot(_message.Message):
     def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
 
 class Fill(_message.Message):
-    __slots__ = ["dtype", "shape", "value"]
+    __slots__ = ["dtype", "like", "shape", "value"]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     dtype: _data_pb2.DType
+    like: Operand
     shape: _containers.RepeatedScalarFieldContainer[int]
     value: float
-    def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ..., value: _Optional[float] = ...) -> None: ...
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ..., value: _Optional[float] = ..., like: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
 
 class Gather(_message.Message):
-    __slots__ = ["indices", "x"]
+    __slots__ = ["axis", "column_indices", "indices", "range", "wrap_negative", "x"]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_INDICES_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    WRAP_NEGATIVE_FIELD_NUMBER: _ClassVar[int]
     X_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    column_indices: Operand
     indices: Operand
+    range: Range
+    wrap_negative: bool
     x: Operand
-    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., indices: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., indices: _Optional[_Union[Operand, _Mapping]] = ..., axis: _Optional[int] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., column_indices: _Optional[_Union[Operand, _Mapping]] = ..., wrap_negative: bool = ...) -> None: ...
 
 class Map(_message.Message):
     __slots__ = ["bool_result", "function", "operands"]
@@ -237,6 +285,14 @@ class Matmul(_message.Message):
     transpose_b: bool
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., c: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., transpose_a: bool = ..., transpose_b: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
 
+class Multiply(_message.Message):
+    __slots__ = ["a", "b"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    b: Operand
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
 class Norm(_message.Message):
     __slots__ = ["kind", "x"]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +321,26 @@ class Operand(_message.Message):
     variable: str
     def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., step: _Optional[str] = ..., variable: _Optional[str] = ..., dense: _Optional[_Union[_data_pb2.Dense, _Mapping]] = ..., sparse: _Optional[_Union[_data_pb2.Sparse, _Mapping]] = ..., number: _Optional[float] = ..., output: _Optional[str] = ...) -> None: ...
 
+class Range(_message.Message):
+    __slots__ = ["start", "step", "stop"]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    step: int
+    stop: int
+    def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+
+class Reduce(_message.Message):
+    __slots__ = ["axis", "kind", "x"]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    kind: ReduceKind
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., kind: _Optional[_Union[ReduceKind, str]] = ..., axis: _Optional[int] = ...) -> None: ...
+
 class Reshape(_message.Message):
     __slots__ = ["shape", "x"]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +348,18 @@ class Reshape(_message.Message):
     shape: _containers.RepeatedScalarFieldContainer[int]
     x: Operand
     def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Scatter(_message.Message):
+    __slots__ = ["indices", "size", "values", "wrap_negative"]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    WRAP_NEGATIVE_FIELD_NUMBER: _ClassVar[int]
+    indices: Operand
+    size: int
+    values: Operand
+    wrap_negative: bool
+    def __init__(self, values: _Optional[_Union[Operand, _Mapping]] = ..., indices: _Optional[_Union[Operand, _Mapping]] = ..., size: _Optional[int] = ..., wrap_negative: bool = ...) -> None: ...
 
 class Sddmm(_message.Message):
     __slots__ = ["algorithm", "allow_tf32", "dy", "f32_result", "features", "w", "x"]
@@ -292,30 +380,46 @@ class Sddmm(_message.Message):
     def __init__(self, w: _Optional[_Union[Operand, _Mapping]] = ..., dy: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., features: _Optional[_Union[FeatureAxis, str]] = ..., f32_result: bool = ..., allow_tf32: bool = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
 
 class Select(_message.Message):
-    __slots__ = ["a", "larger_than", "part"]
+    __slots__ = ["a", "larger_than", "part", "top_k"]
     A_FIELD_NUMBER: _ClassVar[int]
     LARGER_THAN_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
     a: Operand
     larger_than: float
     part: Part
-    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., part: _Optional[_Union[Part, str]] = ..., larger_than: _Optional[float] = ...) -> None: ...
+    top_k: int
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., part: _Optional[_Union[Part, str]] = ..., larger_than: _Optional[float] = ..., top_k: _Optional[int] = ...) -> None: ...
 
 class Spgemm(_message.Message):
-    __slots__ = ["a", "algorithm", "b", "mask", "transpose_a", "transpose_b"]
+    __slots__ = ["a", "algorithm", "b", "larger_than", "mask", "top_k", "transpose_a", "transpose_b"]
     ALGORITHM_FIELD_NUMBER: _ClassVar[int]
     A_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
+    LARGER_THAN_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
     TRANSPOSE_A_FIELD_NUMBER: _ClassVar[int]
     TRANSPOSE_B_FIELD_NUMBER: _ClassVar[int]
     a: Operand
     algorithm: Algorithm
     b: Operand
+    larger_than: float
     mask: Operand
+    top_k: int
     transpose_a: bool
     transpose_b: bool
-    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., transpose_a: bool = ..., transpose_b: bool = ..., mask: _Optional[_Union[Operand, _Mapping]] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ...) -> None: ...
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., transpose_a: bool = ..., transpose_b: bool = ..., mask: _Optional[_Union[Operand, _Mapping]] = ..., algorithm: _Optional[_Union[Algorithm, str]] = ..., top_k: _Optional[int] = ..., larger_than: _Optional[float] = ...) -> None: ...
+
+class SpgemmProgress(_message.Message):
+    __slots__ = ["entries", "finished_rows", "rows"]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    entries: int
+    finished_rows: int
+    rows: int
+    def __init__(self, finished_rows: _Optional[int] = ..., rows: _Optional[int] = ..., entries: _Optional[int] = ...) -> None: ...
 
 class Spmv(_message.Message):
     __slots__ = ["a", "algorithm", "alpha", "beta", "transpose", "x", "y"]
@@ -355,6 +459,22 @@ class ToBlocks(_message.Message):
     dtype: _data_pb2.DType
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., block_size: _Optional[int] = ..., dtype: _Optional[_Union[_data_pb2.DType, str]] = ...) -> None: ...
 
+class ToDense(_message.Message):
+    __slots__ = ["a"]
+    A_FIELD_NUMBER: _ClassVar[int]
+    a: Operand
+    def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
+
+class TopK(_message.Message):
+    __slots__ = ["k", "smallest", "x"]
+    K_FIELD_NUMBER: _ClassVar[int]
+    SMALLEST_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    k: int
+    smallest: bool
+    x: Operand
+    def __init__(self, x: _Optional[_Union[Operand, _Mapping]] = ..., k: _Optional[int] = ..., smallest: bool = ...) -> None: ...
+
 class Transpose(_message.Message):
     __slots__ = ["a"]
     A_FIELD_NUMBER: _ClassVar[int]
@@ -390,6 +510,9 @@ class Function(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class NormKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class ReduceKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class ValueOrder(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):

@@ -193,14 +193,16 @@ class GetProgressRequest(_message.Message):
     def __init__(self, request_id: _Optional[str] = ...) -> None: ...
 
 class GetProgressResponse(_message.Message):
-    __slots__ = ["running", "solve", "step"]
+    __slots__ = ["running", "solve", "spgemm", "step"]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     SOLVE_FIELD_NUMBER: _ClassVar[int]
+    SPGEMM_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     running: bool
     solve: _solve_pb2.SolveProgress
+    spgemm: _operations_pb2.SpgemmProgress
     step: int
-    def __init__(self, running: bool = ..., step: _Optional[int] = ..., solve: _Optional[_Union[_solve_pb2.SolveProgress, _Mapping]] = ...) -> None: ...
+    def __init__(self, running: bool = ..., step: _Optional[int] = ..., solve: _Optional[_Union[_solve_pb2.SolveProgress, _Mapping]] = ..., spgemm: _Optional[_Union[_operations_pb2.SpgemmProgress, _Mapping]] = ...) -> None: ...
 
 class GetServerInfoRequest(_message.Message):
     __slots__ = []
