@@ -254,9 +254,8 @@ std::string Interpreter::Where(size_t first) const {
 }
 
 v1::GetProgressResponse Interpreter::Progress() const {
-  v1::GetProgressResponse progress;
+  v1::GetProgressResponse progress = progress_.value_or(v1::GetProgressResponse());
   progress.set_step(frames_.front().current().place.position);
-  if (progress_) *progress.mutable_solve() = *progress_;
   return progress;
 }
 

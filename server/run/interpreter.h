@@ -117,7 +117,7 @@ class Interpreter {
 
   // Of the current step, if it has stopped in the middle.
   std::function<absl::Status(StepContext&)> resume_;
-  std::optional<v1::SolveProgress> progress_;
+  std::optional<v1::GetProgressResponse> progress_;
 
   // Other threads share the patterns of the product cache, and free them on their own streams. So
   // once a step has taken one, every pattern that a kernel uses is held until the slice has ended.

@@ -10,6 +10,7 @@ from sparsed import aio, errors
 from sparsed._cholesky import CholeskyResult
 from sparsed._cluster import Cluster, Member, cluster
 from sparsed._dtypes import bfloat16
+from sparsed._reductions import TopK
 from sparsed._solve import SolveResult
 from sparsed.array import Array
 from sparsed.batch import Batch, Loop
@@ -34,6 +35,7 @@ __all__ = [
     "Prepared",
     "SolveResult",
     "SparsedError",
+    "TopK",
     "Value",
     "aio",
     "bfloat16",

@@ -109,6 +109,9 @@ class AsyncClient(_named.NamedOps):
     async def info(self) -> service.GetServerInfoResponse:
         return await in_thread(self._inner.info)
 
+    async def progress(self, request_id: str) -> service.GetProgressResponse:
+        return await in_thread(self._inner.progress, request_id)
+
     async def prepare(
         self,
         function: Callable[..., Value | Sequence[Value]],

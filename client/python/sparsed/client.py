@@ -283,6 +283,11 @@ class Client(_named.NamedOps):
         self._connection.flush_drops()
         return self._connection.call(rpc.GET_SERVER_INFO, service.GetServerInfoRequest())
 
+    def progress(self, request_id: str) -> service.GetProgressResponse:
+        """How far the batch with that `request_id` has come. Call it from another thread."""
+        request = service.GetProgressRequest(request_id=request_id)
+        return self._connection.call(rpc.GET_PROGRESS, request)
+
     def prepare(
         self,
         function: Callable[..., Value | Sequence[Value]],
