@@ -8,8 +8,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
-import numpy as np
-
 from sparsed import _dtypes, errors
 from sparsed._dtypes import BOOL, F64, I32, I64, DType, is_floating
 from sparsed._graph import Factor, Slot
@@ -39,7 +37,7 @@ def _elementwise(dtype: DType, operands: list[Any]) -> Type:
     return Type("dense", dtype, broadcast(*shapes))
 
 
-def _axes(axis: Axes, rank: int) -> list[int]:
+def axes_of(axis: Axes, rank: int) -> list[int]:
     """Counted from 0, the last first."""
     if axis is None:
         return list(reversed(range(rank)))
@@ -49,7 +47,7 @@ def _axes(axis: Axes, rank: int) -> list[int]:
     return sorted((i % rank for i in asked), reverse=True)
 
 
-def _factor_if_whole(x: Slot, shape: tuple[int, ...]) -> Factor | None:
+def factor_if_whole(x: Slot, shape: tuple[int, ...]) -> Factor | None:
     """A rearranged batch of factors is still one if each matrix has stayed in one piece."""
     if (factor := x.factor) is None:
         return None
@@ -63,6 +61,10 @@ def _is_local_scalar(given: object) -> bool:
 
 def _extents(shape: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+
+
+def _rounded(value: float, dtype: DType) -> float:
+    return float(_dtypes.widen(_dtypes.scalar(value, dtype))) if is_floating(dtype) else value
 
 
 class ArrayOps(Recorder):
@@ -93,10 +95,17 @@ class ArrayOps(Recorder):
 
     def fill(self, shape: int | Sequence[int], value: float, dtype: object = "f64") -> Array:
         parsed, code = self._code(dtype)
-        if is_floating(parsed):
-            value = float(_dtypes.widen(_dtypes.scalar(value, parsed)))
         type = Type("dense", parsed, _extents(shape))
-        return self._array("fill", type, shape=type.shape, dtype=code, value=value)
+        return self._array(
+            "fill", type, shape=type.shape, dtype=code, value=_rounded(value, parsed)
+        )
+
+    def fill_like(self, like: Operand, value: float, dtype: object = None) -> Array:
+        """With the shape of `like`, even if that depends on data, and by default its type."""
+        (like,) = self._promote(like)
+        parsed, code = self._code(like.type.dtype if dtype is None else dtype)
+        type = Type("dense", parsed, like.type.shape)
+        return self._array("fill", type, like=like, dtype=code, value=_rounded(value, parsed))
 
     def dot(self, x: Operand, y: Operand) -> Array:
         """The sum of the products of two arrays of one shape."""
@@ -117,9 +126,9 @@ class ArrayOps(Recorder):
     def sum(
         self, x: Operand, axis: Axes = None, dtype: object = None, keepdims: bool = False
     ) -> Array:
-        """As np.sum, but a sum of integers that does not fit its type raises."""
+        """As np.sum, also of a sparse matrix. An integer sum that does not fit its type raises."""
         result: Array = self._wrap(self._promote(x)[0])
-        shape, axes = result.shape, _axes(axis, result.ndim)
+        shape, axes = result.shape, axes_of(axis, result.ndim)
         if dtype is None:
             wanted = result.dtype if is_floating(result.dtype) else I64
         else:
@@ -155,25 +164,8 @@ class ArrayOps(Recorder):
         if UNKNOWN not in x.type.shape:
             rest = math.prod(x.type.shape) // max(1, abs(math.prod(asked)))
             known = tuple(rest if extent == -1 else extent for extent in asked)
-        factor = _factor_if_whole(x, known)
+        factor = factor_if_whole(x, known)
         return self._array("reshape", dense(x, known), factor=factor, x=x, shape=asked)
-
-    def gather(self, x: Operand, indices: Operand) -> Array:
-        """x[indices] along the first axis, or x[mask] along as many as the mask has.
-
-        No index may be negative.
-        """
-        (x,), indices = self._promote(x), self._input(indices)
-        if isinstance(indices, HostObject) and is_floating(indices.dtype):
-            indices = indices.astype(I64)
-        indices = self._slot_of(indices)
-        if indices.type.dtype == BOOL:
-            count = UNKNOWN if indices.host is None else np.count_nonzero(indices.host.to_user())
-            taken, rest = (int(count),), x.type.shape[len(indices.type.shape) :]
-        else:
-            taken, rest = indices.type.shape, x.type.shape[1:]
-        factor = _factor_if_whole(x, rest)
-        return self._array("gather", dense(x, taken + rest), factor=factor, x=x, indices=indices)
 
     def transpose(self, a: V) -> V:
         """A transposed copy of a matrix of any kind, or of each matrix of a batch."""

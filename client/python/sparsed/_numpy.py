@@ -33,6 +33,10 @@ _MAPPED |= {"arctan2": "atan2"} | {
 # These run in their operands' common type, so on copies too they can promote as in NumPy 2.
 _ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "remainder", "divmod", "power"}
 _ARITHMETIC |= {"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}
+_REDUCTIONS = {
+    getattr(np, name): name for name in ("sum", "mean", "max", "min", "argmax", "argmin")
+}
+_REDUCTIONS |= {np.amax: "max", np.amin: "min"}
 
 
 def _is_remote_array(given: object) -> TypeGuard[Value]:
@@ -98,14 +102,43 @@ def call_function(function: Any, arguments: Sequence[Any], options: dict[str, An
     if _is_remote_array(array):
         if function in (np.shape, np.ndim, np.size) and UNKNOWN not in array.shape:
             return function(np.broadcast_to(False, array.shape), *arguments[1:], **options)
-        if function is np.sum and len(arguments) <= 5:
-            given = dict(zip(("axis", "dtype", "out", "keepdims"), arguments[1:], strict=False))
-            given |= options
-            known = given.get("dtype") is None or np.dtype(given["dtype"]) in NAMES
-            if known and given.get("out") is None and not given.keys() & {"initial", "where"}:
-                axis, keepdims = given.get("axis"), given.get("keepdims", False)
-                return array._client.sum(array, axis, given.get("dtype"), keepdims)
+        if (reduced := call_reduction(function, arguments, options)) is not None:
+            return reduced
+    if function is np.concatenate and len(arguments) <= 2 and options.keys() <= {"axis"}:
+        parts = array if isinstance(array, list | tuple) else []
+        client = next((part._client for part in parts if _is_remote_array(part)), None)
+        if client is not None and _server_holds(parts):
+            return client.concatenate(parts, *arguments[1:] or [options.get("axis", 0)])
     return on_copies(function, arguments, options)
+
+
+def call_reduction(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """None unless it is a reduction that the first argument, a Value, has with these options."""
+    if (method := _REDUCTIONS.get(function)) is None:
+        return None
+    names = ["axis", "dtype", "out", "keepdims"]
+    if method not in ("sum", "mean"):
+        names.remove("dtype")
+    given = dict(zip(names, arguments[1:], strict=False)) | options
+    if len(arguments) > 1 + len(names) or given.keys() - names or given.get("out") is not None:
+        return None
+    if given.get("dtype") is not None:
+        dtype = np.dtype(given["dtype"])
+        if dtype not in NAMES or (method == "mean" and not is_floating(dtype)):
+            return None
+    return getattr(arguments[0], method)(**given)
+
+
+def _server_holds(parts: Sequence[Any]) -> bool:
+    """Whether all are dense arrays of numbers, and the server has their common type."""
+    arrays = [v for v in parts if not _is_remote_array(v)]
+    if not all(isinstance(v, list | tuple) or type(v) is np.ndarray for v in arrays):
+        return False
+    typed = [v if _is_remote_array(v) else np.asarray(v) for v in parts]
+    return (
+        all(v.dtype in NAMES or v.dtype.kind in "iu" for v in typed)
+        and result_type(*typed) in NAMES
+    )
 
 
 def on_copies(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from sparsed._array_ops import broadcast, dense
+from sparsed._building import BuildOps
 from sparsed._cholesky import CholeskyOps
 from sparsed._dtypes import BLOCK_TYPES, F32, is_floating
 from sparsed._graph import Step
@@ -12,8 +13,9 @@ from sparsed._host import Type
 from sparsed._promotion import real_type, result_type
 from sparsed._protocols import Operand
 from sparsed._recorder import Algorithm, choice, one_request
+from sparsed._reductions import ReduceOps
 from sparsed._solve import SolveOps
-from sparsed._sparse import SparseOps
+from sparsed._sparse import pruning
 from sparsed.array import Array
 from sparsed.batch import Batch, Loop
 from sparsed.matrix import Matrix, Transposed
@@ -32,7 +34,7 @@ def _matrix_shape(type: Type, transpose: bool) -> tuple[int, ...]:
     return type.shape[:-3:-1] if transpose else type.shape[-2:]
 
 
-class Operations(SparseOps, CholeskyOps, SolveOps):
+class Operations(BuildOps, ReduceOps, CholeskyOps, SolveOps):
     """What the blocking and the asyncio client share.
 
     An operand is an Array or a Matrix, or anything that `put` takes. Mixed types promote as in
@@ -82,9 +84,15 @@ class Operations(SparseOps, CholeskyOps, SolveOps):
         b: Operand,
         *,
         mask: Operand | None = None,
+        top_k: int | None = None,
+        larger_than: float | None = None,
         algorithm: Algorithm = "ours",
     ) -> Matrix:
-        """a @ b for sparse matrices; with a mask, on exactly the mask's pattern."""
+        """a @ b for sparse matrices; with a mask, on exactly the mask's pattern.
+
+        `top_k` and `larger_than` give what `select` would keep of it, but the whole product is
+        never stored.
+        """
         (a, transpose_a), (b, transpose_b) = _stored(a, False), _stored(b, False)
         (a, b), (mask,) = self._promote_to_real(a, b), self._promote(mask)
         shape = _matrix_shape(a.type, transpose_a)[:1] + _matrix_shape(b.type, transpose_b)[1:]
@@ -97,6 +105,7 @@ class Operations(SparseOps, CholeskyOps, SolveOps):
             transpose_b=transpose_b,
             mask=mask,
             algorithm=self._algorithm(algorithm),
+            **pruning(a, larger_than, top_k),
         )
 
     def bsmm(
@@ -144,9 +153,15 @@ class Operations(SparseOps, CholeskyOps, SolveOps):
         allow_tf32: bool = False,
         algorithm: Algorithm = "ours",
     ) -> Matrix:
-        """dy @ x.T on the blocks of `w`: the gradient of `bsmm` with respect to its weight."""
+        """dy @ x.T at the entries of a sparse `w`, or on the blocks of a block-sparse one.
+
+        The latter is the gradient of `bsmm` with respect to its weight.
+        """
         (w,), dtype = self._promote(w), result_type(*(v for v in (dy, x) if isinstance(v, Value)))
-        dy, x = self._promote(dy, x, dtype=dtype if dtype in BLOCK_TYPES else w.type.dtype)
+        if w.type.kind == "sparse":
+            dy, x = self._promote_to_real(dy, x)
+        else:
+            dy, x = self._promote(dy, x, dtype=dtype if dtype in BLOCK_TYPES else w.type.dtype)
         return self._matrix(
             "sddmm",
             w.type._replace(dtype=F32 if f32_result else x.type.dtype),

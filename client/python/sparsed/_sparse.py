@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import operator
+from typing import Any, Literal
 
 from sparsed import _dtypes, _host
 from sparsed._array_ops import ArrayOps, dense
 from sparsed._dtypes import BLOCK_TYPES, F32, F64, DType
+from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, Type
 from sparsed._promotion import is_weak, real_type
 from sparsed._protocols import Operand
@@ -15,6 +17,18 @@ from sparsed.array import Array
 from sparsed.matrix import Matrix, Transposed
 from sparsed.v1 import operations_pb2 as operations
 from sparsed.values import Value
+
+
+def pruning(a: Slot, larger_than: float | None, top_k: int | None) -> dict[str, Any]:
+    """Those fields of Select or Spgemm. A Python number is compared in the matrix's type."""
+    if larger_than is not None and is_weak(larger_than) and a.type.dtype == F32:
+        larger_than = float(_dtypes.scalar(larger_than, F32))
+    return {"larger_than": larger_than, "top_k": None if top_k is None else operator.index(top_k)}
+
+
+def _is_stretched(a: Slot, to: Slot) -> bool:
+    """Whether broadcasting would repeat a row or a column of `a`."""
+    return any(m == 1 != n for m, n in zip(a.type.shape, to.type.shape, strict=False))
 
 
 class SparseOps(ArrayOps):
@@ -78,7 +92,8 @@ class SparseOps(ArrayOps):
         """A sparse matrix's diagonal, or the batch of square blocks along it."""
         (a,) = self._promote(a)
         length = min(a.type.shape, default=0)
-        shape = (-(-length // block_size), block_size, block_size) if block_size else (length,)
+        count = UNKNOWN if length == UNKNOWN else -(-length // (block_size or 1))
+        shape = (count, block_size, block_size) if block_size else (count,)
         return self._array("diagonal", dense(a, shape), a=a, block_size=block_size)
 
     def select(
@@ -88,14 +103,37 @@ class SparseOps(ArrayOps):
         | None = None,
         *,
         larger_than: float | None = None,
+        top_k: int | None = None,
     ) -> Matrix:
-        """Keeps a part of a sparse matrix, and of that the entries of larger magnitude."""
+        """Keeps a part of a sparse matrix, of that the entries of larger magnitude, and of those
+        the `top_k` of each row with the largest values."""
         (a,) = self._promote(a)
         name = part and choice("part", part, operations.Part, "PART_")
-        if larger_than is not None and is_weak(larger_than) and a.type.dtype == F32:
-            larger_than = float(_dtypes.scalar(larger_than, F32))
         type = a.type._replace(entries=UNKNOWN)
-        return self._matrix("select", type, a=a, part=name, larger_than=larger_than)
+        return self._matrix("select", type, a=a, part=name, **pruning(a, larger_than, top_k))
+
+    @one_request
+    def multiply(self, a: Operand, b: Operand) -> Matrix:
+        """A sparse matrix times a number, a sparse matrix or a dense array, entry by entry.
+
+        `b` may broadcast, so a column scales the rows and a vector the columns.
+        """
+        a, b = self._promote_to_real(a, b)
+        if b.type.kind == "sparse" and a.type.shape != b.type.shape:
+            if _is_stretched(a, b):
+                a, b = b, a
+            if _is_stretched(b, a):
+                b = self.to_dense(self._wrap(b))._slot
+        if b.type.kind != "dense":
+            return self._matrix("multiply", a.type._replace(entries=UNKNOWN), a=a, b=b)
+        result = self._matrix("multiply", a.type, a=a, b=b)
+        result._slot.computed = not a.has_upload_order
+        return result
+
+    def to_dense(self, a: Operand) -> Array:
+        """A sparse or block-sparse matrix as an array, which stays on the server."""
+        (a,) = self._promote(a)
+        return self._array("to_dense", dense(a, a.type.shape), a=a)
 
     def count_entries(self, a: Operand, rows: int, columns: int) -> Array:
         """Counts a sparse matrix's entries in each cell of a grid: a picture of its pattern."""
@@ -104,9 +142,11 @@ class SparseOps(ArrayOps):
         return self._array("count_entries", type, a=a, rows=rows, columns=columns)
 
     @one_request
-    def _scale(self, a: Matrix, function: str, scalar: Operand, dtype: DType | None) -> Matrix:
-        """Multiplies or divides the stored values, and gives `dtype` or else the promoted type."""
-        values = self.map(function, self.values(a), scalar)
+    def _map_values(
+        self, a: Matrix, function: str, dtype: DType | None, *scalars: Operand
+    ) -> Matrix:
+        """Applies a function to the stored values, and gives `dtype` or else the promoted type."""
+        values = self.map(function, self.values(a), *scalars)
         if dtype is not None:
             values = self._as_type(values, dtype)
         return self.with_values(a, values, "stored")

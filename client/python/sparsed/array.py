@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from sparsed import _dtypes, _host, _numpy
-from sparsed._dtypes import BOOL
+from sparsed import _numpy
 from sparsed._export import Exportable
 from sparsed._host import UNKNOWN
 from sparsed._numpy import binary, in_place
 from sparsed._protocols import Axes, Operand, ValueClient
+from sparsed._reducible import Reducible
 from sparsed.values import Value
 
 
-class Array(Exportable):
+class Array(Exportable, Reducible["Array"]):
     """A dense scalar, vector, matrix or batch of matrices. Its operators mean what NumPy 2's do."""
 
     _client: ValueClient[Array, Any]
@@ -49,14 +49,6 @@ class Array(Exportable):
     def ravel(self) -> Array:
         return self.reshape(-1)
 
-    def sum(
-        self, axis: Axes = None, dtype: object = None, out: None = None, keepdims: bool = False
-    ) -> Array:
-        """`out` is there for NumPy's order of arguments."""
-        if out is not None:
-            raise TypeError("the sum stays on the server, so it cannot go to `out`")
-        return self._client.sum(self, axis, dtype, keepdims)
-
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
         return self._client._any_or_all(self, False, axis, keepdims)
 
@@ -75,7 +67,7 @@ class Array(Exportable):
         return _numpy.on_copies(getattr(ufunc, method), operands, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        """np.sum runs on the server. Any other works on a copy from it."""
+        """np.concatenate and the reductions run on the server. Any other works on a copy."""
         if any(issubclass(type, LinearOperator) for type in types):
             return NotImplemented
         return _numpy.call_function(function, arguments, options)
@@ -111,21 +103,8 @@ class Array(Exportable):
         return element in self.numpy()
 
     def __getitem__(self, index: Operand) -> Array:
-        """Takes an integer, a slice or integers along the first axis, or a mask."""
-        if isinstance(index, tuple) and len(index) == 1:  # As np.nonzero gives.
-            (index,) = index
-        if isinstance(index, slice):
-            index = np.arange(*index.indices(len(self)))
-        elif not isinstance(index, Value):
-            several_axes = isinstance(index, tuple)
-            index = None if several_axes else _host.view_of(index).arrays["values"]
-            if index is None or (index.size and index.dtype.kind not in "biu"):
-                raise TypeError("an index is an integer, a slice or integers, or else a mask")
-            if index.dtype != BOOL:
-                index = _dtypes.convert(index, _dtypes.I64)
-                if (index < 0).any():
-                    index = np.where(index < 0, index + len(self), index)
-        return self._client.gather(self, index)
+        """As in NumPy, with one array of indices or two that are neighbours."""
+        return self._client._index_array(self, index)
 
     def __neg__(self) -> Array:
         return self._client.map("negate", self)

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from sparsed import _dtypes, _host
+from sparsed import _dtypes, _host, _numpy
 from sparsed._graph import Slot, open_scopes
 from sparsed._host import HostObject, Type
 from sparsed._promotion import is_weak
 from sparsed._protocols import Operand, ValueClient
+from sparsed._reducible import Reducible
 from sparsed.array import Array
 from sparsed.values import Value
 
@@ -31,7 +32,7 @@ def _is_foreign_operator(operand: object) -> bool:
     return isinstance(operand, LinearOperator) and not isinstance(operand, Matrix)
 
 
-class Matrix(Value, _Operator):
+class Matrix(Value, Reducible[Array], _Operator):
     """A sparse or block-sparse matrix, and to SciPy a LinearOperator."""
 
     _client: ValueClient[Array, Matrix]
@@ -83,6 +84,32 @@ class Matrix(Value, _Operator):
 
     def diagonal(self, *, block_size: int = 0) -> Array:
         return self._client.diagonal(self, block_size)
+
+    def toarray(self) -> Array:
+        """A dense copy, which stays on the server."""
+        return self._client.to_dense(self)
+
+    def multiply(self, other: Operand) -> Matrix:
+        """Entry by entry. See `Client.multiply`."""
+        return self._client.multiply(self, other)
+
+    def power(self, exponent: float | Array) -> Matrix:
+        """Raises each stored entry to a power."""
+        if np.ndim(exponent) != 0:
+            raise TypeError("the exponent is a number")
+        if not isinstance(exponent, Value) and exponent == 0:
+            raise NotImplementedError("the power 0 would make the matrix dense")
+        return self._scaled("power", exponent, False)
+
+    def __getitem__(self, index: Operand) -> Any:
+        """Rows and columns as a Matrix, also for an integer. Single elements come as an Array."""
+        return self._client._index_matrix(self, index)
+
+    # Or else Python would iterate by __getitem__, at a request for each row.
+    __iter__ = None
+
+    def __abs__(self) -> Matrix:
+        return self._client._map_values(self, "abs", None)
 
     def matvec(self, x: Operand) -> NDArray[Any]:
         """self @ x as a NumPy array, in one call."""
@@ -194,7 +221,7 @@ class Matrix(Value, _Operator):
         if module.startswith("scipy.sparse.") and ("matmul" in name or name == "_mul_dispatch"):
             # SciPy leaves `sparse @ A` to us only if it gets just such an array.
             return np.empty((), object)
-        raise TypeError("a sparse matrix is not an array: use A.scipy().toarray()")
+        raise TypeError("a sparse matrix is not an array: use A.toarray(), or A.scipy()")
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         """NumPy raises TypeError for a function that is not here."""
@@ -203,6 +230,10 @@ class Matrix(Value, _Operator):
             if 0 in (np.ndim(a), np.ndim(b)):
                 return a * b
             return self @ b if a is self else self.__rmatmul__(a)
+        if arguments and arguments[0] is self:
+            reduced = _numpy.call_reduction(function, arguments, options)
+            if reduced is not None:
+                return reduced
         if function in (np.result_type, np.iscomplexobj, np.isrealobj):
             return function(*(np.empty(0, x.dtype) if x is self else x for x in arguments))
         attribute = {np.shape: "shape", np.ndim: "ndim", np.transpose: "T"}.get(function)
@@ -220,7 +251,7 @@ class Matrix(Value, _Operator):
         if not is_weak(scalar) and getattr(scalar, "shape", None) != ():
             raise TypeError("* and / scale a matrix by a number; @ multiplies matrices")
         dtype = self.dtype if in_place or self.block_size else None
-        return self._client._scale(self, function, scalar, dtype)
+        return self._client._map_values(self, function, dtype, scalar)
 
 
 class Transposed(Matrix):

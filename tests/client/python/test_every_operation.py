@@ -17,6 +17,7 @@ OPERATIONS = [f.name for f in batch_pb2.Step.DESCRIPTOR.oneofs_by_name["operatio
 M = np.array([[1.0, 0, 2, 0], [0, 3, 0, 0], [4, 0, 5, 6]])
 A = scipy.sparse.csr_array(M)
 A32 = A.astype(np.float32)
+BEST = scipy.sparse.csr_array(M * (M.max(1, keepdims=True) == M))
 S = scipy.sparse.csr_array(np.diag([1.0, 4, 16]))
 X = np.arange(20.0).reshape(4, 5)
 V = np.arange(1.0, 4)
@@ -54,6 +55,7 @@ CASES = {
     "spgemm": [
         (lambda gpu: gpu.spgemm(S, A32), S @ A),
         (lambda gpu: gpu.spgemm(S, A, mask=A), S @ A),
+        (lambda gpu: gpu.spgemm(S, A, top_k=1), S @ BEST),
     ],
     "bsmm": [
         (lambda gpu: gpu.bsmm(blocks(gpu), INPUTS), W @ INPUTS),
@@ -67,7 +69,8 @@ CASES = {
         (
             lambda gpu: gpu.sddmm(blocks(gpu), INPUTS[:8], INPUTS),
             scipy.sparse.csr_array(INPUTS[:8] @ INPUTS.T * (np.arange(16) < 8)),
-        )
+        ),
+        (lambda gpu: gpu.sddmm(A32, X[:3], X), scipy.sparse.csr_array(X[:3] @ X.T * (M != 0))),
     ],
     "to_blocks": [(lambda gpu: gpu.to_blocks(A, 16, "f32"), A32)],
     "solve": [
@@ -94,13 +97,17 @@ CASES = {
         (lambda gpu: gpu.map("add", INTEGERS, M), INTEGERS + M),
         (lambda gpu: gpu.map("less", INTEGERS, 5), INTEGERS < 5),
     ],
-    "fill": [(lambda gpu: gpu.fill((2, 3), 7, "i64"), np.full((2, 3), 7, np.int64))],
+    "fill": [
+        (lambda gpu: gpu.fill((2, 3), 7, "i64"), np.full((2, 3), 7, np.int64)),
+        (lambda gpu: gpu.fill_like(A32, 2), np.full((3, 4), 2, np.float32)),
+    ],
     "dot": [(lambda gpu: gpu.dot(V, V), V @ V)],
     "norm": [(lambda gpu: gpu.norm(INPUTS, "max"), INPUTS.max())],
     "sum": [
         (lambda gpu: gpu.sum(INTEGERS, 1), INTEGERS.sum(1)),
         (lambda gpu: gpu.sum(INPUTS), INPUTS.sum()),
         (lambda gpu: gpu.sum(M > 1, -1), (M > 1).sum(-1)),
+        (lambda gpu: gpu.sum(A32, 0), np.float32(M.sum(0))),
     ],
     "cast": [
         (lambda gpu: gpu.cast(X, "f16"), X.astype(np.float16)),
@@ -110,6 +117,33 @@ CASES = {
     "gather": [
         (lambda gpu: gpu.gather(X, np.array([[3, 0]])), X[[[3, 0]], :]),
         (lambda gpu: gpu.gather(INTEGERS, gpu.map("less", M[:2, :3], 1)), INTEGERS[M[:2, :3] < 1]),
+        (lambda gpu: gpu.gather(INTEGERS, slice(None, 0, -2), -1), INTEGERS[..., :0:-2]),
+        (lambda gpu: gpu.gather(A, [3, 0], 1), A[:, [3, 0]]),
+        (lambda gpu: gpu.gather(A, [2, 1], column_indices=[3, 0]), np.array([6.0, 0])),
+    ],
+    "scatter": [(lambda gpu: gpu.scatter(M, [1, 0, 1], 2), np.stack([M[1], M[0] + M[2]]))],
+    "concatenate": [
+        (lambda gpu: gpu.concatenate([M, V[:, None]], -1), np.column_stack([M, V])),
+        (lambda gpu: gpu.concatenate([A32, S], 1), scipy.sparse.hstack([A, S])),
+        (lambda gpu: gpu.block_diag([A, S]), scipy.sparse.block_diag([A, S])),
+    ],
+    "reduce": [
+        (lambda gpu: gpu.reduce(INTEGERS, "max", 1), INTEGERS.max(1)),
+        (lambda gpu: gpu.reduce(A32, "argmin", 0), M.argmin(0)),
+        (lambda gpu: gpu.reduce(INTEGERS, "mean"), INTEGERS.mean()),
+    ],
+    "top_k": [
+        (lambda gpu: gpu.top_k(INTEGERS, 9).values, INTEGERS[..., ::-1]),
+        (lambda gpu: gpu.top_k(A, 2).indices, np.array([[2, 0], [1, -1], [3, 2]])),
+    ],
+    "assemble": [(lambda gpu: gpu.coo(A32.data, *A.nonzero(), (3, 4)), A32)],
+    "block_diagonal": [
+        (lambda gpu: gpu.block_diag(X.reshape(2, 2, 5)), scipy.sparse.block_diag([X[:2], X[2:]]))
+    ],
+    "to_dense": [(lambda gpu: gpu.to_dense(A), M), (lambda gpu: gpu.to_dense(blocks(gpu)), W)],
+    "multiply": [
+        (lambda gpu: gpu.multiply(A32, V[:, None]), scipy.sparse.csr_array(M * V[:, None])),
+        (lambda gpu: gpu.multiply(A, BEST), A.multiply(BEST)),
     ],
     "values": [(lambda gpu: gpu.values(gpu.select(A, "upper")), np.array([1.0, 2, 3, 5, 6]))],
     "with_values": [(lambda gpu: gpu.with_values(A32, 2 * A.data, "stored"), 2 * A)],

@@ -92,7 +92,7 @@ def test_a_function_of_an_array_gives_its_local_result(gpu, expression):
     np.copyto(x, 0); np.put(x, 0, 1); np.place(x, k, 1); np.putmask(x, k, 1); np.add.at(x, i, 1)
     np.fill_diagonal(m, 0); np.add(V, 1, out=x); np.cumsum(V, 0, None, x); np.sum(m, 0, out=x)
     np.dot(m, V, out=x); op.setitem(x, 0, 1); np.random.default_rng(0).shuffle(x)
-    bool(x); hash(x); x + None; x * 1j; x[1.0]; x[x]; m[0, 0]; x[True]; x[6]; x[-7]; x @ 2
+    bool(x); hash(x); x + None; x * 1j; x[1.0]; x[x]; m[0, 0.5]; x[True]; x[6]; x[-7]; x @ 2
     sp.diags(x)
     """),
 )
@@ -131,9 +131,9 @@ def test_numpys_dot_of_a_matrix_is_its_product(gpu, expression):
 @pytest.mark.parametrize(
     "expression",
     lines("""
-    A == A; A != A.T; A == S; A == 0; A < A; V == A; x == A; bool(A); len(A); list(A); abs(A); A[0]
+    A == A; A != A.T; A == S; A == 0; A < A; V == A; x == A; bool(A); len(A); list(A); A[0, 0, None]
     A * A; A * V; V * A; x * A; S * A; A ** 2; 1 / A; A + 1; A + np.eye(6); x + A; A @ 2; float(A)
-    np.asarray(A); np.array([A, A]); np.sum(A); np.mean(A); np.max(A); np.abs(A); np.sqrt(A)
+    np.asarray(A); np.array([A, A]); np.prod(A); np.std(A); np.abs(A); np.sqrt(A)
     np.trace(A); np.diag(A); np.inner(A, V); np.outer(A, V); np.kron(A, V); np.multiply(A, 2)
     np.einsum("ij,j", A, V); np.tensordot(A, V, 1); np.allclose(A, A); np.array_equal(A, A)
     np.count_nonzero(A); np.nonzero(A); np.where(A); np.any(A); np.size(A); np.zeros_like(A)
