@@ -178,7 +178,7 @@ def all_pairs(program: str, host: Any) -> Iterator[dict[str, Any]]:
     sample = np.arange(0, ROWS, ROWS // 16)
     scores = (host[sample] @ host.T).toarray()
     with sparsed.local(program, progress=False, memory_limit=limit) as gpu:
-        cases: dict[str, dict[str, Any]] = {"top_10": {"top_k": 10}, "above_2": {"larger_than": 2}}
+        cases: dict[str, dict[str, Any]] = {"top_10": {"top_k": 10}, "above_3": {"larger_than": 3}}
         for name, options in cases.items():
             c = gpu.put(host)
             start = time.perf_counter()
