@@ -35,7 +35,7 @@ absl::StatusOr<Picked> TopK(const Csr& a, int64_t k, bool smallest, Stream& stre
 
 double TopKScratchBytes(int64_t entries, int64_t rows, int64_t k) {
   const bool sorts = k > cuda::topk::RankTuning::kMaxListed;
-  return 4.0 * rows * k + (sorts ? 1.0 * kSortBytesPerProduct : 0.5) * entries;
+  return 4.0 * rows * k + (sorts ? 1.0 * kSortBytesPerProduct : 1) * entries;
 }
 
 absl::StatusOr<Csr> Prune(const Csr& a, const Pruning& pruning, Stream& stream) {
@@ -74,8 +74,8 @@ absl::StatusOr<Csr> PrunedProduct::NextBlock(Stream& stream) {
   }
 #endif
   all_in_windows_ = false;
-  SPARSED_ASSIGN_OR_RETURN(const RowBlock block,
-                           find(entries / 4, on_gpu ? entries : std::min(entries, kProductsOnCpu)));
+  const int64_t products = on_gpu ? entries : std::min(entries, kProductsOnCpu);
+  SPARSED_ASSIGN_OR_RETURN(const RowBlock block, find(products / 4, products));
   SPARSED_ASSIGN_OR_RETURN(const Csr part, take(block));
   SPARSED_ASSIGN_OR_RETURN(const Csr product, Spgemm(part, b_, stream));
   return Prune(product, pruning_, stream);

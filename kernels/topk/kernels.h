@@ -23,6 +23,7 @@ class AnyRows {
     return equal_ ? row * longest_ : offsets_[row];
   }
   int64_t entries() const { return entries_; }
+  bool are_equal() const { return equal_; }
   // No row is longer.
   int64_t longest() const { return longest_; }
 
@@ -59,7 +60,7 @@ SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 
 absl::Status RankRows(const Ranking& ranking, Stream& stream);
 
-// kernels/ops/topk.h has the contracts of these three. KeepLargest also takes unsorted rows.
+// kernels/ops/topk.h has the contracts of these three.
 absl::StatusOr<Picked> TopK(const DeviceArray& x, int64_t rows, int64_t length, int64_t k,
                             bool smallest, Stream& stream);
 absl::StatusOr<Picked> TopK(const Csr& a, int64_t k, bool smallest, Stream& stream);

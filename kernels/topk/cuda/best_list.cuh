@@ -1,7 +1,9 @@
 // The k best of the items that a warp is shown, kept in shared memory.
 #pragma once
 
+#include "kernels/primitives/ordered_key.h"
 #include "kernels/runtime/cuda/launch.cuh"
+#include "kernels/topk/cuda/tuning.h"
 
 namespace sparsed::cuda::topk {
 
@@ -67,6 +69,8 @@ class BestList {
     bar_ = items_[k_ - 1];
   }
 
+  // No item with a lower key can enter.
+  __device__ Key bar() const { return bar_.key; }
   __device__ int size() const { return size_; }
   // After Cut. None past the end.
   __device__ Item<Key> operator[](int i) const { return i < size_ ? items_[i] : Item<Key>::None(); }
@@ -87,5 +91,54 @@ class BestList {
   int size_ = 0;
   Item<Key> bar_ = Item<Key>::None();
 };
+
+// What OfferAll reads: the elements of a row, or items that earlier lists have left.
+template <typename T>
+struct Elements {
+  using Key = KeyOf<T>;
+  using Loaded = T;
+  __device__ Item<Key> ItemOf(T value, uint32_t place) const {
+    return {OrderedKey(value) ^ flip, place};
+  }
+
+  const T* data;
+  Key flip;
+};
+
+template <typename K>
+struct Candidates {
+  using Key = K;
+  using Loaded = Item<Key>;
+  __device__ Item<Key> ItemOf(Item<Key> item, uint32_t) const { return item; }
+
+  const Item<Key>* data;
+};
+
+// Offers the `count` entries from `first` on, which is at `place` in its row, and cuts.
+template <typename Source, typename Key>
+__device__ void OfferAll(const Source& source, int64_t first, int count, uint32_t place,
+                         BestList<Key>& list) {
+  constexpr int kLoads = RankTuning::kLoads;
+  const int lane = threadIdx.x % kWarpSize;
+  const typename Source::Loaded* data = source.data + first;
+  int done = 0;
+  for (; done + kLoads * kWarpSize <= count; done += kLoads * kWarpSize) {
+    typename Source::Loaded loaded[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) loaded[i] = data[done + lane + i * kWarpSize];
+    Item<Key> items[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      items[i] = source.ItemOf(loaded[i], place + done + lane + i * kWarpSize);
+    }
+    list.Offer(items);
+  }
+  for (; done < count; done += kWarpSize) {
+    const int at = done + lane;
+    const Item<Key> item[] = {at < count ? source.ItemOf(data[at], place + at) : Item<Key>::None()};
+    list.Offer(item);
+  }
+  list.Cut();
+}
 
 }  // namespace sparsed::cuda::topk

@@ -4,6 +4,7 @@
 #include "kernels/primitives/balanced_rows.h"
 #include "kernels/primitives/ordered_key.h"
 #include "kernels/primitives/sort.h"
+#include "kernels/runtime/cuda/reduce.cuh"
 #include "kernels/topk/cuda/best_list.cuh"
 #include "kernels/topk/cuda/tuning.h"
 #include "kernels/topk/kernels.h"
@@ -35,55 +36,6 @@ struct Level {
   int k;
   int depth;
 };
-
-// The entries of the first level, and of the others.
-template <typename T>
-struct Elements {
-  using Key = KeyOf<T>;
-  using Loaded = T;
-  __device__ Item<Key> ItemOf(T value, uint32_t place) const {
-    return {OrderedKey(value) ^ flip, place};
-  }
-
-  const T* data;
-  Key flip;
-};
-
-template <typename K>
-struct Candidates {
-  using Key = K;
-  using Loaded = Item<Key>;
-  __device__ Item<Key> ItemOf(Item<Key> item, uint32_t) const { return item; }
-
-  const Item<Key>* data;
-};
-
-// Offers the `count` entries from `first` on, which is at `place` in its row.
-template <typename Source, typename Key>
-__device__ void OfferAll(const Source& source, int64_t first, int count, uint32_t place,
-                         BestList<Key>& list) {
-  constexpr int kLoads = RankTuning::kLoads;
-  const int lane = threadIdx.x % kWarpSize;
-  const typename Source::Loaded* data = source.data + first;
-  int done = 0;
-  for (; done + kLoads * kWarpSize <= count; done += kLoads * kWarpSize) {
-    typename Source::Loaded loaded[kLoads];
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) loaded[i] = data[done + lane + i * kWarpSize];
-    Item<Key> items[kLoads];
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      items[i] = source.ItemOf(loaded[i], place + done + lane + i * kWarpSize);
-    }
-    list.Offer(items);
-  }
-  for (; done < count; done += kWarpSize) {
-    const int at = done + lane;
-    const Item<Key> item[] = {at < count ? source.ItemOf(data[at], place + at) : Item<Key>::None()};
-    list.Offer(item);
-  }
-  list.Cut();
-}
 
 // The first `pieces` tasks are pieces, and the others rows.
 template <typename Source, typename Key = typename Source::Key>
@@ -139,6 +91,78 @@ absl::Status RankFrom(Level level, Source source, int64_t longest, const Ranking
                   ranking, stream);
 }
 
+template <typename Source>
+absl::Status RankAll(Source source, const Ranking& ranking, Stream& stream) {
+  const AnyRows& a = ranking.rows;
+  const int64_t k = std::min(ranking.k, a.longest());
+  return RankFrom({a.rows, a, RankTuning::Piece(k), static_cast<int>(k), 0}, source, a.longest(),
+                  ranking, stream);
+}
+
+constexpr int kMaximaThreads = 256;
+
+// A team of 2^lane_bits lanes takes each chunk. `data` is the only traffic to speak of.
+template <typename T>
+__global__ void __launch_bounds__(kMaximaThreads)
+    ChunkMaximaKernel(Elements<T> source, int64_t length, int chunk, int lane_bits, unsigned chunks,
+                      int64_t count, Item<KeyOf<T>>* maxima) {
+  constexpr int kLoads = RankTuning::kLoads;
+  const int lanes = 1 << lane_bits;
+  const int64_t team = (int64_t{blockIdx.x} * kMaximaThreads + threadIdx.x) >> lane_bits;
+  const int64_t taken = min(team, count - 1);
+  const int64_t row = taken / chunks;
+  const auto own = static_cast<unsigned>(taken - row * chunks);
+  const T* data = source.data + row * length + int64_t{own} * chunk;
+  // A place past the row's end reads its last element again.
+  const auto last = static_cast<int>(min(int64_t{chunk}, length - int64_t{own} * chunk)) - 1;
+  KeyOf<T> highest = 0;
+  for (int at = threadIdx.x & (lanes - 1); at < chunk; at += kLoads * lanes) {
+    T loaded[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) loaded[i] = data[min(at + i * lanes, last)];
+#pragma unroll
+    for (const T value : loaded) highest = max(highest, source.ItemOf(value, 0).key);
+  }
+  highest = FoldOverLanes(highest, lanes, Larger());
+  if (team < count && (threadIdx.x & (lanes - 1)) == 0) maxima[team] = {highest, own};
+}
+
+// An element outside the k chunks with the best maxima is beaten by those k maxima. So a long dense
+// row needs one plain pass, which no order of its elements can slow, and two short rankings.
+template <typename T>
+absl::Status RankByChunks(const Ranking& ranking, Elements<T> source, int chunk, Stream& stream) {
+  using Key = KeyOf<T>;
+  const int64_t rows = ranking.rows.rows;
+  const int64_t length = ranking.rows.longest();
+  const int64_t k = ranking.k;
+  const int64_t chunks = CeilDiv(length, chunk);
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory,
+                           stream.AllocateScratch(rows * ((chunks + k * chunk) * sizeof(Item<Key>) +
+                                                          k * sizeof(int32_t))));
+  Item<Key>* maxima = memory.data<Item<Key>>();
+  Item<Key>* items = maxima + rows * chunks;
+  auto* best_chunks = reinterpret_cast<int32_t*>(items + rows * k * chunk);
+  const int lane_bits = BitsFor(std::min(chunk / RankTuning::kLoads, kWarpSize));
+  const auto blocks = static_cast<unsigned>(CeilDiv(rows * chunks << lane_bits, kMaximaThreads));
+  ChunkMaximaKernel<<<blocks, kMaximaThreads, 0, Native(stream)>>>(
+      source, length, chunk, lane_bits, static_cast<unsigned>(chunks), rows * chunks, maxima);
+  SPARSED_RETURN_IF_ERROR(Check(cudaGetLastError(), "ChunkMaximaKernel"));
+  SPARSED_RETURN_IF_ERROR(RankAll(Candidates<Key>{maxima},
+                                  {{rows, chunks}, {}, k, false, {rows, k}, best_chunks}, stream));
+
+  const int chunk_bits = BitsFor(chunk);
+  SPARSED_RETURN_IF_ERROR(ForEach(rows * k * chunk, stream, [=] __device__(int64_t i) {
+    const int64_t row = (i >> chunk_bits) / k;
+    const int64_t place = int64_t{best_chunks[i >> chunk_bits]} * chunk + (i & (chunk - 1));
+    Item<Key> item = Item<Key>::None();
+    if (place < length) item = source.ItemOf(source.data[row * length + place], place);
+    const Key bar = maxima[row * chunks + best_chunks[row * k + k - 1]].key;
+    items[i] = item.key >= bar ? item : Item<Key>::None();
+  }));
+  return RankAll(Candidates<Key>{items},
+                 {{rows, k * chunk}, {}, k, false, ranking.results, ranking.places}, stream);
+}
+
 // Two stable sorts of all the entries: by key, and then by row.
 template <typename T>
 absl::Status RankBySorting(const Ranking& ranking, Elements<T> source, Stream& stream) {
@@ -180,8 +204,9 @@ absl::Status RankRows(const Ranking& ranking, Stream& stream) {
   return VisitDType(ranking.values.dtype(), [&]<typename T>(T) {
     const topk::Elements<T> source{ranking.values.data<T>(), ranking.smallest ? ~KeyOf<T>{0} : 0};
     if (k > RankTuning::kMaxListed) return topk::RankBySorting(ranking, source, stream);
-    return topk::RankFrom({a.rows, a, RankTuning::Piece(k), static_cast<int>(k), 0}, source,
-                          a.longest(), ranking, stream);
+    const int chunk = a.are_equal() ? RankTuning::Chunk(a.longest(), k) : 0;
+    return chunk > 0 ? topk::RankByChunks(ranking, source, chunk, stream)
+                     : topk::RankAll(source, ranking, stream);
   });
 }
 

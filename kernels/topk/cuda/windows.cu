@@ -44,73 +44,97 @@ struct Job {
   int k;
   int capacity;
   double threshold;
-  // k for each task, the best first. Those that it lacks have the column -1.
-  int32_t* best_columns;
-  T* best_values;
+  Item<KeyOf<T>>* candidates;  // k for each task. An item's index is its column.
 };
 
-// What is left of a row of B.
+// What is left of a row of B, and the entry of A that it meets.
 template <typename T>
 struct Run {
-  const int32_t* columns;
-  const T* values;
+  __device__ Run OfLane(int lane) const {
+    return {__shfl_sync(kFullWarp, next, lane), __shfl_sync(kFullWarp, length, lane),
+            __shfl_sync(kFullWarp, factor, lane)};
+  }
+
+  int64_t next;
   int length;
+  T factor;
 };
 
-// Adds the products of up to kLoads warps' worth of the run that fall in the window, from entry
-// `done` on. Returns how many they were.
-template <int kLoads, typename T>
-__device__ int AddProducts(const Run<T>& run, int done, T factor, int first_column, T* sums) {
-  unsigned places[kLoads];
-  T values[kLoads];
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    const int ahead = i * kWarpSize + threadIdx.x;
-    const bool exists = ahead < run.length - done;
-    places[i] = exists ? __ldg(run.columns + done + ahead) - first_column : kWindow<T>;
-    values[i] = exists ? __ldg(run.values + done + ahead) : 0;
-  }
-  int added = 0;
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    const bool inside = places[i] < kWindow<T>;
-    if (inside) sums[places[i]] += Times(factor, values[i]) + T{0};
-    added += __popc(__ballot_sync(kFullWarp, inside));
-  }
-  return added;
+// One lane's entry of a run.
+template <typename T>
+struct Term {
+  unsigned place;  // In the window, or else past its end.
+  T value;
+};
+
+// The warp's worth of entries from `done` on.
+template <typename T>
+__device__ Term<T> LoadTerm(const Job<T>& job, const Run<T>& run, int done, int first_column) {
+  const int ahead = done + threadIdx.x;
+  if (ahead >= run.length) return {kWindow<T>, 0};
+  return {static_cast<unsigned>(__ldg(job.b.indices + run.next + ahead) - first_column),
+          __ldg(job.b_values + run.next + ahead)};
 }
 
-// The products of one run fall on different sums, so the warp adds a run at a time.
+// Returns how many of the warp's terms fall in the window.
+template <typename T>
+__device__ int AddTerm(const Term<T>& term, T factor, T* sums) {
+  const bool inside = term.place < kWindow<T>;
+  if (inside) sums[term.place] += Times(factor, term.value) + T{0};
+  return __popc(__ballot_sync(kFullWarp, inside));
+}
+
+// Adds all of the run that falls in the window, and returns how much that is.
+template <typename T>
+__device__ int AddRun(const Job<T>& job, const Run<T>& run, const Term<T>& first, int first_column,
+                      T* sums) {
+  constexpr int kLoads = WindowTuning::kLoads;
+  int done = AddTerm(first, run.factor, sums);
+  for (int loaded = kWarpSize; done == loaded; loaded += kLoads * kWarpSize) {
+    Term<T> terms[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      terms[i] = LoadTerm(job, run, loaded + i * kWarpSize, first_column);
+    }
+#pragma unroll
+    for (const Term<T>& term : terms) done += AddTerm(term, run.factor, sums);
+  }
+  __syncwarp();  // The next run sees these sums.
+  return done;
+}
+
+// The products of one run fall on different sums, so the warp adds a run at a time. Most runs are
+// short, and their time is the latency of one load, which several share.
 template <typename T>
 __device__ void FillWindow(const Job<T>& job, int64_t a_begin, int a_length, int first_column,
                            int* cursors, T* sums) {
-  constexpr int kLoads = WindowTuning::kLoads;
+  constexpr int kRuns = WindowTuning::kRuns;
   const int lane = threadIdx.x;
   for (int base = 0; base < a_length; base += kWarpSize) {
-    int64_t next = 0;
-    int left = 0;
-    T factor = 0;
+    Run<T> own = {};
     if (base + lane < a_length) {
       const int32_t inner = job.a.indices[a_begin + base + lane];
-      factor = job.a_values[a_begin + base + lane];
-      next = job.b.Offset(inner) + cursors[base + lane];
-      left = static_cast<int>(job.b.Offset(inner + 1) - next);
+      own.factor = job.a_values[a_begin + base + lane];
+      own.next = job.b.Offset(inner) + cursors[base + lane];
+      own.length = static_cast<int>(job.b.Offset(inner + 1) - own.next);
     }
-    const bool meets = left > 0 && job.b.indices[next] - first_column < kWindow<T>;
-    for (unsigned todo = __ballot_sync(kFullWarp, meets); todo != 0; todo &= todo - 1) {
-      const int owner = __ffs(todo) - 1;
-      const int64_t from = __shfl_sync(kFullWarp, next, owner);
-      const Run<T> run{job.b.indices + from, job.b_values + from,
-                       __shfl_sync(kFullWarp, left, owner)};
-      const T scale = __shfl_sync(kFullWarp, factor, owner);
-      int done = AddProducts<1>(run, 0, scale, first_column, sums);
-      for (bool more = done == kWarpSize; more;) {
-        const int added = AddProducts<kLoads>(run, done, scale, first_column, sums);
-        done += added;
-        more = added == kLoads * kWarpSize;
+    const bool meets = own.length > 0 && job.b.indices[own.next] - first_column < kWindow<T>;
+    for (unsigned todo = __ballot_sync(kFullWarp, meets); todo != 0;) {
+      int owners[kRuns];
+      Run<T> runs[kRuns];
+      Term<T> firsts[kRuns];
+#pragma unroll
+      for (int i = 0; i < kRuns; ++i, todo &= todo - 1) {
+        owners[i] = __ffs(todo) - 1;
+        runs[i] = own.OfLane(owners[i]);
+        if (todo == 0) runs[i].length = 0;
+        firsts[i] = LoadTerm(job, runs[i], 0, first_column);
       }
-      if (lane == owner) cursors[base + lane] += done;
-      __syncwarp();  // The next run sees these sums.
+#pragma unroll
+      for (int i = 0; i < kRuns; ++i) {
+        const int done = AddRun(job, runs[i], firsts[i], first_column, sums);
+        if (lane == owners[i]) cursors[base + lane] += done;
+      }
     }
   }
 }
@@ -119,19 +143,33 @@ __device__ void FillWindow(const Job<T>& job, int64_t a_begin, int a_length, int
 template <typename T>
 __device__ void OfferWindow(T* sums, int width, int first_column, double threshold,
                             BestList<KeyOf<T>>& list) {
-  constexpr int kCount = RankTuning::kLoads;
-  static_assert(kWindow<T> % (kCount * kWarpSize) == 0);
-  for (int base = threadIdx.x; base - static_cast<int>(threadIdx.x) < width;
-       base += kCount * kWarpSize) {
-    Item<KeyOf<T>> items[kCount];
+  using Key = KeyOf<T>;
+  constexpr int kCount = 16 / sizeof(T);
+  struct alignas(16) Sums {
+    T at[kCount];
+  };
+  for (int base = 0; base < width; base += kCount * kWarpSize) {
+    const int first = base + kCount * threadIdx.x;
+    Sums& stored = *reinterpret_cast<Sums*>(sums + first);
+    const Sums own = stored;
+    Sums cleared;
+    // Once the list is full, nearly all sums fail this test. It passes NaN, and all until then.
+    const T bar = list.bar() == 0 ? -INFINITY : ValueOfKey<T>(list.bar());
+    bool may_pass = false;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const int at = base + i * kWarpSize;
-      const T sum = sums[at];
-      sums[at] = Untouched<T>();
-      const bool counts = IsTouched(sum) && !(threshold >= 0 && fabs(sum) <= threshold);
-      items[i] = counts ? Item<KeyOf<T>>{OrderedKey(sum), static_cast<uint32_t>(first_column + at)}
-                        : Item<KeyOf<T>>::None();
+      cleared.at[i] = Untouched<T>();
+      may_pass |= !(own.at[i] < bar);
+    }
+    stored = cleared;
+    if (!__any_sync(kFullWarp, may_pass)) continue;
+    Item<Key> items[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const bool counts = IsTouched(own.at[i]) && !(fabs(own.at[i]) <= threshold);
+      items[i] =
+          counts ? Item<Key>{OrderedKey(own.at[i]), static_cast<uint32_t>(first_column + first + i)}
+                 : Item<Key>::None();
     }
     list.Offer(items);
   }
@@ -170,27 +208,62 @@ __global__ void __launch_bounds__(kWarpSize) WindowsKernel(Job<T> job) {
   }
   list.Cut();
   const int64_t first = (row * job.tasks_per_row + part) * job.k;
-  for (int i = lane; i < job.k; i += kWarpSize) {
-    job.best_columns[first + i] = static_cast<int32_t>(list[i].index);
-    job.best_values[first + i] = ValueOfKey<T>(list[i].key);
-  }
+  for (int i = lane; i < job.k; i += kWarpSize) job.candidates[first + i] = list[i];
 }
 
-// The best of each task, as a matrix. Its rows are not sorted, but equal values are by column.
+// A warp leaves the best k of a row's candidates at their beginning, in the order of their columns.
+template <typename Key>
+__global__ void __launch_bounds__(kWarpSize)
+    MergeKernel(Item<Key>* candidates, int per_row, int k, int capacity, int32_t* lengths) {
+  extern __shared__ uint4 memory[];
+  auto* items = reinterpret_cast<Item<Key>*>(memory);
+  Item<Key>* own = candidates + int64_t{blockIdx.x} * per_row;
+  BestList<Key> list(items, capacity, k);
+  OfferAll(Candidates<Key>{own}, 0, per_row, 0, list);
+  for (int i = threadIdx.x; i < list.size(); i += kWarpSize) {
+    int lower = 0;
+    for (int j = 0; j < list.size(); ++j) lower += items[j].index < items[i].index;
+    own[lower] = items[i];
+  }
+  if (threadIdx.x == 0) lengths[blockIdx.x] = list.size();
+}
+
 template <typename T>
-absl::StatusOr<Csr> FindCandidates(const Csr& a, int64_t longest, const Csr& b, int k,
-                                   int64_t max_candidates, double threshold, Stream& stream) {
+absl::StatusOr<Csr> Collect(const Item<KeyOf<T>>* candidates, int64_t per_row,
+                            const int32_t* lengths, int64_t rows, int64_t columns, int k,
+                            Stream& stream) {
+  const auto length_of = [=] __device__(int64_t row) -> int64_t { return lengths[row]; };
+  SPARSED_ASSIGN_OR_RETURN(Csr best,
+                           NewMatrixOfLengths(rows, columns, DTypeOf<T>(), stream, length_of));
+  const PatternView c(best.pattern);
+  T* values = best.values.data<T>();
+  SPARSED_RETURN_IF_ERROR(ForEach(rows * k, stream, [=] __device__(int64_t i) {
+    const int64_t row = i / k;
+    const int64_t at = i % k;
+    if (at >= lengths[row]) return;
+    const Item<KeyOf<T>> item = candidates[row * per_row + at];
+    c.indices[c.Offset(row) + at] = static_cast<int32_t>(item.index);
+    values[c.Offset(row) + at] = ValueOfKey<T>(item.key);
+  }));
+  return best;
+}
+
+template <typename T>
+absl::StatusOr<Csr> FindBest(const Csr& a, int64_t longest, const Csr& b, int k,
+                             int64_t max_candidates, double threshold, Stream& stream) {
+  using Candidate = Item<KeyOf<T>>;
   const int64_t rows = a.pattern.rows;
   const int64_t columns = b.pattern.columns;
   const int64_t windows = CeilDiv(columns, kWindow<T>);
   const int64_t wanted = std::clamp<int64_t>(max_candidates / k, 1, WindowTuning::kTasks);
   const int64_t windows_per_task = CeilDiv(windows, CeilDiv(wanted, rows));
   const int64_t tasks_per_row = CeilDiv(windows, windows_per_task);
-  const int64_t length = tasks_per_row * k;
-  const auto offset_of = [=] __device__(int64_t row) -> int64_t { return row * length; };
+  const int64_t per_row = tasks_per_row * k;
   SPARSED_ASSIGN_OR_RETURN(
-      const Csr padded, NewMatrix(rows, columns, rows * length, DTypeOf<T>(), stream, offset_of));
-  int32_t* found = padded.pattern.indices.data<int32_t>();
+      const DeviceArray memory,
+      stream.AllocateScratch(rows * (per_row * sizeof(Candidate) + sizeof(int32_t))));
+  auto* candidates = memory.data<Candidate>();
+  auto* lengths = reinterpret_cast<int32_t*>(candidates + rows * per_row);
   const Job<T> job{PatternView(a.pattern),
                    a.values.data<T>(),
                    PatternView(b.pattern),
@@ -201,14 +274,16 @@ absl::StatusOr<Csr> FindCandidates(const Csr& a, int64_t longest, const Csr& b, 
                    k,
                    RankTuning::Capacity(k),
                    threshold,
-                   found,
-                   padded.values.data<T>()};
-  const size_t bytes =
-      WindowTuning::kWindowBytes + job.capacity * sizeof(Item<KeyOf<T>>) + longest * sizeof(int);
+                   candidates};
+  const size_t list_bytes = job.capacity * sizeof(Candidate);
+  const size_t bytes = WindowTuning::kWindowBytes + list_bytes + longest * sizeof(int);
   const auto tasks = static_cast<unsigned>(rows * tasks_per_row);
   WindowsKernel<<<tasks, kWarpSize, bytes, Native(stream)>>>(job);
   SPARSED_RETURN_IF_ERROR(Check(cudaGetLastError(), "WindowsKernel"));
-  return KeepEntries(padded, stream, [=] __device__(int64_t i) -> bool { return found[i] >= 0; });
+  MergeKernel<<<static_cast<unsigned>(rows), kWarpSize, list_bytes, Native(stream)>>>(
+      candidates, static_cast<int>(per_row), k, job.capacity, lengths);
+  SPARSED_RETURN_IF_ERROR(Check(cudaGetLastError(), "MergeKernel"));
+  return Collect<T>(candidates, per_row, lengths, rows, columns, k, stream);
 }
 
 }  // namespace
@@ -225,12 +300,9 @@ bool SuitsWindows(const RowBlock& block, const Csr& b, int64_t k) {
 
 absl::StatusOr<Csr> BestInWindows(const Csr& a, int64_t longest, const Csr& b, int64_t k,
                                   int64_t max_candidates, double threshold, Stream& stream) {
-  const absl::StatusOr<Csr> candidates = VisitReal(a.values.dtype(), [&]<typename T>(T) {
-    return topk::FindCandidates<T>(a, longest, b, static_cast<int>(k), max_candidates, threshold,
-                                   stream);
+  return VisitReal(a.values.dtype(), [&]<typename T>(T) {
+    return topk::FindBest<T>(a, longest, b, static_cast<int>(k), max_candidates, threshold, stream);
   });
-  SPARSED_RETURN_IF_ERROR(candidates.status());
-  return cuda::KeepLargest(*candidates, k, stream);
 }
 
 }  // namespace sparsed::cuda

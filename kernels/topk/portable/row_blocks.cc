@@ -34,15 +34,13 @@ absl::StatusOr<RowBlock> FindRowBlock(const CsrPattern& left, const DeviceArray&
         const int64_t rows = 1 + PartitionPoint(most - 1, fits);
         *found = {rows, a.Offset(first + rows) - a.Offset(first), 0, before[rows] - before[0]};
       }));
-  RowBlock block;
-  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&block, found, sizeof(block)));
+  const auto length_of = SPARSED_LAMBDA(int64_t i)->double {
+    return i < found->rows ? static_cast<double>(a.Length(first + i)) : 0;
+  };
   SPARSED_RETURN_IF_ERROR(FoldAll(
-      block.rows, stream,
-      SPARSED_LAMBDA(int64_t i)->double { return static_cast<double>(a.Length(first + i)); },
-      Larger(),
-      SPARSED_LAMBDA(double most_entries) {
-        found->longest = static_cast<int64_t>(most_entries);
-      }));
+      most, stream, length_of, Larger(),
+      SPARSED_LAMBDA(double longest) { found->longest = static_cast<int64_t>(longest); }));
+  RowBlock block;
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&block, found, sizeof(block)));
   return block;
 }

@@ -61,7 +61,7 @@ def test_top_k_of_a_matrix_ranks_its_stored_entries(gpu, a, k, smallest):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i8"])
-@pytest.mark.parametrize("shape", [(3, 8192), (4, 8193), (3, 70_001), (700, 300)])
+@pytest.mark.parametrize("shape", [(3, 4095), (4, 8193), (3, 70_001), (3, 270_001), (700, 300)])
 def test_long_rows_are_ranked_in_any_order(gpu, shape, dtype):
     x = np.random.default_rng(0).integers(-5000, 5000, shape).astype(dtype)
     x[1], x[2] = np.arange(shape[1]), 7

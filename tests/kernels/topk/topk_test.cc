@@ -62,6 +62,15 @@ TEST_P(TopKTest, KeepsTheLargestOfShortAndLongRows) {
   }
 }
 
+TEST_P(TopKTest, RanksLongDenseRowsWhoseLastChunkIsCutShort) {
+  constexpr int64_t kLength = 9001;
+  std::vector<double> x(2 * kLength, 1);
+  x[kLength - 1] = x[kLength + 40] = x[kLength + 41] = 2;
+  ASSERT_OK_AND_ASSIGN(const Picked best,
+                       TopK(Put(x, DType::kF16), 2, kLength, 3, false, stream()));
+  EXPECT_THAT(Get(best.indices), testing::ElementsAre(kLength - 1, 0, 1, 40, 41, 0));
+}
+
 TEST_P(TopKTest, SumsNearlyFullRowsOfAProductOnChip) {
   HostCsr b(4500);
   for (const int64_t length : {4500, 0, 1, 31, 32, 33, 160, 161, 2048, 2049}) {
