@@ -239,9 +239,9 @@ class BatchBuilder {
     return Last();
   }
 
-  Operand Assemble(const Operand& values, const Operand& row_indices, const Operand& column_indices,
-                   int64_t rows, int64_t columns, bool keep_mapping = false) {
-    v1::Assemble& op = *NewStep().mutable_assemble();
+  Operand Coo(const Operand& values, const Operand& row_indices, const Operand& column_indices,
+              int64_t rows, int64_t columns, bool keep_mapping = false) {
+    v1::Coo& op = *NewStep().mutable_coo();
     *op.mutable_values() = values;
     *op.mutable_row_indices() = row_indices;
     *op.mutable_column_indices() = column_indices;
@@ -251,8 +251,8 @@ class BatchBuilder {
     return Last();
   }
   // Of a dense batch.
-  Operand BlockDiagonal(const Operand& blocks) {
-    *NewStep().mutable_block_diagonal()->mutable_blocks() = blocks;
+  Operand BlockDiag(const Operand& blocks) {
+    *NewStep().mutable_block_diag()->mutable_blocks() = blocks;
     return Last();
   }
   // Of sparse matrices.

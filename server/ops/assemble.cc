@@ -1,4 +1,4 @@
-// assemble, block_diagonal and concatenate, which build a matrix or an array from parts.
+// coo, block_diag and concatenate, which build a matrix or an array from parts.
 #include "kernels/ops/assemble.h"
 
 #include <algorithm>
@@ -28,7 +28,7 @@ absl::StatusOr<Slot> IndicesFor(const Argument& values, const v1::Operand& opera
   return indices.slot;
 }
 
-absl::StatusOr<Kernel> CheckAssemble(const v1::Assemble& op, const Operands& operands) {
+absl::StatusOr<Kernel> CheckCoo(const v1::Coo& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument values, RealArray(op.values(), "values", operands));
   SPARSED_ASSIGN_OR_RETURN(const Slot rows,
                            IndicesFor(values, op.row_indices(), "row_indices", operands));
@@ -56,7 +56,7 @@ absl::StatusOr<Kernel> CheckAssemble(const v1::Assemble& op, const Operands& ope
   return kernel;
 }
 
-absl::StatusOr<Kernel> CheckBlockDiagonal(const v1::BlockDiagonal& op, const Operands& operands) {
+absl::StatusOr<Kernel> CheckBlockDiag(const v1::BlockDiag& op, const Operands& operands) {
   SPARSED_ASSIGN_OR_RETURN(const Argument blocks, RealArray(op.blocks(), "blocks", operands));
   Shape batch = blocks.shape;
   if (batch.size() < 2) batch.insert(batch.end(), {1, 1});
@@ -129,8 +129,8 @@ absl::StatusOr<Kernel> CheckConcatenate(const v1::Concatenate& op, const Operand
   });
 }
 
-const Registration<v1::Assemble> kAssemble({"result"}, CheckAssemble);
-const Registration<v1::BlockDiagonal> kBlockDiagonal({"result"}, CheckBlockDiagonal);
+const Registration<v1::Coo> kCoo({"result"}, CheckCoo);
+const Registration<v1::BlockDiag> kBlockDiag({"result"}, CheckBlockDiag);
 const Registration<v1::Concatenate> kConcatenate({"result"}, CheckConcatenate);
 
 }  // namespace

@@ -199,8 +199,8 @@ class TypeClasses {
         const Class factors = Real(Shared({step.sddmm().dy(), step.sddmm().x()}));
         return step.sddmm().f32_result() ? NewClass(DType::kF32) : factors;
       }
-      case v1::Step::kAssemble: return Real(Shared({step.assemble().values()}));
-      case v1::Step::kBlockDiagonal: return Real(Shared({step.block_diagonal().blocks()}));
+      case v1::Step::kCoo: return Real(Shared({step.coo().values()}));
+      case v1::Step::kBlockDiag: return Real(Shared({step.block_diag().blocks()}));
       case v1::Step::kConcatenate: {
         const auto& parts = step.concatenate().operands();
         return Shared({parts.begin(), parts.end()});

@@ -78,7 +78,7 @@ class BuildOps(SparseOps, IndexOps):
         if rows.type.shape and not values.type.shape:
             values = self._repeated(self._wrap(values), self._wrap(rows))._slot
         result = self._matrix(
-            "assemble",
+            "coo",
             Type("sparse", values.type.dtype, (height, width)),
             values=values,
             row_indices=rows,
@@ -187,7 +187,7 @@ class BuildOps(SparseOps, IndexOps):
         batch = blocks.type.shape if len(blocks.type.shape) > 1 else (*blocks.type.shape, 1, 1)
         shape = tuple(_product((*batch[:-2], extent)) for extent in batch[-2:])
         type = Type("sparse", blocks.type.dtype, shape, _product(batch))
-        return self._matrix("block_diagonal", type, blocks=blocks)
+        return self._matrix("block_diag", type, blocks=blocks)
 
     def _diagonal_at(self, vector: Slot, offset: int, rows: int, columns: int) -> Matrix:
         """One diagonal, between the empty matrices that put it in its place."""

@@ -136,8 +136,8 @@ CASES = {
         (lambda gpu: gpu.top_k(INTEGERS, 9).values, INTEGERS[..., ::-1]),
         (lambda gpu: gpu.top_k(A, 2).indices, np.array([[2, 0], [1, -1], [3, 2]])),
     ],
-    "assemble": [(lambda gpu: gpu.coo(A32.data, *A.nonzero(), (3, 4)), A32)],
-    "block_diagonal": [
+    "coo": [(lambda gpu: gpu.coo(A32.data, *A.nonzero(), (3, 4)), A32)],
+    "block_diag": [
         (lambda gpu: gpu.block_diag(X.reshape(2, 2, 5)), scipy.sparse.block_diag([X[:2], X[2:]]))
     ],
     "to_dense": [(lambda gpu: gpu.to_dense(A), M), (lambda gpu: gpu.to_dense(blocks(gpu)), W)],

@@ -113,9 +113,8 @@ const std::vector<std::string>& Examples() {
       "gather { x { name: 'A' } axis: 1 indices { dense { shape: 2 values { numbers: [2, 0] } } } "
       "}",
       "scatter { values { name: 'D' } size: 4 indices {" + Dense({3}, {2, 0, 2}, "I32") + "} }",
-      "assemble { rows: 3 columns: 3 values { name: 'x' } row_indices {" +
-          Dense({3}, {2, 0, 2}, "I32") + "} column_indices {" + Dense({3}, {1, 1, 1}, "I64") +
-          "} }",
+      "coo { rows: 3 columns: 3 values { name: 'x' } row_indices {" + Dense({3}, {2, 0, 2}, "I32") +
+          "} column_indices {" + Dense({3}, {1, 1, 1}, "I64") + "} }",
       "sum { x { name: 'A' } axis: 0 }",
       "top_k { x { name: 'A' } k: 2 }",
       "top_k { x { name: 'D' } k: 2 }",

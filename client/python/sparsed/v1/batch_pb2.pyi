@@ -93,17 +93,17 @@ class RepeatOutcome(_message.Message):
     def __init__(self, turns: _Optional[int] = ..., reason: _Optional[_Union[StopReason, str]] = ..., value: _Optional[float] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ["add", "assemble", "axpby", "block_diagonal", "bsmm", "cast", "cholesky", "cholesky_inverse", "cholesky_solve", "concatenate", "count_entries", "diagonal", "dot", "fill", "gather", "id", "map", "matmul", "multiply", "norm", "outputs", "reduce", "repeat", "require_success", "reshape", "scatter", "sddmm", "select", "solve", "spgemm", "spmv", "sum", "to_blocks", "to_dense", "top_k", "transpose", "values", "with_values"]
+    __slots__ = ["add", "axpby", "block_diag", "bsmm", "cast", "cholesky", "cholesky_inverse", "cholesky_solve", "concatenate", "coo", "count_entries", "diagonal", "dot", "fill", "gather", "id", "map", "matmul", "multiply", "norm", "outputs", "reduce", "repeat", "require_success", "reshape", "scatter", "sddmm", "select", "solve", "spgemm", "spmv", "sum", "to_blocks", "to_dense", "top_k", "transpose", "values", "with_values"]
     ADD_FIELD_NUMBER: _ClassVar[int]
-    ASSEMBLE_FIELD_NUMBER: _ClassVar[int]
     AXPBY_FIELD_NUMBER: _ClassVar[int]
-    BLOCK_DIAGONAL_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_DIAG_FIELD_NUMBER: _ClassVar[int]
     BSMM_FIELD_NUMBER: _ClassVar[int]
     CAST_FIELD_NUMBER: _ClassVar[int]
     CHOLESKY_FIELD_NUMBER: _ClassVar[int]
     CHOLESKY_INVERSE_FIELD_NUMBER: _ClassVar[int]
     CHOLESKY_SOLVE_FIELD_NUMBER: _ClassVar[int]
     CONCATENATE_FIELD_NUMBER: _ClassVar[int]
+    COO_FIELD_NUMBER: _ClassVar[int]
     COUNT_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     DIAGONAL_FIELD_NUMBER: _ClassVar[int]
     DOT_FIELD_NUMBER: _ClassVar[int]
@@ -133,15 +133,15 @@ class Step(_message.Message):
     VALUES_FIELD_NUMBER: _ClassVar[int]
     WITH_VALUES_FIELD_NUMBER: _ClassVar[int]
     add: _operations_pb2.Add
-    assemble: _operations_pb2.Assemble
     axpby: _operations_pb2.Axpby
-    block_diagonal: _operations_pb2.BlockDiagonal
+    block_diag: _operations_pb2.BlockDiag
     bsmm: _operations_pb2.Bsmm
     cast: _operations_pb2.Cast
     cholesky: _operations_pb2.Cholesky
     cholesky_inverse: _operations_pb2.CholeskyInverse
     cholesky_solve: _operations_pb2.CholeskySolve
     concatenate: _operations_pb2.Concatenate
+    coo: _operations_pb2.Coo
     count_entries: _operations_pb2.CountEntries
     diagonal: _operations_pb2.Diagonal
     dot: _operations_pb2.Dot
@@ -170,7 +170,7 @@ class Step(_message.Message):
     transpose: _operations_pb2.Transpose
     values: _operations_pb2.Values
     with_values: _operations_pb2.WithValues
-    def __init__(self, id: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., require_success: bool = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., spmv: _Optional[_Union[_operations_pb2.Spmv, _Mapping]] = ..., spgemm: _Optional[_Union[_operations_pb2.Spgemm, _Mapping]] = ..., bsmm: _Optional[_Union[_operations_pb2.Bsmm, _Mapping]] = ..., sddmm: _Optional[_Union[_operations_pb2.Sddmm, _Mapping]] = ..., to_blocks: _Optional[_Union[_operations_pb2.ToBlocks, _Mapping]] = ..., solve: _Optional[_Union[_solve_pb2.Solve, _Mapping]] = ..., cholesky_inverse: _Optional[_Union[_operations_pb2.CholeskyInverse, _Mapping]] = ..., cholesky: _Optional[_Union[_operations_pb2.Cholesky, _Mapping]] = ..., cholesky_solve: _Optional[_Union[_operations_pb2.CholeskySolve, _Mapping]] = ..., matmul: _Optional[_Union[_operations_pb2.Matmul, _Mapping]] = ..., axpby: _Optional[_Union[_operations_pb2.Axpby, _Mapping]] = ..., map: _Optional[_Union[_operations_pb2.Map, _Mapping]] = ..., fill: _Optional[_Union[_operations_pb2.Fill, _Mapping]] = ..., dot: _Optional[_Union[_operations_pb2.Dot, _Mapping]] = ..., norm: _Optional[_Union[_operations_pb2.Norm, _Mapping]] = ..., sum: _Optional[_Union[_operations_pb2.Sum, _Mapping]] = ..., cast: _Optional[_Union[_operations_pb2.Cast, _Mapping]] = ..., reshape: _Optional[_Union[_operations_pb2.Reshape, _Mapping]] = ..., gather: _Optional[_Union[_operations_pb2.Gather, _Mapping]] = ..., scatter: _Optional[_Union[_operations_pb2.Scatter, _Mapping]] = ..., concatenate: _Optional[_Union[_operations_pb2.Concatenate, _Mapping]] = ..., reduce: _Optional[_Union[_operations_pb2.Reduce, _Mapping]] = ..., top_k: _Optional[_Union[_operations_pb2.TopK, _Mapping]] = ..., values: _Optional[_Union[_operations_pb2.Values, _Mapping]] = ..., with_values: _Optional[_Union[_operations_pb2.WithValues, _Mapping]] = ..., transpose: _Optional[_Union[_operations_pb2.Transpose, _Mapping]] = ..., add: _Optional[_Union[_operations_pb2.Add, _Mapping]] = ..., diagonal: _Optional[_Union[_operations_pb2.Diagonal, _Mapping]] = ..., select: _Optional[_Union[_operations_pb2.Select, _Mapping]] = ..., count_entries: _Optional[_Union[_operations_pb2.CountEntries, _Mapping]] = ..., assemble: _Optional[_Union[_operations_pb2.Assemble, _Mapping]] = ..., block_diagonal: _Optional[_Union[_operations_pb2.BlockDiagonal, _Mapping]] = ..., to_dense: _Optional[_Union[_operations_pb2.ToDense, _Mapping]] = ..., multiply: _Optional[_Union[_operations_pb2.Multiply, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., require_success: bool = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., spmv: _Optional[_Union[_operations_pb2.Spmv, _Mapping]] = ..., spgemm: _Optional[_Union[_operations_pb2.Spgemm, _Mapping]] = ..., bsmm: _Optional[_Union[_operations_pb2.Bsmm, _Mapping]] = ..., sddmm: _Optional[_Union[_operations_pb2.Sddmm, _Mapping]] = ..., to_blocks: _Optional[_Union[_operations_pb2.ToBlocks, _Mapping]] = ..., solve: _Optional[_Union[_solve_pb2.Solve, _Mapping]] = ..., cholesky_inverse: _Optional[_Union[_operations_pb2.CholeskyInverse, _Mapping]] = ..., cholesky: _Optional[_Union[_operations_pb2.Cholesky, _Mapping]] = ..., cholesky_solve: _Optional[_Union[_operations_pb2.CholeskySolve, _Mapping]] = ..., matmul: _Optional[_Union[_operations_pb2.Matmul, _Mapping]] = ..., axpby: _Optional[_Union[_operations_pb2.Axpby, _Mapping]] = ..., map: _Optional[_Union[_operations_pb2.Map, _Mapping]] = ..., fill: _Optional[_Union[_operations_pb2.Fill, _Mapping]] = ..., dot: _Optional[_Union[_operations_pb2.Dot, _Mapping]] = ..., norm: _Optional[_Union[_operations_pb2.Norm, _Mapping]] = ..., sum: _Optional[_Union[_operations_pb2.Sum, _Mapping]] = ..., cast: _Optional[_Union[_operations_pb2.Cast, _Mapping]] = ..., reshape: _Optional[_Union[_operations_pb2.Reshape, _Mapping]] = ..., gather: _Optional[_Union[_operations_pb2.Gather, _Mapping]] = ..., scatter: _Optional[_Union[_operations_pb2.Scatter, _Mapping]] = ..., concatenate: _Optional[_Union[_operations_pb2.Concatenate, _Mapping]] = ..., reduce: _Optional[_Union[_operations_pb2.Reduce, _Mapping]] = ..., top_k: _Optional[_Union[_operations_pb2.TopK, _Mapping]] = ..., values: _Optional[_Union[_operations_pb2.Values, _Mapping]] = ..., with_values: _Optional[_Union[_operations_pb2.WithValues, _Mapping]] = ..., transpose: _Optional[_Union[_operations_pb2.Transpose, _Mapping]] = ..., add: _Optional[_Union[_operations_pb2.Add, _Mapping]] = ..., diagonal: _Optional[_Union[_operations_pb2.Diagonal, _Mapping]] = ..., select: _Optional[_Union[_operations_pb2.Select, _Mapping]] = ..., count_entries: _Optional[_Union[_operations_pb2.CountEntries, _Mapping]] = ..., coo: _Optional[_Union[_operations_pb2.Coo, _Mapping]] = ..., block_diag: _Optional[_Union[_operations_pb2.BlockDiag, _Mapping]] = ..., to_dense: _Optional[_Union[_operations_pb2.ToDense, _Mapping]] = ..., multiply: _Optional[_Union[_operations_pb2.Multiply, _Mapping]] = ...) -> None: ...
 
 class StepResult(_message.Message):
     __slots__ = ["cholesky", "failure", "id", "index", "outputs", "repeat", "solve", "timing"]

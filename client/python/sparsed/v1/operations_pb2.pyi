@@ -87,22 +87,6 @@ class Add(_message.Message):
     beta: float
     def __init__(self, a: _Optional[_Union[Operand, _Mapping]] = ..., b: _Optional[_Union[Operand, _Mapping]] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ...) -> None: ...
 
-class Assemble(_message.Message):
-    __slots__ = ["column_indices", "columns", "keep_mapping", "row_indices", "rows", "values"]
-    COLUMNS_FIELD_NUMBER: _ClassVar[int]
-    COLUMN_INDICES_FIELD_NUMBER: _ClassVar[int]
-    KEEP_MAPPING_FIELD_NUMBER: _ClassVar[int]
-    ROWS_FIELD_NUMBER: _ClassVar[int]
-    ROW_INDICES_FIELD_NUMBER: _ClassVar[int]
-    VALUES_FIELD_NUMBER: _ClassVar[int]
-    column_indices: Operand
-    columns: int
-    keep_mapping: bool
-    row_indices: Operand
-    rows: int
-    values: Operand
-    def __init__(self, values: _Optional[_Union[Operand, _Mapping]] = ..., row_indices: _Optional[_Union[Operand, _Mapping]] = ..., column_indices: _Optional[_Union[Operand, _Mapping]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., keep_mapping: bool = ...) -> None: ...
-
 class Axpby(_message.Message):
     __slots__ = ["alpha", "beta", "x", "y"]
     ALPHA_FIELD_NUMBER: _ClassVar[int]
@@ -115,7 +99,7 @@ class Axpby(_message.Message):
     y: Operand
     def __init__(self, alpha: _Optional[_Union[Operand, _Mapping]] = ..., x: _Optional[_Union[Operand, _Mapping]] = ..., beta: _Optional[_Union[Operand, _Mapping]] = ..., y: _Optional[_Union[Operand, _Mapping]] = ...) -> None: ...
 
-class BlockDiagonal(_message.Message):
+class BlockDiag(_message.Message):
     __slots__ = ["blocks"]
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     blocks: Operand
@@ -200,6 +184,22 @@ class Concatenate(_message.Message):
     diagonal: bool
     operands: _containers.RepeatedCompositeFieldContainer[Operand]
     def __init__(self, operands: _Optional[_Iterable[_Union[Operand, _Mapping]]] = ..., axis: _Optional[int] = ..., diagonal: bool = ...) -> None: ...
+
+class Coo(_message.Message):
+    __slots__ = ["column_indices", "columns", "keep_mapping", "row_indices", "rows", "values"]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_INDICES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_MAPPING_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    ROW_INDICES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    column_indices: Operand
+    columns: int
+    keep_mapping: bool
+    row_indices: Operand
+    rows: int
+    values: Operand
+    def __init__(self, values: _Optional[_Union[Operand, _Mapping]] = ..., row_indices: _Optional[_Union[Operand, _Mapping]] = ..., column_indices: _Optional[_Union[Operand, _Mapping]] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., keep_mapping: bool = ...) -> None: ...
 
 class CountEntries(_message.Message):
     __slots__ = ["a", "columns", "rows"]
