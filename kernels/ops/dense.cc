@@ -70,6 +70,13 @@ absl::StatusOr<DeviceArray> Map(Function function, std::span<const MapOperand> o
                                 DType dtype, const Shape& shape, Stream& stream, bool bool_result) {
   SPARSED_ASSIGN_OR_RETURN(
       DeviceArray result, stream.Allocate(bool_result ? DType::kBool : dtype, ElementCount(shape)));
+  SPARSED_RETURN_IF_ERROR(MapInto(result, function, operands, dtype, shape, stream));
+  return result;
+}
+
+absl::Status MapInto(const DeviceArray& result, Function function,
+                     std::span<const MapOperand> operands, DType dtype, const Shape& shape,
+                     Stream& stream) {
   std::vector<MapOperand> joined(operands.begin(), operands.end());
   const Extents extents = JoinAxes(Padded(shape), joined);
   SPARSED_RETURN_IF_ERROR(

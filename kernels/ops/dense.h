@@ -18,6 +18,10 @@ MapOperand Broadcast(DeviceArray array, const Shape& shape);
 absl::StatusOr<DeviceArray> Map(Function function, std::span<const MapOperand> operands,
                                 DType dtype, const Shape& shape, Stream& stream,
                                 bool bool_result = false);
+// The same, into a `result` of that shape, which is of `dtype` or bool.
+absl::Status MapInto(const DeviceArray& result, Function function,
+                     std::span<const MapOperand> operands, DType dtype, const Shape& shape,
+                     Stream& stream);
 
 // Swaps the last two axes.
 absl::StatusOr<DeviceArray> Transpose(const DeviceArray& x, const Shape& shape, Stream& stream);

@@ -175,7 +175,7 @@ absl::StatusOr<Kernel> CheckSddmm(const v1::Sddmm& op, const Operands& operands)
     if (vendor || op.f32_result()) {
       return Invalid("f32_result and the vendor's algorithm are for a block-sparse W");
     }
-    return SampleSparse(w, dy, x, axis, right.samples());
+    return InPlace(SampleSparse(w, dy, x, axis, right.samples()));
   }
   ValueType gradient = w;
   gradient.dtype = op.f32_result() ? DType::kF32 : x.dtype;

@@ -52,16 +52,20 @@ absl::StatusOr<Kernel> MapKernel(Function function, const std::vector<Argument>&
                       FormatShape(argument.shape), FormatShape(others));
     }
   }
-  const auto run = [=](StepContext& step) {
+  const DType result_type = bool_result ? DType::kBool : dtype;
+  const auto run = [=](StepContext& step) -> absl::Status {
     std::vector<MapOperand> operands;
     operands.reserve(sources.size());
     for (const auto& [slot, number] : sources) {
       operands.push_back(slot == kNoSlot ? MapOperand{.number = number}
                                          : Broadcast(step[slot].values(), step[slot].shape()));
     }
-    return step.Return(shape, Map(function, operands, dtype, shape, step.stream, bool_result));
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray result,
+                             step.AllocateOutput(0, result_type, ElementCount(shape)));
+    SPARSED_RETURN_IF_ERROR(MapInto(result, function, operands, dtype, shape, step.stream));
+    return step.Return(shape, result);
   };
-  return Kernel{{ValueType::Dense(bool_result ? DType::kBool : dtype, shape)}, run};
+  return InPlace({{ValueType::Dense(result_type, shape)}, run});
 }
 
 absl::StatusOr<Kernel> CheckMap(const v1::Map& op, const Operands& operands) {
@@ -121,7 +125,9 @@ absl::StatusOr<Kernel> CheckCast(const v1::Cast& op, const Operands& operands) {
     step.outputs[0] = Value(std::make_shared<Matrix>(step[x].matrix()->pattern(), values));
     return absl::OkStatus();
   };
-  return Kernel{{type}, run, x.kind == Kind::kDense};
+  Kernel kernel{{type}, run, x.kind == Kind::kDense};
+  kernel.in_place = type.dtype != x.dtype;  // Otherwise the result is the operand itself.
+  return kernel;
 }
 
 const Registration<v1::Map> kMap({"result"}, CheckMap);

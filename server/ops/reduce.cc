@@ -15,7 +15,7 @@ Kernel ToScalar(Reduction reduction, const Argument& x, const Argument& y) {
   const auto run = [reduction, x = x.slot, y = y.slot](StepContext& step) {
     return step.Return({}, Reduce(reduction, step[x].values(), step[y].values(), step.stream));
   };
-  return {{ValueType::Dense(x.dtype, {})}, run};
+  return InPlace({{ValueType::Dense(x.dtype, {})}, run});
 }
 
 absl::Status CheckFloatingPoint(const Argument& x) {
@@ -118,7 +118,7 @@ absl::StatusOr<Kernel> CheckSum(const v1::Sum& op, const Operands& operands) {
                                                              dtype, step.stream));
   });
   kernel.recordable = !SumMayOverflow(sum.x.dtype, sum.split.length, dtype);
-  return kernel;
+  return InPlace(std::move(kernel));
 }
 
 absl::StatusOr<Kernel> CheckReduce(const v1::Reduce& op, const Operands& operands) {

@@ -13,12 +13,14 @@ A = laplacian(20)
 X = np.arange(20.0)
 
 
-def test_only_the_last_result_crosses_back(gpu, calls):
+def test_a_result_that_is_an_operand_stays_on_the_server(gpu, calls):
     a = gpu.put(A)
     calls.clear()
     same(a @ (a @ X), A @ (A @ X))
-    assert [method for method, _ in calls] == ["Execute", "Execute", "ReadChunk"]
-    assert not any(request.steps[0].outputs[0].encoding for _, request in calls[:2])
+    first, second, last = [call for call in calls if call[0] != "CreateRegion"]
+    assert [method for method, _ in (first, second, last)] == ["Execute", "Execute", "ReadChunk"]
+    assert second[1].steps[0].spmv.x.handle
+    assert not second[1].steps[0].outputs[0].encoding
 
 
 def test_a_batch_is_one_request_and_keeps_what_is_referred_to(gpu, calls):

@@ -46,7 +46,7 @@ def test_killing_a_server_during_a_job_costs_no_result(fleet, cluster):
 
     def work(gpu, k, a):
         begun.append((gpu.server_id, k))
-        y = a @ np.full(50, float(k))
+        y = a @ gpu.fill(50, float(k))
         if gpu.server_id == "b" and k >= 10 and doomed.acquire(blocking=False):
             fleet.kill("b")
         return y.numpy()

@@ -145,7 +145,7 @@ def test_a_timeout_ends_an_upload_to_a_frozen_server(tmp_path):
 def test_a_private_server_that_is_frozen_is_stopped_too():
     client = launch("""
 gpu = local()
-shell = gpu._close.peek()[2][1]._shell.pid
+shell = gpu._close.peek()[2][-1]._shell.pid
 (server,) = open(f"/proc/{shell}/task/{shell}/children").read().split()
 os.kill(int(server), signal.SIGSTOP)
 """)

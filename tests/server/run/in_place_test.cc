@@ -57,6 +57,12 @@ TEST_P(InPlaceTest, AProductBetweenAlignedSlicesAllocatesNothing) {
   EXPECT_THAT(At(256), ElementsAre(7, 6, 19));
 }
 
+TEST_P(InPlaceTest, OneStepReadsWhatAnotherWroteToARegion) {
+  EXPECT_TRUE(NeedsNoMemory(Product(Vector(0), Slice(256)) + "steps { axpby { x { step: 'y' } y " +
+                            Vector(0) + " } outputs { " + Slice(512) + " } }"));
+  EXPECT_THAT(At(512), ElementsAre(8, 8, 22));
+}
+
 TEST_P(InPlaceTest, MisalignedSlicesAreCopied) {
   Write(520, {1, 2, 3});
   for (const std::string& request :
