@@ -79,9 +79,7 @@ absl::Status MapInto(const DeviceArray& result, Function function,
                      Stream& stream) {
   std::vector<MapOperand> joined(operands.begin(), operands.end());
   const Extents extents = JoinAxes(Padded(shape), joined);
-  SPARSED_RETURN_IF_ERROR(
-      SPARSED_DISPATCH(stream, Map(function, joined, dtype, extents, result, stream)));
-  return result;
+  return SPARSED_DISPATCH(stream, Map(function, joined, dtype, extents, result, stream));
 }
 
 absl::StatusOr<DeviceArray> Transpose(const DeviceArray& x, const Shape& shape, Stream& stream) {
