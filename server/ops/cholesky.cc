@@ -1,6 +1,7 @@
 // cholesky, cholesky_inverse and cholesky_solve.
 #include "kernels/ops/cholesky.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "server/ops/step_length.h"
@@ -99,11 +100,15 @@ absl::StatusOr<Kernel> Check(const Message& op, const Operands& operands) {
     if (b != kNoSlot) filled.b = step[b].values();
     return Run(std::move(filled), batch, shape, vendor, with_determinant, step);
   };
-  // It waits for the count of failures, so the clock measures it and no graph can hold it.
+  // The card does about eight multiply-adds in the time in which it moves a byte.
+  const auto order = static_cast<double>(job.layout.order);
+  const double cost = job.count * order * order * (order / 2 + job.width) / 8 + 2.0 * a.bytes();
+  // It waits for the count of failures, so no graph can hold it.
   return InPlace({{ValueType::Dense(a.dtype, shape), ValueType::Dense(DType::kI32, batch),
                    ValueType::Dense(a.dtype, batch)},
                   run,
-                  /*recordable=*/false});
+                  /*recordable=*/false,
+                  static_cast<int64_t>(std::clamp(cost + 2.0 * b.bytes(), 0.0, 0x1p60))});
 }
 
 const Registration<v1::CholeskyInverse> kInverse({"inverse", "info", "log_determinant"},

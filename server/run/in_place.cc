@@ -24,8 +24,9 @@ std::vector<DeviceArray> FindInPlace(const Program& program, const Checked& chec
   std::vector<bool> delivered(program.slot_count);
   for (const Delivery& delivery : program.deliveries) {
     // A second region would get its copy from one that its client may have changed.
-    if (IsKept(*delivery.output) || IsReturned(*delivery.output) || delivered[delivery.slot])
+    if (IsKept(*delivery.output) || IsReturned(*delivery.output) || delivered[delivery.slot]) {
       views[delivery.slot] = {};
+    }
     delivered[delivery.slot] = true;
   }
   // A loop has no kernel, and its uses are all that its steps read from outside it.

@@ -250,6 +250,10 @@ def test_the_job_takes_every_server_or_one(server, ordinals):
     assert {"name": "SPARSED_SERVER", "value": servers} in container["env"]
 
 
+def test_values_without_the_keys_for_neighbours_give_the_same_server():
+    assert render("neighbours=null,gpuClaimTemplate=null")["StatefulSet"] == render()["StatefulSet"]
+
+
 def test_a_claim_gives_the_server_and_its_neighbours_one_gpu():
     own = "neighbours.containers[0].resources.limits.memory=1Gi"
     spec = pod_of(render(*FORMS["neighbours"], own)["StatefulSet"])["spec"]

@@ -5,6 +5,7 @@ CUDA. All work goes to the legacy default stream of a card's primary context, wh
 that CuPy, PyTorch and JAX use.
 """
 
+import contextlib
 import ctypes
 import functools
 import uuid
@@ -102,6 +103,18 @@ class Card:
             return _call(name, *arguments)
         with self:
             _call(name, *arguments)
+
+    def allocate(self, size: int) -> int:
+        """The address of memory of this process's own, which stays until `free`."""
+        address = c_uint64()
+        with self:
+            _call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
+        return address.value
+
+    def free(self, address: int) -> None:
+        """Waits for the kernels that may use it. Never raises."""
+        with contextlib.suppress(CudaError), self:
+            _call("cuMemFree_v2", c_uint64(address))
 
     def map(self, descriptor: int, size: int) -> int:
         """The address of another process's memory, which now stays until `unmap`."""

@@ -85,7 +85,11 @@ def multiply(executor: Executor, a: Slot, x: Slot | NDArray[Any]) -> Slot | None
     """`A @ x` for a sparse matrix of the type of x. None means that it needs the general way."""
     shape = x.type.shape if isinstance(x, Slot) else x.shape
     y = Slot(Type("dense", a.type.dtype, a.type.shape[:1] + shape[1:]))
-    if executor.connection.read_only:
+    size = 0 if isinstance(x, Slot) else y.type.dense_bytes
+    suits = isinstance(x, Slot) or (
+        x.flags.c_contiguous and size <= _routes.prefetch_room(x.nbytes)
+    )
+    if executor.connection.read_only or not suits:
         return None
     try:
         request = DirectRequest(executor, executor.transfers.host_pool)
@@ -94,14 +98,10 @@ def multiply(executor: Executor, a: Slot, x: Slot | NDArray[Any]) -> Slot | None
         request.set_object(step.spmv.a, a)
         if isinstance(x, Slot):
             request.set_object(step.spmv.x, x)
-        elif x.flags.c_contiguous and (size := y.type.dense_bytes) <= _routes.prefetch_room(
-            x.nbytes
-        ):
+        else:
             block = request.write_back(output, size)
             request.set_local(step.spmv.x, x)
             y.prefetched = functools.partial(_routes.contents, block, y.type)
-        else:
-            return None
         y.info, y.owner = request.send().steps[0].outputs[0].object, executor.connection
     except NotDirectError:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import weakref
 from ctypes import c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from types import SimpleNamespace
 from typing import Any
@@ -63,6 +64,15 @@ class GpuArray:
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.owner = owner
+
+    @staticmethod
+    def copy_of(values: NDArray[Any], card: _cuda.Card) -> GpuArray:
+        """Of contiguous values, in memory of this process's own."""
+        array = GpuArray(card, card.allocate(values.nbytes), values.dtype, values.shape, None)
+        weakref.finalize(array, card.free, array.address).atexit = False
+        card.start_copy(array.address, values.ctypes.data, values.nbytes)
+        card.wait()
+        return array
 
     def piece(self, offset: int, length: int) -> GpuArray:
         """Up to `length` of its bytes."""

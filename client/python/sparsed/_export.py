@@ -1,11 +1,11 @@
 """How a dense value becomes an array of another library."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsed import _dlpack, _dtypes
+from sparsed import _cuda, _dlpack, _dtypes
 from sparsed._dlpack import GpuArray
 from sparsed._host import Elements
 from sparsed.values import Value
@@ -79,18 +79,14 @@ class Exportable(Value):
         if copy is False:
             raise BufferError("a remote array cannot be exported without a copy")
         device = self.__dlpack_device__() if dl_device is None else dl_device
-        if device[0] == _dlpack.CPU:
-            bits = self._read().arrays["values"].view(f"<u{self.dtype.itemsize}")
-            return _dlpack.capsule_of(bits.reshape(self.shape), self.dtype, (_dlpack.CPU, 0))
-        shared = self._share(device[1]) if device[0] == _dlpack.CUDA else None
-        if shared is None:
-            pool = self._client._transfers.gpu_pool
-            why = (pool and pool.refusal) or "it is not a card that this process shares with it"
-            raise BufferError(
-                f"the server cannot export to the device {tuple(device)}: {why}. "
-                "cupy() and torch(device) can go through the host"
-            )
-        return shared.__dlpack__()
+        if device[0] not in (_dlpack.CPU, _dlpack.CUDA):
+            raise BufferError(f"an array goes to the CPU or to CUDA, not to the device {device}")
+        if device[0] == _dlpack.CUDA and (shared := self._share(device[1])) is not None:
+            return shared.__dlpack__()
+        values = self._read().arrays["values"].reshape(self.shape)
+        if device[0] == _dlpack.CUDA:
+            return GpuArray.copy_of(values, _cuda.card(device[1])).__dlpack__()
+        return _dlpack.capsule_of(values.view(f"<u{values.itemsize}"), self.dtype, (_dlpack.CPU, 0))
 
     def _share(self, ordinal: int) -> GpuArray | None:
         """A copy on that card. None if the server shares no memory there, or has none to spare."""
@@ -98,16 +94,14 @@ class Exportable(Value):
         pool = transfers.gpu_pool
         if pool is None or pool.card is None or pool.card.ordinal != ordinal:
             return None
-        self._client._connection.check_open()
-        read = slot.take_prefetched()
-        local = slot.host if read is None else read()
-        if local is None:
+        if (prefetched := self._read_prefetched()) is not None:
+            if prefetched.on_gpu:
+                return prefetched.on_gpu["values"]
+            if (block := pool.holding(prefetched.arrays["values"])) is None:
+                slot.prefetched = lambda: prefetched  # For the way through the host.
+        elif slot.host is not None:
+            block = pool.holding(slot.host.elements["values"])
+        else:
             self._blocking("export")
             block = transfers.download_to_gpu(self.handle, self._type, self.name)
-        elif read is not None and local.on_gpu:
-            return local.on_gpu["values"]
-        elif (block := pool.holding(local.elements["values"])) is None and read is not None:
-            slot.prefetched = lambda: local
-        shared = None if block is None else block.read(self.dtype, self.shape)
-        assert not isinstance(shared, np.ndarray)
-        return shared
+        return None if block is None else cast(GpuArray, block.read(self.dtype, self.shape))

@@ -6,7 +6,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
@@ -22,6 +22,7 @@ _HANDLE_BYTES = 128
 # A call to free each result would double the calls of a loop such as `x = A @ x`. So a dropped
 # object waits this long for a batch to take its handle along.
 _SECONDS_BEFORE_DROP = 0.05
+_SECONDS_BETWEEN_SWEEPS = 1.0
 _CALL_SECONDS = 5.0
 # The longest that closing a client waits for a server that does not answer.
 _SECONDS_TO_STOP = 2.0
@@ -38,6 +39,8 @@ class Housekeeper:
         self._dropped: collections.deque[str] = collections.deque()
         self._drop_at = math.inf
         self._stopping = False
+        # The thread calls it once a second.
+        self.sweep: Callable[[], None] = lambda: None
 
     def start(self) -> None:
         self._thread = threading.Thread(None, self._run, "sparsed", daemon=True)
@@ -95,14 +98,18 @@ class Housekeeper:
     def _run(self) -> None:
         transport = self._transport
         next_renewal = time.monotonic() + transport.lease / 3
+        next_sweep = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
         while not self._stopping:
             if (now := time.monotonic()) >= next_renewal:
                 next_renewal = now + transport.lease / 3
                 if session := transport.current_session:
                     self._try_call(rpc.KEEP_ALIVE, service.KeepAliveRequest(session=session))
+            if now >= next_sweep:
+                next_sweep = now + _SECONDS_BETWEEN_SWEEPS
+                self.sweep()
             if now >= self._drop_at:
                 self._free_dropped()
-            idle_seconds = max(0.0, min(next_renewal, self._drop_at) - time.monotonic())
+            idle_seconds = max(0.0, min(next_renewal, next_sweep, self._drop_at) - time.monotonic())
             try:
                 task = self._tasks.get(timeout=idle_seconds)
             except queue.Empty:

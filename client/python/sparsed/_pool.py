@@ -7,6 +7,7 @@ small ones, or one large one.
 from __future__ import annotations
 
 import collections
+import math
 import threading
 import time
 import weakref
@@ -31,8 +32,6 @@ _MIN_BLOCK = 4 << 10
 _MAX_HOST_ARRAY = 64 << 20
 # One array on the card takes at most one in this many bytes of the server's memory.
 _GPU_SHARE = 8
-_SECONDS_IDLE = 10.0
-_SECONDS_BETWEEN_TRIMS = 1.0
 
 
 def _size_class(size: int, grain: int) -> int:
@@ -103,11 +102,7 @@ class Block:
 
 
 class Pool:
-    """The regions of one client, on `card` or else on the host. Thread-safe.
-
-    Only the caller's threads free regions: that waits for the card, which would break a CUDA graph
-    that is being captured.
-    """
+    """The regions of one client, on `card` or else on the host. Thread-safe."""
 
     def __init__(self, connection: Connection, card: _cuda.Card | None) -> None:
         self.card = card
@@ -119,20 +114,20 @@ class Pool:
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
         # The addresses of those on a card, for a search without the lock.
         self._spans: list[tuple[int, int, weakref.ref[Region]]] = []
-        self._next_trim = 0.0
-        # A size that the server has refused since the last trim, and why.
-        self._refused_size = float("inf")
-        self.refusal = ""
+        # Those on a card that the server has released, and a caller's thread has yet to unmap. That
+        # waits for the card, which on another thread could break the capture of a CUDA graph.
+        self._released: list[Region] = []
+        # A size that the server has refused since the last sweep.
+        self._refused_size = math.inf
 
     def take(self, size: int) -> Block | None:
         """None if the server cannot give that much. The contents are left from earlier uses."""
         size = _size_class(size, self._grain)
         session = self._connection.session()
-        if time.monotonic() >= self._next_trim:
-            self.trim(_SECONDS_IDLE)
+        self._released.clear()
         with self._lock:
             if session != self._session:  # The server has lost the regions of the last.
-                self._session, self._refused_size = session, float("inf")
+                self._session, self._refused_size = session, math.inf
                 self._shelves.clear()
                 self._regions.clear()
             shelf = self._shelves[size]
@@ -195,24 +190,34 @@ class Pool:
         with self._lock:
             self._regions.discard(region)
 
-    def trim(self, seconds_idle: float = 0) -> None:
-        """Releases the regions of which no block has been in use for that long."""
-        now = time.monotonic()
+    def trim(self) -> None:
+        """Frees the regions of which no block is in use."""
         with self._lock:
-            self._next_trim, self._refused_size = now + _SECONDS_BETWEEN_TRIMS, float("inf")
-            for size, shelf in self._shelves.items():
-                lists = [
-                    (q, [q.popleft() for _ in range(len(q))]) for q in (shelf.free, shelf.retired)
-                ]
-                idle = collections.Counter(
-                    place.region
-                    for _, places in lists
-                    for place in places
-                    if place.freed_at <= now - seconds_idle
-                )
-                self._regions -= {r for r, blocks in idle.items() if blocks * size == r.size}
-                for queue, places in lists:
-                    queue.extendleft(p for p in reversed(places) if p.region in self._regions)
+            self._release_idle(time.monotonic())
+        self._released.clear()
+
+    def sweep(self, idle_since: float) -> None:
+        """From any thread, without waiting: gives the server back the regions idle since then."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._release_idle(idle_since)
+            finally:
+                self._lock.release()
+
+    def _release_idle(self, since: float) -> None:
+        self._refused_size = math.inf
+        for size, shelf in self._shelves.items():
+            lists = [(q, [q.popleft() for _ in range(len(q))]) for q in (shelf.free, shelf.retired)]
+            idle = collections.Counter(
+                place.region for _, places in lists for place in places if place.freed_at <= since
+            )
+            for region in (r for r, blocks in idle.items() if blocks * size == r.size):
+                self._regions.discard(region)
+                region.release()
+                if self.card is not None:
+                    self._released.append(region)
+            for queue, places in lists:
+                queue.extendleft(p for p in reversed(places) if p.region.release.alive)
 
     def _grow(self, size: int) -> Region | None:
         connection = self._connection
@@ -226,5 +231,5 @@ class Pool:
         except (OSError, errors.SparsedError) as error:
             if isinstance(error, errors.SparsedError) and not error.from_server:
                 raise
-            self._refused_size, self.refusal = size, str(error)
+            self._refused_size = size
             return None

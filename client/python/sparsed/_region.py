@@ -15,7 +15,10 @@ from sparsed.v1 import service_pb2 as service
 
 
 class Region:
-    """The server releases it once this is dropped. The memory outlives the server."""
+    """The server releases it on `release()`, or once this is dropped.
+
+    The memory stays until this is dropped, even without the server.
+    """
 
     def __init__(self, connection: Connection, size: int, card: _cuda.Card | None) -> None:
         """On a card, `size` is a multiple of 2 MiB."""
@@ -27,7 +30,7 @@ class Region:
         self.card = card
         self._id = made.region
         release = service.ReleaseRegionRequest(region=made.region)
-        weakref.finalize(self, connection.later, rpc.RELEASE_REGION, release)
+        self.release = weakref.finalize(self, connection.later, rpc.RELEASE_REGION, release)
         descriptor = _collect(made)
         try:
             if card is None:

@@ -48,7 +48,7 @@ class Request:
     def __init__(self, connection: Connection, transfers: Transfers, lasting: bool) -> None:
         """A `lasting` one may be sent again much later, so it uses regions only if it has to."""
         self._connection = connection
-        self.routes = Routes(connection, transfers, frugal=lasting)
+        self.routes = Routes(connection, transfers, shares=not lasting)
         self._steps: list[Step] = []
         self._outputs: list[list[Slot]] = []
         self._messages: dict[Step, dict[str, Any]] = {}

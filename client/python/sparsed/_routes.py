@@ -46,11 +46,11 @@ def contents(block: Block, type: Type) -> HostObject:
 class Routes:
     """Keeps the operands on the server while it lives."""
 
-    def __init__(self, connection: Connection, transfers: Transfers, frugal: bool) -> None:
-        """A `frugal` one uses regions only where there is no other way, and prefetches nothing."""
+    def __init__(self, connection: Connection, transfers: Transfers, shares: bool) -> None:
+        """Unless it `shares`, it uses regions only where it must, and prefetches nothing."""
         self._connection = connection
         self._transfers = transfers
-        self._frugal = frugal
+        self._shares = shares
         limit = connection.server.limits.message_bytes
         room = limit // 16 * 15 if connection.read_only else limit // 2
         self._request_room = self._reply_room = room
@@ -86,7 +86,7 @@ class Routes:
         """The fields of an Output, likewise. Call it after the last operand."""
         size = slot.type.dense_bytes
         returned = self._is_asked_for(slot)
-        if prefetch and not (returned or slot.name or self._frugal):
+        if prefetch and self._shares and not (returned or slot.name):
             returned = 0 < size <= self._prefetch_room
             self._prefetch_room -= returned * size
         pool = self._output_pool
@@ -115,9 +115,9 @@ class Routes:
 
     def do_without_regions(self) -> bool:
         """For a server that is short of memory. False if that would free none."""
-        if self._frugal or not self._blocks:
+        if not self._shares or not self._blocks:
             return False
-        self._frugal = True
+        self._shares = False
         self._blocks.clear()
         self._transfers.make_room()
         self.place()
@@ -146,7 +146,7 @@ class Routes:
 
     def _suits(self, pool: Pool | None, size: int) -> bool:
         """Whether that many bytes go best through a block of the pool."""
-        if pool is None or self._frugal or (pool.card is None and size < _MIN_SHARED):
+        if pool is None or not self._shares or (pool.card is None and size < _MIN_SHARED):
             return False
         return pool.suits(size)
 
@@ -160,7 +160,7 @@ class Routes:
         if self._suits(pool, size) and (fields := self._through_regions(host, pool)):
             return fields
         # An upload stays on the card, but would give each of the user's retries another operand.
-        uploads = pool is not self._transfers.host_pool and not self._frugal
+        uploads = pool is not self._transfers.host_pool and self._shares
         if (self._connection.read_only or not uploads) and self._fits_request(size):
             return host.message(with_elements=True)
         if not self._connection.read_only:
@@ -180,7 +180,7 @@ class Routes:
         if pool and (self._suits(pool, size) or has_no_other_way) and (block := pool.take(size)):
             self._blocks[slot], self.rule = block, _retry.UNDER_ID
             return self._kept(slot, if_returned=True) | {"region": block.slice(size)}
-        return self._in_reply(slot, self._is_asked_for(slot) or not self._frugal)
+        return self._in_reply(slot, self._is_asked_for(slot) or self._shares)
 
     def _through_regions(self, host: HostObject, pool: Pool | None) -> dict[str, Any] | None:
         if pool is None:

@@ -44,7 +44,9 @@ def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _same_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool(a.data_ptr() == b.data_ptr() and a.dtype == b.dtype and a.shape == b.shape)
+    return bool(
+        (a.data_ptr(), a.dtype, a.shape, a.stride()) == (b.data_ptr(), b.dtype, b.shape, b.stride())
+    )
 
 
 class _Sent(NamedTuple):
@@ -159,7 +161,7 @@ class ResidentWeight:
         return request.tensors()
 
     def _upload(self, blocks: torch.Tensor, mask: torch.Tensor) -> Matrix:
-        marks = mask.to(blocks.device)
+        marks = mask.to(blocks.device) != 0
         offsets = torch.nn.functional.pad(marks.sum(dim=1).cumsum(dim=0), (1, 0))
         pattern = {"offsets": offsets, "column_indices": marks.nonzero()[:, 1]}
         matrix: Matrix = self.gpu.put(_host.from_arrays("BSR", self.shape, blocks, **pattern))

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -29,6 +30,8 @@ _SHARED_CHUNK = 8 << 20
 _GPU_CHUNK = 128 << 20
 # A copy that nobody has read is given up once this many have come after it.
 _MAX_PREFETCHED = 8
+# After this long without a prefetch, all are. A region that has been idle this long is released.
+_SECONDS_IDLE = 3.0
 _SECONDS_BEFORE_BAR = 1.0
 # The server may yet act on a call that was lost or late, so its block must never hold another
 # chunk: such a call is not retried.
@@ -87,6 +90,8 @@ class Transfers:
         shared = shared and os.path.exists(connection.server.shared_socket)
         self.host_pool = Pool(connection, None) if shared else None
         self._prefetched: collections.deque[weakref.ref[Slot]] = collections.deque()
+        self._last_prefetch = 0.0
+        connection.housekeeper.sweep = self._sweep
 
     @functools.cached_property
     def gpu_pool(self) -> Pool | None:
@@ -119,19 +124,29 @@ class Transfers:
     def note_prefetched(self, slot: Slot) -> None:
         """Bounds the memory of the copies that are never read. The slot has an object too."""
         self._prefetched.append(weakref.ref(slot))
+        self._last_prefetch = time.monotonic()
         self._forget_prefetched(_MAX_PREFETCHED)
 
     def release_regions(self) -> None:
         """Releases the regions that hold nothing which is still needed. Does not wait."""
         self._forget_prefetched(0)
-        for pool in self.host_pool, vars(self).get("gpu_pool"):
-            if pool is not None:
-                pool.trim()
+        for pool in self._open_pools():
+            pool.trim()
 
     def make_room(self) -> None:
         """After a refusal for lack of memory: frees all that this client holds needlessly."""
         self.release_regions()
         self._connection.flush_drops()
+
+    def _open_pools(self) -> list[Pool]:
+        return [pool for pool in (self.host_pool, vars(self).get("gpu_pool")) if pool is not None]
+
+    def _sweep(self) -> None:
+        idle_since = time.monotonic() - _SECONDS_IDLE
+        if self._last_prefetch <= idle_since:
+            self._forget_prefetched(0)
+        for pool in self._open_pools():
+            pool.sweep(idle_since)
 
     def _forget_prefetched(self, keep: int) -> None:
         with contextlib.suppress(IndexError):  # Another thread has taken the last.

@@ -283,6 +283,7 @@ class Client(_named.NamedOps):
             if target.name and request.HasField("name"):
                 target._slot.owner = connection
             target._slot.info = info
+            target._slot.take_prefetched()  # With a name, another client may delete it.
         return info
 
     def delete(self, target: Value | str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 from typing import Any, Literal
 
@@ -162,6 +163,12 @@ class BlockSparseLinear(torch.nn.Module):
         super().__setstate__(state)
         self._ticket = self._resident.ticket()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> BlockSparseLinear:
+        """Without it, torch would copy a parametrized layer's attributes as they are."""
+        twin = memo[id(self)] = self.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(BlockSparseLinear.__getstate__(self), memo))
+        return twin
+
     @classmethod
     def from_linear(
         cls, gpu: Client, linear: torch.nn.Linear, block_size: int, density: float, **options: Any
@@ -195,7 +202,7 @@ class BlockSparseLinear(torch.nn.Module):
         """W, or `weight.grad` or another tensor of its blocks, as out_features x in_features."""
         blocks = self.weight if blocks is None else blocks
         grid = blocks.new_zeros(*self.mask.shape, self.block_size, self.block_size)
-        grid[self.mask] = blocks
+        grid[self.mask != 0] = blocks
         whole = grid.transpose(1, 2).flatten(2, 3).flatten(0, 1)
         return whole[: self.out_features, : self.in_features]
 

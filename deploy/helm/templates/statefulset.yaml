@@ -12,8 +12,10 @@
       "tokens" (list $tokens "tokens") }}
 {{- $resources := deepCopy ($v.resources | default dict) }}
 {{- $claims := ternary (dict "claims" (list (dict "name" "gpu"))) dict (and $gpu (not (empty $v.gpuClaimTemplate))) }}
-{{- $neighbours := $v.neighbours.containers }}
-{{- $token := $v.neighbours.tokenSecretName }}
+{{- /* An upgrade with --reuse-values has only the keys of the installed release. */}}
+{{- $beside := $v.neighbours | default dict }}
+{{- $neighbours := $beside.containers }}
+{{- $token := $beside.tokenSecretName | default "" }}
 {{- if include "sparsed.makesToken" . }}
 {{- $token = $token | default (print (include "sparsed.name" .) "-client") }}
 {{- end }}
@@ -79,7 +81,7 @@ spec:
             {{- end }}
             {{- end }}
             {{- if $neighbours }}
-            - --max-region-bytes={{ $v.neighbours.regionBytes }}
+            - --max-region-bytes={{ $beside.regionBytes | default "1GiB" }}
             {{- end }}
             {{- if $tls }}
             - --tls-cert=/etc/sparsed/tls/tls.crt
@@ -147,7 +149,7 @@ spec:
         - {name: data, emptyDir: {}}
         {{- end }}
         {{- include "sparsed.secretVolumes" (merge $secrets $neighbourSecrets) | trim | nindent 8 }}
-        {{- range $v.neighbours.volumes }}
+        {{- range $beside.volumes }}
         - {{ toJson . }}
         {{- end }}
   {{- if $v.persistence.enabled }}

@@ -7,7 +7,7 @@ from conftest import BIN, NEEDS_GPU, wait_until
 from hypothesis import HealthCheck, settings
 
 import sparsed
-from sparsed import _connection
+from sparsed import _connection, _transfer
 
 from .fleet import Fleet
 
@@ -64,6 +64,8 @@ def gpu(private_server):
 def calls(monkeypatch):
     """The calls that the client makes, apart from housekeeping, as (method, request)."""
     gc.collect()
+    # However slow the machine is, no idle region or prefetched copy goes between two calls.
+    monkeypatch.setattr(_transfer, "_SECONDS_IDLE", 3600)
     seen = []
 
     def watch(name):

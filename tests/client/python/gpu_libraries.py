@@ -44,6 +44,14 @@ class HostCard(contextlib.nullcontext):
         self.maps[memory.ctypes.data] = memory
         return memory.ctypes.data
 
+    def allocate(self, size):
+        memory = np.empty(size + 1, np.uint8)
+        self.maps[memory.ctypes.data] = memory
+        return memory.ctypes.data
+
+    def free(self, address):
+        del self.maps[address]
+
     def unmap(self, address, size):
         self.wait()
         del self.maps[address]

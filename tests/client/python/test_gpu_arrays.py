@@ -1,6 +1,7 @@
 """Arrays of CuPy, PyTorch and JAX go in and out without leaving the GPU."""
 
 import asyncio
+import ctypes
 import gc
 import subprocess
 import sys
@@ -171,16 +172,29 @@ def test_without_shared_memory_they_go_through_the_host(gpu, library):
         y = remote.put(A) @ library.put(X)
         assert y.__dlpack_device__() == (_dlpack.CPU, 0)
         assert_array_equal(np.from_dlpack(y), A @ X)
-        with pytest.raises(BufferError, match="cannot export"):
-            y.__dlpack__(dl_device=(_dlpack.CUDA, 0))
+        with pytest.raises(BufferError, match="to the CPU or to CUDA"):
+            y.__dlpack__(dl_device=(10, 0))
+
+
+def test_an_export_that_the_server_has_no_room_for_goes_through_the_host(library):
+    values = np.arange(2.0**20) % 5
+    with start(memory_limit="12MiB", max_region_bytes="2MiB") as gpu:
+        assert_array_equal(library.get(library.from_dlpack(gpu.put(values))), values)
+
+
+def test_an_idle_client_gives_the_server_its_memory_back(gpu, library, monkeypatch):
+    held = library.from_dlpack(gpu.map("add", library.put(np.ones(1 << 20)), 1))
+    monkeypatch.setattr(_transfer, "_SECONDS_IDLE", 0)
+    wait_until(lambda: gpu.info().usage.bytes == 8 << 20)
+    assert library.get(library.from_dlpack(gpu.map("add", held, 1))).min() == 3
 
 
 @only("stand-in")
 def test_an_array_on_another_card_goes_through_the_host(gpu, library):
     y = gpu.put(A) @ HostArray(X, ordinal=1)
-    with pytest.raises(BufferError, match=r"cannot export to the device \(2, 1\)"):
-        y.__dlpack__(dl_device=(_dlpack.CUDA, 1))
-    same(y, A @ X)
+    capsule = y.__dlpack__(dl_device=(_dlpack.CUDA, 1))
+    tensor = _dlpack._tensor_in(capsule)
+    assert (tensor.device_id, ctypes.string_at(tensor.data, 8 * N)) == (1, (A @ X).tobytes())
 
 
 @only("stand-in")
@@ -190,7 +204,7 @@ def test_strides_of_an_unknown_library_are_refused(gpu, library):
 
 
 @only("stand-in")
-def test_memory_that_was_exported_is_reused_only_after_the_card_is_idle(gpu, library):
+def test_memory_that_was_exported_is_reused_only_after_the_card_is_idle(gpu, library, calls):
     y = gpu.put(np.ones(1 << 18))
     address = library.from_dlpack(y).values.ctypes.data
     assert library.card.waits == 0
@@ -283,7 +297,7 @@ def test_a_short_server_does_without_regions(library):
 
 
 @only("stand-in")
-def test_the_blocks_of_a_call_that_may_still_run_are_never_reused(gpu, library, monkeypatch):
+def test_the_blocks_of_a_call_that_may_still_run_are_never_reused(gpu, library, calls, monkeypatch):
     a, real, slices = gpu.put(A), _connection.Connection.call, []
 
     def call(self, method, request, *more, **options):

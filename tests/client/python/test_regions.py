@@ -6,10 +6,11 @@ import threading
 import numpy as np
 import pytest
 import scipy.sparse
+from conftest import wait_until
 from numpy.testing import assert_array_equal
 
 import sparsed
-from sparsed import _copy, _pool, _region, _rpc, _transfer, errors
+from sparsed import _copy, _region, _rpc, _transfer, errors
 from sparsed.v1 import service_pb2
 
 from .conftest import laplacian, same, start
@@ -65,8 +66,11 @@ def test_a_large_result_of_a_small_operand_is_not_fetched_unasked(gpu, calls):
 def test_a_deleted_result_is_gone(gpu):
     y = gpu.map("add", np.ones(5000), 1)
     y.delete()
-    with pytest.raises(errors.ObjectNotFoundError):
-        y.numpy()
+    replaced = gpu.map("add", np.ones(5000), 1).rename("y")
+    gpu.put([1.0], "y")
+    for gone in y, replaced:
+        with pytest.raises(errors.ObjectNotFoundError):
+            gone.numpy()
 
 
 def test_a_forked_child_never_reads_the_parents_region(gpu):
@@ -81,13 +85,13 @@ def test_a_forked_child_never_reads_the_parents_region(gpu):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_idle_regions_are_released(gpu, monkeypatch):
-    gpu.map("add", np.ones(1 << 20), 1).numpy()
-    assert gpu.info().usage.bytes == 16 << 20
-    monkeypatch.setattr(_pool, "_SECONDS_IDLE", 0)
-    gpu._transfers.host_pool._next_trim = 0
-    gpu.map("add", np.ones(5000), 1).numpy()
-    assert gpu.info().usage.bytes == 1 << 20
+def test_an_idle_client_gives_its_regions_back(gpu, monkeypatch):
+    monkeypatch.setattr(_transfer, "_SECONDS_IDLE", 3600)
+    unread = gpu.map("add", np.ones(1 << 20), 1)
+    assert gpu.info().usage.bytes == 24 << 20
+    monkeypatch.setattr(_transfer, "_SECONDS_IDLE", 0)
+    wait_until(lambda: gpu.info().usage.bytes == 8 << 20)
+    same(unread, np.full(1 << 20, 2))
 
 
 def test_a_retry_under_the_users_own_request_id_is_the_same_request(gpu):

@@ -158,6 +158,24 @@ def test_a_backward_pass_takes_the_weight_of_its_own_forward_pass(gpu, device):
         assert torch.allclose(torch.autograd.grad(loss, x)[0], factor * expected, atol=1e-5)
 
 
+def test_two_views_of_one_weight_are_two_weights(gpu):
+    layer, x = small_layer(gpu, "cpu", bias=False)
+    blocks, total, expected = layer.weight.detach(), 0, 0
+    for view in blocks, blocks.transpose(1, 2):
+        layer.weight = torch.nn.Parameter(view)
+        total, expected = total + layer(x).sum(), expected + layer.to_dense().sum(dim=0)
+    assert torch.allclose(torch.autograd.grad(total, x)[0], expected.expand_as(x), atol=1e-5)
+
+
+def test_the_copy_of_a_parametrized_layer_has_a_resident_weight_of_its_own(gpu):
+    layer, x = small_layer(gpu, "cpu")
+    torch.nn.utils.parametrize.register_parametrization(layer, "weight", torch.nn.Tanh())
+    twin = copy.deepcopy(layer.type(torch.float32))
+    assert torch.equal(twin(x), layer(x))
+    assert torch.allclose(twin(x), x @ twin.to_dense().T + twin.bias, atol=1e-5)
+    assert len(gpu.objects()) == 2
+
+
 @devices
 def test_only_the_gradients_that_are_wanted_are_computed(gpu, device):
     layer, x = small_layer(gpu, device, activation="relu")

@@ -150,6 +150,8 @@ TEST_P(ExecutorTest, OnlyAFewStepsOfKnownSizeAreShort) {
   EXPECT_FALSE(is_short("steps { spgemm { a { name: 'A' } b { name: 'A' } } }"));
   EXPECT_FALSE(is_short("steps { solve { a { name: 'A' } b { name: 'x' } } }"));
   EXPECT_FALSE(is_short(test::kEndless));
+  EXPECT_FALSE(is_short(
+      "steps { id: 'm' fill { shape: [5000, 5000] } } steps { cholesky { a { step: 'm' } } }"));
 }
 
 TEST_P(ExecutorTest, ABatchDropsUnnamedObjectsEvenIfItFails) {
