@@ -7,22 +7,41 @@
 
 namespace sparsed {
 
+namespace {
+
+Indices Unchecked(const DeviceArray& array, const IndexedAxis& axis) {
+  return {array.size(), array, axis.extent, axis.wrap_negative};
+}
+
+}  // namespace
+
 absl::StatusOr<Indices> CheckIndices(const DeviceArray& array, const IndexedAxis& axis,
                                      Stream& stream) {
-  Indices indices{.count = array.size(), .array = array, .extent = axis.extent, .rising = true};
+  Indices indices = Unchecked(array, axis);
+  indices.rising = true;
   if (array.empty()) return indices;
   if (array.dtype() == DType::kBool) {
     SPARSED_ASSIGN_OR_RETURN(indices.array, SPARSED_DISPATCH(stream, FindTrue(array, stream)));
     indices.count = indices.array.size();
     return indices;
   }
-  SPARSED_ASSIGN_OR_RETURN(const IndexFacts facts,
-                           InspectIndices(indices, axis.wrap_negative ? -axis.extent : 0, stream));
+  SPARSED_ASSIGN_OR_RETURN(const IndexFacts facts, InspectIndices(indices, stream));
   indices.rising = facts.rising;
   if (facts.first_outside == indices.count) return indices;
   SPARSED_ASSIGN_OR_RETURN(const int64_t index, stream.ReadIndex(array, facts.first_outside));
   return Invalid("{}[{}] is {}, out of range for {} {} counted from 0", axis.field,
                  facts.first_outside, index, axis.extent, axis.unit);
+}
+
+absl::StatusOr<Csr> Take(const Csr& a, bool columns, const DeviceArray& array,
+                         const IndexedAxis& axis, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(const Indices indices, array.dtype() == DType::kBool
+                                                      ? CheckIndices(array, axis, stream)
+                                                      : Unchecked(array, axis));
+  absl::StatusOr<Csr> part = (columns ? TakeColumns : TakeRows)(a, indices, stream);
+  if (!absl::IsOutOfRange(part.status())) return part;
+  SPARSED_RETURN_IF_ERROR(CheckIndices(array, axis, stream).status());  // It says which one is.
+  return part;
 }
 
 absl::StatusOr<DeviceArray> Gather(const DeviceArray& x, const AxisSplit& axis,

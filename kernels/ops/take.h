@@ -1,5 +1,5 @@
-// Indices, and the operations that take dense arrays apart and put them together. Each allocates
-// its result, and none waits unless it says so. kernels/sparse/take.h has those on sparse matrices.
+// Indices, and the operations that take arrays apart and put them together. Each allocates its
+// result, and none waits unless it says so.
 #pragma once
 
 #include <span>
@@ -23,6 +23,10 @@ struct IndexedAxis {
 // range or to count the mask.
 absl::StatusOr<Indices> CheckIndices(const DeviceArray& array, const IndexedAxis& axis,
                                      Stream& stream);
+
+// Some rows or columns of a sparse matrix, by an array that CheckIndices takes. Waits.
+absl::StatusOr<Csr> Take(const Csr& a, bool columns, const DeviceArray& array,
+                         const IndexedAxis& axis, Stream& stream);
 
 // x[:, indices[i], :] for each i. With `columns`, the middle axis stands for two, and it is
 // x[:, indices[i], columns[i], :].

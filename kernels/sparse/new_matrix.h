@@ -37,43 +37,58 @@ absl::StatusOr<Csr> NewMatrixOfLengths(int64_t rows, int64_t columns, DType dtyp
 // Copies entries between two matrices of one type, whichever it is.
 class EntryCopier {
  public:
+  struct Entry {
+    int32_t column;
+    uint64_t bits;
+  };
+
   EntryCopier(const Csr& from, const Csr& to)
-      : from_(from.values.data()),
-        to_(to.values.data()),
-        indices_(to.pattern.indices.data<int32_t>()),
+      : from_values_(from.values.data()),
+        from_indices_(from.pattern.indices.data<int32_t>()),
+        to_values_(to.values.data()),
+        to_indices_(to.pattern.indices.data<int32_t>()),
         wide_(to.values.dtype() == DType::kF64) {}
 
-  SPARSED_HOST_DEVICE void operator()(int64_t from, int64_t to, int64_t column) const {
+  SPARSED_HOST_DEVICE Entry Read(int64_t from) const {
+    return {from_indices_[from], wide_ ? static_cast<const uint64_t*>(from_values_)[from]
+                                       : static_cast<const uint32_t*>(from_values_)[from]};
+  }
+  SPARSED_HOST_DEVICE void Write(int64_t to, Entry entry) const {
     if (wide_) {
-      static_cast<double*>(to_)[to] = static_cast<const double*>(from_)[from];
+      static_cast<uint64_t*>(to_values_)[to] = entry.bits;
     } else {
-      static_cast<float*>(to_)[to] = static_cast<const float*>(from_)[from];
+      static_cast<uint32_t*>(to_values_)[to] = static_cast<uint32_t>(entry.bits);
     }
-    indices_[to] = static_cast<int32_t>(column);
+    to_indices_[to] = entry.column;
+  }
+  // Into another column.
+  SPARSED_HOST_DEVICE void operator()(int64_t from, int64_t to, int64_t column) const {
+    Write(to, {static_cast<int32_t>(column), Read(from).bits});
   }
 
  private:
-  const void* from_;
-  void* to_;
-  int32_t* indices_;
+  const void* from_values_;
+  const int32_t* from_indices_;
+  void* to_values_;
+  int32_t* to_indices_;
   bool wide_;
 };
 
-// The entries for which keeps(entry) is true. Waits for their number.
-template <typename Keeps>
-absl::StatusOr<Csr> KeepEntries(const Csr& matrix, Stream& stream, Keeps keeps) {
+// The `count` entries that are marked, each moved to column_of(its column) of `columns`.
+template <typename ColumnOf>
+absl::StatusOr<Csr> KeepEntries(const Csr& matrix, Marks kept, int64_t count, int64_t columns,
+                                Stream& stream, ColumnOf column_of) {
   const PatternView a(matrix.pattern);
-  DeviceArray memory;
-  SPARSED_ASSIGN_OR_RETURN(const Marks kept, Mark(a.entries(), memory, stream, keeps));
   const auto offset_of = SPARSED_LAMBDA(int64_t row)->int64_t {
     return kept.Before(a.Offset(row));
   };
-  SPARSED_ASSIGN_OR_RETURN(Csr part, NewMatrix(a.rows, matrix.pattern.columns, kept.count,
-                                               matrix.values.dtype(), stream, offset_of));
-  const EntryCopier copy(matrix, part);
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      a.entries(), stream, SPARSED_LAMBDA(int64_t i) {
-        if (kept.Has(i)) copy(i, kept.Before(i), a.indices[i]);
+  SPARSED_ASSIGN_OR_RETURN(
+      Csr part, NewMatrix(a.rows, columns, count, matrix.values.dtype(), stream, offset_of));
+  const EntryCopier copier(matrix, part);
+  SPARSED_RETURN_IF_ERROR(Transfer(
+      a.entries(), stream, SPARSED_LAMBDA(int64_t i)->EntryCopier::Entry { return copier.Read(i); },
+      SPARSED_LAMBDA(int64_t i, EntryCopier::Entry entry) {
+        if (kept.Has(i)) copier.Write(kept.Before(i), {column_of(entry.column), entry.bits});
       }));
   return part;
 }

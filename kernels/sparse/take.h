@@ -13,16 +13,16 @@ struct IndexFacts {
   bool rising;
 };
 
-// Whether the indices are from `lowest` to below their extent. It follows none of them. Waits.
+// It follows none of them. Waits.
 SPARSED_PORTABLE_KERNEL(absl::StatusOr<IndexFacts>, InspectIndices,
-                        (const Indices& indices, int64_t lowest, Stream& stream),
-                        (indices, lowest, stream));
+                        (const Indices& indices, Stream& stream), (indices, stream));
 
 // The indices as sorted keys, with their positions as values.
 SPARSED_PORTABLE_KERNEL(absl::StatusOr<Pairs>, SortIndices,
                         (const Indices& indices, Stream& stream), (indices, stream));
 
-// There are at most kMaxDimension indices, as for TakeColumns.
+// These two take up to kMaxDimension indices, which need not have been checked: that would cost a
+// wait of its own. If one is outside, they read nothing through it, and fail with OUT_OF_RANGE.
 SPARSED_PORTABLE_KERNEL(absl::StatusOr<Csr>, TakeRows,
                         (const Csr& a, const Indices& rows, Stream& stream), (a, rows, stream));
 
@@ -39,7 +39,9 @@ SPARSED_PORTABLE_KERNEL(absl::StatusOr<DeviceArray>, TakeElements,
 // columns. Longer rows take a radix sort, and 32 bytes an entry.
 inline constexpr int64_t kLongestCountedRow = 128;
 
-// Sorts each row by column. The columns of a row are distinct, in any order.
-SPARSED_PORTABLE_KERNEL(absl::StatusOr<Csr>, SortRows, (const Csr& a, Stream& stream), (a, stream));
+// Sorts each row by column. The columns of a row are distinct, in any order. It waits only if a row
+// may be long, given that none has more than `longest` entries.
+SPARSED_PORTABLE_KERNEL(absl::StatusOr<Csr>, SortRows,
+                        (const Csr& a, int64_t longest, Stream& stream), (a, longest, stream));
 
 }  // namespace sparsed

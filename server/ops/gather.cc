@@ -37,13 +37,14 @@ absl::StatusOr<Argument> IndicesOrMask(const v1::Operand& operand, const char* r
 
 // What a Gather takes of x: `taken` replaces the extents of `axes`.
 struct Choice {
-  absl::StatusOr<Indices> Read(const StepContext& step) const {
-    const Shape& shape = step[x].shape();
-    if (indices == kNoSlot) return Resolve(op->range(), shape[axes.first]);
+  IndexedAxis AxisIn(const Shape& shape) const {
     const int64_t extent = columns == kNoSlot ? axes.Split(shape).length : shape[axes.first];
-    return CheckIndices(step[indices].values(),
-                        {extent, op->wrap_negative(), "indices", UnitOf(axes.first, shape)},
-                        step.stream);
+    return {extent, op->wrap_negative(), "indices", UnitOf(axes.first, shape)};
+  }
+  absl::StatusOr<Indices> Read(const StepContext& step) const {
+    const IndexedAxis axis = AxisIn(step[x].shape());
+    if (indices == kNoSlot) return Resolve(op->range(), axis.extent);
+    return CheckIndices(step[indices].values(), axis, step.stream);
   }
   absl::StatusOr<Indices> ReadColumns(const StepContext& step) const {
     const Shape& shape = step[x].shape();
@@ -104,10 +105,14 @@ absl::StatusOr<Kernel> GatherSparse(const Argument& x, const Choice& choice) {
     return Mismatch("{} is sparse, so indices must be a vector", x.label());
   }
   const auto run = [choice](StepContext& step) -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(const Indices indices, choice.Read(step));
     const Csr a = step[choice.x].matrix()->csr();
-    return step.Return(choice.axes.first == 0 ? TakeRows(a, indices, step.stream)
-                                              : TakeColumns(a, indices, step.stream));
+    const IndexedAxis axis = choice.AxisIn(step[choice.x].shape());
+    const bool columns = choice.axes.first == 1;
+    if (choice.indices != kNoSlot) {
+      return step.Return(Take(a, columns, step[choice.indices].values(), axis, step.stream));
+    }
+    const Indices range = Resolve(choice.op->range(), axis.extent);
+    return step.Return((columns ? TakeColumns : TakeRows)(a, range, step.stream));
   };
   // A mask is taken to be all true.
   const int64_t extent = std::max<int64_t>(x.shape[choice.axes.first], 1);
@@ -115,8 +120,8 @@ absl::StatusOr<Kernel> GatherSparse(const Argument& x, const Choice& choice) {
   const Shape shape = choice.axes.Replace(x.shape, choice.taken);
   SPARSED_ASSIGN_OR_RETURN(Kernel kernel, SparseKernel(ValueType::Sparse(x.dtype, shape, kUnknown),
                                                        share * x.entries, run));
-  // Where each entry goes, and the result before its rows are sorted.
-  if (choice.axes.first == 1) kernel.memory.scratch_bytes = 8.0 * x.entries + share * x.bytes();
+  // The result before its rows are sorted.
+  if (choice.axes.first == 1) kernel.memory.scratch_bytes = share * x.bytes();
   return kernel;
 }
 

@@ -109,8 +109,8 @@ absl::StatusOr<DeviceArray> FindTrue(const DeviceArray& mask, Stream& stream) {
   const auto is_true = SPARSED_LAMBDA(int64_t i)->bool { return static_cast<bool>(truths[i]); };
   DeviceArray memory;
   SPARSED_ASSIGN_OR_RETURN(const Marks marks, Mark(mask.size(), memory, stream, is_true));
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray result,
-                           stream.Allocate(IndexTypeFor(mask.size()), marks.count));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count, marks.Count(stream));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(IndexTypeFor(mask.size()), count));
   const OffsetsView places(result);
   SPARSED_RETURN_IF_ERROR(ForEach(
       mask.size(), stream, SPARSED_LAMBDA(int64_t i) {

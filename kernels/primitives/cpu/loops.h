@@ -25,14 +25,23 @@ absl::Status ForEach(int64_t count, Stream&, Body body) {
   });
 }
 
-// Sets bit i % 32 of word i / 32 to holds(i) for each i below `count`, and the rest of the `words`
-// to zero.
-template <typename Predicate>
-absl::Status FillBits(uint32_t* bits, int64_t words, int64_t count, Stream&, Predicate holds) {
+// Calls write(i, read(i)) for each i. No read depends on a write, so a GPU can overlap several.
+template <typename Read, typename Write>
+absl::Status Transfer(int64_t count, Stream& stream, Read read, Write write) {
+  return ForEach(count, stream, [&](int64_t i) { write(i, read(i)); });
+}
+
+// Calls store(w, bits) for each w below `words`. Bit b is holds(32 * w + b), or zero from `count`
+// on.
+template <typename Predicate, typename Store>
+absl::Status PackBits(int64_t count, int64_t words, Stream&, Predicate holds, Store store) {
   return InterruptibleFor(words, 1 << 11, [&](int64_t begin, int64_t end) {
-    std::fill(bits + begin, bits + end, 0);
-    for (int64_t i = 32 * begin; i < std::min(32 * end, count); ++i) {
-      bits[i / 32] |= uint32_t{holds(i)} << i % 32;
+    for (int64_t word = begin; word < end; ++word) {
+      uint32_t bits = 0;
+      for (int64_t i = 32 * word; i < std::min(32 * word + 32, count); ++i) {
+        bits |= uint32_t{holds(i)} << i % 32;
+      }
+      store(word, bits);
     }
   });
 }
@@ -42,6 +51,11 @@ inline int CountBits(uint32_t word) { return std::popcount(word); }
 // For the body of a ForEach.
 inline void AddAtomically(int64_t& total, int64_t count) {
   std::atomic_ref(total).fetch_add(count, std::memory_order_relaxed);
+}
+
+// Likewise. Of several items that store to one place, any may win.
+inline void StoreAtomically(int32_t& place, int32_t value) {
+  std::atomic_ref(place).store(value, std::memory_order_relaxed);
 }
 
 // Replaces each element with the sum of those before it.

@@ -13,14 +13,35 @@ __device__ inline void AddAtomically(int64_t& total, int64_t count) {
   atomicAdd(reinterpret_cast<unsigned long long*>(&total), count);
 }
 
-template <typename Predicate>
-absl::Status FillBits(uint32_t* bits, int64_t words, int64_t count, Stream& stream,
-                      Predicate holds) {
-  // ForEach gives each aligned group of 32 items to one warp.
-  return ForEach(kWarpSize * words, stream, [=] __device__(int64_t i) {
-    const uint32_t word = __ballot_sync(kFullWarp, i < count && holds(i));
-    if (i % kWarpSize == 0) bits[i / kWarpSize] = word;
+__device__ inline void StoreAtomically(int32_t& place, int32_t value) { place = value; }
+
+// A warp takes kItems rounds of 32 neighbouring items, and all its lanes make each call together.
+template <typename Read, typename Write>
+absl::Status Transfer(int64_t count, Stream& stream, Read read, Write write) {
+  constexpr int kItems = 4;
+  return ForEach(CeilDiv(count, kItems * kWarpSize) * kWarpSize, stream, [=] __device__(int64_t i) {
+    const int64_t first = (i - i % kWarpSize) * kItems + i % kWarpSize;
+    decltype(read(first)) loaded[kItems] = {};
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      if (first + item * kWarpSize < count) loaded[item] = read(first + item * kWarpSize);
+    }
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      if (first + item * kWarpSize < count) write(first + item * kWarpSize, loaded[item]);
+    }
   });
+}
+
+template <typename Predicate, typename Store>
+absl::Status PackBits(int64_t count, int64_t words, Stream& stream, Predicate holds, Store store) {
+  return Transfer(
+      kWarpSize * words, stream,
+      [=] __device__(int64_t i) -> bool { return i < count && holds(i); },
+      [=] __device__(int64_t i, bool bit) {
+        const uint32_t bits = __ballot_sync(kFullWarp, bit);
+        if (i % kWarpSize == 0) store(i / kWarpSize, bits);
+      });
 }
 
 __device__ inline int CountBits(uint32_t word) { return __popc(word); }

@@ -40,12 +40,12 @@ absl::StatusOr<Csr> Merge(const Csr& left, const Csr& right, Combine combine, St
   };
   DeviceArray memory;
   SPARSED_ASSIGN_OR_RETURN(const Marks added, Mark(b.entries(), memory, stream, only_in_b));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count, added.Count(stream));
   const auto offset_of = SPARSED_LAMBDA(int64_t row)->int64_t {
     return a.Offset(row) + added.Before(b.Offset(row));
   };
-  SPARSED_ASSIGN_OR_RETURN(
-      Csr merged, NewMatrix(a.rows, left.pattern.columns, a.entries() + added.count, DTypeOf<T>(),
-                            stream, offset_of));
+  SPARSED_ASSIGN_OR_RETURN(Csr merged, NewMatrix(a.rows, left.pattern.columns, a.entries() + count,
+                                                 DTypeOf<T>(), stream, offset_of));
 
   const PatternView c(merged.pattern);
   T* c_values = merged.values.data<T>();
@@ -73,13 +73,18 @@ absl::StatusOr<Csr> SelectAs(const Csr& matrix, Selection selection, Stream& str
   const T* values = matrix.values.data<T>();
   DeviceArray table;
   SPARSED_ASSIGN_OR_RETURN(const RowFinder<PatternView> row_of, FindRows(a, table, stream));
+  const auto keeps = SPARSED_LAMBDA(int64_t i)->bool {
+    if (std::fabs(values[i]) <= selection.threshold) return false;
+    const int64_t distance = a.indices[i] - row_of(i);
+    return distance >= selection.lowest && distance <= selection.highest &&
+           (selection.diagonal || distance != 0);
+  };
+  DeviceArray memory;
+  SPARSED_ASSIGN_OR_RETURN(const Marks kept, Mark(a.entries(), memory, stream, keeps));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count, kept.Count(stream));
   return KeepEntries(
-      matrix, stream, SPARSED_LAMBDA(int64_t i)->bool {
-        if (std::fabs(values[i]) <= selection.threshold) return false;
-        const int64_t distance = a.indices[i] - row_of(i);
-        return distance >= selection.lowest && distance <= selection.highest &&
-               (selection.diagonal || distance != 0);
-      });
+      matrix, kept, count, matrix.pattern.columns, stream,
+      SPARSED_LAMBDA(int32_t column)->int32_t { return column; });
 }
 
 template <typename T>

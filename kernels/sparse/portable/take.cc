@@ -7,37 +7,59 @@
 namespace sparsed::SPARSED_BACKEND {
 namespace {
 
-// The reverse of a choice of columns: where in the result each column of the operand goes.
-struct Destinations {
-  struct Run {
-    int64_t first;
-    int64_t count;
-  };
-
-  // Column `column` goes to At(first) to At(first + count - 1).
-  SPARSED_HOST_DEVICE Run Of(int64_t column) const {
-    if (sorted != nullptr) {
-      const int64_t first = Below(column);
-      return {first, Below(column + 1) - first};
-    }
-    const int64_t at = step == 1 ? column - start : (column - start) / step;
-    return {at, at >= 0 && at < count && start + at * step == column};
-  }
-  SPARSED_HOST_DEVICE int64_t At(int64_t i) const { return sorted == nullptr ? i : positions[i]; }
-
-  // How many of the chosen columns are lower.
-  SPARSED_HOST_DEVICE int64_t Below(int64_t column) const {
-    if (table != nullptr) return table[column];
-    return PartitionPoint(count, [&](int64_t i) { return sorted[i] < column; });
-  }
-
-  int64_t count;
-  int64_t start;
-  int64_t step;
-  const int64_t* sorted = nullptr;  // Null for a range.
-  const int64_t* positions = nullptr;
-  const int32_t* table = nullptr;  // Of Below, unless it would outweigh the matrix.
+// The end of a prefix sum of rows' lengths, and a flag behind it, so that one copy reads both.
+struct Tail {
+  int64_t entries;
+  int32_t any_outside;
 };
+
+// Moves each entry of a short row to its place in `sorted`.
+absl::Status SortShortRows(const Csr& matrix, const Csr& sorted, Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const EntryCopier copier(matrix, sorted);
+  return ForEachEntryBalanced(
+      a, stream, SPARSED_LAMBDA(int64_t row, int64_t i) {
+        const int64_t begin = a.Offset(row);
+        const auto length = static_cast<int>(a.Length(row));
+        if (length > kLongestCountedRow) return;
+        const EntryCopier::Entry entry = copier.Read(i);
+        int lower = 0;
+        for (int other = 0; other < length; ++other)
+          lower += a.indices[begin + other] < entry.column;
+        copier.Write(begin + lower, entry);
+      });
+}
+
+// The entries of all the long rows go through one radix sort, by row and column.
+absl::Status SortLongRows(const Csr& matrix, const Csr& sorted, Stream& stream) {
+  const PatternView a(matrix.pattern);
+  const auto long_length = SPARSED_LAMBDA(int64_t row)->int64_t {
+    return a.Length(row) > kLongestCountedRow ? a.Length(row) : 0;
+  };
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scanned, CountBefore(a.rows, stream, long_length));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t count, stream.ReadIndex(scanned, a.rows));
+  if (count == 0) return absl::OkStatus();
+  SPARSED_ASSIGN_OR_RETURN(Pairs pairs, Pairs::Allocate(count, stream));
+  const int64_t* before = scanned.data<int64_t>();
+  const int column_bits = BitsFor(matrix.pattern.columns);
+  int64_t* keys = pairs.keys.data<int64_t>();
+  int64_t* entries = pairs.values.data<int64_t>();
+  SPARSED_RETURN_IF_ERROR(ForEachEntryBalanced(
+      ScannedRows{a.rows, before, count}, stream, SPARSED_LAMBDA(int64_t row, int64_t i) {
+        entries[i] = a.Offset(row) + i - before[row];
+        keys[i] = row << column_bits | a.indices[entries[i]];
+      }));
+
+  SPARSED_RETURN_IF_ERROR(SortPairs(pairs, column_bits + BitsFor(a.rows), stream));
+  keys = pairs.keys.data<int64_t>();
+  entries = pairs.values.data<int64_t>();
+  const EntryCopier copier(matrix, sorted);
+  return ForEach(
+      count, stream, SPARSED_LAMBDA(int64_t i) {
+        const int64_t row = keys[i] >> column_bits;
+        copier.Write(a.Offset(row) + i - before[row], copier.Read(entries[i]));
+      });
+}
 
 template <typename T>
 absl::Status TakeElementsAs(const Csr& matrix, const Indices& rows, const Indices& columns,
@@ -57,15 +79,13 @@ absl::Status TakeElementsAs(const Csr& matrix, const Indices& rows, const Indice
 
 // One maximum tells both facts: an index that does not rise counts 1, and one that is outside more,
 // the earlier it is.
-absl::StatusOr<IndexFacts> InspectIndices(const Indices& indices, int64_t lowest, Stream& stream) {
+absl::StatusOr<IndexFacts> InspectIndices(const Indices& indices, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI64, 1));
   int64_t* result = memory.data<int64_t>();
-  const OffsetsView given(indices.array);
   const IndicesView wrapped(indices);
   const int64_t count = indices.count;
-  const int64_t extent = indices.extent;
   const auto fault = SPARSED_LAMBDA(int64_t i)->double {
-    if (given[i] < lowest || given[i] >= extent) return static_cast<double>(1 + count - i);
+    if (!wrapped.IsInside(wrapped[i])) return static_cast<double>(1 + count - i);
     return i > 0 && wrapped[i] <= wrapped[i - 1];
   };
   SPARSED_RETURN_IF_ERROR(FoldAll(
@@ -90,56 +110,42 @@ absl::StatusOr<Pairs> SortIndices(const Indices& indices, Stream& stream) {
 }
 
 absl::StatusOr<Csr> TakeRows(const Csr& matrix, const Indices& rows, Stream& stream) {
+  const int64_t count = rows.count;
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory,
+                           stream.AllocateScratch(2 * count * sizeof(int64_t) + sizeof(Tail)));
+  int64_t* begins = memory.data<int64_t>();
+  int64_t* offsets = begins + count;
+  auto* tail = reinterpret_cast<Tail*>(offsets + count);
+  SPARSED_RETURN_IF_ERROR(stream.Zero(tail, sizeof(Tail)));
   const PatternView a(matrix.pattern);
   const IndicesView source(rows);
-  const auto length_of = SPARSED_LAMBDA(int64_t row)->int64_t { return a.Length(source[row]); };
-  SPARSED_ASSIGN_OR_RETURN(Csr part, NewMatrixOfLengths(rows.count, matrix.pattern.columns,
-                                                        matrix.values.dtype(), stream, length_of));
-  const PatternView c(part.pattern);
-  const EntryCopier copy(matrix, part);
-  SPARSED_RETURN_IF_ERROR(ForEachEntryBalanced(
-      c, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
-        const int64_t from = a.Offset(source[row]) + entry - c.Offset(row);
-        copy(from, entry, a.indices[from]);
+  SPARSED_RETURN_IF_ERROR(ForEach(
+      count, stream, SPARSED_LAMBDA(int64_t row) {
+        const bool inside = source.IsInside(source[row]);
+        if (!inside) StoreAtomically(tail->any_outside, 1);
+        begins[row] = inside ? a.Offset(source[row]) : 0;
+        offsets[row] = inside ? a.Length(source[row]) : 0;
       }));
-  return part;
-}
+  SPARSED_RETURN_IF_ERROR(ExclusiveSum(offsets, count + 1, stream));
+  Tail found = {};
+  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&found, tail, sizeof(found)));
+  if (found.any_outside != 0) return absl::OutOfRangeError("a row is out of range");
 
-absl::StatusOr<Csr> TakeColumns(const Csr& matrix, const Indices& columns, Stream& stream) {
-  const PatternView a(matrix.pattern);
-  Destinations to{columns.count, columns.start, columns.step};
-  Pairs sorted;
+  const auto offset_of = SPARSED_LAMBDA(int64_t row)->int64_t { return offsets[row]; };
   DeviceArray table;
-  if (!columns.array.empty()) {
-    SPARSED_ASSIGN_OR_RETURN(sorted, SPARSED_BACKEND::SortIndices(columns, stream));
-    to.sorted = sorted.keys.data<int64_t>();
-    to.positions = sorted.values.data<int64_t>();
-  }
-  if (to.sorted != nullptr && matrix.pattern.columns <= a.entries()) {
-    SPARSED_ASSIGN_OR_RETURN(table, stream.Allocate(DType::kI32, matrix.pattern.columns + 1));
-    int32_t* below = table.data<int32_t>();
-    SPARSED_RETURN_IF_ERROR(ForEach(
-        table.size(), stream, SPARSED_LAMBDA(int64_t column) {
-          below[column] = static_cast<int32_t>(to.Below(column));
-        }));
-    to.table = below;
-  }
-
-  const auto copies = SPARSED_LAMBDA(int64_t i)->int64_t { return to.Of(a.indices[i]).count; };
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scanned, CountBefore(a.entries(), stream, copies));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t entries, stream.ReadIndex(scanned, a.entries()));
-  const int64_t* before = scanned.data<int64_t>();
-  const auto offset_of = SPARSED_LAMBDA(int64_t row)->int64_t { return before[a.Offset(row)]; };
-  SPARSED_ASSIGN_OR_RETURN(Csr part, NewMatrix(a.rows, columns.count, entries,
+  SPARSED_ASSIGN_OR_RETURN(Csr part, NewMatrix(count, matrix.pattern.columns, found.entries,
                                                matrix.values.dtype(), stream, offset_of));
-  const EntryCopier copy(matrix, part);
-  // Here a "row" is the copies of one entry.
-  SPARSED_RETURN_IF_ERROR(ForEachEntryBalanced(
-      ScannedRows{a.entries(), before, entries}, stream, SPARSED_LAMBDA(int64_t from, int64_t at) {
-        copy(from, at, to.At(to.Of(a.indices[from]).first + at - before[from]));
-      }));
-  if (columns.rising) return part;
-  return SPARSED_BACKEND::SortRows(part, stream);
+  SPARSED_ASSIGN_OR_RETURN(const RowFinder<ScannedRows> row_of,
+                           FindRows(ScannedRows{count, offsets, found.entries}, table, stream));
+  const EntryCopier copier(matrix, part);
+  const auto read = SPARSED_LAMBDA(int64_t i)->EntryCopier::Entry {
+    const int64_t row = row_of(i);
+    return copier.Read(begins[row] + i - offsets[row]);
+  };
+  SPARSED_RETURN_IF_ERROR(Transfer(
+      found.entries, stream, read,
+      SPARSED_LAMBDA(int64_t i, EntryCopier::Entry entry) { copier.Write(i, entry); }));
+  return part;
 }
 
 absl::StatusOr<DeviceArray> TakeElements(const Csr& a, const Indices& rows, const Indices& columns,
@@ -152,48 +158,12 @@ absl::StatusOr<DeviceArray> TakeElements(const Csr& a, const Indices& rows, cons
   return result;
 }
 
-// The entries of all the long rows go through one radix sort, by row and column.
-absl::StatusOr<Csr> SortRows(const Csr& matrix, Stream& stream) {
-  const PatternView a(matrix.pattern);
-  Csr sorted = matrix;
-  SPARSED_ASSIGN_OR_RETURN(sorted.pattern.indices, stream.Allocate(DType::kI32, a.entries()));
-  SPARSED_ASSIGN_OR_RETURN(sorted.values, stream.Allocate(matrix.values.dtype(), a.entries()));
-  const auto long_length = SPARSED_LAMBDA(int64_t row)->int64_t {
-    return a.Length(row) > kLongestCountedRow ? a.Length(row) : 0;
-  };
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scanned, CountBefore(a.rows, stream, long_length));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t long_entries, stream.ReadIndex(scanned, a.rows));
-  SPARSED_ASSIGN_OR_RETURN(Pairs pairs, Pairs::Allocate(long_entries, stream));
-
-  const EntryCopier copy(matrix, sorted);
-  const int64_t* before = scanned.data<int64_t>();
-  const int column_bits = BitsFor(matrix.pattern.columns);
-  int64_t* keys = pairs.keys.data<int64_t>();
-  int64_t* entries = pairs.values.data<int64_t>();
-  SPARSED_RETURN_IF_ERROR(ForEachEntryBalanced(
-      a, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
-        const int64_t begin = a.Offset(row);
-        const auto length = static_cast<int>(a.Length(row));
-        const int32_t column = a.indices[entry];
-        if (length > kLongestCountedRow) {
-          keys[before[row] + entry - begin] = row << column_bits | column;
-          entries[before[row] + entry - begin] = entry;
-          return;
-        }
-        int lower = 0;
-        for (int i = 0; i < length; ++i) lower += a.indices[begin + i] < column;
-        copy(entry, begin + lower, column);
-      }));
-  if (long_entries == 0) return sorted;
-
-  SPARSED_RETURN_IF_ERROR(SortPairs(pairs, column_bits + BitsFor(a.rows), stream));
-  keys = pairs.keys.data<int64_t>();
-  entries = pairs.values.data<int64_t>();
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      long_entries, stream, SPARSED_LAMBDA(int64_t i) {
-        const int64_t row = keys[i] >> column_bits;
-        copy(entries[i], a.Offset(row) + i - before[row], keys[i] - (row << column_bits));
-      }));
+absl::StatusOr<Csr> SortRows(const Csr& a, int64_t longest, Stream& stream) {
+  Csr sorted = a;
+  SPARSED_ASSIGN_OR_RETURN(sorted.pattern.indices, stream.Allocate(DType::kI32, a.values.size()));
+  SPARSED_ASSIGN_OR_RETURN(sorted.values, stream.Allocate(a.values.dtype(), a.values.size()));
+  SPARSED_RETURN_IF_ERROR(SortShortRows(a, sorted, stream));
+  if (longest > kLongestCountedRow) SPARSED_RETURN_IF_ERROR(SortLongRows(a, sorted, stream));
   return sorted;
 }
 

@@ -90,7 +90,7 @@ absl::StatusOr<Csr> KeepLargest(const Csr& matrix, int64_t k, Stream& stream) {
         const int64_t from = a.Offset(row) + c.indices[entry];
         copy(from, entry, a.indices[from]);
       }));
-  return SPARSED_BACKEND::SortRows(best, stream);
+  return SPARSED_BACKEND::SortRows(best, k, stream);
 }
 
 }  // namespace sparsed::SPARSED_BACKEND

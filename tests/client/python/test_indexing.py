@@ -106,6 +106,7 @@ def test_long_rows_and_repeated_indices_come_out_sorted(gpu):
     for columns in (
         random.permutation(30_000),
         random.integers(0, 30_000, 70_000),
+        np.arange(0, 30_000, 3),
         np.full(5000, a.indices[0]),
         slice(None, None, -1),
         slice(29_000, 17, -7),
