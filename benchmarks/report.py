@@ -54,6 +54,8 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "cholesky": measured("cholesky", lambda rows: suites.batched(rows, "cholesky")),
     "cholesky-orders": measured("cholesky-orders", suites.orders),
     "matmul": measured("matmul", lambda rows: suites.batched(rows, "matmul")),
+    "operations": measured("operations", suites.operations),
+    "all-pairs": measured("operations-all-pairs", suites.all_pairs),
     "service": measured("service", suites.service),
     "many-objects": measured("many-objects", suites.many_objects),
 }

@@ -15,6 +15,10 @@ COMPARISONS = {
     "spgemm": ("[SpGEMM](#spgemm), generated matrices", "the same"),
     "spgemm-real": ("SpGEMM, real matrices, repeated", "the same"),
     "spgemm-shapes": ("SpGEMM, other shapes", "the same"),
+    "operations": (
+        "[Top-k, slicing and reductions](#top-k-slicing-and-reductions)",
+        "CuPy or PyTorch",
+    ),
     "cg": ("[An iteration of CG](#conjugate-gradient)", "cuSPARSE and cuBLAS in a graph"),
     "cg-real": ("[A small solve](#small-systems), as a request", "one core, SciPy or CuPy"),
     "bsmm": ("[Block-sparse](#block-sparse-gemm) W·X", "cuSPARSE or dense cuBLAS"),

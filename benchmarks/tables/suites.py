@@ -204,3 +204,18 @@ def many_objects(rows: list[Row]) -> str:
         for case, ms in times.items()
     ]
     return table(["ms", *(f"{count:,} objects" for count in counts), "growth"], lines)
+
+
+def operations(rows: list[Row]) -> str:
+    lines = []
+    for row in pick(rows, "operations"):
+        peer = min(row.peers_us, key=row.peers_us.__getitem__)
+        lines.append(
+            [row.case, peer, figure(row.ours_us), figure(row.best()), f"**{row.speedup():.1f}×**"]
+        )
+    return table(["case", "best peer", "ours, µs", "peer, µs", "speed-up"], lines, text_columns=2)
+
+
+def all_pairs(rows: list[Row]) -> str:
+    lines = [[row.case, figure(row.ours_us / 1e6), figure(row.result_bytes / 1e6)] for row in rows]
+    return table(["case", "seconds", "result, MB"], lines)

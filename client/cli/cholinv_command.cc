@@ -299,7 +299,7 @@ absl::StatusOr<Inverted> Run(const CholinvArguments& given, Invocation& invocati
 
 Action Cholinv(CLI::App& command) {
   const auto given = std::make_shared<CholinvArguments>();
-  command.add_option("BATCH", given->batch, "count x n x n, or one matrix: a file or @name")
+  command.add_option("BATCH", given->batch, "One n x n matrix, or a batch: a file or @name")
       ->required();
   command.add_flag("--upper", given->upper, "Read the upper triangle, not the lower");
   command.add_flag("--packed", given->options.packed, "Matrices, in and out, are packed triangles");

@@ -29,11 +29,7 @@ NOT_COMMANDS = ("sparsectl [--server", "INVALID_ARGUMENT ", "1.5 -2 ")
 RUN_BY_CI = ("scripts/quickstart", "scripts/build-wheel")
 # test_pip.py runs these.
 BY_PIP = ("pip install dist/*.whl", 'pip install "git+file://$PWD"')
-NEED_A_GPU = (
-    "build/bin/sparsed_bench",
-    "python benchmarks/python_client.py",
-    "benchmarks/operations.py",
-)
+NEED_A_GPU = ("build/bin/sparsed_bench", "python benchmarks/python_client.py")
 # tests/deploy tries these as far as it can without a container engine, a kubelet or systemd.
 DEPLOYING = ("docker ", "helm ", "kubectl ", "sudo systemd-", "nsys ")
 REBUILDS = ("cmake --preset cpu",)

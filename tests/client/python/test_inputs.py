@@ -60,7 +60,7 @@ def test_takes_any_layout_of_a_dense_array(gpu, array):
         ([2**63], {}, ValueError, "i64 cannot hold"),
         ([0.5], {"dtype": "i32"}, ValueError, "exactly"),
         ([1], {"dtype": np.int8}, TypeError, "not int8"),
-        (np.ones((1, 1, 1, 1)), {}, sparsed.errors.InvalidRequestError, "4"),
+        (np.ones((1,) * 9), {}, sparsed.errors.InvalidRequestError, "9"),
     ],
 )
 def test_refuses_what_it_would_change(gpu, given, options, error, words):
