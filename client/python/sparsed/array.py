@@ -81,6 +81,9 @@ class Array(Exportable, Reducible["Array"]):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind != "i":
             raise TypeError("only an integer scalar is an index")

@@ -79,6 +79,7 @@ ARRAYS = {"x": V, "m": S.toarray(), "i": np.array([5, 0, 2, 2]), "k": V > 1}
     np.cov(m); la.solve(m, x); la.lu(m); la.norm(x); la.expm(m); la.svdvals(m); special.erf(x)
     special.softmax(x); special.logsumexp(x); S @ x; S @ m; x @ S; m @ S; S.dot(x); sp.csr_array(m)
     sla.spsolve(S, x); sla.aslinearoperator(S) @ x; sla.cg(S @ S.T, x, atol=0)
+    round(np.max(x)); round(np.mean(x), 2)
     copy.deepcopy(x); x == None; bool(x[0]); len(m); x.ravel(); round(float(x[3])); x[i]; x[-1]
     """),
 )

@@ -168,3 +168,19 @@ def test_what_cannot_be_ranked_is_refused(gpu):
         with pytest.raises(errors.InvalidRequestError, match=message):
             work()
     identical(gpu.spgemm(a, a, top_k=2**63 - 1), gpu.spgemm(a, a).scipy())
+
+
+def test_a_prepared_search_gives_the_same_on_every_run(gpu):
+    """From its second run, a GPU replays it as a graph."""
+    a = skewed([40] * 300 + [5000], 5000)
+    remote = gpu.put(a)
+
+    def search(query):
+        scores = gpu.concatenate([remote @ query[::-1], remote.max(axis=0) * query.mean()])
+        return gpu.top_k(scores, 3).indices
+
+    prepared = gpu.prepare(search, np.zeros(5000), fetch=True)
+    for seed in range(3):
+        query = np.random.default_rng(seed).integers(-9, 9, 5000).astype("f8")
+        scores = np.append(a @ query[::-1], a.toarray().max(axis=0) * query.mean())
+        np.testing.assert_array_equal(prepared(query), ranked(scores)[:3])

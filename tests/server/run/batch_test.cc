@@ -60,7 +60,7 @@ TEST_P(BatchTest, RefusesBatchesThatDoNotLink) {
            {"steps { fill {} outputs { output: 'y' } }", R"(no output "y" among ["result"])"},
            {"steps { fill {} outputs { name: 'n' } outputs { name: 'n' } }", "twice"},
            {fmt::format("steps {{ map {{ operands: [{}] }} }}",
-                        fmt::join(std::vector(65, "{}"), ", ")),
+                        fmt::join(std::vector<std::string>(65, "{}"), ", ")),
             "too many"},
            {"steps { sum { x {} } }", "x is not set"},
            {"steps { sum { x { variable: 'v' } } }", R"(no input or carried value "v")"},

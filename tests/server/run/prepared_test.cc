@@ -107,7 +107,7 @@ TEST_P(PreparedTest, StepsThatNoGraphCanHoldRunOneByOne) {
 }
 
 TEST_P(PreparedTest, IsCheckedWhenItIsPrepared) {
-  EXPECT_THAT(Prepare("steps { sum { x { name: 'A' } } }"), test::IsMismatch("must be dense"));
+  EXPECT_THAT(Prepare("steps { norm { x { name: 'A' } } }"), test::IsMismatch("must be dense"));
 }
 
 SPARSED_ON_EACH_BACKEND(PreparedTest);
