@@ -23,31 +23,31 @@ constexpr const char* kSteps[] = {
     "spmv { a { $csr } x { dense { shape: 2 values { data: '12345678abcdefgh' } } } }",
     "spgemm { a { $sparse } b { sparse { rows: 5 columns: 4 $f64 } } }",
     "spgemm { a { $sparse } b { $sparse } transpose_b: true mask { $square } }",
-    "bsmm { w { $blocks } x { dense { shape: [12, 3] $f32 } } bias { dense { shape: 9 $f32 } } "
-    "activation: ACTIVATION_GELU } outputs { output: 'pre_activation' keep: true }",
-    "bsmm { w { $blocks } x { dense { shape: [2, 3, 9] $f32 } } transpose: true "
-    "features: FEATURE_AXIS_COLUMNS }",
-    "sddmm { w { $blocks } dy { dense { shape: [9, 3] $f32 } } x { dense { shape: [12, 3] $f32 } } "
-    "}",
+    R"(bsmm { w { $blocks } x { dense { shape: [12, 3] $f32 } } bias { dense { shape: 9 $f32 } }
+       activation: ACTIVATION_GELU } outputs { output: 'pre_activation' keep: true })",
+    R"(bsmm { w { $blocks } x { dense { shape: [2, 3, 9] $f32 } } transpose: true features:
+       FEATURE_AXIS_COLUMNS })",
+    R"(sddmm { w { $blocks } dy { dense { shape: [9, 3] $f32 } } x { dense { shape: [12, 3] $f32
+       } } })",
     "to_blocks { a { $sparse } block_size: 8 dtype: D_TYPE_F16 }",
     "to_blocks { a { $matrix } block_size: 16 dtype: D_TYPE_F32 }",
-    "solve { a { $square } b { $vector } initial_guess { $vector } max_iterations: 20 } "
-    "outputs { output: 'history' encoding: ENCODING_BYTES }",
-    "solve { a { $square } b { $matrix } method: SOLVE_METHOD_GMRES restart: 3 max_iterations: 20 "
-    "approximate_inverse { $square } }",
+    R"(solve { a { $square } b { $vector } initial_guess { $vector } max_iterations: 20 }
+       outputs { output: 'history' encoding: ENCODING_BYTES })",
+    R"(solve { a { $square } b { $matrix } method: SOLVE_METHOD_GMRES restart: 3 max_iterations:
+       20 approximate_inverse { $square } })",
     "solve { a { $square } b { $vector } method: SOLVE_METHOD_DIRECT max_iterations: 20 }",
-    "solve { a { $square } b { $matrix } preconditioner: PRECONDITIONER_BLOCK_JACOBI block_size: 2 "
-    "}",
+    R"(solve { a { $square } b { $matrix } preconditioner: PRECONDITIONER_BLOCK_JACOBI
+       block_size: 2 })",
     "cholesky_inverse { a { $batch } } outputs { output: 'info' encoding: ENCODING_BYTES }",
     "cholesky { a { dense { shape: [2, 6] $f32 } } packed: true triangle: TRIANGLE_UPPER }",
-    "cholesky_solve { a { $batch } b { dense { shape: [2, 3, 4] $f64 } } } require_success: true "
-    "outputs { output: 'log_determinant' encoding: ENCODING_NUMBERS }",
+    R"(cholesky_solve { a { $batch } b { dense { shape: [2, 3, 4] $f64 } } } require_success:
+       true outputs { output: 'log_determinant' encoding: ENCODING_NUMBERS })",
     "matmul { a { $batch } b { $matrix } c { $matrix } beta: 1 }",
     "axpby { alpha { number: 2 } x { $vector } beta { dense { $f64 } } y { $batch } }",
     "map { function: FUNCTION_ABS operands { $matrix } }",
     "map { function: FUNCTION_MULTIPLY operands { $indices } operands { number: 3 } }",
-    "map { function: FUNCTION_WHERE operands { $vector } operands { $batch } operands { number: 0 "
-    "} }",
+    R"(map { function: FUNCTION_WHERE operands { $vector } operands { $batch } operands {
+       number: 0 } })",
     "fill { shape: [3, 4] dtype: D_TYPE_BF16 value: 1.5 }",
     "dot { x { $vector } y { $vector } }",
     "norm { x { $matrix } kind: NORM_KIND_L2 }",
@@ -57,10 +57,9 @@ constexpr const char* kSteps[] = {
     "reshape { x { $matrix } shape: [4, -1] }",
     "gather { x { $matrix } indices { $indices } }",
     "gather { x { $matrix } indices { dense { shape: 3 values { dtype: D_TYPE_BOOL } } } }",
-    "map { function: FUNCTION_XOR operands { dense { shape: 2 values { dtype: D_TYPE_I64 integers: "
-    "[-9223372036854775808, 7] } } } operands { dense { values { dtype: D_TYPE_BOOL data: 'a' } } "
-    "} "
-    "bool_result: true }",
+    R"(map { function: FUNCTION_XOR operands { dense { shape: 2 values { dtype: D_TYPE_I64
+       integers: [-9223372036854775808, 7] } } } operands { dense { values { dtype: D_TYPE_BOOL
+       data: 'a' } } } bool_result: true })",
     "sum { x { $indices } dtype: D_TYPE_I64 }",
     "cholesky_inverse { a { $batch } factored: true }",
     "with_values { a { $sparse } values { $sparse } }",
@@ -80,8 +79,8 @@ constexpr const char* kSteps[] = {
     "gather { x { $sparse } range { start: 7 stop: -9 step: -2 } }",
     "gather { x { $batch } range { start: 1 } axis: -1 }",
     "scatter { values { dense { shape: [6, 2] $f32 } } indices { $indices } size: 7 }",
-    "coo { values { dense { shape: 6 $f32 } } row_indices { $indices } column_indices { $indices } "
-    "rows: 7 columns: 8 }",
+    R"(coo { values { dense { shape: 6 $f32 } } row_indices { $indices } column_indices {
+       $indices } rows: 7 columns: 8 })",
     "concatenate { operands { $sparse } operands { $square } axis: 1 }",
     "concatenate { operands { $sparse } operands { $csc } diagonal: true }",
     "concatenate { operands { $matrix } operands { $matrix } }",
@@ -90,12 +89,12 @@ constexpr const char* kSteps[] = {
     "top_k { x { $sparse } k: 2 }",
     "top_k { x { $batch } k: 7 smallest: true }",
     "fill { like { $sparse } value: 2 }",
-    "repeat { max_turns: 4 carried { name: 'v' initial { $vector } next { step: 'b' } } "
-    "steps { id: 'b' spmv { a { name: 'A' } x { variable: 'v' } } } "
-    "steps { id: 'c' norm { x { step: 'b' } } } until { value { step: 'c' } at_least: 50 } }",
-    "repeat { max_turns: 2 carried { name: 'v' initial { variable: 'A' } next { step: 'b' } } "
-    "steps { id: 'b' spgemm { a { variable: 'v' } b { name: 'A' } } } } "
-    "outputs { output: 'turns' name: 'A' }",
+    R"(repeat { max_turns: 4 carried { name: 'v' initial { $vector } next { step: 'b' } } steps
+       { id: 'b' spmv { a { name: 'A' } x { variable: 'v' } } } steps { id: 'c' norm { x { step:
+       'b' } } } until { value { step: 'c' } at_least: 50 } })",
+    R"(repeat { max_turns: 2 carried { name: 'v' initial { variable: 'A' } next { step: 'b' } }
+       steps { id: 'b' spgemm { a { variable: 'v' } b { name: 'A' } } } } outputs { output:
+       'turns' name: 'A' })",
     "spgemm { a { name: 'A' } b { name: 'A' } transpose_a: true } outputs { name: 'B' }",
 };
 

@@ -14,7 +14,7 @@ HostCsr Largest(const HostCsr& a, int64_t k) {
   for (int64_t row = 0; row < a.rows(); ++row) {
     std::vector<int64_t> entries(a.offsets[row + 1] - a.offsets[row]);
     std::iota(entries.begin(), entries.end(), a.offsets[row]);
-    std::ranges::stable_sort(entries, std::greater(), [&](int64_t i) { return a.values[i]; });
+    std::ranges::sort(entries, {}, [&](int64_t i) { return std::pair(-a.values[i], i); });
     entries.resize(std::min(k, std::ssize(entries)));
     std::ranges::sort(entries);
     test::Columns columns;

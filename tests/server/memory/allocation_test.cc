@@ -110,8 +110,9 @@ const std::vector<std::string>& Examples() {
       "select { a { name: 'A' } top_k: 1 larger_than: 1 }",
       "spgemm { a { name: 'A' } b { name: 'S' } top_k: 1 larger_than: 0 }",
       "gather { x { name: 'A' } indices {" + Dense({3}, {2, 0, 2}, "I32") + "} }",
-      "gather { x { name: 'A' } axis: 1 indices { dense { shape: 2 values { numbers: [2, 0] } } } "
-      "}",
+      R"(gather { x { name: 'A' } axis: 1
+         indices { dense { shape: 2 values { numbers: [2, 0] } } } })",
+      "gather { x { name: 'A' } axis: 1 indices {" + Dense({3}, {2, 0, 2}, "I32") + "} }",
       "scatter { values { name: 'D' } size: 4 indices {" + Dense({3}, {2, 0, 2}, "I32") + "} }",
       "coo { rows: 3 columns: 3 values { name: 'x' } row_indices {" + Dense({3}, {2, 0, 2}, "I32") +
           "} column_indices {" + Dense({3}, {1, 1, 1}, "I64") + "} }",
