@@ -7,15 +7,22 @@
 
 namespace sparsed::SPARSED_BACKEND {
 
-// A matrix whose offsets are offset_of(0) to offset_of(rows). Its indices and values are not set.
-template <typename OffsetOf>
-absl::StatusOr<Csr> NewMatrix(int64_t rows, int64_t columns, int64_t entries, DType dtype,
-                              Stream& stream, OffsetOf offset_of) {
+// None of its arrays is set.
+inline absl::StatusOr<Csr> AllocateMatrix(int64_t rows, int64_t columns, int64_t entries,
+                                          DType dtype, Stream& stream) {
   Csr matrix{{rows, columns}};
   SPARSED_ASSIGN_OR_RETURN(matrix.pattern.offsets,
                            stream.Allocate(IndexTypeFor(entries), rows + 1));
   SPARSED_ASSIGN_OR_RETURN(matrix.pattern.indices, stream.Allocate(DType::kI32, entries));
   SPARSED_ASSIGN_OR_RETURN(matrix.values, stream.Allocate(dtype, entries));
+  return matrix;
+}
+
+// The same with the offsets offset_of(0) to offset_of(rows).
+template <typename OffsetOf>
+absl::StatusOr<Csr> NewMatrix(int64_t rows, int64_t columns, int64_t entries, DType dtype,
+                              Stream& stream, OffsetOf offset_of) {
+  SPARSED_ASSIGN_OR_RETURN(Csr matrix, AllocateMatrix(rows, columns, entries, dtype, stream));
   const PatternView c(matrix.pattern);
   SPARSED_RETURN_IF_ERROR(
       ForEach(rows + 1, stream, SPARSED_LAMBDA(int64_t row) { c.SetOffset(row, offset_of(row)); }));

@@ -120,6 +120,7 @@ absl::Status MapAs(Function function, std::span<const MapOperand> operands, cons
                   operands[i].strides, static_cast<Wide<T>>(operands[i].number)};
   }
   const int64_t count = result.size();
+  const auto arity = static_cast<int>(operands.size());
   T* values = result.dtype() == DTypeOf<T>() ? result.data<T>() : nullptr;
   Bool* truths = result.data<Bool>();
   return ForEach(
@@ -132,7 +133,7 @@ absl::Status MapAs(Function function, std::span<const MapOperand> operands, cons
           const int64_t above = rest < extents[axis] ? 0 : rest / extents[axis];
           SPARSED_UNROLL
           for (int i = 0; i < kMaxArity; ++i) {
-            offsets[i] += (rest - above * extents[axis]) * sources[i].strides[axis];
+            if (i < arity) offsets[i] += (rest - above * extents[axis]) * sources[i].strides[axis];
           }
           if (above == 0) break;
           rest = above;

@@ -1,17 +1,10 @@
-// Each kernel gives a thread one entry of its result, so neither a huge row nor an index that is
-// repeated often holds up the rest.
+// Checks and sorts indices, and sorts rows.
 #include "kernels/sparse/take.h"
 
 #include "kernels/sparse/new_matrix.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
-
-// The end of a prefix sum of rows' lengths, and a flag behind it, so that one copy reads both.
-struct Tail {
-  int64_t entries;
-  int32_t any_outside;
-};
 
 // Moves each entry of a short row to its place in `sorted`.
 absl::Status SortShortRows(const Csr& matrix, const Csr& sorted, Stream& stream) {
@@ -107,45 +100,6 @@ absl::StatusOr<Pairs> SortIndices(const Indices& indices, Stream& stream) {
       }));
   if (!indices.rising) SPARSED_RETURN_IF_ERROR(SortPairs(pairs, BitsFor(indices.extent), stream));
   return pairs;
-}
-
-absl::StatusOr<Csr> TakeRows(const Csr& matrix, const Indices& rows, Stream& stream) {
-  const int64_t count = rows.count;
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory,
-                           stream.AllocateScratch(2 * count * sizeof(int64_t) + sizeof(Tail)));
-  int64_t* begins = memory.data<int64_t>();
-  int64_t* offsets = begins + count;
-  auto* tail = reinterpret_cast<Tail*>(offsets + count);
-  SPARSED_RETURN_IF_ERROR(stream.Zero(tail, sizeof(Tail)));
-  const PatternView a(matrix.pattern);
-  const IndicesView source(rows);
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      count, stream, SPARSED_LAMBDA(int64_t row) {
-        const bool inside = source.IsInside(source[row]);
-        if (!inside) StoreAtomically(tail->any_outside, 1);
-        begins[row] = inside ? a.Offset(source[row]) : 0;
-        offsets[row] = inside ? a.Length(source[row]) : 0;
-      }));
-  SPARSED_RETURN_IF_ERROR(ExclusiveSum(offsets, count + 1, stream));
-  Tail found = {};
-  SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&found, tail, sizeof(found)));
-  if (found.any_outside != 0) return absl::OutOfRangeError("a row is out of range");
-
-  const auto offset_of = SPARSED_LAMBDA(int64_t row)->int64_t { return offsets[row]; };
-  DeviceArray table;
-  SPARSED_ASSIGN_OR_RETURN(Csr part, NewMatrix(count, matrix.pattern.columns, found.entries,
-                                               matrix.values.dtype(), stream, offset_of));
-  SPARSED_ASSIGN_OR_RETURN(const RowFinder<ScannedRows> row_of,
-                           FindRows(ScannedRows{count, offsets, found.entries}, table, stream));
-  const EntryCopier copier(matrix, part);
-  const auto read = SPARSED_LAMBDA(int64_t i)->EntryCopier::Entry {
-    const int64_t row = row_of(i);
-    return copier.Read(begins[row] + i - offsets[row]);
-  };
-  SPARSED_RETURN_IF_ERROR(Transfer(
-      found.entries, stream, read,
-      SPARSED_LAMBDA(int64_t i, EntryCopier::Entry entry) { copier.Write(i, entry); }));
-  return part;
 }
 
 absl::StatusOr<DeviceArray> TakeElements(const Csr& a, const Indices& rows, const Indices& columns,

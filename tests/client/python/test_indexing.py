@@ -115,6 +115,18 @@ def test_long_rows_and_repeated_indices_come_out_sorted(gpu):
     identical(remote[[3, 0, 3, 6, 5, 3]], a[[3, 0, 3, 6, 5, 3]])
 
 
+@pytest.mark.parametrize("count", [255, 256, 257, 262_143, 262_144, 600_000])
+def test_many_rows_are_taken_across_long_runs_of_empty_ones(gpu, count):
+    a, random = skewed([0, 1, 3, 700], 1000), np.random.default_rng(0)
+    rows = random.choice(4, count, p=[0.4, 0.4, 0.199, 0.001])
+    rows[count // 3 : count // 2] = rows[-40:] = 0
+    remote = gpu.put(a)
+    identical(remote[rows], a[rows])
+    rows[count - 2] = 4
+    with pytest.raises(errors.InvalidRequestError, match=rf"indices\[{count - 2}\] is 4"):
+        remote[rows]
+
+
 def test_a_matrix_of_very_many_columns_needs_no_table_of_them(gpu):
     last = 2**31 - 2
     a = gpu.put(scipy.sparse.coo_matrix(([1.0, 2, 3], ([0, 1, 1], [last, 5, last])), (2, last + 1)))
