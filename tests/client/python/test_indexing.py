@@ -106,12 +106,25 @@ def test_long_rows_and_repeated_indices_come_out_sorted(gpu):
     for columns in (
         random.permutation(30_000),
         random.integers(0, 30_000, 70_000),
+        np.arange(0, 30_000, 3),
         np.full(5000, a.indices[0]),
         slice(None, None, -1),
         slice(29_000, 17, -7),
     ):
         identical(remote[:, columns], a[:, columns])
     identical(remote[[3, 0, 3, 6, 5, 3]], a[[3, 0, 3, 6, 5, 3]])
+
+
+@pytest.mark.parametrize("count", [255, 256, 257, 262_143, 262_144, 600_000])
+def test_many_rows_are_taken_across_long_runs_of_empty_ones(gpu, count):
+    a, random = skewed([0, 1, 3, 700], 1000), np.random.default_rng(0)
+    rows = random.choice(4, count, p=[0.4, 0.4, 0.199, 0.001])
+    rows[count // 3 : count // 2] = rows[-40:] = 0
+    remote = gpu.put(a)
+    identical(remote[rows], a[rows])
+    rows[count - 2] = 4
+    with pytest.raises(errors.InvalidRequestError, match=rf"indices\[{count - 2}\] is 4"):
+        remote[rows]
 
 
 def test_a_matrix_of_very_many_columns_needs_no_table_of_them(gpu):
