@@ -214,9 +214,9 @@ __global__ void __launch_bounds__(kThreads, 1) OnChipKernel(OnChipOperands<T> op
   const HeldSubdomain<T> held(memory, operands.subdomains[blockIdx.x], v.block_size);
   held.Load(operands, column);
   for (int stamp = 1; stamp <= count && state.phase == CgPhase::kIterate; ++stamp) {
-    state.ChooseStep(SumOverTeam<1>({held.Multiply()}, sum_mailboxes, stamp, [] {})[0]);
+    state.ChooseStep(SumOverTeam<T, 1>({held.Multiply()}, sum_mailboxes, stamp, [] {})[0]);
     if (state.phase != CgPhase::kIterate) break;
-    const Totals<kSums> sums = SumOverTeam<kSums>(
+    const Totals<kSums> sums = SumOverTeam<T, kSums>(
         held.template Step<kSums>(state, v.weights, z_mailboxes, stamp), sum_mailboxes + gridDim.x,
         stamp, [&] { held.ReceiveGhosts(z_mailboxes, stamp); });
     state.EndIteration(sums[0], sums[1], kSums == 3 ? sums[kSums - 1] : 0);

@@ -1,6 +1,8 @@
 // How the thread blocks that share one right-hand side talk to one another. They all run at once.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/primitives/columns.h"
 #include "kernels/runtime/cuda/reduce.cuh"
 #include "kernels/solvers/cg/cuda/tuning.h"
@@ -57,18 +59,24 @@ __device__ inline double2 MultiplyFragments(double a, double b) {
   return c;
 }
 
-// An iteration is a chain of latencies, and two products with a matrix of ones are a shorter one
-// than five rounds of shuffles. Every lane gets the same sums.
-template <int kCount>
+// Every lane gets the same sums. An iteration is a chain of latencies, and two products with a
+// matrix of ones are a shorter one than five rounds of shuffles. A solve whose type T is f32 takes
+// the shuffles: it is the choice on cards with slow f64, where those products are slower still.
+template <typename T, int kCount>
 __device__ Totals<kCount> SumOverWarp(Totals<kCount> sums) {
-  __syncwarp();
+  if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const double2 fours = MultiplyFragments(1, sums[i]);
-    sums[i] = fours.x + fours.y;
+    for (int i = 0; i < kCount; ++i) sums[i] = SumOverLanes(sums[i]);
+  } else {
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const double2 fours = MultiplyFragments(1, sums[i]);
+      sums[i] = fours.x + fours.y;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] = MultiplyFragments(sums[i], 1).x;
   }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) sums[i] = MultiplyFragments(sums[i], 1).x;
   return sums;
 }
 
@@ -78,7 +86,7 @@ __device__ Totals<kCount> SumOverWarp(Totals<kCount> sums) {
 // `mailboxes` has kCount for each block. They and the shared memory here are used again at the next
 // call with this kCount, so a call with another must come between: a block joins that one only once
 // it has read everything from this one.
-template <int kCount, typename Meanwhile>
+template <typename T, int kCount, typename Meanwhile>
 __device__ Totals<kCount> SumOverTeam(Totals<kCount> sums, Mailbox<double>* mailboxes,
                                       uint32_t stamp, Meanwhile meanwhile) {
   __shared__ Totals<kCount> by_warp[kWarpSize];
@@ -86,10 +94,10 @@ __device__ Totals<kCount> SumOverTeam(Totals<kCount> sums, Mailbox<double>* mail
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
   const auto sum_over_block = [&] {
-    return SumOverWarp<kCount>(lane < kOnChip.threads / kWarpSize ? by_warp[lane]
-                                                                  : Totals<kCount>{});
+    return SumOverWarp<T, kCount>(lane < kOnChip.threads / kWarpSize ? by_warp[lane]
+                                                                     : Totals<kCount>{});
   };
-  sums = SumOverWarp<kCount>(sums);
+  sums = SumOverWarp<T, kCount>(sums);
   if (lane == 0) by_warp[warp] = sums;
   __syncthreads();
   if (gridDim.x == 1) return sum_over_block();
@@ -113,7 +121,7 @@ __device__ Totals<kCount> SumOverTeam(Totals<kCount> sums, Mailbox<double>* mail
         arrived &= mailboxes[threadIdx.x * kCount + i].TryReceive(sums[i], stamp);
       }
     }
-    sums = SumOverWarp<kCount>(sums);
+    sums = SumOverWarp<T, kCount>(sums);
     if (lane == 0) received[warp] = sums;
   }
   __syncthreads();
