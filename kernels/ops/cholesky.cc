@@ -1,6 +1,7 @@
 #include "kernels/ops/cholesky.h"
 
 #include "kernels/batched/cpu/cholesky.h"
+#include "kernels/batched/cuda/cholesky/blocked/tuning.h"
 #include "kernels/batched/cuda/cholesky/cholesky.h"
 #include "kernels/batched/cuda/cholesky/tuning.h"
 #include "kernels/batched/vendor/cholesky.h"
@@ -51,7 +52,8 @@ absl::Status Run(const CholeskyOperands& operands, Stream& stream, Route route) 
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream) {
   return Run(operands, stream, [&] {
 #ifdef SPARSED_WITH_CUDA
-    if (stream.device().backend() == Backend::kCuda && !cuda::IsFused(operands)) {
+    if (stream.device().backend() == Backend::kCuda &&
+        operands.layout.order > cuda::kMaxBlockedOrder) {
       return vendor::Cholesky(operands, vendor::Pieces::kUniform, stream);
     }
 #endif
@@ -72,7 +74,8 @@ absl::Status VendorCholesky([[maybe_unused]] const CholeskyOperands& operands,
 
 const char* CholeskyAlgorithm(const CholeskyOperands& operands, Backend backend) {
   if (backend == Backend::kCpu) return "cpu-cholesky";
-  if (!cuda::IsFused(operands)) return "cusolver";
+  if (operands.layout.order > cuda::kMaxBlockedOrder) return "cusolver";
+  if (!cuda::IsFused(operands)) return "blocked";
   const int threads =
       cuda::TeamShapeFor(static_cast<int>(operands.layout.order), SizeOf(operands.a.dtype()),
                          operands.job == CholeskyJob::kInverse)

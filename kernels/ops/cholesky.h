@@ -9,8 +9,8 @@ namespace sparsed {
 // Queues the job on `stream`. A matrix that fails is no error: `info` reports it. Arrays of the
 // wrong type or size are INVALID_ARGUMENT.
 //
-// On a GPU, orders up to 128 take one kernel of ours, which neither waits nor allocates. Larger
-// ones, and inverses from factors, go to cuSOLVER, with scratch from the stream. Either way a
+// On a GPU, orders up to 256 take one kernel of ours, which does not wait. Above order 128 it may
+// take scratch from the stream. Larger orders go to cuSOLVER, also with scratch. Either way a
 // matrix's bits depend neither on its place in the batch nor on the batch's size.
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream);
 

@@ -82,16 +82,18 @@ __device__ void StoreTile(const T* tile, const TileLayout& layout, T* to, int co
       [&](int at) { to[at] = tile[at]; });
 }
 
-// Queues a kernel that has no static shared memory and up to kMaxSharedBytes of the dynamic kind.
+// Queues a kernel that has no static shared memory and up to `max_shared_bytes` of the dynamic
+// kind.
 template <typename Arguments>
 absl::Status LaunchWithTiles(void (*kernel)(Arguments), const Arguments& arguments, dim3 blocks,
-                             int threads, int shared_bytes, Stream& stream) {
+                             int threads, int shared_bytes, Stream& stream,
+                             int max_shared_bytes = kMaxSharedBytes) {
   constexpr int kGrantedUnasked = 48 << 10;
   cudaStream_t native = Native(stream);
   if (shared_bytes > kGrantedUnasked) {
     // The limit belongs to the kernel, not the launch, so every thread must ask for the same one.
-    SPARSED_CUDA_TRY(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMaxSharedBytes));
+    SPARSED_CUDA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          max_shared_bytes));
   }
   kernel<<<blocks, threads, shared_bytes, native>>>(arguments);
   return Check(cudaGetLastError(), "LaunchWithTiles");

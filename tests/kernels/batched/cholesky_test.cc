@@ -2,128 +2,25 @@
 
 #include <cmath>
 
-#include "tests/kernels/batched/dense_fixture.h"
-#include "tests/kernels/batched/residuals.h"
+#include "tests/kernels/batched/cholesky_fixture.h"
 
 namespace sparsed {
 namespace {
 
-using enum CholeskyJob;
 using test::DenseRoute;
 using test::IsInvalid;
 using test::kMaxRatio;
 using testing::Each;
 using testing::IsNan;
 
-constexpr CholeskyJob kJobs[] = {kFactor, kInverse, kSolve};
-
-// Both sides of each change of team, the last of which hands over to cuSOLVER.
-constexpr int kEdgeOrders[] = {1, 2, 3, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129};
-
-class CholeskyTest : public test::DenseTest {
+class CholeskyTest : public test::CholeskyFixture {
  protected:
-  // Full symmetric matrices, one after another.
-  Numbers Matrices(int order, int count, double condition = 100, int reflections = 2) {
-    Numbers all;
-    for (int index = 0; index < count; ++index) {
-      const Numbers one = test::PositiveDefinite(order, condition, reflections, random_);
-      all.insert(all.end(), one.begin(), one.end());
-    }
-    for (double& entry : all) entry = Rounded(entry);
-    return all;
-  }
-
-  // The chosen triangle of full matrices in `layout`, with `other` in the other one's place.
-  static Numbers InLayout(const Numbers& full, const TriangleLayout& layout, double other) {
-    const int64_t order = layout.order;
-    Numbers laid;
-    for (int64_t at = 0; at < std::ssize(full); ++at) {
-      const int64_t i = at / order % order;
-      const int64_t j = at % order;
-      const bool chosen = layout.triangle == Triangle::kLower ? j <= i : i <= j;
-      if (chosen || !layout.packed) laid.push_back(chosen ? full[at] : other);
-    }
-    return laid;
-  }
-
-  static Numbers Transposed(const Numbers& full, int order) {
-    Numbers turned(full.size());
-    for (int64_t at = 0; at < std::ssize(full); ++at) {
-      turned[at] = full[at + (at % order - at / order % order) * (order - 1)];
-    }
-    return turned;
-  }
-
-  absl::Status Queue(const CholeskyOperands& operands) {
-    return (route() == DenseRoute::kVendor ? VendorCholesky : Cholesky)(operands, stream());
-  }
-
-  // Runs on outputs full of NaN, and returns them with the inputs.
-  CholeskyOperands Run(CholeskyOperands operands) {
-    operands.result = Poisoned(dtype(), operands.count * operands.result_size());
-    operands.info = Poisoned(DType::kI32, operands.count);
-    operands.log_determinant = Poisoned(dtype(), operands.count);
-    EXPECT_OK(Queue(operands));
-    return operands;
-  }
-  CholeskyOperands Run(CholeskyJob job, const TriangleLayout& layout, const Numbers& a,
-                       const Numbers& b = {}) {
-    const int64_t count = std::ssize(a) / layout.size();
-    return Run({job, count, layout, std::ssize(b) / (count * layout.order), Put(a, dtype()),
-                Put(b, dtype())});
-  }
-
-  void ExpectAccurate(CholeskyJob job, int order, const Numbers& a, int width = 3) {
-    SCOPED_TRACE(testing::Message() << "job " << static_cast<int>(job) << ", order " << order);
-    const Numbers b = Fractions(std::ssize(a) / order * width);
-    const CholeskyOperands done = Run(job, {order}, a, b);
-    ASSERT_THAT(Get(done.info), Each(0));
-    const Numbers result = Get(done.result);
-    for (int64_t index = 0; index < done.count; ++index) {
-      const double* matrix = &a[index * order * order];
-      const double* x = &result[index * done.result_size()];
-      ASSERT_LT(job == kFactor    ? test::FactorRatio(matrix, x, order, epsilon())
-                : job == kInverse ? test::InverseRatio(matrix, x, order, epsilon())
-                                  : test::SolveRatio(matrix, x, &b[index * order * width], order,
-                                                     width, epsilon()),
-                kMaxRatio);
-    }
-    if (job == kSolve) return;
-    EXPECT_TRUE(result ==
-                (job == kInverse ? Transposed(result, order) : InLayout(result, {order}, 0)));
-  }
-
-  // A few matrices, the last of which fails, repeat until there are `count`. Each must come out as
-  // it does among those few.
-  void ExpectSameInBatchOf(int64_t count, CholeskyJob job, int order) {
-    SCOPED_TRACE(testing::Message() << count << " of order " << order);
-    constexpr int kPeriod = 7;
-    Numbers a = Matrices(order, kPeriod);
-    a.back() = -1;
-    const CholeskyOperands few = Run(job, {order}, a, Fractions(kPeriod * order * 3));
-    const CholeskyOperands all =
-        Run({job,
-             count,
-             {order},
-             few.width,
-             Repeated(few.a, count * order * order),
-             Repeated(few.b, job == kSolve ? count * order * few.width : 0)});
-    EXPECT_TRUE(Repeats(all.info, few.info));
-    ASSERT_OK_AND_ASSIGN(const CholeskyFailures failures, CountFailures(all.info, stream()));
-    EXPECT_EQ(failures.count, count / kPeriod);
-    EXPECT_EQ(failures.first, count < kPeriod ? -1 : kPeriod - 1);
-    if (route() != DenseRoute::kVendor) {
-      EXPECT_TRUE(Repeats(all.result, few.result));
-      EXPECT_TRUE(Repeats(all.log_determinant, few.log_determinant));
-      return;
-    }
-    const Numbers expected = Get(few.result);
-    const Numbers got = Get(all.result);
-    for (size_t at = 0; at < got.size(); ++at) {
-      const double wanted = expected[at % expected.size()];
-      if (std::isnan(wanted) && std::isnan(got[at])) continue;
-      if (!(std::abs(got[at] - wanted) < 1e5 * epsilon())) FAIL() << "value " << at;
-    }
+  // Both sides of each change of team, and of those to the blocked kernel and to cuSOLVER. The CPU
+  // has no such changes, and is slow at the last.
+  static std::vector<int> EdgeOrders() {
+    std::vector<int> orders = {1, 2, 3, 5, 8, 9, 16, 17, 32, 33, 64, 65, 96, 97, 128, 129};
+    if (route() == DenseRoute::kCuda) orders.insert(orders.end(), {256, 257});
+    return orders;
   }
 };
 
@@ -144,7 +41,7 @@ TEST_P(CholeskyTest, PassesLapacksRatiosAtEveryOrder) {
 // Reaches every instance of the kernel in few launches, which suits the slow racecheck.
 TEST_P(CholeskyTest, RunsEveryShapeOfTeam) {
   for (const int order :
-       {1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 19, 23, 31, 39, 47, 55, 63, 79, 95, 111, 127}) {
+       {1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 19, 23, 31, 39, 47, 55, 63, 79, 95, 111, 119, 127}) {
     const Numbers a = Matrices(order, order < 64 ? 3 : 1);
     for (const CholeskyJob job : kJobs) ExpectAccurate(job, order, a, 1);
     ExpectAccurate(kSolve, order, a, 17);
@@ -154,7 +51,7 @@ TEST_P(CholeskyTest, RunsEveryShapeOfTeam) {
 TEST_P(CholeskyTest, SolvesAndInvertsFromAFactorInEveryLayout) {
   constexpr int kCount = 3;
   constexpr int kWidth = 2;
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     const Numbers a = Matrices(order, kCount);
     const Numbers b = Fractions(kCount * order * kWidth);
     for (const Triangle triangle : {Triangle::kLower, Triangle::kUpper}) {
@@ -180,7 +77,7 @@ TEST_P(CholeskyTest, SolvesAndInvertsFromAFactorInEveryLayout) {
 }
 
 TEST_P(CholeskyTest, ReportsTheFirstBadRowOfAFactor) {
-  for (const int order : {3, 9, 33, 128, 129}) {
+  for (const int order : {3, 9, 33, 128, 129, 257}) {
     const int size = order * order;
     Numbers factors = Get(Run(kFactor, {order}, Matrices(order, 5)).result);
     factors[size + order + 1] *= -1;
@@ -213,13 +110,13 @@ TEST_P(CholeskyTest, PassesLapacksRatiosAtEveryCondition) {
   }
 }
 
-TEST_P(CholeskyTest, HandlesAnOrderFarPastTheFusedKernel) {
+TEST_P(CholeskyTest, HandlesAnOrderPastOurKernels) {
   const Numbers a = Matrices(301, 1, 1e4);
   for (const CholeskyJob job : kJobs) ExpectAccurate(job, 301, a);
 }
 
 TEST_P(CholeskyTest, NeitherOverflowsNorFailsOnHugeOrTinyEntries) {
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     const Numbers a = Matrices(order, 1);
     for (const double scale : {single() ? 1e30 : 1e150, single() ? 1e-30 : 1e-150}) {
       Numbers scaled = a;
@@ -238,7 +135,7 @@ TEST_P(CholeskyTest, NeitherOverflowsNorFailsOnHugeOrTinyEntries) {
 TEST_P(CholeskyTest, InvertsHugeAndTinyEntriesInOneMatrix) {
   // Scaling rows and columns by powers of two changes no rounding.
   const int exponent = single() ? 40 : 249;
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     const auto scaled = [&](Numbers matrix, int by) {
       for (int at = 0; at < order * order; ++at) {
         matrix[at] = std::ldexp(matrix[at], by * (at / order % 3 + at % order % 3 - 2));
@@ -262,7 +159,7 @@ TEST_P(CholeskyTest, TakesTheLogDeterminantAtEveryOrder) {
 }
 
 TEST_P(CholeskyTest, GivesTheSameResultWithoutALogDeterminant) {
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     const CholeskyOperands with = Run(kInverse, {order}, Matrices(order, 2));
     CholeskyOperands without = with;
     without.result = Poisoned(dtype(), with.result.size());
@@ -273,7 +170,7 @@ TEST_P(CholeskyTest, GivesTheSameResultWithoutALogDeterminant) {
 }
 
 TEST_P(CholeskyTest, SolvesForAnyNumberOfRightHandSides) {
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     const Numbers a = Matrices(order, order <= 9 ? 67 : 2);
     for (const int width : {1, 2, 4, 7, 33, 70}) ExpectAccurate(kSolve, order, a, width);
     ExpectAccurate(kSolve, order, {a.begin(), a.begin() + order * order}, 8 * order + 261);
@@ -282,7 +179,7 @@ TEST_P(CholeskyTest, SolvesForAnyNumberOfRightHandSides) {
 }
 
 TEST_P(CholeskyTest, UsesOnlyTheChosenTriangleInEveryLayout) {
-  for (const int order : {1, 2, 3, 4, 7, 8, 11, 15, 16, 19, 31, 32, 47, 64, 90, 128, 129}) {
+  for (const int order : {1, 2, 3, 4, 7, 8, 11, 15, 16, 19, 31, 32, 47, 64, 90, 128, 129, 257}) {
     const Numbers a = Matrices(order, order <= 32 ? 5 : 2);
     const Numbers b = Fractions(std::ssize(a) / order * 2);
     for (const CholeskyJob job : kJobs) {
@@ -307,7 +204,7 @@ TEST_P(CholeskyTest, ReportsBadMatricesAndLeavesTheirNeighboursAlone) {
     int row, column;
     double value;
   };
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     const int last = order - 1;
     const int middle = order / 2;
     const Flaw flaws[] = {{0, 0, 0},
@@ -345,7 +242,7 @@ TEST_P(CholeskyTest, ReportsBadMatricesAndLeavesTheirNeighboursAlone) {
 }
 
 TEST_P(CholeskyTest, OverwritesAllOfAFailedResultWithNan) {
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     for (const CholeskyJob job : kJobs) {
       CholeskyOperands operands = Run(job, {order}, Matrices(order, 1), Numbers(order));
       operands.a = Put(Numbers(order * order), dtype());
@@ -357,7 +254,7 @@ TEST_P(CholeskyTest, OverwritesAllOfAFailedResultWithNan) {
 }
 
 TEST_P(CholeskyTest, GivesAMatrixTheSameBitsAnywhereInAnyBatch) {
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     for (const CholeskyJob job : kJobs) {
       ExpectSameInBatchOf(1, job, order);
       ExpectSameInBatchOf(order <= 17 || route() == DenseRoute::kCuda ? 601 : 15, job, order);
@@ -387,7 +284,7 @@ TEST_P(CholeskyTest, HandlesMoreThanTwoBillionValues) {
 }
 
 TEST_P(CholeskyTest, NeedsNoMoreThanSixteenByteAlignment) {
-  for (const int order : kEdgeOrders) {
+  for (const int order : EdgeOrders()) {
     for (const CholeskyJob job : kJobs) {
       const CholeskyOperands aligned = Run(job, {order}, Matrices(order, 3), Fractions(3 * order));
       CholeskyOperands shifted = aligned;
@@ -415,7 +312,10 @@ TEST_P(CholeskyTest, AcceptsEmptyBatchesAndMatrices) {
 
 TEST_P(CholeskyTest, AllocatesNothingUpToOrder128) {
   if (route() == DenseRoute::kVendor) GTEST_SKIP() << "the libraries need scratch";
-  const CholeskyOperands operands = Run(kSolve, {128}, Matrices(128, 1), Fractions(128));
+  // On a GPU, enough matrices that several share each multiprocessor.
+  const int count = route() == DenseRoute::kCuda ? 1000 : 1;
+  const CholeskyOperands operands =
+      Run({kFactor, count, {128}, 0, Repeated(Put(Matrices(128, 1), dtype()), count * 128 * 128)});
   device_->budget().ResetPeak();
   ASSERT_OK(Queue(operands));
   EXPECT_EQ(device_->budget().peak(), device_->budget().used());

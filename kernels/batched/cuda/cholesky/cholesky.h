@@ -5,7 +5,7 @@
 
 namespace sparsed::cuda {
 
-// The operands are checked and pass IsFused, and `a` is not empty.
+// The operands are checked, `a` is not empty, and the order is at most kMaxBlockedOrder.
 absl::Status Cholesky(const CholeskyOperands& operands, Stream& stream);
 
 absl::StatusOr<CholeskyFailures> CountFailures(const DeviceArray& info, Stream& stream);

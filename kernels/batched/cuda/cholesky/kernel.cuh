@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "kernels/batched/cuda/cholesky/launch.h"
+#include "kernels/batched/cuda/cholesky/pivots.cuh"
 #include "kernels/batched/cuda/cholesky/substitute.cuh"
 #include "kernels/batched/cuda/cholesky/sweep.cuh"
 
@@ -133,7 +134,7 @@ template <typename T, bool kInvert, int kOrder = 1>
 absl::Status LaunchFused(const CholeskyOperands& operands, Stream& stream) {
   constexpr TeamShape kShape = TeamShapeFor(kOrder, sizeof(T), kInvert);
   static_assert(kOrder > kShape.side * (kShape.span - 2), "IsWholeBlock counts on this");
-  if constexpr (kShape.order() < kMaxFusedOrder) {
+  if constexpr (kShape.order() < MaxFusedOrder(sizeof(T), kInvert)) {
     if (operands.layout.order > kShape.order()) {
       return LaunchFused<T, kInvert, kShape.order() + 1>(operands, stream);
     }

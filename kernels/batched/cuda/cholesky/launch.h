@@ -46,7 +46,7 @@ constexpr int ExchangeBytes(const TeamShape& shape, int value_bytes) {
 template <typename T>
 CholeskyBatch<T> DescribeBatch(const CholeskyOperands& operands, const TeamShape& shape);
 
-// Each queues its kernel on a batch that is not empty, of an order from 1 to kMaxFusedOrder.
+// Each queues its kernel on a batch that is not empty, of an order from 1 to MaxFusedOrder.
 absl::Status LaunchInverse(const CholeskyOperands& operands, Stream& stream);
 absl::Status LaunchFactorOrSolve(const CholeskyOperands& operands, Stream& stream);
 

@@ -1,4 +1,4 @@
-// The elimination, and what its pivots say about the matrix.
+// The elimination in registers.
 //
 // Inverting is the sweep operator (Goodnight, "A Tutorial on the SWEEP Operator", The American
 // Statistician, 1979). Step k subtracts v * v^T / d from the whole triangle, where v is column k
@@ -7,28 +7,13 @@
 // LAPACK's potrf and potri in one loop, whose steps all look alike and keep every thread busy.
 #pragma once
 
-#include <numbers>
-
 #include "kernels/batched/cuda/cholesky/exchange.cuh"
 #include "kernels/batched/cuda/cholesky/fragment.cuh"
-#include "kernels/runtime/cuda/reduce.cuh"
 
 namespace sparsed::cuda {
 
 __device__ inline float Reciprocal(float x) { return __frcp_rn(x); }
 __device__ inline double Reciprocal(double x) { return __drcp_rn(x); }
-
-// For a positive normal x: its significand, from [1, 2). Adds its exponent to `exponents`.
-__device__ inline float Significand(float x, int& exponents) {
-  const int exponent = (__float_as_int(x) >> 23) - 127;
-  exponents += exponent;
-  return __int_as_float(__float_as_int(x) - (exponent << 23));
-}
-__device__ inline double Significand(double x, int& exponents) {
-  const int exponent = (__double2hiint(x) >> 20) - 1023;
-  exponents += exponent;
-  return __hiloint2double(__double2hiint(x) - (exponent << 20), __double2loint(x));
-}
 
 // Hands column k = block * kSide + seat to the team. Its owners zero their entries and publish -1
 // in the pivot's place, so that the common update leaves v / d in the column and -1 / d on the
@@ -124,37 +109,6 @@ __device__ void AdoptFactor(Fragment<T, kSide, kSpan>& a, TeamExchange& exchange
     for (int r = c; r < kSpan; ++r) a.entries[r][c] *= scale;
     if (on_diagonal) a.entries[c][c] = -Reciprocal(pivot);
   }
-}
-
-// LAPACK's info. The whole warp calls it, with `lane` counting through each kSide threads. NaN or
-// infinity in row i of the triangle reaches pivot i and no earlier one.
-template <typename T, int kSide, int kSpan, typename TeamExchange>
-__device__ int Judge(TeamExchange& exchange, int order, int lane) {
-  int first_bad = order;
-#pragma unroll
-  for (int block = kSpan - 1; block >= 0; --block) {
-    const int k = block * kSide + lane;
-    if ((k < order) & !IsGoodPivot(exchange.Pivot(k))) first_bad = k;
-  }
-#pragma unroll
-  for (int distance = kSide / 2; distance > 0; distance /= 2) {
-    first_bad = min(first_bad, __shfl_xor_sync(kFullWarp, first_bad, distance));
-  }
-  return first_bad == order ? 0 : first_bad + 1;
-}
-
-// The logarithm of the product of good pivots; called like Judge. Multiplying significands and
-// adding exponents cannot overflow, and leaves each thread one logarithm to take.
-template <typename T, int kSide, int kSpan, typename TeamExchange>
-__device__ T LogDeterminant(TeamExchange& exchange, int order, int lane) {
-  T product = 1;
-  int exponents = 0;
-#pragma unroll
-  for (int block = 0; block < kSpan; ++block) {
-    const int k = block * kSide + lane;
-    if (k < order) product *= Significand(exchange.Pivot(k), exponents);
-  }
-  return SumOverLanes(fma(static_cast<T>(exponents), std::numbers::ln2_v<T>, log(product)), kSide);
 }
 
 }  // namespace sparsed::cuda

@@ -6,12 +6,25 @@
 
 namespace sparsed::cuda {
 
-inline constexpr int kMaxFusedOrder = 128;
+// Up to this order the fused kernel is faster than the blocked one at every job.
+inline constexpr int kAlwaysFusedOrder = 96;
 
-// Whether our kernel takes the job. Its inverse has no stage at which it holds a factor.
+// Beyond it, a triangle in f64 leaves a multiprocessor registers for too few teams to invert well.
+constexpr int MaxFusedOrder(int value_bytes, bool invert) {
+  return invert && value_bytes == sizeof(double) ? kAlwaysFusedOrder : 128;
+}
+
+// Whether the fused kernel takes the job, and not the blocked one. Its inverse has no stage at
+// which it holds a factor. Its substitution is the faster, which decides when that is most of the
+// work.
 inline bool IsFused(const CholeskyOperands& operands) {
-  return operands.layout.order <= kMaxFusedOrder &&
-         !(operands.factored && operands.job == CholeskyJob::kInverse);
+  constexpr int kFewRightHandSides = 16;
+  const int64_t order = operands.layout.order;
+  const bool invert = operands.job == CholeskyJob::kInverse;
+  if (order > MaxFusedOrder(static_cast<int>(SizeOf(operands.a.dtype())), invert)) return false;
+  if (invert) return !operands.factored;
+  return order <= kAlwaysFusedOrder || (operands.job == CholeskyJob::kSolve &&
+                                        (operands.factored || operands.width > kFewRightHandSides));
 }
 
 // How a team reaches its matrix. Going straight to global memory leaves the other triangle unread
@@ -54,10 +67,15 @@ inline constexpr TeamShape kDoubleShapes[] = {
     {16, 7, 256, 16, Access::kDirect},
     {16, 8, 256, 16, Access::kDirect},
 };
+// The last one's tile would leave shared memory room for only three of its four teams.
 inline constexpr TeamShape kFloatInverseShapes[] = {
-    {2, 6, 64, 24},  {2, 8, 64, 20},  {2, 10, 32, 16}, {2, 12, 32, 12}, {4, 8, 32, 20},
-    {4, 10, 32, 16}, {4, 12, 32, 12}, {4, 14, 32, 8},  {4, 16, 32, 8},  {8, 10, 64, 16},
-    {8, 12, 64, 12}, {8, 14, 64, 8},  {8, 16, 64, 8},
+    {2, 6, 64, 24},  {2, 8, 64, 20},
+    {2, 10, 32, 16}, {2, 12, 32, 12},
+    {4, 8, 32, 20},  {4, 10, 32, 16},
+    {4, 12, 32, 12}, {4, 14, 32, 8},
+    {4, 16, 32, 8},  {8, 10, 64, 16},
+    {8, 12, 64, 12}, {8, 14, 64, 8},
+    {8, 15, 64, 8},  {8, 16, 64, 8, Access::kDirect},
 };
 
 // Code grows with the cube of the span. A factor takes a third of an inverse's arithmetic, so the
@@ -76,7 +94,7 @@ inline constexpr TeamShape kFloatFactorShapes[] = {
     {16, 8, 256, 24, Access::kDirect},
 };
 
-// The first shape that serves `order`, which is at most kMaxFusedOrder.
+// The first shape that serves `order`, which is at most MaxFusedOrder.
 constexpr TeamShape TeamShapeFor(int order, int value_bytes, bool invert) {
   const bool wide = value_bytes == sizeof(double);
   if (order <= kMaxOrderOfOneThread) {
