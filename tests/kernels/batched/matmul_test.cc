@@ -82,15 +82,27 @@ TEST_P(MatmulTest, MultipliesSquaresOfEveryOrder) {
 }
 
 TEST_P(MatmulTest, TransposesAndBroadcastsAnyOperandOfAnyShape) {
-  const std::array<int, 3> shapes[] = {{1, 1, 1},   {3, 1, 5},   {1, 7, 2},   {6, 4, 2},
-                                       {16, 32, 3}, {5, 16, 32}, {71, 64, 1}, {130, 3, 7},
-                                       {2, 3, 200}, {43, 41, 47}};
+  const std::array<int, 3> shapes[] = {{1, 1, 1},   {3, 1, 5},    {1, 7, 2},    {6, 4, 2},
+                                       {16, 32, 3}, {5, 16, 32},  {71, 64, 1},  {130, 3, 7},
+                                       {2, 3, 200}, {43, 41, 47}, {32, 32, 32}, {20, 44, 36},
+                                       {33, 22, 3}, {40, 21, 30}};
   for (const auto& [rows, columns, depth] : shapes) {
     for (int bits = 0; bits < 32; ++bits) {
       const auto bit = [&](int place) { return (bits >> place & 1) != 0; };
       ExpectExactProduct(
           {rows * columns > 1000 ? 3 : 37, rows, columns, depth, bit(0), bit(1), -2, 3},
           {bit(2), bit(3), bit(4)});
+    }
+  }
+}
+
+// Each kind of patch, in each transposition, with the result stored directly and through a tile.
+TEST_P(MatmulTest, RunsEveryKindOfPatch) {
+  const std::array<int, 3> shapes[] = {{8, 12, 4}, {23, 21, 9}, {36, 40, 28}, {35, 38, 7}};
+  for (const auto& [rows, columns, depth] : shapes) {
+    for (int bits = 0; bits < 8; ++bits) {
+      ExpectExactProduct(
+          {5, rows, columns, depth, (bits & 1) != 0, (bits & 2) != 0, 2, bits < 4 ? 0.0 : -1.0});
     }
   }
 }

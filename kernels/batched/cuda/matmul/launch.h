@@ -22,6 +22,13 @@ struct TiledOperand {
   int column_step;
 };
 
+// How a result is cut into patches, and who sums one. See patches.cuh.
+enum class PatchKind {
+  kScalar,   // A thread, which reads one value at a time.
+  kChunked,  // A thread, which reads 16 bytes at a time. For f32, with extents that 4 divides.
+  kTensor,   // A warp, on the tensor cores. For f64.
+};
+
 struct ProductBatch {
   TiledOperand a;
   TiledOperand b;
@@ -33,6 +40,8 @@ struct ProductBatch {
   int rows;
   int columns;
   int depth;
+  PatchKind patch_kind;
+  bool stores_directly;  // The result has no tile. Only with a beta of zero.
   int matrices_per_block;
   int patch_rows;     // Patches down a result.
   int patch_columns;  // Patches across it.

@@ -1,78 +1,16 @@
 #include "kernels/batched/cuda/matmul/launch.h"
 #include "kernels/batched/cuda/matmul/matmul.h"
-#include "kernels/batched/cuda/matmul/tuning.h"
-#include "kernels/batched/cuda/tile.cuh"
+#include "kernels/batched/cuda/matmul/patches.cuh"
 
 namespace sparsed::cuda {
 namespace {
 
-template <typename T>
-__device__ T* MatrixInTile(const TiledOperand& operand, int matrix) {
-  return TileStart<T>(operand.tile_offset, blockIdx.x * operand.block_stride) +
-         matrix * operand.matrix_step;
-}
-
-// Sums one patch of one result. Its rows and columns are distributed cyclically, so that
-// neighbouring threads read neighbouring values. Past the matrix's edge it repeats the last row or
-// column.
-template <typename T>
-__device__ void MultiplyPatch(const ProductBatch& batch, int matrix, int first_row,
-                              int first_column) {
-  const auto row = [&](int r) { return first_row + r * batch.patch_rows; };
-  const auto column = [&](int c) { return first_column + c * batch.patch_columns; };
-  // In bytes, so that a step along the depth is one addition for each value.
-  unsigned a[kPatchSide];
-  unsigned b[kPatchSide];
-  const auto offset_of = [](const T* value) {
-    return Settled(reinterpret_cast<const char*>(value) - SharedMemory<char>());
-  };
-#pragma unroll
-  for (int i = 0; i < kPatchSide; ++i) {
-    a[i] = offset_of(MatrixInTile<T>(batch.a, matrix) +
-                     min(row(i), batch.rows - 1) * batch.a.row_step);
-    b[i] = offset_of(MatrixInTile<T>(batch.b, matrix) +
-                     min(column(i), batch.columns - 1) * batch.b.column_step);
-  }
-
-  T sums[kPatchSide][kPatchSide] = {};
-#pragma unroll 4
-  for (int k = 0; k < batch.depth; ++k) {
-#pragma unroll
-    for (int r = 0; r < kPatchSide; ++r) {
-#pragma unroll
-      for (int c = 0; c < kPatchSide; ++c) {
-        sums[r][c] = fma(*SharedMemory<T>(a[r]), *SharedMemory<T>(b[c]), sums[r][c]);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kPatchSide; ++i) {
-      a[i] += batch.a.column_step * sizeof(T);
-      b[i] += batch.b.row_step * sizeof(T);
-    }
-  }
-
-  const T alpha = static_cast<T>(batch.alpha);
-  const T beta = static_cast<T>(batch.beta);
-  T* result = MatrixInTile<T>(batch.result, matrix);
-  const T* addend = batch.c.stride == 0 ? static_cast<const T*>(batch.c.data) : result;
-  const int addend_row_step = batch.c.stride == 0 ? batch.columns : batch.result.row_step;
-#pragma unroll
-  for (int r = 0; r < kPatchSide; ++r) {
-    if (row(r) >= batch.rows) break;
-#pragma unroll
-    for (int c = 0; c < kPatchSide; ++c) {
-      if (column(c) >= batch.columns) break;
-      const T scaled = beta == 0 ? 0 : beta * addend[row(r) * addend_row_step + column(c)];
-      result[row(r) * batch.result.row_step + column(c)] = fma(alpha, sums[r][c], scaled);
-    }
-  }
-}
-
 // A block copies a run of consecutive matrices of each operand into shared memory, multiplies them
-// there and copies the results out. So each byte is read once and written once, in whole chunks,
-// whatever the shapes and transpositions. Every sum runs from left to right.
-template <typename T>
-__global__ void __launch_bounds__(kMatmulThreads) SmallProductsKernel(ProductBatch batch) {
+// there and copies the results out, unless the patches store them directly. So each byte is read
+// once and written once, whatever the shapes and transpositions. Every sum runs in a fixed order.
+template <typename T, typename Patch>
+__global__ void __launch_bounds__(kMatmulThreads, Patch::kResidentBlocks)
+    SmallProductsKernel(ProductBatch batch) {
   const int64_t first = int64_t{blockIdx.x} * batch.matrices_per_block;
   const int matrices =
       static_cast<int>(min(int64_t{batch.matrices_per_block}, batch.count - first));
@@ -88,17 +26,34 @@ __global__ void __launch_bounds__(kMatmulThreads) SmallProductsKernel(ProductBat
   AwaitTiles();
 
   const int patches = matrices * batch.patch_rows * batch.patch_columns;
-  for (int patch = threadIdx.x; patch < patches; patch += kMatmulThreads) {
+  for (int patch = threadIdx.x / Patch::kThreads; patch < patches;
+       patch += kMatmulThreads / Patch::kThreads) {
     const int band = batch.by_patch_columns.Divide(patch);
     const int matrix = batch.by_patch_rows.Divide(band);
-    MultiplyPatch<T>(batch, matrix, band - matrix * batch.patch_rows,
-                     patch - band * batch.patch_columns);
+    Patch::Multiply(batch, matrix, band - matrix * batch.patch_rows,
+                    patch - band * batch.patch_columns);
   }
+  if (batch.stores_directly) return;
   __syncthreads();  // Every patch is in the tile before any thread stores a neighbour's.
   StoreTile<kMatmulThreads>(
       MatrixInTile<T>(batch.result, 0), batch.result.tile,
       static_cast<T*>(batch.result.data) + blockIdx.x * batch.result.block_stride,
       matrices * batch.result.size);
+}
+
+using Kernel = void (*)(ProductBatch);
+
+Kernel KernelFor(const ProductBatch& batch, DType dtype) {
+  if (batch.patch_kind == PatchKind::kTensor) return SmallProductsKernel<double, TensorPatch>;
+  if (batch.patch_kind == PatchKind::kChunked) {
+    const Kernel kernels[2][2] = {{SmallProductsKernel<float, ChunkedPatch<false, false>>,
+                                   SmallProductsKernel<float, ChunkedPatch<false, true>>},
+                                  {SmallProductsKernel<float, ChunkedPatch<true, false>>,
+                                   SmallProductsKernel<float, ChunkedPatch<true, true>>}};
+    return kernels[batch.a.column_step != 1][batch.b.column_step != 1];
+  }
+  return VisitReal(dtype,
+                   []<typename T>(T) -> Kernel { return SmallProductsKernel<T, ScalarPatch<T>>; });
 }
 
 template <typename T>
@@ -113,11 +68,9 @@ absl::Status Spread(const MatmulOperands& operands, T scale, Stream& stream) {
 }  // namespace
 
 absl::Status LaunchSmallProducts(const ProductBatch& batch, DType dtype, Stream& stream) {
-  return VisitReal(dtype, [&]<typename T>(T) {
-    return LaunchWithTiles(SmallProductsKernel<T>, batch,
-                           CeilDiv(batch.count, batch.matrices_per_block), kMatmulThreads,
-                           batch.shared_bytes, stream);
-  });
+  return LaunchWithTiles(KernelFor(batch, dtype), batch,
+                         CeilDiv(batch.count, batch.matrices_per_block), kMatmulThreads,
+                         batch.shared_bytes, stream);
 }
 
 absl::Status SpreadAddend(const MatmulOperands& operands, double scale, Stream& stream) {

@@ -1,4 +1,4 @@
-// Which products our kernel takes, and how it shares them out. Tuned on an H100.
+// Which products our kernel takes, and how it shares them out. Tuned on an H200.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +11,23 @@ inline constexpr int kMatmulThreads = 128;
 
 // A thread sums a patch of this many rows by this many columns of a result.
 inline constexpr int kPatchSide = 4;
+// The same for a warp on the tensor cores.
+inline constexpr int kTensorPatchSide = 16;
+
+// Whether a product takes enough arithmetic for each byte that it needs more care than scalar
+// patches to keep up with global memory.
+constexpr bool IsWideProduct(const MatmulOperands& operands) {
+  return std::min(operands.rows, operands.columns) > 20;
+}
+
+// Tensor patches store smaller results faster through a tile.
+inline constexpr int kMaxStagedTensorResult = 32 * 32;
 
 // The shared memory that a block aims for: several blocks then fit on a multiprocessor, and some
 // load while others multiply.
 inline constexpr int kMatmulTileBytes = 24 << 10;
-// The most that a block may take, if it needs more to give each thread a patch.
+// The most that a block may take: for a wide product, or if it needs more to give each thread a
+// patch.
 inline constexpr int kMaxMatmulTileBytes = 42 << 10;
 
 // Above this, arithmetic outweighs traffic and cuBLAS is the faster.
