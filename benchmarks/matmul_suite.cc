@@ -24,7 +24,8 @@ struct Case {
 
 std::vector<Case> Cases() {
   std::vector<Case> cases;
-  for (const int n : {2, 3, 4, 5, 6, 8, 12, 16, 17, 24, 31, 32, 33, 40, 44, 45, 48, 64, 128}) {
+  for (const int n : {2,  3,  4,  5,  6,  8,  12, 16, 17, 20, 24, 28, 30,
+                      31, 32, 33, 36, 40, 42, 43, 44, 45, 48, 64, 128}) {
     cases.push_back({fmt::format("n{}", n), {.rows = n, .columns = n, .depth = n}});
   }
   for (const int n : {6, 16, 32}) {
