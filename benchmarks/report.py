@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tables import overview, solve, suites
+from tables import overview, python, solve, suites
 from tables.markdown import source
 from tables.rows import BLOCK_SUITES, Row, of_suites, read_rows
 
@@ -56,6 +56,8 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "matmul": measured("matmul", lambda rows: suites.batched(rows, "matmul")),
     "operations": measured("operations", suites.operations),
     "all-pairs": measured("operations-all-pairs", suites.all_pairs),
+    "python": measured("python", python.jobs),
+    "python-transfers": measured("python-transfers", python.transfers),
     "service": measured("service", suites.service),
     "many-objects": measured("many-objects", suites.many_objects),
 }

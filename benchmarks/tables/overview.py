@@ -1,5 +1,6 @@
 """The two tables that sum up many suites: in docs/performance.md and in README.md."""
 
+from tables import python
 from tables.markdown import cards, figure, table
 from tables.rows import Row, geomean, main_cases, of_suites, pick
 
@@ -86,6 +87,7 @@ def headline(rows: list[Row]) -> str:
             "Inverting 2 million 5×5 matrices in f64",
             f"{inverse.ours_us / 1e3:.2f} ms: {inverse.speedup():.0f}× the best vendor route",
         ),
+        *python.headlines(rows),
         (
             "service",
             "100 SpMVs on a resident matrix, x and y crossing shared memory",

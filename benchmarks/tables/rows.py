@@ -36,6 +36,7 @@ class Row:
     solve_us: float = 0
     peak_bytes: int | None = None
     matrix_bytes: int = 0
+    download_us: float = 0
 
     def best(self, prefix: str = "") -> float | None:
         times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]
