@@ -109,6 +109,28 @@ struct Source {
   }
 };
 
+using Offsets = std::array<int64_t, kMaxArity>;
+
+// Where each operand has element `at` of the result. It goes from the last axis on, until the rest
+// of `at` fits in one. Most operands have only one.
+template <typename Index, typename Sources>
+SPARSED_DEVICE Offsets OffsetsOf(int64_t at, const Extents& extents, const Sources& sources) {
+  Index offsets[kMaxArity] = {};
+  auto rest = static_cast<Index>(at);
+  SPARSED_UNROLL
+  for (int axis = kMaxRank - 1; axis >= 0; --axis) {
+    const auto extent = static_cast<Index>(extents[axis]);
+    const Index above = rest < extent ? 0 : rest / extent;
+    SPARSED_UNROLL
+    for (int i = 0; i < kMaxArity; ++i) {
+      offsets[i] += (rest - above * extent) * static_cast<Index>(sources[i].strides[axis]);
+    }
+    if (above == 0) break;
+    rest = above;
+  }
+  return {offsets[0], offsets[1], offsets[2], offsets[3]};
+}
+
 template <typename T>
 absl::Status MapAs(Function function, std::span<const MapOperand> operands, const Extents& extents,
                    const DeviceArray& result, Stream& stream) {
@@ -120,24 +142,13 @@ absl::Status MapAs(Function function, std::span<const MapOperand> operands, cons
                   operands[i].strides, static_cast<Wide<T>>(operands[i].number)};
   }
   const int64_t count = result.size();
-  const auto arity = static_cast<int>(operands.size());
   T* values = result.dtype() == DTypeOf<T>() ? result.data<T>() : nullptr;
   Bool* truths = result.data<Bool>();
   return ForEach(
       count, stream, SPARSED_LAMBDA(int64_t at) {
-        // From the last axis on, until the rest of `at` fits in one. Most operands have only one.
-        int64_t offsets[kMaxArity] = {};
-        int64_t rest = at;
-        SPARSED_UNROLL
-        for (int axis = kMaxRank - 1; axis >= 0; --axis) {
-          const int64_t above = rest < extents[axis] ? 0 : rest / extents[axis];
-          SPARSED_UNROLL
-          for (int i = 0; i < kMaxArity; ++i) {
-            if (i < arity) offsets[i] += (rest - above * extents[axis]) * sources[i].strides[axis];
-          }
-          if (above == 0) break;
-          rest = above;
-        }
+        // Index arithmetic bounds this kernel, and 32 bits take a third of the instructions.
+        const Offsets offsets = count <= INT32_MAX ? OffsetsOf<uint32_t>(at, extents, sources)
+                                                   : OffsetsOf<int64_t>(at, extents, sources);
         const auto value =
             static_cast<T>(Apply(function, sources[0].At(offsets[0]), sources[1].At(offsets[1]),
                                  sources[2].At(offsets[2]), sources[3].At(offsets[3])));
