@@ -124,7 +124,7 @@ TEST_F(MatTest, RefusesWhatIsNoRealMatrix) {
                                                &number, MAT_F_COMPLEX)})),
               HasSubstr("variable \"z\": complex values"));
   EXPECT_THAT(Read(Save(kPlain, {Sparse("A", false, 3)})), HasSubstr("row index 3"));
-  EXPECT_THAT(Read(Save(kPlain, {Doubles("x", {1, 1, 1, 2}, {1, 2})})),
+  EXPECT_THAT(Read(Save(kPlain, {Doubles("x", {1, 1, 1, 1, 1, 1, 1, 1, 2}, {1, 2})})),
               HasSubstr("variable \"x\""));
   EXPECT_THAT(Read(Save(kPlain, {})), HasSubstr("holds no numeric array"));
 }
