@@ -5,6 +5,23 @@
 namespace sparsed::cuda {
 namespace {
 
+// StartLoadingTile for a single matrix that serves the whole batch. It goes through L1, since all
+// blocks would otherwise queue for the same few lines of L2.
+template <typename T>
+__device__ void StartLoadingSingle(const TiledOperand& operand) {
+  T* const tile = MatrixInTile<T>(operand, 0);
+  const T* const from = static_cast<const T*>(operand.data);
+  ShareOut<kMatmulThreads>(
+      operand.tile, from, operand.size,
+      [&](int place, int at) {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(
+                         static_cast<unsigned>(__cvta_generic_to_shared(tile + place))),
+                     "l"(from + at)
+                     : "memory");
+      },
+      [&](int at) { __pipeline_memcpy_async(tile + at, from + at, sizeof(T)); });
+}
+
 // A block copies a run of consecutive matrices of each operand into shared memory, multiplies them
 // there and copies the results out, unless the patches store them directly. So each byte is read
 // once and written once, whatever the shapes and transpositions. Every sum runs in a fixed order.
@@ -15,10 +32,11 @@ __global__ void __launch_bounds__(kMatmulThreads, Patch::kResidentBlocks)
   const int matrices =
       static_cast<int>(min(int64_t{batch.matrices_per_block}, batch.count - first));
   const auto start_loading = [&](const TiledOperand& operand) {
+    if (operand.stride == 0) return StartLoadingSingle<T>(operand);
     StartLoadingTile<kMatmulThreads>(
         MatrixInTile<T>(operand, 0), operand.tile,
         static_cast<const T*>(operand.data) + blockIdx.x * operand.block_stride,
-        operand.size + (matrices - 1) * operand.stride);
+        matrices * operand.size);
   };
   start_loading(batch.a);
   start_loading(batch.b);
