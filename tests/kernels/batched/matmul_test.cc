@@ -104,6 +104,8 @@ TEST_P(MatmulTest, RunsEveryKindOfPatch) {
       ExpectExactProduct(
           {5, rows, columns, depth, (bits & 1) != 0, (bits & 2) != 0, 2, bits < 4 ? 0.0 : -1.0});
     }
+    ExpectExactProduct({5, rows, columns, depth}, {.a = true});
+    ExpectExactProduct({5, rows, columns, depth}, {.b = true});
   }
 }
 
