@@ -9,6 +9,7 @@ namespace sparsed {
 template <typename Message>
 absl::StatusOr<Pruning> PruningOf(const Message& op) {
   if (op.top_k() < 0) return Invalid("top_k is zero or more, not {}", op.top_k());
+  if (std::isnan(op.larger_than())) return Invalid("larger_than is a number, not NaN");
   Pruning pruning;
   if (op.has_top_k()) pruning.top_k = op.top_k();
   if (op.has_larger_than()) pruning.larger_than = op.larger_than();

@@ -36,10 +36,8 @@ absl::StatusOr<AdoptedTypes> AdoptTypes(const Instruction& instruction,
     const DType dtype = HoldsIndices(use) ? DType::kI64 : shared;
     if (dtype == DType::kBool || dtype == DType::kF64 || !type_of(use.slot).CanHold(dtype))
       continue;
-    if (IsInteger(dtype)) {
-      SPARSED_RETURN_IF_ERROR(WithContext(NumbersOf(LiteralValues(use), dtype).status(),
-                                          std::string(use.field->name())));
-    }
+    SPARSED_RETURN_IF_ERROR(
+        WithContext(NumbersOf(LiteralValues(use), dtype).status(), std::string(use.field->name())));
     types[use.slot] = dtype;
   }
   return types;

@@ -10,7 +10,7 @@ namespace sparsed {
 // By slot. Such data is loaded as f64, so this leaves out what stays f64.
 using AdoptedTypes = std::map<Slot, DType>;
 
-// Refuses numbers that an integer type does not hold exactly.
+// Refuses numbers that an integer type does not hold exactly, or that would become infinite.
 absl::StatusOr<AdoptedTypes> AdoptTypes(const Instruction& instruction,
                                         absl::FunctionRef<ValueType(Slot)> type_of);
 

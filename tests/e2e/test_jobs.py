@@ -348,6 +348,22 @@ outputs:
     assert np.load("lowest.npy").tolist() == [1, 1]
 
 
+def test_text_gives_indices_and_a_fraction_widens_what_it_fills(job):
+    np.save("x.npy", np.array([10, 20, 30], "i4"))
+    text = """\
+inputs: {x: x.npy, places: places.txt}
+steps:
+  - {id: part, gather: {x: {variable: x}, indices: {variable: places}}}
+  - {id: halves, fill: {like: {step: part}, value: 0.5}}
+outputs: {part.npy: {step: part}, halves.npy: {step: halves}}
+"""
+    Path("places.txt").write_text("2\n0\n")
+    job(text)
+    assert (np.load("part.npy").tolist(), np.load("halves.npy").tolist()) == ([30, 10], [0.5, 0.5])
+    Path("places.txt").write_text("2\n0.5\n")
+    assert "0.5" in json.dumps(job(text, "--force", status=1))
+
+
 def test_a_batch_of_several_extents_is_read_in_either_order(job):
     frames = np.arange(720.0).reshape(2, 3, 4, 5, 6)
     np.save("frames.npy", np.asfortranarray(frames))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "kernels/core/function.h"
@@ -26,11 +27,20 @@ class TypeClasses {
 
   void Visit(const Steps& steps) {
     for (const v1::Step& step : steps) {
+      for (const v1::Operand* operand :
+           {&step.gather().indices(), &step.gather().column_indices(), &step.scatter().indices(),
+            &step.coo().row_indices(), &step.coo().column_indices()}) {
+        if (operand->has_variable()) indices_.insert(operand->variable());
+      }
       results_[step.id()] = step.has_repeat() ? Loop(step.repeat()) : Names{{"", Result(step)}};
     }
   }
 
-  DType TypeOfInput(const std::string& name) { return *TypeOf(variables_.at(name)); }
+  // Text is read as f64, which no step takes for indices.
+  DType TypeOfInput(const std::string& name) {
+    const DType dtype = *TypeOf(variables_.at(name));
+    return indices_.contains(name) && dtype == DType::kF64 ? DType::kI64 : dtype;
+  }
 
  private:
   using Class = size_t;
@@ -139,8 +149,8 @@ class TypeClasses {
   }
 
   Class Fill(const v1::Fill& op) {
-    return op.has_like() && op.dtype() == v1::D_TYPE_UNSPECIFIED ? Of(op.like())
-                                                                 : ClassFor(op.dtype());
+    if (!op.has_like() || op.dtype() != v1::D_TYPE_UNSPECIFIED) return ClassFor(op.dtype());
+    return IsFraction(op.value()) ? Real(Of(op.like())) : Of(op.like());
   }
 
   Names Loop(const v1::Repeat& repeat) {
@@ -213,6 +223,7 @@ class TypeClasses {
   std::vector<Class> parents_;
   std::vector<std::optional<DType>> dtypes_;  // Of the roots.
   Names variables_;
+  std::set<std::string> indices_;         // The variables that some step takes as indices.
   std::map<std::string, Names> results_;  // By step and output.
 };
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparsed import _dtypes
+from sparsed._array_ops import factor_if_whole
 from sparsed._dtypes import I32, DType
 from sparsed._graph import Slot
 from sparsed._host import UNKNOWN, HostObject, Type
@@ -233,4 +234,9 @@ class BuildOps(SparseOps, IndexOps):
         extents = zip(*(part.type.shape for part in parts), strict=False)
         shape = tuple(_total(all) if i in joined else max(all) for i, all in enumerate(extents))
         type = Type(first.kind, first.dtype, shape)
-        return self._apply("concatenate", type, operands=parts, axis=axis, diagonal=axis is None)
+        factor = parts[0].factor
+        if any(part.factor != factor or not factor_if_whole(part, shape) for part in parts):
+            factor = None
+        return self._apply(
+            "concatenate", type, factor, operands=parts, axis=axis, diagonal=axis is None
+        )

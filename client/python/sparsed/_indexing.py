@@ -82,11 +82,13 @@ class IndexOps(ArrayOps):
         first = axis + len(shape) if axis < 0 else axis
         fields: dict[str, Any] = {"axis": axis}
         taken: tuple[int, ...]
+        is_whole = False
         if isinstance(indices, slice):
             fields["range"] = _range(indices)
             extent = shape[first] if 0 <= first < len(shape) else UNKNOWN
             cut = slice(*map(fields["range"].get, ("start", "stop", "step")))
             taken, used = (UNKNOWN if extent == UNKNOWN else len(range(extent)[cut]),), 1
+            is_whole = not fields["range"] or extent >= 0 and range(extent)[cut] == range(extent)
         else:
             slot = fields["indices"] = self._indices(indices)
             taken, used = slot.type.shape, 1 if column_indices is None else 2
@@ -98,7 +100,7 @@ class IndexOps(ArrayOps):
         rest = shape[first + used :]
         kind: Kind = x.type.kind if column_indices is None else "dense"
         type = Type(kind, x.type.dtype, shape[:first] + taken + rest)
-        factor = factor_if_whole(x, rest)
+        factor = x.factor if is_whole else factor_if_whole(x, rest)
         return self._apply("gather", type, factor, x=x, wrap_negative=wrap_negative, **fields)
 
     @one_request
@@ -176,6 +178,10 @@ class IndexOps(ArrayOps):
         if not new_axes and result is not x:
             return result
         shape = list(result.shape)
+        if UNKNOWN in shape and 0 in shape:
+            raise TypeError(
+                "an empty result of a remote mask takes no new axis: index in two steps"
+            )
         for at in new_axes:
             shape.insert(at, 1)
         return self.reshape(result, shape)

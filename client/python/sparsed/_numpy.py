@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from sparsed import _dtypes, _host, errors
 from sparsed._dtypes import BOOL, NAMES, is_floating
-from sparsed._graph import Slot
+from sparsed._graph import Slot, open_scopes
 from sparsed._host import UNKNOWN, HostObject
 from sparsed._promotion import NotOnServerError, is_weak, real_type, result_type
 from sparsed._protocols import Operand
@@ -102,14 +102,32 @@ def call_function(function: Any, arguments: Sequence[Any], options: dict[str, An
     if _is_remote_array(array):
         if function in (np.shape, np.ndim, np.size) and UNKNOWN not in array.shape:
             return function(np.broadcast_to(False, array.shape), *arguments[1:], **options)
-        if (reduced := call_reduction(function, arguments, options)) is not None:
+        if (reduced := _reduce_array(function, arguments, options)) is not None:
             return reduced
     if function is np.concatenate and len(arguments) <= 2 and options.keys() <= {"axis"}:
         parts = array if isinstance(array, list | tuple) else []
         client = next((part._client for part in parts if _is_remote_array(part)), None)
         if client is not None and _server_holds(parts):
-            return client.concatenate(parts, *arguments[1:] or [options.get("axis", 0)])
+            with contextlib.suppress(errors.OperandsApartError):
+                return client.concatenate(parts, *arguments[1:] or [options.get("axis", 0)])
     return on_copies(function, arguments, options)
+
+
+def _reduce_array(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Like NumPy's other functions, all but np.sum give NumPy's own types for a computed array.
+
+    None means that it has to work on a copy.
+    """
+    array = arguments[0]
+    if function not in _REDUCTIONS:
+        return None
+    computed = array._slot.step is None and not array._slot.variable
+    if function is np.sum or not (computed and array._client._eager):
+        return call_reduction(function, arguments, options)
+    if open_scopes(array._client) or array.dtype == _dtypes.bfloat16:
+        return None
+    reduced = call_reduction(function, arguments, options)
+    return None if reduced is None else reduced.numpy()[()]
 
 
 def call_reduction(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -69,3 +69,14 @@ def test_prepared_functions_and_loops_know_their_factors(gpu):
         loop.next(x, gpu.cholesky_solve(carried, x).value)
     np.testing.assert_allclose(x, X)
     close(gpu.cholesky_solve(carried, B), X)
+
+
+def test_a_factor_stays_one_in_a_whole_slice_with_new_axes_and_in_a_join(gpu):
+    matrix, b = np.array([[4.0, 1], [1, 3]]), np.ones(2)
+    one = gpu.cholesky(matrix).value
+    batch = one[None]
+    for factors in one[:], one[...], batch, batch[..., :2, :2], np.concatenate([batch, batch]):
+        sides = np.broadcast_to(b, factors.shape[:-1])
+        found = gpu.cholesky_solve(factors, sides).value.numpy()
+        np.testing.assert_allclose(found, np.broadcast_to(np.linalg.solve(matrix, b), sides.shape))
+    assert one[::-1]._slot.factor is np.concatenate([one, one])._slot.factor is None

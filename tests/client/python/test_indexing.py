@@ -200,3 +200,10 @@ def test_scatter_shares_out_an_index_that_nearly_all_values_have(gpu):
     np.add.at(expected, indices, values)
     equal(gpu.scatter(values, indices, 5000), expected)
     equal(gpu.scatter(1, indices, 5001), np.bincount(indices, minlength=5001))
+
+
+def test_an_extent_is_never_guessed_from_no_elements(gpu):
+    empty, mask = gpu.put(np.ones((3, 0))), gpu.put(np.ones(3, bool))
+    with pytest.raises(TypeError, match="index in two steps"):
+        empty[mask, None]
+    assert empty[mask][:, None].shape == (3, 1, 0)

@@ -1,5 +1,6 @@
 """Sums, means and extremes, against NumPy."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -62,9 +63,20 @@ def test_rows_of_any_length_are_reduced_whole(gpu, dtype):
 
 def test_numpy_s_functions_run_in_the_batch(gpu):
     x = np.array([[2**62 + 1, 2**62], [-(2**63), 7]])
-    remote, a = gpu.put(x), gpu.put(skewed([2, 1], 3))
+    a = gpu.put(skewed([2, 1], 3))
     with gpu.batch():
+        remote = gpu.map("add", x, 0)
         found = np.max(remote), np.argmin(remote, 0), np.mean(remote[1], None, "f4"), np.sum(a, 1)
     expected = x.max(), x.argmin(0), x[1].mean(dtype="f4"), a.scipy().toarray().sum(1)
     for pair in zip(found, expected, strict=True):
         equal(*pair)
+
+
+def test_numpy_s_functions_give_numpy_s_types_for_a_computed_array(gpu):
+    x = np.array([[1.0, 5], [7, 2]])
+    remote = gpu.put(x)
+    for scope in contextlib.nullcontext(), gpu.batch():
+        with scope:
+            for function in np.max, np.min, np.mean, np.argmax, np.argmin:
+                assert repr(function(remote)) == repr(function(x))
+                assert repr(function(remote, axis=0)) == repr(function(x, axis=0))

@@ -184,3 +184,9 @@ def test_a_prepared_search_gives_the_same_on_every_run(gpu):
         query = np.random.default_rng(seed).integers(-9, 9, 5000).astype("f8")
         scores = np.append(a @ query[::-1], a.toarray().max(axis=0) * query.mean())
         np.testing.assert_array_equal(prepared(query), ranked(scores)[:3])
+
+
+def test_a_threshold_of_nan_is_refused(gpu):
+    a = gpu.eye(3)
+    with pytest.raises(ValueError, match="not NaN"):
+        gpu.spgemm(a, a, larger_than=np.nan)

@@ -62,6 +62,14 @@ TEST_P(UntypedNumbersTest, AreIntegersAsIndicesAndAreNeverTruncated) {
               test::FailsFor(v1::ERROR_REASON_INVALID_REQUEST, "indices: "));
 }
 
+TEST_P(UntypedNumbersTest, NeverBecomeInfinite) {
+  const std::string halves =
+      "map { function: FUNCTION_ADD operands {" + Dense({}, {1}, "F16") + "} ";
+  Expect(halves + "operands {" + Typed("1, inf, 3") + "} }", v1::D_TYPE_F16, {2, INFINITY, 4});
+  EXPECT_THAT(Evaluate(halves + "operands {" + Typed("1, 70000, 3") + "} }"),
+              test::IsInvalid("70000, which f16 cannot hold"));
+}
+
 SPARSED_ON_EACH_BACKEND(UntypedNumbersTest);
 
 }  // namespace
