@@ -68,7 +68,11 @@ def of_suites(rows: list[Row], suites: str) -> list[Row]:
 
 def main_cases(rows: list[Row], suite: str) -> list[Row]:
     """Those that its geomean counts: a suite's variants would weigh one matrix several times."""
-    pattern = r"b\d+-d\d+" if suite in BLOCK_SUITES else r".*-k(8|32)" if suite == "spmm" else ".*"
+    patterns = dict.fromkeys(BLOCK_SUITES, r"b\d+-d\d+") | {
+        "spmm": r".*-k(8|32)",
+        "cholesky": r"n\d+",
+    }
+    pattern = patterns.get(suite, ".*")
     return [row for row in pick(rows, suite) if re.fullmatch(pattern, row.case)]
 
 
