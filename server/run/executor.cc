@@ -231,14 +231,16 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   const bool brief = job->batch->IsBrief();
   // On the CPU a short batch may take seconds, in which this thread would miss a cancellation.
   const bool quick = brief || (device_->backend() == Backend::kCuda && job->batch->IsShort());
-  if (quick && MayRunAtOnce(*job)) {
+  // A product that ran at once would take a pass over its matrix that the next could not wait for.
+  auto product = coalescer_ != nullptr ? coalescer_->Admit(*job->batch) : std::nullopt;
+  if (quick && !product && MayRunAtOnce(*job)) {
     const WatchdogScope watch;
     if (Advance(*job, StreamsFor(brief, lone_streams_))) return Cancel([] {});
   }
   if (!request->request_id().empty()) {
     job->progress.emplace(progress_, InNamespace(request->request_id(), caller));
   }
-  return [this, job, ticket = Submit(job, client, brief)] {
+  return [this, job, ticket = Submit(job, client, brief, std::move(product))] {
     job->cancelled = true;
     batches_->Expedite(ticket);
   };
@@ -252,12 +254,11 @@ bool Executor::MayRunAtOnce(Job& job) const {
 }
 
 Scheduler::Ticket Executor::Submit(const std::shared_ptr<Job>& job, const std::string& client,
-                                   bool brief) {
+                                   bool brief, std::optional<Coalescer::Request> request) {
   const auto work = [this, job, brief](Streams streams) {
     const bool finished = Advance(*job, StreamsFor(brief, streams));
     return finished ? Scheduler::kFinished : Scheduler::kYielded;
   };
-  auto request = coalescer_ != nullptr ? coalescer_->Admit(*job->batch) : std::nullopt;
   if (!request) return batches_->Submit(client, brief, work);
   request->wanted = [this, &job = *job] { return CheckMayGoOn(job).ok(); };
   request->begin = [&job = *job, begin = std::move(request->begin)](Stream& stream) {

@@ -99,7 +99,8 @@ class Executor {
                                const Caller& caller, OnReply on_reply);
   // Whether the thread that brought the job may run it.
   bool MayRunAtOnce(Job& job) const;
-  Scheduler::Ticket Submit(const std::shared_ptr<Job>& job, const std::string& client, bool brief);
+  Scheduler::Ticket Submit(const std::shared_ptr<Job>& job, const std::string& client, bool brief,
+                           std::optional<Coalescer::Request> request);
   absl::Status CheckMayGoOn(const Job& job) const;
   std::optional<Reply> RunSlice(Job& job, Streams streams) const;
   // Runs a slice, and replies if that was the last.
