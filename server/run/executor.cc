@@ -231,11 +231,12 @@ absl::StatusOr<Cancel> Executor::Admit(const std::shared_ptr<const v1::ExecuteRe
   const bool brief = job->batch->IsBrief();
   // On the CPU a short batch may take seconds, in which this thread would miss a cancellation.
   const bool quick = brief || (device_->backend() == Backend::kCuda && job->batch->IsShort());
-  // A product that ran at once would take a pass over its matrix that the next could not wait for.
-  auto product = coalescer_ != nullptr ? coalescer_->Admit(*job->batch) : std::nullopt;
-  if (quick && !product && MayRunAtOnce(*job)) {
+  std::optional<Coalescer::Request> product;
+  if (quick && MayRunAtOnce(*job)) {
     const WatchdogScope watch;
     if (Advance(*job, StreamsFor(brief, lone_streams_))) return Cancel([] {});
+  } else if (coalescer_ != nullptr) {  // Only a batch that has not begun can join a group.
+    product = coalescer_->Admit(*job->batch);
   }
   if (!request->request_id().empty()) {
     job->progress.emplace(progress_, InNamespace(request->request_id(), caller));

@@ -38,7 +38,7 @@ def test_personalised_pagerank_takes_one_request_and_returns_only_the_best(gpu, 
     calls.clear()
     best = best_nodes(gpu, remote, seeds)
     ranks, nodes = (part.numpy() for part in best)
-    ((method, request),) = calls
+    ((method, request),) = [call for call in calls if call[0] != "CreateRegion"]
     assert (method, sum(len(step.outputs) for step in request.steps)) == ("Execute", 2)
     assert nodes.shape == (64, 20)
 
