@@ -61,8 +61,7 @@ absl::StatusOr<Activations> ActivationsOf(const Argument& x, FeatureAxis axis, c
 // cores.
 int64_t CostOf(const Argument& w, const Argument& x, int64_t samples, int64_t other_bytes) {
   const double arithmetic = 1.0 * w.entries * samples / (x.dtype == DType::kF32 ? 8 : 64);
-  return static_cast<int64_t>(
-      std::clamp(arithmetic + w.bytes() + x.bytes() + other_bytes, 0.0, 0x1p60));
+  return BoundedCost(arithmetic + w.bytes() + x.bytes() + other_bytes);
 }
 
 absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> PlanFor(const Matrix& w, int64_t samples,
@@ -146,8 +145,7 @@ Kernel SampleSparse(const Argument& w, const Argument& dy, const Argument& x, Fe
   ValueType result = w;
   result.dtype = x.dtype;
   const double cost = 1.0 * w.entries * samples * SizeOf(x.dtype) + w.bytes() + dy.bytes();
-  Kernel kernel{
-      {result}, run, /*recordable=*/false, static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+  Kernel kernel{{result}, run, /*recordable=*/false, BoundedCost(cost)};
   if (axis != FeatureAxis::kRows) kernel.memory.scratch_bytes = 1.0 * dy.bytes() + x.bytes();
   return kernel;
 }

@@ -1,7 +1,6 @@
 // cholesky, cholesky_inverse and cholesky_solve.
 #include "kernels/ops/cholesky.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "server/ops/step_length.h"
@@ -10,6 +9,11 @@ namespace sparsed {
 namespace {
 
 constexpr int kLogDeterminant = 2;
+
+double MultiplyAdds(const CholeskyOperands& job) {
+  const auto order = static_cast<double>(job.layout.order);
+  return job.count * order * order * (order / 2 + job.width);
+}
 
 // Splits the shape of A into that of the batch and the order.
 absl::StatusOr<std::pair<Shape, int64_t>> BatchAndOrder(const Argument& a, bool packed) {
@@ -50,9 +54,7 @@ absl::Status ReportFailures(const DeviceArray& info, StepContext& step) {
 absl::Status Run(CholeskyOperands job, const Shape& batch, const Shape& shape, bool vendor,
                  bool with_determinant, StepContext& step) {
   const DType dtype = job.a.dtype();
-  const auto order = static_cast<double>(job.layout.order);
-  SPARSED_RETURN_IF_ERROR(
-      CheckStepLength(job.count * order * order * (order / 2 + job.width), step.stream));
+  SPARSED_RETURN_IF_ERROR(CheckStepLength(MultiplyAdds(job), step.stream));
   SPARSED_ASSIGN_OR_RETURN(job.result, step.AllocateOutput(0, dtype, ElementCount(shape)));
   SPARSED_ASSIGN_OR_RETURN(job.info, step.stream.Allocate(DType::kI32, job.count));
   if (with_determinant) {
@@ -101,14 +103,13 @@ absl::StatusOr<Kernel> Check(const Message& op, const Operands& operands) {
     return Run(std::move(filled), batch, shape, vendor, with_determinant, step);
   };
   // The card does about eight multiply-adds in the time in which it moves a byte.
-  const auto order = static_cast<double>(job.layout.order);
-  const double cost = job.count * order * order * (order / 2 + job.width) / 8 + 2.0 * a.bytes();
+  const double cost = MultiplyAdds(job) / 8 + 2.0 * a.bytes() + 2.0 * b.bytes();
   // It waits for the count of failures, so no graph can hold it.
   return InPlace({{ValueType::Dense(a.dtype, shape), ValueType::Dense(DType::kI32, batch),
                    ValueType::Dense(a.dtype, batch)},
                   run,
                   /*recordable=*/false,
-                  static_cast<int64_t>(std::clamp(cost + 2.0 * b.bytes(), 0.0, 0x1p60))});
+                  BoundedCost(cost)});
 }
 
 const Registration<v1::CholeskyInverse> kInverse({"inverse", "info", "log_determinant"},

@@ -99,7 +99,7 @@ absl::StatusOr<Kernel> Check(const v1::Matmul& op, const Operands& operands) {
   return InPlace({{ValueType::Dense(a.dtype, shape)},
                   run,
                   !vendor && std::max({job.rows, job.columns, job.depth}) <= kMaxRecordableOrder,
-                  static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))});
+                  BoundedCost(cost)});
 }
 
 const Registration<v1::Matmul> kMatmul({"result"}, Check);

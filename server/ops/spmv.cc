@@ -63,10 +63,7 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
   // result has an offset, and perhaps an element of y.
   const double gathers = 1.0 * std::max<int64_t>(a.entries, 0) * SizeOf(x.dtype) * (width - 1);
   const double cost = a.bytes() + gathers + 20.0 * shape[0] * width + x.bytes();
-  Kernel kernel{{ValueType::Dense(x.dtype, shape)},
-                run,
-                !vendor,
-                static_cast<int64_t>(std::clamp(cost, 0.0, 0x1p60))};
+  Kernel kernel{{ValueType::Dense(x.dtype, shape)}, run, !vendor, BoundedCost(cost)};
   if (op.transpose()) kernel.memory.transposes = {a.slot};
   return InPlace(std::move(kernel));
 }

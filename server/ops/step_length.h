@@ -4,9 +4,16 @@
 // minutes.
 #pragma once
 
+#include <algorithm>
+
 #include "server/plan/operation.h"
 
 namespace sparsed {
+
+// An estimate as Kernel::cost, which leaves room to add several.
+inline int64_t BoundedCost(double bytes) {
+  return static_cast<int64_t>(std::clamp(bytes, 0.0, 0x1p60));
+}
 
 inline absl::Status CheckMultiplyAdds(double count, double limit) {
   if (count <= limit) return absl::OkStatus();
