@@ -67,8 +67,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Only programs that link the libraries need these.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "libabsl-dev, libarchive-dev, libfmt-dev, libgrpc++-dev, libmatio-dev, libprotobuf-dev, \
-libssl-dev, libsuitesparse-dev, libtbb-dev, protobuf-compiler-grpc, zlib1g-dev")
+    "libabsl-dev, libarchive-dev, libfmt-dev, libgloo-dev, libgrpc++-dev, libmatio-dev, \
+libprotobuf-dev, libssl-dev, libsuitesparse-dev, libtbb-dev, protobuf-compiler-grpc, zlib1g-dev")
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CPACK_STRIP_FILES ON)
 include(CPack)

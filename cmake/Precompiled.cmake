@@ -31,7 +31,7 @@ sparsed_precompile(base
 sparsed_precompile(message HEADERS <sparsed/v1/service.pb.h> LIBRARIES sparsed::messages
   FOR sparsed_observe sparsed_store sparsed_exec sparsed_operations)
 sparsed_precompile(grpc HEADERS <grpcpp/grpcpp.h> <sparsed/v1/service.grpc.pb.h>
-  LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_client sparsed_bench fuzz_targets)
+  LIBRARIES sparsed::stubs FOR sparsed_rpc sparsed_membership sparsed_client sparsed_bench fuzz_targets)
 sparsed_precompile(cli HEADERS <CLI/CLI.hpp> <nlohmann/json.hpp> <sparsed/v1/service.pb.h>
   LIBRARIES sparsed::stubs OPTIONS -O0
   FOR sparsectl galerkin heat kalman pagerank prune solve triangles)

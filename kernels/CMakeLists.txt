@@ -22,10 +22,10 @@ set(ops_sources ${all_sources})
 list(FILTER ops_sources EXCLUDE REGEX "^(core|runtime)/|/(cpu|portable|cuda|vendor)/")
 
 sparsed_library(cpu SOURCES ${cpu_sources} ${portable_sources} PUBLIC sparsed::runtime
-  PRIVATE absl::flat_hash_set)
+  PRIVATE absl::flat_hash_set ${GLOO_LIBRARY})
 
 sparsed_library(kernels SOURCES ${ops_sources} PUBLIC sparsed::cpu
-  PRIVATE ${SUITESPARSE_LIBRARIES})
+  PRIVATE absl::cord ${SUITESPARSE_LIBRARIES})
 set_property(SOURCE solvers/direct/ordering.cc PROPERTY COMPILE_OPTIONS
              -isystem ${SUITESPARSE_INCLUDE_DIR})
 # Without optimisation, Eigen is far slower, and GCC 12 rejects its prefetches.

@@ -10,7 +10,8 @@ if(SPARSED_WITH_CUDA)
   target_link_libraries(sparsed_observe PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
-file(GLOB store_sources CONFIGURE_DEPENDS values/*.cc persist/*.cc memory/*.cc objects/*.cc)
+file(GLOB store_sources CONFIGURE_DEPENDS
+     group/*.cc values/*.cc persist/*.cc memory/*.cc objects/*.cc)
 sparsed_library(store
   SOURCES ${store_sources}
   PUBLIC sparsed::kernels sparsed::messages sparsed::observe
@@ -30,10 +31,18 @@ sparsed_library(rpc
   PRIVATE sparsed::reflection_messages CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB)
 target_compile_definitions(sparsed_rpc PUBLIC SPARSED_VERSION="${PROJECT_VERSION}")
 
+set(rendezvous ROOT ${PROJECT_SOURCE_DIR} FILES server/rpc/group/rendezvous.proto)
+sparsed_generate(rendezvous_messages ${rendezvous})
+sparsed_generate(rendezvous_stubs GRPC ${rendezvous})
+file(GLOB membership_sources CONFIGURE_DEPENDS rpc/group/*.cc)
+sparsed_library(membership
+  SOURCES ${membership_sources} ${rendezvous_messages} ${rendezvous_stubs}
+  PUBLIC sparsed::rpc)
+
 # Apart from the program, so that a test can link it with operations that fail.
 sparsed_library(main OBJECT
-  SOURCES flags.cc main.cc
-  PUBLIC sparsed::rpc absl::synchronization CLI11::CLI11)
+  SOURCES flags.cc group_start.cc main.cc
+  PUBLIC sparsed::membership absl::synchronization CLI11::CLI11)
 
 add_executable(sparsed)
 target_link_libraries(sparsed PRIVATE sparsed::main sparsed::operations sparsed::health_messages)

@@ -41,21 +41,40 @@ void AddChoice(CLI::App& app, const std::string& flag, std::string& value,
   app.add_option_function<std::string>(flag, parse, meaning)->type_name(listed)->default_str(value);
 }
 
-void AddSecurityFlags(CLI::App& app, ServerOptions& server) {
-  const auto add_file = [&](const std::string& flag, std::string& path, const char* meaning) {
-    // An unset shell variable must not turn a protection off.
-    const auto parse = [=, &path](const std::string& given) {
-      if (given.empty()) throw CLI::ValidationError(flag, "the path is empty");
-      path = given;
-    };
-    app.add_option_function<std::string>(flag, parse, meaning)->type_name("FILE");
+void AddFile(CLI::App& app, const std::string& flag, std::string& path, const char* meaning) {
+  // An unset shell variable must not turn a protection off.
+  const auto parse = [=, &path](const std::string& given) {
+    if (given.empty()) throw CLI::ValidationError(flag, "the path is empty");
+    path = given;
   };
-  add_file("--tls-cert", server.tls.certificate, "Turns TLS on, with this PEM certificate chain");
-  add_file("--tls-key", server.tls.key, "Its PEM key");
-  add_file("--tls-client-ca", server.tls.client_ca,
-           "Clients need a certificate from one of these authorities");
-  add_file("--tokens", server.token_file,
-           "Clients need a token: TOKEN NAMESPACE ROLE [QUOTA] a line");
+  app.add_option_function<std::string>(flag, parse, meaning)->type_name("FILE");
+}
+
+void AddGroupFlags(CLI::App& app, GroupArguments& group) {
+  constexpr int64_t kMaxRanks = 1024;
+  app.add_option("--devices", group.devices,
+                 "Runs a group on this host, with a rank for each of these GPUs")
+      ->type_name("all|0,1,...");
+  app.add_option("--group-address", group.address, "host:port at which rank 0 meets the others")
+      ->type_name("ADDR");
+  AddNumber(app, "--group-size", group.size, 1, kMaxRanks,
+            "The number of ranks; by default that of Slurm, Open MPI or torchrun");
+  AddNumber(app, "--group-rank", group.rank, 0, kMaxRanks - 1, "This one, from 0; likewise");
+  AddFile(app, "--group-secret", group.secret_file, "What a rank must know to join");
+  AddFile(app, "--group-ca", group.authorities,
+          "The PEM authorities of rank 0's certificate; by default those of the system");
+  AddNumber(app, "--group-timeout-seconds", group.timeout_seconds, 1, INT32_MAX,
+            "How long to wait for the other ranks at the start");
+}
+
+void AddSecurityFlags(CLI::App& app, ServerOptions& server) {
+  AddFile(app, "--tls-cert", server.tls.certificate,
+          "Turns TLS on, with this PEM certificate chain");
+  AddFile(app, "--tls-key", server.tls.key, "Its PEM key");
+  AddFile(app, "--tls-client-ca", server.tls.client_ca,
+          "Clients need a certificate from one of these authorities");
+  AddFile(app, "--tokens", server.token_file,
+          "Clients need a token: TOKEN NAMESPACE ROLE [QUOTA] a line");
   app.add_flag(
       "--insecure", server.insecure,
       "Admit every user of this host, and other hosts without both TLS and authentication");
@@ -67,7 +86,8 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
       ->capture_default_str();
   AddChoice(app, "--backend", arguments.backend, {"auto", "cuda", "cpu"},
             "auto takes the GPU if there is one");
-  AddNumber(app, "--device", arguments.device, 0, INT32_MAX, "Which GPU");
+  AddNumber(app, "--device", arguments.device, 0, INT32_MAX,
+            "Which GPU; by default 0, or in a group the rank on its host");
   AddNumber(app, "--memory-limit", arguments.memory_limit, 1, kMaxElements,
             "For objects and scratch; by default 90% of the GPU's free memory, or half of RAM");
   AddNumber(
@@ -84,6 +104,7 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
                  "What clients of several servers know this one by; by default HOST/ADDR")
       ->type_name("NAME");
   AddSecurityFlags(app, arguments.server);
+  AddGroupFlags(app, arguments.group);
   AddNumber(app, "--drain-seconds", arguments.drain_seconds, 0, INT32_MAX,
             "How long work that is under way may go on after SIGTERM");
   AddNumber(
@@ -117,7 +138,7 @@ void AddFlags(CLI::App& app, Arguments& arguments) {
 }  // namespace
 
 std::variant<Arguments, int> ParseFlags(int argc, char** argv) {
-  Arguments arguments;
+  Arguments arguments{.command_line = {argv, argv + argc}};
   CLI::App app("Keeps matrices on the GPU and runs batches of operations on them.", "sparsed");
   AddFlags(app, arguments);
   try {

@@ -18,10 +18,12 @@ RUNS = 5
 class Server:
     """Its peak of memory cannot be reset, so each system gets a server of its own."""
 
-    def __init__(self, program: str) -> None:
+    def __init__(self, program: str, **flags: Any) -> None:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._metrics = f"127.0.0.1:{free.getsockname()[1]}"
-        self.gpu = sparsed.local(program, progress=False, timeout=60, metrics_listen=self._metrics)
+        self.gpu = sparsed.local(
+            program, progress=False, timeout=60, metrics_listen=self._metrics, **flags
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -29,12 +31,14 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.gpu.close()
 
-    def peak_bytes(self) -> int | None:
+    def peak_bytes(self) -> int:
+        return int(self.metric("sparsed_memory_peak_bytes"))
+
+    def metric(self, name: str) -> float:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self._metrics}/metrics", timeout=10) as page:
             lines = page.read().decode().splitlines()
-        peaks = (line.split()[1] for line in lines if line.startswith("sparsed_memory_peak_bytes "))
-        return next((int(float(peak)) for peak in peaks), None)
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
 
 class Series:

@@ -52,6 +52,7 @@ Action Put(CLI::App& command) {
     bool skip_analysis = false;
     std::optional<bool> persist;
     bool pin = false;
+    bool shard = false;
     std::optional<int64_t> block_size;
     Placement placement;
   };
@@ -62,6 +63,8 @@ Action Put(CLI::App& command) {
       "By default, the file's stem");
   AddPersistSwitch(command, given->persist);
   command.add_flag("--pin", given->pin, kPinHelp);
+  command.add_flag("--shard", given->shard,
+                   "Split a sparse matrix over the server's group, even if it fits on one rank");
   command.add_option("--replicas", given->placement.replicas, "How many of the servers get a copy")
       ->type_name("N")
       ->transform(WholeNumber(1, INT32_MAX));
@@ -78,7 +81,8 @@ Action Put(CLI::App& command) {
   command.add_flag("--no-analysis", given->skip_analysis,
                    "Keep plain CSR: less memory, and slower products");
   AddBlockFlag(command, given->block_size);
-  command.get_option("--block")->excludes("--dense", "--sparse", "--keep-mapping", "--no-analysis");
+  command.get_option("--block")->excludes("--dense", "--sparse", "--keep-mapping", "--no-analysis",
+                                          "--shard");
   return [given](Invocation& invocation) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const std::string name,
                              ParseName(given->name.value_or("@" + formats::Stem(given->file))));
@@ -101,6 +105,7 @@ Action Put(CLI::App& command) {
     options.keep_mapping = given->keep_mapping;
     options.skip_analysis = given->skip_analysis;
     options.pin = given->pin;
+    options.shard = given->shard;
     SPARSED_ASSIGN_OR_RETURN(const Json summary,
                              Store(cluster, object, given->file, options, given->placement));
     PrintSummary(summary, invocation.json);
@@ -177,6 +182,16 @@ Action Stat(CLI::App& command) {
                                                    {"pinned", YesOrNo(info.pinned())}};
     if (info.kind() == v1::OBJECT_KIND_SPARSE) {
       table.push_back({"reordered", YesOrNo(info.reordered())});
+    }
+    if (info.sharded()) {
+      table.push_back({"sharded", "yes"});
+      for (int rank = 0; const v1::ShardInfo& shard : info.shards()) {
+        table.push_back({fmt::format("rank {}", rank++),
+                         fmt::format("{} rows from {}, {} entries, a halo of {}, {}", shard.rows(),
+                                     shard.first_row(), shard.entries(), shard.halo(),
+                                     FormatBytes(shard.bytes()))});
+      }
+    } else if (info.kind() == v1::OBJECT_KIND_SPARSE) {
       table.push_back({"transpose", info.has_transpose() ? "kept" : "not built"});
       table.push_back(
           {"layout", info.layout().empty() ? "not analysed yet" : Escaped(info.layout())});

@@ -33,6 +33,14 @@ Json Summary(const v1::ObjectInfo& object) {
     summary["layout"] = object.layout();
     summary["bytes_per_entry"] = object.bytes_per_entry();
   }
+  if (object.sharded()) summary["sharded"] = true;
+  for (const v1::ShardInfo& shard : object.shards()) {
+    summary["shards"].push_back({{"first_row", shard.first_row()},
+                                 {"rows", shard.rows()},
+                                 {"entries", shard.entries()},
+                                 {"halo", shard.halo()},
+                                 {"bytes", shard.bytes()}});
+  }
   if (object.kind() == v1::OBJECT_KIND_BLOCK_SPARSE) {
     summary["kind"] = "block-sparse";
     summary["block_size"] = object.block_size();
@@ -80,7 +88,7 @@ std::string ServersText(const Json& summary) {
 }
 
 std::string FlagsText(const Json& summary, const char* separator) {
-  std::vector<std::string> flags = {"persistent", "pinned"};
+  std::vector<std::string> flags = {"persistent", "pinned", "sharded"};
   std::erase_if(flags, [&](const std::string& flag) { return !summary.value(flag, false); });
   return fmt::format("{}", fmt::join(flags, separator));
 }

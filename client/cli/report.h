@@ -27,7 +27,7 @@ std::string ShapeText(const Json& summary);
 std::string BlocksText(const Json& summary);
 // Of a summary that has "servers".
 std::string ServersText(const Json& summary);
-// Those of "persistent" and "pinned" that hold.
+// Those of "persistent", "pinned" and "sharded" that hold.
 std::string FlagsText(const Json& summary, const char* separator);
 
 void PrintJson(const Json& json);

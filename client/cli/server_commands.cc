@@ -33,6 +33,13 @@ void AddStorage(const v1::GetServerInfoResponse& info, Json& all, Table& table) 
   all["damaged_files"] = info.damaged_files();
   table.push_back({"host memory", FormatBytes(info.host_memory_used()) + " of " +
                                       FormatBytes(info.host_memory_limit())});
+  for (int rank = 0; const v1::RankInfo& member : info.ranks()) {
+    all["ranks"].push_back(
+        {{"memory_used", member.memory_used()}, {"memory_limit", member.memory_limit()}});
+    table.push_back(
+        {fmt::format("rank {}", rank++), fmt::format("{} of {}", FormatBytes(member.memory_used()),
+                                                     FormatBytes(member.memory_limit()))});
+  }
   table.push_back({"data directory", info.has_data_dir() ? "yes" : "no"});
   if (info.has_data_dir()) table.push_back({"damaged files", std::to_string(info.damaged_files())});
 }

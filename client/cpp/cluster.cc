@@ -201,7 +201,8 @@ absl::StatusOr<Copies> Cluster::Put(const HostObject& object, const UploadOption
   }
   int64_t uploads = 0;
   UploadOptions unnamed{.keep_mapping = options.keep_mapping,
-                        .skip_analysis = options.skip_analysis};
+                        .skip_analysis = options.skip_analysis,
+                        .shard = options.shard};
   if (options.progress) {
     unnamed.progress = [&](int64_t done, int64_t total) {
       options.progress((uploads - 1) * total + done, placement.replicas * total);

@@ -73,6 +73,7 @@ struct UploadOptions {
   bool persist = false;
   bool pin = false;
   bool transient = false;
+  bool shard = false;
 };
 
 // What is unset stays as it is. See sparsed.v1.UpdateObjectRequest.

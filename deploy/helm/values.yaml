@@ -1,6 +1,13 @@
 # How many servers. Each takes one GPU, and has objects of its own.
 replicas: 1
 
+# One server on several GPUs, a pod for each: see docs/groups.md. Needs Kubernetes 1.28, and one
+# replica. The first rank is that server, and the others get the same resources.
+group:
+  size: 1
+  # With the key "secret", which a rank must know to join. Empty means one that the chart makes.
+  secretName: ""
+
 image:
   # Where you pushed the image that the Dockerfile builds.
   repository: sparsed

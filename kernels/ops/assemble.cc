@@ -8,6 +8,23 @@
 namespace sparsed {
 namespace {
 
+// `raw` has passed every check and has the narrowest index types.
+absl::StatusOr<Assembly> Sort(const RawPattern& raw, Stream& stream) {
+  if (raw.entries() > 0) {
+    SPARSED_ASSIGN_OR_RETURN(Assembly sorted, SPARSED_DISPATCH(stream, SortEntries(raw, stream)));
+    SPARSED_ASSIGN_OR_RETURN(const int64_t fall,
+                             SPARSED_DISPATCH(stream, FindFall(sorted.map.order, stream)));
+    // An order that never falls has moved nothing.
+    if (fall + 1 == raw.entries() && sorted.map.starts.empty()) sorted.map = {};
+    return sorted;
+  }
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray offsets, stream.Allocate(DType::kI32, raw.rows + 1));
+  SPARSED_RETURN_IF_ERROR(stream.Zero(offsets.data(), offsets.bytes()));
+  return Assembly{{raw.rows, raw.columns, offsets, DeviceArray(DType::kI32, 0, nullptr)}};
+}
+
+}  // namespace
+
 absl::Status CheckOffsets(const DeviceArray& offsets, int64_t entries, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const int64_t first, stream.ReadIndex(offsets, 0));
   if (first != 0) return Invalid("offsets[0] is {} but must be 0", first);
@@ -26,9 +43,8 @@ absl::Status CheckOffsets(const DeviceArray& offsets, int64_t entries, Stream& s
   return absl::OkStatus();
 }
 
-// Checks `indices` against `extent` and makes them i32. `axis` is "row" or "column".
-absl::Status CheckIndices(DeviceArray& indices, std::string_view axis, int64_t extent,
-                          Stream& stream) {
+absl::Status CheckAndNarrow(DeviceArray& indices, std::string_view axis, int64_t extent,
+                            int64_t first, Stream& stream) {
   if (indices.empty()) {
     indices = DeviceArray(DType::kI32, 0, nullptr);
     return absl::OkStatus();
@@ -37,31 +53,14 @@ absl::Status CheckIndices(DeviceArray& indices, std::string_view axis, int64_t e
                            SPARSED_DISPATCH(stream, FindOutside(indices, extent, stream)));
   if (bad < indices.size()) {
     SPARSED_ASSIGN_OR_RETURN(const int64_t index, stream.ReadIndex(indices, bad));
-    return Invalid("{0}_indices[{1}] is {2}, out of range for {3} {0}s counted from 0", axis, bad,
-                   index, extent);
+    return Invalid("{0}_indices[{1}] is {2}, out of range for {3} {0}s counted from 0", axis,
+                   first + bad, index, extent);
   }
   if (indices.dtype() == DType::kI32) return absl::OkStatus();
   SPARSED_ASSIGN_OR_RETURN(indices,
                            SPARSED_DISPATCH(stream, CastIndices(indices, DType::kI32, stream)));
   return absl::OkStatus();
 }
-
-// `raw` has passed every check and has the narrowest index types.
-absl::StatusOr<Assembly> Sort(const RawPattern& raw, Stream& stream) {
-  if (raw.entries() > 0) {
-    SPARSED_ASSIGN_OR_RETURN(Assembly sorted, SPARSED_DISPATCH(stream, SortEntries(raw, stream)));
-    SPARSED_ASSIGN_OR_RETURN(const int64_t fall,
-                             SPARSED_DISPATCH(stream, FindFall(sorted.map.order, stream)));
-    // An order that never falls has moved nothing.
-    if (fall + 1 == raw.entries() && sorted.map.starts.empty()) sorted.map = {};
-    return sorted;
-  }
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray offsets, stream.Allocate(DType::kI32, raw.rows + 1));
-  SPARSED_RETURN_IF_ERROR(stream.Zero(offsets.data(), offsets.bytes()));
-  return Assembly{{raw.rows, raw.columns, offsets, DeviceArray(DType::kI32, 0, nullptr)}};
-}
-
-}  // namespace
 
 absl::Status CheckLengths(SparseFormat format, int64_t rows, int64_t columns,
                           const RawLengths& lengths) {
@@ -102,8 +101,8 @@ absl::StatusOr<Assembly> Assemble(const RawPattern& unchecked, Stream& stream) {
                                SPARSED_DISPATCH(stream, CastIndices(raw.offsets, narrow, stream)));
     }
   }
-  SPARSED_RETURN_IF_ERROR(CheckIndices(raw.row_indices, "row", raw.rows, stream));
-  SPARSED_RETURN_IF_ERROR(CheckIndices(raw.column_indices, "column", raw.columns, stream));
+  SPARSED_RETURN_IF_ERROR(CheckAndNarrow(raw.row_indices, "row", raw.rows, 0, stream));
+  SPARSED_RETURN_IF_ERROR(CheckAndNarrow(raw.column_indices, "column", raw.columns, 0, stream));
 
   if (raw.format == SparseFormat::kCsr) {
     CsrPattern pattern{raw.rows, raw.columns, raw.offsets, raw.column_indices};

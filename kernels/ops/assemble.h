@@ -1,6 +1,8 @@
 // Turns entries from outside into CSR that every kernel can trust, and transposes it.
 #pragma once
 
+#include <string_view>
+
 #include "kernels/runtime/device.h"
 #include "kernels/sparse/csr.h"
 
@@ -29,5 +31,11 @@ struct RawLengths {
 };
 absl::Status CheckLengths(SparseFormat format, int64_t rows, int64_t columns,
                           const RawLengths& lengths);
+
+// Its checks of the elements, for a caller that has the arrays in parts. Both wait.
+absl::Status CheckOffsets(const DeviceArray& offsets, int64_t entries, Stream& stream);
+// Also makes them i32. `axis` is "row" or "column", and `first` their place in the whole array.
+absl::Status CheckAndNarrow(DeviceArray& indices, std::string_view axis, int64_t extent,
+                            int64_t first, Stream& stream);
 
 }  // namespace sparsed

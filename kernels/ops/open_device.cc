@@ -14,4 +14,12 @@ absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const DeviceOptions& options)
 #endif
 }
 
+int CountGpus() {
+#ifdef SPARSED_WITH_CUDA
+  return cuda::CountGpus();
+#else
+  return 0;
+#endif
+}
+
 }  // namespace sparsed

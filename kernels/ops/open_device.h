@@ -18,4 +18,7 @@ struct DeviceOptions {
 // Fails with NOT_FOUND, and says why, where there is no GPU, no driver or no CUDA in the build.
 absl::StatusOr<std::shared_ptr<Device>> OpenDevice(const DeviceOptions& options);
 
+// Those that this process can see, which may be none.
+int CountGpus();
+
 }  // namespace sparsed

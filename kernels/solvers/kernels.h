@@ -21,17 +21,24 @@ struct DiagonalSummary {
 // clang-format off
 SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 
-// Fills RowWeights::weights.
-absl::StatusOr<DiagonalSummary> WeighRows(const Csr& a, const DeviceArray& weights, Stream& stream);
-// `result` gets an Asymmetry, which lies on the diagonal if there is none.
-absl::Status FindAsymmetry(const Csr& a, const DeviceArray& kinds, const DeviceArray& result,
-                           Stream& stream);
+// Fills RowWeights::weights. The summary is of the shard's own rows, counted from its first.
+absl::StatusOr<DiagonalSummary> WeighRows(const Shard& a, const DeviceArray& weights,
+                                          Stream& stream);
+// `result` gets an Asymmetry, which lies on the diagonal if there is none. `mirror` is the shard's
+// MirrorBorder, and the other two arrays are extended.
+absl::Status FindAsymmetry(const Shard& a, const Csr& mirror, const DeviceArray& diagonal,
+                           const DeviceArray& kinds, const DeviceArray& result, Stream& stream);
+// `result` gets those columns of `array`, in f64.
+absl::Status WidenColumns(const DeviceArray& array, const ColumnRange& columns,
+                          const DeviceArray& result, Stream& stream);
 
-// portable/row_structure.cc has the kernels of row_structure.h, with the same contracts.
-absl::StatusOr<RowStructure> ClassifyRows(const Csr& a, Stream& stream);
+// portable/row_structure.cc has the kernels of row_structure.h, with the same contracts. But the
+// counts and the margin of the first are those of the shard's own rows.
+absl::StatusOr<RowStructure> ClassifyRows(const Shard& a, const Csr& mirror,
+                                          const GhostExchange& halo, Stream& stream);
 absl::Status MeetIdentityRows(const Csr& a, const RowStructure& rows, const DeviceArray& b,
                               const DeviceArray& x, Stream& stream);
-absl::StatusOr<DeviceArray> LeadingBlock(const Csr& a, const RowStructure& rows, Stream& stream);
+absl::StatusOr<DeviceArray> LeadingBlock(const Shard& a, const RowStructure& rows, Stream& stream);
 // z = sign * z on the leading rows, and inverse_diagonal * r on the others.
 absl::Status CompleteOtherRows(const DeviceArray& kinds, const DeviceArray& inverse_diagonal,
                                int sign, const DeviceArray& r, const DeviceArray& z, int width,

@@ -5,14 +5,15 @@
 #include <memory>
 #include <optional>
 
-#include "kernels/runtime/communicator.h"
+#include "kernels/sharded/shard.h"
 #include "kernels/solvers/linear_operator.h"
 #include "kernels/sparse/csr.h"
 #include "kernels/spmv/plan.h"
 
 namespace sparsed {
 
-// The scale of each row, by which a residual is judged beside its plain norm.
+// The scale of each row, by which a residual is judged beside its plain norm. Of a shard, `weights`
+// has its own rows, and the rest speaks of the whole matrix.
 struct RowWeights {
   int64_t bytes() const { return weights.bytes(); }
   // Whether the constant vector is in the null space, to the precision of vectors of this type.
@@ -35,9 +36,12 @@ struct RowWeights {
 };
 
 struct LinearSystem {
-  // What a product with each operator reads beside its vectors.
-  int64_t bytes() const {
-    return a->bytes() + (preconditioner == nullptr ? 0 : preconditioner->bytes());
+  // What a step moves that multiplies by each operator, and moves this much for each row as well.
+  // It sets how many steps are queued at once, so ranks must agree on it.
+  int64_t Traffic(int64_t bytes_per_row) const {
+    if (communicator != nullptr) return mean_shard.bytes + bytes_per_row * mean_shard.rows;
+    return a->bytes() + (preconditioner == nullptr ? 0 : preconditioner->bytes()) +
+           bytes_per_row * a->rows();
   }
 
   std::shared_ptr<const SystemMatrix> a;
@@ -46,6 +50,10 @@ struct LinearSystem {
   RowWeights weights;
   // Set if these are one rank's rows of a matrix that several share.
   std::shared_ptr<Communicator> communicator;
+  struct {
+    int64_t rows = 0;
+    int64_t bytes = 0;
+  } mean_shard;
 };
 
 // Entry (row, column) of a matrix and its mirror image, which is zero if it is not stored.
@@ -58,18 +66,20 @@ struct Asymmetry {
 
 absl::Status CheckSquare(const CsrPattern& pattern);
 
-// `plan` is for the pattern of `a`.
-std::shared_ptr<const SystemMatrix> OperatorOf(Csr a, std::shared_ptr<const SpmvPlan> plan);
+// `plan` is for the pattern of `a`, and from PlanShard unless that is whole.
+std::shared_ptr<const SystemMatrix> OperatorOf(const Shard& a,
+                                               std::shared_ptr<const SpmvPlan> plan);
 
-// The rest wait for the stream, so any stream may use what they return.
+// The rest wait for the stream, so any stream may use what they return. On shards they are
+// collectives, and name rows and columns by their global numbers.
 
 // The first entry that differs from its mirror image by more than the rounding of an assembly or a
 // Schur complement: 2^-15 in f32 and 2^-30 in f64, of the larger of the two or of
 // sqrt(|a_ii * a_jj|). NaN and infinity differ from nothing. With the `kinds` of a RowStructure, it
 // leaves out the identity rows and their columns.
-absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Csr& a, Stream& stream,
+absl::StatusOr<std::optional<Asymmetry>> FindAsymmetry(const Shard& a, Stream& stream,
                                                        const DeviceArray& kinds = {});
 
-absl::StatusOr<RowWeights> WeighRows(const Csr& a, Stream& stream);
+absl::StatusOr<RowWeights> WeighRows(const Shard& a, Stream& stream);
 
 }  // namespace sparsed

@@ -1,5 +1,7 @@
 #include "kernels/solvers/row_structure.h"
 
+#include <cmath>
+
 #include "kernels/core/status.h"
 #include "kernels/solvers/kernels.h"
 
@@ -36,9 +38,26 @@ class BlockDiagonal final : public LinearOperator {
 
 }  // namespace
 
-absl::StatusOr<RowStructure> ClassifyRows(const Csr& a, Stream& stream) {
-  SPARSED_RETURN_IF_ERROR(CheckSquare(a.pattern));
-  return SPARSED_DISPATCH(stream, ClassifyRows(a, stream));
+absl::StatusOr<RowStructure> ClassifyRows(const Shard& a, Stream& stream) {
+  SPARSED_RETURN_IF_ERROR(CheckSquare(a.own.pattern));
+  SPARSED_ASSIGN_OR_RETURN(const Csr mirror, MirrorBorder(a, stream));
+  SPARSED_ASSIGN_OR_RETURN(RowStructure rows,
+                           SPARSED_DISPATCH(stream, ClassifyRows(a, mirror, a.halo, stream)));
+  struct Part {
+    int64_t identity_rows, constraint_rows;
+    double column_margin;
+    double weight;  // NaN unless they are uniform.
+  };
+  const Part own{std::exchange(rows.identity_rows, 0), std::exchange(rows.constraint_rows, 0),
+                 rows.column_margin, rows.weights.uniform ? rows.weights.first : NAN};
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<Part> parts, FromEveryRank(a.ranks(), own));
+  for (const Part& part : parts) {
+    rows.identity_rows += part.identity_rows;
+    rows.constraint_rows += part.constraint_rows;
+    rows.column_margin = std::min(rows.column_margin, part.column_margin);
+    rows.weights.uniform &= part.weight == own.weight;
+  }
+  return rows;
 }
 
 absl::StatusOr<DeviceArray> MeetIdentityRows(const Csr& a, const RowStructure& rows,
@@ -52,7 +71,7 @@ absl::StatusOr<DeviceArray> MeetIdentityRows(const Csr& a, const RowStructure& r
   return x;
 }
 
-absl::StatusOr<DeviceArray> LeadingBlock(const Csr& a, const RowStructure& rows, Stream& stream) {
+absl::StatusOr<DeviceArray> LeadingBlock(const Shard& a, const RowStructure& rows, Stream& stream) {
   if (rows.is_plain()) return a.values;
   return SPARSED_DISPATCH(stream, LeadingBlock(a, rows, stream));
 }

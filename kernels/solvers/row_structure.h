@@ -22,7 +22,7 @@ struct RowStructure {
   // Whether the matrix is its own leading block.
   bool is_plain() const { return sign > 0 && identity_rows == 0 && constraint_rows == 0; }
 
-  DeviceArray kinds;  // A RowKind for each row.
+  DeviceArray kinds;  // A RowKind for each row, and then for each ghost of a shard.
   int sign = 1;       // Of the leading rows' diagonal entries.
   int64_t identity_rows = 0;
   int64_t constraint_rows = 0;
@@ -37,8 +37,8 @@ struct RowStructure {
   DeviceArray inverse_magnitudes;  // Of those, which makes it positive definite.
 };
 
-// Waits for the stream.
-absl::StatusOr<RowStructure> ClassifyRows(const Csr& a, Stream& stream);
+// Waits for the stream. On shards it is a collective, and the counts are of the whole matrix.
+absl::StatusOr<RowStructure> ClassifyRows(const Shard& a, Stream& stream);
 
 // A copy of the guess, or of zeros if that is empty, that solves the identity rows. The residual is
 // then zero there, and stays so, and a symmetric method never meets those rows' columns.
@@ -47,7 +47,7 @@ absl::StatusOr<DeviceArray> MeetIdentityRows(const Csr& a, const RowStructure& r
                                              Stream& stream);
 
 // Values on the pattern of `a`: its own, times the sign, between leading rows, and zero elsewhere.
-absl::StatusOr<DeviceArray> LeadingBlock(const Csr& a, const RowStructure& rows, Stream& stream);
+absl::StatusOr<DeviceArray> LeadingBlock(const Shard& a, const RowStructure& rows, Stream& stream);
 
 // The block-diagonal preconditioner that takes `leading`, which is one for the LeadingBlock, on the
 // leading rows and Jacobi on the others. A `positive` one is positive definite, and otherwise each

@@ -61,7 +61,8 @@ std::shared_ptr<ObjectStorage> ObjectStorage::Create(std::shared_ptr<ObjectFile>
 }
 
 void ObjectStorage::CountResident(int sign) const {
-  if (reclaimer_ != nullptr) reclaimer_->resident_bytes_ += sign * layout_.counted_bytes();
+  if (reclaimer_ == nullptr || layout_.type.sharded) return;
+  reclaimer_->resident_bytes_ += sign * layout_.counted_bytes();
 }
 
 void ObjectStorage::CountIn(Usage usage) {
@@ -99,6 +100,7 @@ ObjectStorage::Use ObjectStorage::TryUse() {
 }
 
 int64_t ObjectStorage::BytesHeldByUse() const {
+  if (layout_.type.sharded) return 0;
   const int64_t bytes = layout_.counted_bytes();
   const bool may_spill = !pinned_ && (file_ != nullptr || bytes <= reclaimer_->host().limit());
   const Matrix* matrix = value_.value().matrix().get();
@@ -137,19 +139,37 @@ absl::StatusOr<ObjectStorage::Use> ObjectStorage::FetchOrWait(Stream& stream) {
   return use;
 }
 
-absl::StatusOr<ObjectStorage::View> ObjectStorage::Look(Stream& stream) {
-  const auto arrays_of = [](const auto& arrays) {
-    const auto of = [&](ValueArray which) {
-      return HostBytes(arrays[which].data(), arrays[which].bytes());
-    };
-    return PerArray<HostBytes>{
-        .values = of(kValues), .offsets = of(kOffsets), .column_indices = of(kIndices)};
-  };
-  if (const std::lock_guard lock(mutex_); host_ != nullptr) {
-    return View{.arrays = arrays_of(host_->arrays), .host = host_};
+absl::Status ObjectStorage::View::CopyToHost(ValueArray which, int64_t offset,
+                                             std::span<std::byte> to, Stream& stream) const {
+  if (host_ == nullptr) return sparsed::CopyToHost(use_.value(), which, offset, to, stream);
+  std::copy_n(host_->arrays[which].data() + offset, to.size(), to.begin());
+  return absl::OkStatus();
+}
+
+absl::Status ObjectStorage::View::CopyToRegion(ValueArray which, int64_t offset,
+                                               std::span<std::byte> to, Stream& stream) const {
+  if (use_.value().sharded() == nullptr) {
+    const std::byte* array =
+        host_ != nullptr ? host_->arrays[which].data() : ValueArraysOf(use_.value())[which].data();
+    SPARSED_RETURN_IF_ERROR(stream.Copy(to.data(), array + offset, std::ssize(to)));
+    return stream.Synchronize();
   }
-  SPARSED_ASSIGN_OR_RETURN(Use use, FetchOrWait(stream));
-  return View{.arrays = arrays_of(ValueArraysOf(use.value())), .use = std::move(use)};
+  constexpr int64_t kPieceBytes = 4 << 20;
+  std::vector<std::byte> piece;
+  for (int64_t done = 0; done < std::ssize(to); done += kPieceBytes) {
+    piece.resize(std::min(kPieceBytes, std::ssize(to) - done));
+    SPARSED_RETURN_IF_ERROR(CopyToHost(which, offset + done, piece, stream));
+    SPARSED_RETURN_IF_ERROR(stream.Copy(&to[done], piece.data(), std::ssize(piece)));
+    SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ObjectStorage::View> ObjectStorage::Look(Stream& stream) {
+  View view;
+  if (const std::lock_guard lock(mutex_); (view.host_ = host_) != nullptr) return view;
+  SPARSED_ASSIGN_OR_RETURN(view.use_, FetchOrWait(stream));
+  return view;
 }
 
 absl::StatusOr<Value> ObjectStorage::Restore(Stream& stream) {
@@ -198,7 +218,8 @@ void ObjectStorage::SetFile(std::shared_ptr<ObjectFile> file) {
 
 ObjectStorage::Evictable ObjectStorage::evictable() const {
   const std::lock_guard lock(mutex_);
-  if (!value_ || users_ > 0) return {};
+  // Little of a sharded matrix is on this device.
+  if (!value_ || users_ > 0 || layout_.type.sharded) return {};
   const Matrix* matrix = value_->matrix().get();
   Evictable evictable{.caches = matrix != nullptr ? matrix->cache_bytes() : 0};
   if (pinned_) return evictable;

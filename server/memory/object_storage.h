@@ -17,6 +17,8 @@ class Reclaimer;
 
 // Holding one keeps the object, but not on the device: that takes a Use. Thread-safe.
 class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
+  struct HostCopy;
+
  public:
   // Keeps the value on the device for as long as it lives.
   class Use {
@@ -37,10 +39,20 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
   };
 
   // Keeps the arrays where they are, for copying out.
-  struct View {
-    PerArray<HostBytes> arrays;  // Device addresses, unless `host` is set.
-    Use use;
-    std::shared_ptr<const void> host;
+  class View {
+   public:
+    // Some bytes of an array, from `offset` on. Both wait.
+    absl::Status CopyToHost(ValueArray which, int64_t offset, std::span<std::byte> to,
+                            Stream& stream) const;
+    absl::Status CopyToRegion(ValueArray which, int64_t offset, std::span<std::byte> to,
+                              Stream& stream) const;
+
+   private:
+    friend class ObjectStorage;
+
+    // One of these two.
+    Use use_;
+    std::shared_ptr<const HostCopy> host_;
   };
 
   // Without a `reclaimer`, it never leaves the device. `on_lost` is called once its file has turned
@@ -81,7 +93,6 @@ class ObjectStorage : public std::enable_shared_from_this<ObjectStorage> {
 
  private:
   friend class Reclaimer;
-  struct HostCopy;
 
   // What could be freed now. Nothing, while it is in use.
   struct Evictable {

@@ -5,6 +5,7 @@
 #include "kernels/ops/bsr.h"
 #include "kernels/ops/expand_blocks.h"
 #include "server/observe/meters.h"
+#include "server/values/sharded_upload.h"
 
 namespace sparsed {
 
@@ -195,6 +196,34 @@ absl::StatusOr<Value> Incoming::Finish(const PerArray<DeviceArray>& arrays, Stre
 absl::StatusOr<Value> Incoming::Load(Stream& stream) const {
   SPARSED_ASSIGN_OR_RETURN(const PerArray<DeviceArray> arrays, Begin(stream));
   return Finish(arrays, stream);
+}
+
+int ListedArrayOf(v1::ArrayField field) {
+  return PerArray<int>{kValues, kOffsets, kRowIndices, kIndices}[field];
+}
+
+SparseListing Incoming::listing() const {
+  SparseListing listing{format_, type_.shape[0], type_.shape[1], entry_rows_, entry_columns_};
+  for (const v1::ArrayField field : kArrayFields)
+    listing.arrays[ListedArrayOf(field)] = types_[field];
+  listing.keep_mapping = keep_mapping_;
+  listing.skip_analysis = spmv_.form.has_value();
+  return listing;
+}
+
+absl::Status Incoming::CopyTo(const ShardedUpload& upload, Stream& stream) const {
+  for (const v1::ArrayField field : kArrayFields) {
+    if (!given_[field]) continue;
+    observe::CountBytesIn(bytes(field));
+    const v1::Array& array = *arrays_[field];
+    absl::StatusOr<HostArray> numbers = NumbersOf(array, types_[field].dtype);
+    SPARSED_RETURN_IF_ERROR(WithContext(numbers.status(), FieldName(field)));
+    const std::byte* from = array.has_region()  ? regions_[field].data.get()
+                            : HasNumbers(array) ? numbers->data()
+                                                : std::as_bytes(std::span(array.data())).data();
+    SPARSED_RETURN_IF_ERROR(upload.Write(ListedArrayOf(field), 0, from, bytes(field), stream));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace sparsed

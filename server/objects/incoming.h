@@ -8,6 +8,9 @@
 
 namespace sparsed {
 
+class ShardedUpload;
+struct SparseListing;
+
 // A message that has passed every check which needs no elements. It points into the message, which
 // must stay until Begin or Load has returned, and it pins the regions that the message names.
 class Incoming {
@@ -18,6 +21,7 @@ class Incoming {
   // The entries of a sparse matrix are unknown, since duplicates will merge.
   const ValueType& type() const { return type_; }
   int64_t listed_entries() const { return types_[v1::ARRAY_FIELD_VALUES].length; }
+  int64_t bytes(v1::ArrayField field) const { return types_[field].bytes(); }
   SparseFormat format() const { return format_; }
   const PerArray<RegionBytes>& regions() const { return regions_; }
   bool InRegion() const;
@@ -34,6 +38,10 @@ class Incoming {
 
   // Both, for a message that has all its elements.
   absl::StatusOr<Value> Load(Stream& stream) const;
+
+  // For a sparse matrix that goes to a group: what it lists, and the copies of Begin.
+  SparseListing listing() const;
+  absl::Status CopyTo(const ShardedUpload& upload, Stream& stream) const;
 
  private:
   absl::Status CheckArrays(const PerArray<const v1::Array*>& arrays, Store& store);
@@ -56,5 +64,8 @@ class Incoming {
   PerArray<bool> given_;
   PerArray<RegionBytes> regions_;
 };
+
+// Its place among SparseListing::arrays.
+int ListedArrayOf(v1::ArrayField field);
 
 }  // namespace sparsed

@@ -16,7 +16,8 @@ class Namespaces {
   // Takes back the persistent objects in `data_dir`, unless that is empty.
   static absl::StatusOr<std::unique_ptr<Namespaces>> Open(const Limits& limits,
                                                           std::shared_ptr<Reclaimer> reclaimer,
-                                                          const std::string& data_dir);
+                                                          const std::string& data_dir,
+                                                          Group* group = nullptr);
 
   // Makes it if need be. Only the operator may choose a `space`, never a client.
   Store& operator[](const std::string& space);
@@ -32,13 +33,14 @@ class Namespaces {
   void LogTransientNames() const;
 
  private:
-  Namespaces(const Limits& limits, std::shared_ptr<Reclaimer> reclaimer)
-      : limits_(limits), reclaimer_(std::move(reclaimer)) {}
+  Namespaces(const Limits& limits, std::shared_ptr<Reclaimer> reclaimer, Group* group)
+      : limits_(limits), reclaimer_(std::move(reclaimer)), group_(group) {}
 
   absl::Status Recover(const std::string& data_dir);
 
   const Limits limits_;
   const std::shared_ptr<Reclaimer> reclaimer_;
+  Group* const group_;
   std::unique_ptr<DataDir> data_dir_;
   mutable std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Store>> stores_;

@@ -2,6 +2,7 @@
 
 #include "kernels/core/text.h"
 #include "server/observe/meters.h"
+#include "server/values/sharded_matrix.h"
 
 namespace sparsed {
 namespace {
@@ -10,6 +11,19 @@ PerArray<DeviceArray> ArraysOf(const Value& value) {
   if (value.matrix() == nullptr) return {value.values()};
   const CsrPattern& pattern = value.matrix()->pattern()->csr();
   return {.values = value.values(), .offsets = pattern.offsets, .column_indices = pattern.indices};
+}
+
+void DescribeShards(const ShardedMatrix& matrix, v1::ObjectInfo& info) {
+  info.clear_bytes();
+  for (const ShardSize& size : matrix.shards()) {
+    v1::ShardInfo& shard = *info.add_shards();
+    shard.set_first_row(size.first_row);
+    shard.set_rows(size.rows);
+    shard.set_entries(size.entries);
+    shard.set_halo(size.halo);
+    shard.set_bytes(size.bytes);
+    info.set_bytes(info.bytes() + size.bytes);
+  }
 }
 
 }  // namespace
@@ -39,6 +53,8 @@ v1::ObjectInfo InfoOf(const Object& object) {
   info.set_version(object.revision.version);
   info.set_sequence(object.revision.sequence);
   info.set_location(object.location);
+  info.set_sharded(type.sharded);
+  if (const auto& sharded = object.value.sharded()) DescribeShards(*sharded, info);
   const Matrix* matrix = object.value.matrix().get();
   if (matrix == nullptr) return info;
   info.set_bytes(matrix->bytes());

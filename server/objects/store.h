@@ -25,6 +25,7 @@
 namespace sparsed {
 
 class DataDir;
+class Group;
 
 inline constexpr char kDefaultNamespace[] = "default";
 
@@ -69,6 +70,7 @@ struct StoreOptions {
   std::shared_ptr<Reclaimer> reclaimer;  // Without one, nothing spills.
   DataDir* data_dir = nullptr;           // Without one, nothing persists. It outlives the store.
   std::function<Clock::time_point()> now = Clock::now;
+  Group* group = nullptr;  // Without one, nothing is sharded. It outlives the store.
 };
 
 // Thread-safe. A call changes everything that it should or nothing. An empty `session` means none,
@@ -81,6 +83,7 @@ class Store {
   const std::string& space() const { return options_.space; }
   // Null without a reclaimer.
   Contention* contention() const;
+  Group* group() const { return options_.group; }
   bool has_data_dir() const { return options_.data_dir != nullptr; }
   // Tells this store, in this start of this server, from all others.
   const std::string& start_id() const { return start_id_; }

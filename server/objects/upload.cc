@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "proto/cpp/errors.h"
 #include "server/objects/outgoing.h"
 #include "server/observe/meters.h"
@@ -53,40 +54,75 @@ absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& he
   SPARSED_ASSIGN_OR_RETURN(upload->incoming_, contents.has_dense()
                                                   ? Incoming::Check(contents.dense(), store)
                                                   : Incoming::Check(contents.sparse(), store));
-  SPARSED_RETURN_IF_ERROR(RetryOnOom(store.contention(), [&]() -> absl::Status {
-    absl::StatusOr<PerArray<DeviceArray>> arrays = upload->incoming_.Begin(stream);
-    SPARSED_RETURN_IF_ERROR(stream.Synchronize());
-    SPARSED_ASSIGN_OR_RETURN(upload->arrays_, std::move(arrays));
-    return absl::OkStatus();
-  }));
+  const Incoming& incoming = upload->incoming_;
+  if (header.shard() && incoming.type().kind != Kind::kSparse) {
+    return Invalid("only a sparse matrix can be sharded, and this is {}",
+                   Describe(incoming.type()));
+  }
+  const bool may_be_sorted = incoming.format() == SparseFormat::kCsr;
+  if (upload->ShouldShard(store, header.shard()  ? Sharding::kWheneverPossible
+                                 : may_be_sorted ? Sharding::kIfLarge
+                                                 : Sharding::kIfLargeToSort)) {
+    SPARSED_RETURN_IF_ERROR(upload->BeginShards(store));
+    SPARSED_RETURN_IF_ERROR(incoming.CopyTo(upload->shards_.value(), stream));
+  } else {
+    SPARSED_RETURN_IF_ERROR(upload->BeginWhole(store, stream));
+  }
   for (const v1::ArrayField field : kArrayFields) {
-    if (upload->incoming_.IsGiven(field))
-      upload->written_[field][0] = upload->arrays_[field].bytes();
+    if (incoming.IsGiven(field)) upload->written_[field][0] = incoming.bytes(field);
   }
   return upload;
+}
+
+bool Upload::ShouldShard(const Store& store, Sharding policy) const {
+  return incoming_.type().kind == Kind::kSparse &&
+         sparsed::ShouldShard(store.group(), incoming_.listing(), policy);
+}
+
+absl::Status Upload::BeginWhole(Store& store, Stream& stream) {
+  return RetryOnOom(store.contention(), [&]() -> absl::Status {
+    absl::StatusOr<PerArray<DeviceArray>> arrays = incoming_.Begin(stream);
+    SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+    SPARSED_ASSIGN_OR_RETURN(arrays_, std::move(arrays));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Upload::BeginShards(Store& store) {
+  const SparseListing listing = incoming_.listing();
+  SPARSED_ASSIGN_OR_RETURN(shards_charge_, Charge::Take(quota_, listing.stored_bytes()));
+  SPARSED_ASSIGN_OR_RETURN(shards_, ShardedUpload::Begin(*store.group(), listing));
+  return absl::OkStatus();
 }
 
 absl::Status Upload::Write(const v1::ChunkPlace& place, std::span<const HostBytes> pieces,
                            Stream& stream) {
   int64_t bytes = 0;
   for (const HostBytes piece : pieces) bytes += std::ssize(piece);
-  return Write(place, bytes, stream,
-               [&](void* to) { return stream.CopyPiecesToDevice(to, pieces); });
+  return Write(place, bytes, stream, [&] {
+    if (shards_) return shards_->Write(ListedArrayOf(place.array()), place.offset(), pieces);
+    return stream.CopyPiecesToDevice(arrays_[place.array()].data() + place.offset(), pieces);
+  });
 }
 
 absl::Status Upload::Write(const v1::ChunkPlace& place, const RegionBytes& from, Stream& stream) {
-  return Write(place, from.size, stream,
-               [&](void* to) { return stream.Copy(to, from.data.get(), from.size); });
+  return Write(place, from.size, stream, [&] {
+    const std::byte* bytes = from.data.get();
+    if (shards_) {
+      return shards_->Write(ListedArrayOf(place.array()), place.offset(), bytes, from.size, stream);
+    }
+    return stream.Copy(arrays_[place.array()].data() + place.offset(), bytes, from.size);
+  });
 }
 
 absl::Status Upload::Write(const v1::ChunkPlace& place, int64_t bytes, Stream& stream,
-                           absl::FunctionRef<absl::Status(void*)> copy) {
+                           absl::FunctionRef<absl::Status()> copy) {
   const std::shared_lock phase(phase_);
   if (finished_) return Ended();
-  SPARSED_RETURN_IF_ERROR(CheckPlace(place, bytes, arrays_[place.array()].bytes()));
+  SPARSED_RETURN_IF_ERROR(CheckPlace(place, bytes, incoming_.bytes(place.array())));
   if (bytes == 0) return absl::OkStatus();
   observe::CountBytesIn(bytes);
-  absl::Status status = copy(arrays_[place.array()].data() + place.offset());
+  absl::Status status = copy();
   status.Update(stream.Synchronize());
   SPARSED_RETURN_IF_ERROR(status);
 
@@ -101,16 +137,42 @@ absl::Status Upload::Write(const v1::ChunkPlace& place, int64_t bytes, Stream& s
   return absl::OkStatus();
 }
 
-absl::Status Upload::CheckComplete(const PerArray<DeviceArray>& arrays) const {
+absl::Status Upload::CheckComplete() const {
   for (const v1::ArrayField field : kArrayFields) {
     const auto first = written_[field].find(0);
     const int64_t end = first == written_[field].end() ? 0 : first->second;
-    if (end == arrays[field].bytes()) continue;
+    if (end == incoming_.bytes(field)) continue;
     return Error(v1::ERROR_REASON_UPLOAD_INCOMPLETE,
                  "the upload is incomplete: {} has {} bytes, and byte {} never arrived",
-                 FieldName(field), arrays[field].bytes(), end);
+                 FieldName(field), incoming_.bytes(field), end);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Value> Upload::FinishWhole(Store& store, Stream& stream) {
+  Value value;
+  const absl::Status sorted = RetryOnOom(store.contention(), [&]() -> absl::Status {
+    SPARSED_ASSIGN_OR_RETURN(value, incoming_.Finish(arrays_, stream));
+    return absl::OkStatus();
+  });
+  // It is CSR that has turned out not to be sorted.
+  if (absl::IsResourceExhausted(sorted) && ShouldShard(store, Sharding::kIfLargeToSort)) {
+    SPARSED_RETURN_IF_ERROR(BeginShards(store));
+    for (const v1::ArrayField field : kArrayFields) {
+      const DeviceArray array = std::exchange(arrays_[field], {});
+      SPARSED_RETURN_IF_ERROR(
+          shards_.value().Write(ListedArrayOf(field), 0, array.data(), array.bytes(), stream));
+    }
+    return std::move(shards_.value()).Finish();
+  }
+  SPARSED_RETURN_IF_ERROR(sorted);
+  arrays_ = {};
+  if (const auto& matrix = value.matrix()) {
+    SPARSED_RETURN_IF_ERROR(
+        RetryOnOom(store.contention(), [&] { return matrix->pattern()->Analyse(stream); }));
+  }
+  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  return value;
 }
 
 absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream, const StillWanted& wanted) {
@@ -118,20 +180,15 @@ absl::StatusOr<Object> Upload::Finish(Store& store, Stream& stream, const StillW
   if (std::exchange(finished_, true)) return Ended();
   const FreeOn free_on(stream);
   const ChargeTo charge_to(charge_.account());
-  PerArray<DeviceArray> arrays = std::exchange(arrays_, {});
-  SPARSED_RETURN_IF_ERROR(CheckComplete(arrays));
+  const absl::Cleanup let_go = [&] {
+    arrays_ = {};
+    shards_.reset();
+  };
+  SPARSED_RETURN_IF_ERROR(CheckComplete());
   Object object{.name = name_, .pinned = pin_, .persist = persist_};
-  SPARSED_RETURN_IF_ERROR(RetryOnOom(store.contention(), [&]() -> absl::Status {
-    SPARSED_ASSIGN_OR_RETURN(object.value, incoming_.Finish(arrays, stream));
-    return absl::OkStatus();
-  }));
-  arrays = {};
-
-  if (const auto& matrix = object.value.matrix()) {
-    SPARSED_RETURN_IF_ERROR(
-        RetryOnOom(store.contention(), [&] { return matrix->pattern()->Analyse(stream); }));
-  }
-  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  SPARSED_ASSIGN_OR_RETURN(object.value,
+                           shards_ ? std::move(*shards_).Finish() : FinishWhole(store, stream));
+  shards_charge_ = {};
   charge_.Close();
   SPARSED_RETURN_IF_ERROR(store.Publish({&object, 1}, session_,
                                         {quota_, &stream, order_ ? &*order_ : nullptr, wanted}));

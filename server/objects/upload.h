@@ -6,6 +6,7 @@
 #include <shared_mutex>
 
 #include "server/objects/incoming.h"
+#include "server/values/sharded_upload.h"
 #include "sparsed/v1/service.pb.h"
 
 namespace sparsed {
@@ -36,8 +37,13 @@ class Upload {
   explicit Upload(const std::shared_ptr<MemoryAccount>& quota) : quota_(quota), charge_(quota) {}
 
   absl::Status Write(const v1::ChunkPlace& place, int64_t bytes, Stream& stream,
-                     absl::FunctionRef<absl::Status(void*)> copy);
-  absl::Status CheckComplete(const PerArray<DeviceArray>& arrays) const;
+                     absl::FunctionRef<absl::Status()> copy);
+  absl::Status CheckComplete() const;
+  // Each gives the arrays their place: on this device, or on the ranks of the store's group.
+  absl::Status BeginWhole(Store& store, Stream& stream);
+  absl::Status BeginShards(Store& store);
+  absl::StatusOr<Value> FinishWhole(Store& store, Stream& stream);
+  bool ShouldShard(const Store& store, Sharding policy) const;
 
   const std::shared_ptr<MemoryAccount> quota_;
   RequestCharge charge_;
@@ -50,7 +56,10 @@ class Upload {
 
   std::shared_mutex phase_;  // Shared by writers, so that none is at work once Finish has begun.
   bool finished_ = false;
+  // One of these two.
   PerArray<DeviceArray> arrays_;
+  std::optional<ShardedUpload> shards_;
+  Charge shards_charge_;
 
   std::mutex mutex_;
   PerArray<Ranges> written_;

@@ -15,7 +15,12 @@ using prometheus::MetricFamily;
 using prometheus::MetricType;
 
 struct Sample {
-  int64_t value;
+  template <typename Number>
+  Sample(Number number, std::vector<prometheus::ClientMetric::Label> given =
+                            {})  // NOLINT(google-explicit-constructor)
+      : value(static_cast<double>(number)), labels(std::move(given)) {}
+
+  double value;
   std::vector<prometheus::ClientMetric::Label> labels;
 };
 
@@ -25,7 +30,7 @@ MetricFamily Family(const char* name, const char* help, const std::vector<Sample
   for (const Sample& sample : samples) {
     prometheus::ClientMetric& metric = family.metric.emplace_back();
     metric.label = sample.labels;
-    (counts ? metric.counter.value : metric.gauge.value) = static_cast<double>(sample.value);
+    (counts ? metric.counter.value : metric.gauge.value) = sample.value;
   }
   return family;
 }
@@ -35,6 +40,14 @@ std::vector<Sample> ByNamespace(const Snapshot& now, int64_t Snapshot::Namespace
   std::vector<Sample> samples;
   for (const Snapshot::Namespace& space : now.namespaces) {
     samples.push_back({space.*field, {{"tenant", space.name}}});
+  }
+  return samples;
+}
+
+std::vector<Sample> ByRank(const std::vector<int64_t>& values) {
+  std::vector<Sample> samples;
+  for (const int64_t value : values) {
+    samples.push_back({value, {{"rank", std::to_string(samples.size())}}});
   }
   return samples;
 }
@@ -78,6 +91,15 @@ std::vector<MetricFamily> FamiliesOf(const Snapshot& now) {
              ByNamespace(now, &Snapshot::Namespace::sessions)),
       Family("sparsed_usage_bytes", "What counts against quotas, by namespace.",
              ByNamespace(now, &Snapshot::Namespace::bytes)),
+      Family("sparsed_group_collectives_total",
+             "Exchanges and reductions that rank 0 has taken part in.", {{now.group.collectives}}),
+      Family("sparsed_group_sent_bytes_total", "Bytes that rank 0 has sent in those.",
+             {{now.group.bytes_sent}}),
+      Family("sparsed_group_wait_seconds_total",
+             "Time for which those have held up rank 0, beyond the work that overlapped them.",
+             {{now.group.seconds}}),
+      Family("sparsed_group_memory_bytes", "Device memory in use, by rank.",
+             ByRank(now.group.memory_used)),
   };
 }
 

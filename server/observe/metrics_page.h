@@ -39,6 +39,14 @@ struct Snapshot {
   int64_t queue_limit = 0;
   int64_t damaged_files = 0;
   std::vector<Namespace> namespaces;
+
+  // The traffic is that of rank 0.
+  struct {
+    int64_t collectives = 0;
+    int64_t bytes_sent = 0;
+    double seconds = 0;
+    std::vector<int64_t> memory_used;  // Of each rank. Empty without a group.
+  } group;
 };
 
 // The snapshot and the process's meters, in Prometheus's text format.

@@ -3,7 +3,7 @@
 #include "kernels/ops/assemble.h"
 #include "kernels/ops/bsr.h"
 #include "kernels/ops/sparse.h"
-#include "server/plan/operation.h"
+#include "server/ops/sharded.h"
 
 namespace sparsed {
 namespace {
@@ -38,6 +38,7 @@ absl::StatusOr<Kernel> CheckWithValuesOf(const Argument& a, const Argument& othe
     return Mismatch("{} is {} but {} is {}", other.label(), Describe(other), a.label(),
                     Describe(a));
   }
+  if (a.sharded) return ShardedWithValues(a, other, /*mapped=*/false);
   const auto run = [a, other](StepContext& step) -> absl::Status {
     const std::shared_ptr<const Pattern>& pattern = step[a.slot].matrix()->pattern();
     const Matrix& given = *step[other.slot].matrix();
@@ -58,8 +59,11 @@ absl::StatusOr<Kernel> CheckWithValuesOf(const Argument& a, const Argument& othe
 }
 
 absl::StatusOr<Kernel> CheckWithValues(const v1::WithValues& op, const Operands& operands) {
-  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.AnySparse(op.a(), "A"));
-  SPARSED_ASSIGN_OR_RETURN(const Argument values, operands.DenseOrSparse(op.values(), "values"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.ShardedOr(&Operands::AnySparse, op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument values,
+                           a.sharded
+                               ? operands.ShardedOr(&Operands::DenseOrSparse, op.values(), "values")
+                               : operands.DenseOrSparse(op.values(), "values"));
   if (values.kind != Kind::kDense) return CheckWithValuesOf(a, values);
   if (values.shape.size() != 1 || !a.CanHold(values.dtype)) {
     return Mismatch("{} must be a vector of {}, but is {}", values.label(),
@@ -71,6 +75,7 @@ absl::StatusOr<Kernel> CheckWithValues(const v1::WithValues& op, const Operands&
     return Mismatch("{} has {} elements but {} has {} entries as {}", values.label(),
                     values.shape[0], a.label(), wanted, mapped ? "uploaded" : "stored");
   }
+  if (a.sharded) return ShardedWithValues(a, values, mapped);
   const auto run = [a = a.slot, values = values.slot, mapped](StepContext& step) -> absl::Status {
     const std::shared_ptr<const Pattern>& pattern = step[a].matrix()->pattern();
     const EntryMap map = mapped ? pattern->upload_map() : EntryMap();

@@ -1,3 +1,4 @@
+#include "server/ops/sharded.h"
 #include "server/ops/step_length.h"
 
 namespace sparsed {
@@ -20,7 +21,7 @@ absl::StatusOr<Shape> ResultShape(const Argument& a, const Argument& x, bool tra
 }
 
 absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
-  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.ShardedOr(&Operands::Sparse, op.a(), "A"));
   SPARSED_ASSIGN_OR_RETURN(const Argument x, operands.Dense(op.x(), "x"));
   SPARSED_ASSIGN_OR_RETURN(const Shape shape, ResultShape(a, x, op.transpose()));
   SPARSED_ASSIGN_OR_RETURN(const bool vendor, WantsVendor(op.algorithm()));
@@ -35,6 +36,8 @@ absl::StatusOr<Kernel> Check(const v1::Spmv& op, const Operands& operands) {
                       FormatShape(shape));
     }
   }
+  if (a.sharded && vendor) return Mismatch("{} is sharded, which cuSPARSE cannot take", a.label());
+  if (a.sharded) return ShardedSpmv(op, a, x, y, shape);
   const int64_t width = shape.size() == 2 ? shape[1] : 1;
 
   const auto run = [&op, a = a.slot, x = x.slot, y = y.slot, shape, width,

@@ -12,6 +12,7 @@
 #include "server/observe/watchdog_scope.h"
 #include "server/persist/random_token.h"
 #include "server/persist/sha256.h"
+#include "server/values/sharded_upload.h"
 
 namespace sparsed {
 namespace {
@@ -110,8 +111,9 @@ absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
                                               : Descriptor();
   if (!file.valid() && errno != ENOENT) return DiskError("open a file");
   lock.unlock();
+  Group* const group = header_.layout.type.sharded ? folder_.group_ : nullptr;
   absl::StatusOr<Value> value = file.valid()
-                                    ? ReadStoredValue(file, header_.id, stream)
+                                    ? ReadStoredValue(file, header_.id, stream, group)
                                     : Error(v1::ERROR_REASON_OBJECT_DAMAGED, "it is missing");
   if (!IsDamage(value.status())) return value;
   // If the whole directory is gone it may come back, so keep the object.
@@ -125,9 +127,9 @@ absl::StatusOr<Value> ObjectFile::Read(Stream& stream) {
   return fault;
 }
 
-absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Open(const fs::path& given) {
+absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Open(const fs::path& given, Group* group) {
   const fs::path root = fs::absolute(given);
-  std::unique_ptr<DataDir> folder(new DataDir(root));
+  std::unique_ptr<DataDir> folder(new DataDir(root, group));
   SPARSED_RETURN_IF_ERROR(MakeFolder(folder->objects_));
   SPARSED_RETURN_IF_ERROR(MakeFolder(folder->damaged_));
   // The lock ends with the process, however that ends.
@@ -180,6 +182,10 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& pat
     header = Error(v1::ERROR_REASON_OBJECT_DAMAGED, "its name does not belong to what it holds");
   }
   if (header.ok()) {
+    ValueType& type = header->layout.type;
+    type.sharded = type.kind == Kind::kSparse &&
+                   ShouldShard(group_, SparseListing::Of(header->layout),
+                               type.sharded ? Sharding::kWheneverPossible : Sharding::kIfLarge);
     auto sound = std::make_shared<ObjectFile>(*this, *std::move(header));
     sound->installed_ = true;
     return sound;

@@ -55,8 +55,10 @@ using ObjectFiles = std::vector<std::shared_ptr<ObjectFile>>;
 // Thread-safe. Outlives its files.
 class DataDir {
  public:
-  // Makes the folder if need be, and locks it.
-  static absl::StatusOr<std::unique_ptr<DataDir>> Open(const std::filesystem::path& root);
+  // Makes the folder if need be, and locks it. A `group` outlives it, and gets the matrices that
+  // were sharded or are large. Without one, all are read whole.
+  static absl::StatusOr<std::unique_ptr<DataDir>> Open(const std::filesystem::path& root,
+                                                       Group* group = nullptr);
 
   // Finishes or clears away what a crash has left, sets damaged files aside, and returns the
   // others, oldest first. Reads only their headers.
@@ -81,8 +83,8 @@ class DataDir {
  private:
   friend class ObjectFile;
 
-  explicit DataDir(const std::filesystem::path& root)
-      : objects_(root / "objects"), damaged_(root / "damaged") {}
+  DataDir(const std::filesystem::path& root, Group* group)
+      : group_(group), objects_(root / "objects"), damaged_(root / "damaged") {}
 
   std::filesystem::path PathOf(const StoredHeader& header) const;
   std::filesystem::path NewTemporaryPath() const;
@@ -90,6 +92,7 @@ class DataDir {
   absl::StatusOr<std::shared_ptr<ObjectFile>> Inspect(const std::filesystem::path& path);
   void SetAside(const std::filesystem::path& path, const absl::Status& fault);
 
+  Group* const group_;
   const std::filesystem::path objects_;
   const std::filesystem::path damaged_;
   Descriptor lock_;

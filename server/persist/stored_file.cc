@@ -11,6 +11,7 @@
 #include "proto/cpp/errors.h"
 #include "server/persist/sha256.h"
 #include "server/persist/stored_header.h"
+#include "server/values/sharded_upload.h"
 
 namespace sparsed {
 namespace {
@@ -143,29 +144,52 @@ absl::Status CheckPattern(const ValueType& type, PerValueArray<DeviceArray>& arr
   return absl::OkStatus();
 }
 
-absl::StatusOr<Value> ReadValue(const Descriptor& file, const std::string& id, Stream& stream) {
-  Reader reader(file);
-  SPARSED_ASSIGN_OR_RETURN(const StoredHeader header, reader.Header());
-  if (header.id != id) return Invalid("another file has taken its place");
-  const ValueLayout& layout = header.layout;
+// Passes on the file's arrays a piece at a time, and then checks its checksum.
+absl::Status ReadArrays(Reader& reader, const ValueLayout& layout,
+                        absl::FunctionRef<absl::Status(ValueArray, int64_t, HostBytes)> take) {
+  for (const ValueArray which : StoredArrays(layout)) {
+    const int64_t bytes = layout.arrays[which].bytes();
+    MapCheck map(layout, which);
+    for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+      SPARSED_ASSIGN_OR_RETURN(const std::string_view piece, reader.Next(bytes - done));
+      if (which >= kMapOrder) SPARSED_RETURN_IF_ERROR(map.Add(piece));
+      SPARSED_RETURN_IF_ERROR(take(which, done, std::as_bytes(std::span(piece))));
+    }
+  }
+  return reader.Verify();
+}
+
+absl::StatusOr<Value> ReadWhole(Reader& reader, const ValueLayout& layout, Stream& stream) {
   PerValueArray<DeviceArray> arrays;
   for (const ValueArray which : StoredArrays(layout)) {
     const ArrayType& array = layout.arrays[which];
     SPARSED_ASSIGN_OR_RETURN(arrays[which], stream.Allocate(array.dtype, array.length));
   }
-  for (const ValueArray which : StoredArrays(layout)) {
-    const DeviceArray& array = arrays[which];
-    MapCheck map(layout, which);
-    for (int64_t done = 0; done < array.bytes(); done += kPieceBytes) {
-      SPARSED_ASSIGN_OR_RETURN(const std::string_view piece, reader.Next(array.bytes() - done));
-      if (which >= kMapOrder) SPARSED_RETURN_IF_ERROR(map.Add(piece));
-      SPARSED_RETURN_IF_ERROR(
-          stream.CopyToDevice(array.data() + done, piece.data(), std::ssize(piece)));
-    }
-  }
-  SPARSED_RETURN_IF_ERROR(reader.Verify());
+  SPARSED_RETURN_IF_ERROR(
+      ReadArrays(reader, layout, [&](ValueArray which, int64_t offset, HostBytes piece) {
+        return stream.CopyPiecesToDevice(arrays[which].data() + offset, {&piece, 1});
+      }));
   SPARSED_RETURN_IF_ERROR(CheckPattern(layout.type, arrays, stream));
   return Rebuild(layout, arrays);
+}
+
+absl::StatusOr<Value> ReadShards(Reader& reader, const ValueLayout& layout, Group& group) {
+  SPARSED_ASSIGN_OR_RETURN(ShardedUpload upload,
+                           ShardedUpload::Begin(group, SparseListing::Of(layout)));
+  SPARSED_RETURN_IF_ERROR(
+      ReadArrays(reader, layout, [&](ValueArray which, int64_t offset, HostBytes piece) {
+        return upload.Write(which, offset, {&piece, 1});
+      }));
+  return std::move(upload).Finish(&layout);
+}
+
+absl::StatusOr<Value> ReadValue(const Descriptor& file, const std::string& id, Stream& stream,
+                                Group* group) {
+  Reader reader(file);
+  SPARSED_ASSIGN_OR_RETURN(const StoredHeader header, reader.Header());
+  if (header.id != id) return Invalid("another file has taken its place");
+  return group == nullptr ? ReadWhole(reader, header.layout, stream)
+                          : ReadShards(reader, header.layout, *group);
 }
 
 }  // namespace
@@ -213,14 +237,13 @@ absl::Status WriteStored(const Descriptor& file, const StoredHeader& header, con
   SPARSED_RETURN_IF_ERROR(append({reinterpret_cast<const char*>(&length), sizeof(length)}));
   SPARSED_RETURN_IF_ERROR(append(text));
 
-  const PerValueArray<DeviceArray> arrays = ValueArraysOf(value);
   std::string piece;
   for (const ValueArray which : StoredArrays(header.layout)) {
-    const DeviceArray& array = arrays[which];
-    for (int64_t done = 0; done < array.bytes(); done += kPieceBytes) {
-      piece.resize(std::min(kPieceBytes, array.bytes() - done));
+    const int64_t bytes = header.layout.arrays[which].bytes();
+    for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+      piece.resize(std::min(kPieceBytes, bytes - done));
       SPARSED_RETURN_IF_ERROR(
-          stream.CopyToHost(piece.data(), array.data() + done, std::ssize(piece)));
+          CopyToHost(value, which, done, std::as_writable_bytes(std::span(piece)), stream));
       SPARSED_RETURN_IF_ERROR(append(piece));
     }
   }
@@ -233,9 +256,9 @@ absl::StatusOr<StoredHeader> ReadStoredHeader(const Descriptor& file) {
   return header.ok() ? header : AsDamage(header.status());
 }
 
-absl::StatusOr<Value> ReadStoredValue(const Descriptor& file, const std::string& id,
-                                      Stream& stream) {
-  absl::StatusOr<Value> value = ReadValue(file, id, stream);
+absl::StatusOr<Value> ReadStoredValue(const Descriptor& file, const std::string& id, Stream& stream,
+                                      Group* group) {
+  absl::StatusOr<Value> value = ReadValue(file, id, stream, group);
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   return value.ok() ? value : AsDamage(value.status());
 }

@@ -10,6 +10,8 @@
 
 namespace sparsed {
 
+class Group;
+
 // Every version of the format has its checksum here, in hexadecimal digits: the SHA-256 of the
 // whole file with a "0" for each of them.
 inline constexpr size_t kChecksumOffset = 35;
@@ -36,9 +38,9 @@ absl::Status WriteStored(const Descriptor& file, const StoredHeader& header, con
 // Checks that the header agrees with itself and with the size of the file.
 absl::StatusOr<StoredHeader> ReadStoredHeader(const Descriptor& file);
 // Checks the checksum and every index, and that it is the file with this `id`. Waits for the
-// stream.
-absl::StatusOr<Value> ReadStoredValue(const Descriptor& file, const std::string& id,
-                                      Stream& stream);
+// stream. With a `group`, the matrix goes to its ranks.
+absl::StatusOr<Value> ReadStoredValue(const Descriptor& file, const std::string& id, Stream& stream,
+                                      Group* group = nullptr);
 
 // Whether its first bytes are what WriteStored leaves there, if it is stopped at any point.
 bool BeginsAsStored(const Descriptor& file);

@@ -115,6 +115,7 @@ absl::StatusOr<ValueLayout> ParseValueLayout(const Json& metadata, const Json& t
   SPARSED_ASSIGN_OR_RETURN(type.order.entries, ParseCount(metadata, "uploaded_entries"));
   type.order.reordered = type.order.entries > 0;
   type.order.computed = metadata.contains("computed");
+  type.sharded = type.kind == Kind::kSparse && metadata.contains("sharded");
   type.order.mapped = layout.arrays[kMapOrder].length > 0;
   if (metadata.contains("skip_analysis")) layout.spmv.form = SpmvForm::kCsr;
   SPARSED_RETURN_IF_ERROR(CheckMatrix(layout));
@@ -171,6 +172,7 @@ std::string FormatHeader(const StoredHeader& header) {
   if (type.block_size > 0) metadata["block_size"] = std::to_string(type.block_size);
   if (type.order.reordered) metadata["uploaded_entries"] = std::to_string(type.order.entries);
   if (type.order.computed) metadata["computed"] = "true";
+  if (type.sharded) metadata["sharded"] = "true";
   if (header.layout.spmv.form) metadata["skip_analysis"] = "true";
   // Joined by hand, since the checksum must come first. Protobuf has seen that the name is UTF-8.
   std::string text =

@@ -122,6 +122,11 @@ absl::StatusOr<Kernel> CheckInstruction(const Instruction& instruction,
 absl::Status CheckDelivery(const Delivery& delivery, const ValueType& type, const Limits& limits,
                            int64_t& reply_bytes) {
   const v1::Output& output = *delivery.output;
+  if (type.sharded && output.encoding() != v1::ENCODING_UNSPECIFIED) {
+    return Mismatch(
+        "{} is sharded over the group, so a reply cannot hold it: keep it and download it",
+        Quoted(delivery.output_name));
+  }
   if (output.has_region() && type.kind != Kind::kDense) {
     return Mismatch("{} is sparse, and only a dense output can be written to a region",
                     Quoted(delivery.output_name));
@@ -145,7 +150,7 @@ absl::Status CheckDelivery(const Delivery& delivery, const ValueType& type, cons
 
 absl::Status CheckCarried(const std::string& name, const ValueType& current,
                           const ValueType& next) {
-  if (current.kind == next.kind && current.dtype == next.dtype &&
+  if (current.kind == next.kind && current.dtype == next.dtype && current.sharded == next.sharded &&
       current.block_size == next.block_size && MayEqual(current.shape, next.shape)) {
     return absl::OkStatus();
   }

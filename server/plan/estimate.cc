@@ -24,6 +24,7 @@ int64_t EntriesOf(const ValueType& type) {
 }
 
 double BytesOf(const ValueType& type) {
+  if (type.sharded) return 0;  // The estimate is of what one device holds beside its shards.
   const double analysis = type.kind == Kind::kSparse ? 1.0 * type.entries + type.shape[0] : 0;
   return type.bytes() + kAnalysisBytes * analysis;
 }

@@ -19,7 +19,16 @@ absl::StatusOr<Argument> Operands::DenseOrSparse(const v1::Operand& operand,
                                                  const char* role) const {
   SPARSED_ASSIGN_OR_RETURN(Argument argument, Find(operand, role));
   if (argument.is_number()) return Mismatch("{} cannot be a plain number", role);
-  return argument;
+  if (!argument.sharded) return argument;
+  return Mismatch(
+      "{} is sharded over the group, and only the A of spmv, solve and with_values can be",
+      argument.label());
+}
+
+absl::StatusOr<Argument> Operands::ShardedOr(Lookup other, const v1::Operand& operand,
+                                             const char* role) const {
+  SPARSED_ASSIGN_OR_RETURN(Argument argument, Find(operand, role));
+  return argument.sharded ? argument : (this->*other)(operand, role);
 }
 
 absl::StatusOr<Argument> Operands::DenseOrNumber(const v1::Operand& operand,

@@ -64,6 +64,10 @@ class Operands {
   absl::StatusOr<Argument> DenseOrNumber(const v1::Operand& operand, const char* role) const;
   // Dense or sparse, but not block-sparse.
   absl::StatusOr<Argument> DenseOrCsr(const v1::Operand& operand, const char* role) const;
+  // All of those refuse a sharded matrix. This gives one, and otherwise what `other` gives.
+  using Lookup = absl::StatusOr<Argument> (Operands::*)(const v1::Operand&, const char*) const;
+  absl::StatusOr<Argument> ShardedOr(Lookup other, const v1::Operand& operand,
+                                     const char* role) const;
 
  private:
   absl::StatusOr<Argument> Find(const v1::Operand& operand, const char* role) const;

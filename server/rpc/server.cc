@@ -8,6 +8,7 @@
 #include "kernels/core/periodic.h"
 #include "kernels/core/text.h"
 #include "proto/cpp/address.h"
+#include "server/group/group.h"
 #include "server/observe/metrics_page.h"
 #include "server/observe/watchdog_scope.h"
 #include "server/persist/random_token.h"
@@ -60,17 +61,20 @@ Server::Server(const Limits& limits)
       unread_(std::chrono::seconds(limits.stall_seconds)) {}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
-                                                      const std::shared_ptr<Device>& device) {
+                                                      const std::shared_ptr<Device>& device,
+                                                      std::shared_ptr<Group> group) {
   for (const std::string& address : options.listen) {
     SPARSED_RETURN_IF_ERROR(GrpcTarget(address).status());
   }
   SPARSED_RETURN_IF_ERROR(CheckTlsFiles(options.tls));
   SPARSED_RETURN_IF_ERROR(CheckExposure(options));
   std::unique_ptr<Server> server(new Server(options.limits));
+  server->group_ = std::move(group);
   SPARSED_ASSIGN_OR_RETURN(server->reclaimer_,
                            Reclaimer::Create(*device, options.host_memory_limit));
-  SPARSED_ASSIGN_OR_RETURN(server->namespaces_,
-                           Namespaces::Open(options.limits, server->reclaimer_, options.data_dir));
+  SPARSED_ASSIGN_OR_RETURN(
+      server->namespaces_,
+      Namespaces::Open(options.limits, server->reclaimer_, options.data_dir, server->group_.get()));
   SPARSED_ASSIGN_OR_RETURN(server->authenticator_,
                            Authenticator::Open(options.token_file, *server->namespaces_));
   if (!options.shared_socket.empty()) {
@@ -119,6 +123,13 @@ absl::Status Server::ServeMetrics(const ServerOptions& options,
       const Store::Counts counts = store->counts();
       now.namespaces.push_back({store->space(), counts.objects, counts.sessions, *store->usage()});
     }
+    if (group_ != nullptr) {
+      const auto [collectives, bytes_sent, seconds] = group_->ranks().traffic();
+      now.group = {collectives, bytes_sent, seconds};
+      for (const Ranks::Memory& memory : group_->ranks().memory()) {
+        now.group.memory_used.push_back(memory.used);
+      }
+    }
     return observe::MetricsPage(now);
   };
   SPARSED_ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(options.metrics_listen, page));
@@ -137,9 +148,9 @@ void Server::StartPeriodicTasks(const ServerOptions& options,
   }));
   periodic_tasks_.push_back(Periodically(kTaskPeriod, [this, device] {
     const WatchdogScope watch;
-    if (const absl::Status health = device->Health(); !health.ok()) {
-      LoseDevice(std::string(health.message()));
-    }
+    absl::Status health = group_ == nullptr ? absl::OkStatus() : group_->Health();
+    if (health.ok()) health = device->Health();
+    if (!health.ok()) LoseDevice(std::string(health.message()));
   }));
   const auto last_outcome = std::make_shared<absl::Status>();
   periodic_tasks_.push_back(Periodically(2 * kTaskPeriod, [this, tls = options.tls, last_outcome] {

@@ -20,6 +20,7 @@ class Service;
 namespace sparsed {
 
 class Frontend;
+class Group;
 class MetricsServer;
 
 struct ServerOptions {
@@ -38,8 +39,10 @@ struct ServerOptions {
 
 class Server {
  public:
+  // With a `group`, it is that group's rank 0.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options,
-                                                       const std::shared_ptr<Device>& device);
+                                                       const std::shared_ptr<Device>& device,
+                                                       std::shared_ptr<Group> group = nullptr);
 
   // Ends the batches that still run, gives their replies a moment, and cancels every other call.
   ~Server();
@@ -69,6 +72,7 @@ class Server {
   absl::Status ServeMetrics(const ServerOptions& options, const std::shared_ptr<Device>& device);
 
   const Limits limits_;
+  std::shared_ptr<Group> group_;
   MemoryBudget host_regions_;
   std::atomic<bool> data_dir_present_ = true;
   std::shared_ptr<Reclaimer> reclaimer_;

@@ -2,6 +2,7 @@
 
 #include "proto/cpp/chunk_frame.h"
 #include "proto/cpp/errors.h"
+#include "server/group/group.h"
 #include "server/objects/outgoing.h"
 #include "server/rpc/execute_calls.h"
 #include "server/rpc/transfer_calls.h"
@@ -60,6 +61,13 @@ v1::GetServerInfoResponse Describe(const ServiceDependencies& server, const Call
   if (server.regions != nullptr) info.set_shared_socket(server.regions->socket_path());
   info.set_has_data_dir(store.has_data_dir());
   info.set_damaged_files(server.namespaces.damaged_files());
+  if (const Group* group = store.group()) {
+    for (const auto& [limit, used] : group->ranks().memory()) {
+      v1::RankInfo& rank = *info.add_ranks();
+      rank.set_memory_limit(limit);
+      rank.set_memory_used(used);
+    }
+  }
   info.set_role(caller.role);
   info.set_quota(caller.quota_bytes);
   *info.mutable_usage() = UsageOf(store);

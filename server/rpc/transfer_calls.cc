@@ -22,6 +22,17 @@ absl::Status CheckChunkSize(int64_t bytes, const Limits& limits) {
                limits.message_bytes);
 }
 
+// A download has no row indices, so no byte is read of the array that stands for them.
+ValueArray StoredArrayOf(v1::ArrayField field) {
+  return PerArray<ValueArray>{kValues, kOffsets, kValues, kIndices}[field];
+}
+
+PerArray<int64_t> BytesOf(const ValueLayout& layout) {
+  return {.values = layout.arrays[kValues].bytes(),
+          .offsets = layout.arrays[kOffsets].bytes(),
+          .column_indices = layout.arrays[kIndices].bytes()};
+}
+
 // The slice counts as an unsent reply for as long as gRPC holds it.
 absl::StatusOr<grpc::Slice> CopyOut(const ObjectStorage::View& view, const v1::ChunkPlace& place,
                                     int64_t bytes, const Caller& caller,
@@ -37,12 +48,8 @@ absl::StatusOr<grpc::Slice> CopyOut(const ObjectStorage::View& view, const v1::C
                std::make_unique_for_overwrite<std::byte[]>(bytes)};
   grpc::Slice slice(
       held->data.get(), bytes, [](void* owner) { delete static_cast<Held*>(owner); }, held);
-  const HostBytes from = view.arrays[place.array()].subspan(place.offset(), bytes);
-  if (view.host != nullptr) {
-    std::ranges::copy(from, held->data.get());
-  } else {
-    SPARSED_RETURN_IF_ERROR(stream.CopyToHost(held->data.get(), from.data(), bytes));
-  }
+  SPARSED_RETURN_IF_ERROR(view.CopyToHost(StoredArrayOf(place.array()), place.offset(),
+                                          {held->data.get(), static_cast<size_t>(bytes)}, stream));
   observe::CountBytesOut(bytes);
   return slice;
 }
@@ -169,9 +176,7 @@ class DownloadCall final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
     chunk_bytes_ = request.chunk_bytes() == 0 ? kDefaultChunkBytes : request.chunk_bytes();
     SPARSED_ASSIGN_OR_RETURN(const Object object, store_.Find(request.object()));
     const ValueLayout& layout = object.storage->layout();
-    bytes_ = {.values = layout.arrays[kValues].bytes(),
-              .offsets = layout.arrays[kOffsets].bytes(),
-              .column_indices = layout.arrays[kIndices].bytes()};
+    bytes_ = BytesOf(layout);
     SPARSED_ASSIGN_OR_RETURN(id_,
                              store_.Hold(std::make_shared<Download>(Download{object.storage}), ""));
     v1::DownloadResponse response;
@@ -275,21 +280,22 @@ absl::StatusOr<grpc::ByteBuffer> ReadChunk(const grpc::ByteBuffer& frame, const 
   SPARSED_ASSIGN_OR_RETURN(const Object object, store.Find(request.object()));
   SPARSED_ASSIGN_OR_RETURN(const ObjectStorage::View view, object.storage->Look(stream));
   const int64_t bytes = request.length();
-  const HostBytes array = view.arrays[request.place().array()];
-  SPARSED_RETURN_IF_ERROR(CheckPlace(request.place(), bytes, std::ssize(array)));
+  const v1::ChunkPlace& place = request.place();
+  SPARSED_RETURN_IF_ERROR(
+      CheckPlace(place, bytes, BytesOf(object.storage->layout())[place.array()]));
   if (!request.has_region()) {
     SPARSED_RETURN_IF_ERROR(CheckChunkSize(bytes, store.limits()));
-    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data, CopyOut(view, request.place(), bytes, caller,
-                                                             context, responder, stream));
+    SPARSED_ASSIGN_OR_RETURN(const grpc::Slice data,
+                             CopyOut(view, place, bytes, caller, context, responder, stream));
     return FrameChunk(v1::ReadChunkResponse(), data);
   }
   SPARSED_ASSIGN_OR_RETURN(const RegionBytes slice, FindSlice(request.region(), store));
   if (slice.size < bytes) {
     return Invalid("the chunk has {} bytes but its slice of the region has {}", bytes, slice.size);
   }
-  SPARSED_RETURN_IF_ERROR(
-      stream.Copy(slice.data.get(), array.data() + request.place().offset(), bytes));
-  SPARSED_RETURN_IF_ERROR(stream.Synchronize());
+  SPARSED_RETURN_IF_ERROR(view.CopyToRegion(StoredArrayOf(place.array()), place.offset(),
+                                            {slice.data.get(), static_cast<size_t>(bytes)},
+                                            stream));
   observe::CountBytesOut(bytes);
   return FrameChunk(v1::ReadChunkResponse());
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/core/text.h"
+#include "server/values/sharded_matrix.h"
 
 namespace sparsed {
 namespace {
@@ -44,14 +45,21 @@ std::string Describe(const ValueType& type) {
     return fmt::format("block-sparse {} {} in blocks of {}", DTypeName(type.dtype),
                        FormatShape(type.shape), type.block_size);
   }
-  return fmt::format("{} {} {}", type.kind == Kind::kDense ? "dense" : "sparse",
+  return fmt::format("{} {} {}",
+                     type.kind == Kind::kDense ? "dense"
+                     : type.sharded            ? "sharded"
+                                               : "sparse",
                      DTypeName(type.dtype), FormatShape(type.shape));
 }
 
 Value::Value(std::shared_ptr<const Matrix> matrix)
     : shape_(matrix->pattern()->shape()), values_(matrix->values()), matrix_(std::move(matrix)) {}
 
+Value::Value(std::shared_ptr<const ShardedMatrix> sharded)
+    : shape_(sharded->layout().type.shape), sharded_(std::move(sharded)) {}
+
 ValueType Value::type() const {
+  if (sharded_ != nullptr) return sharded_->layout().type;
   if (matrix_ == nullptr) return ValueType::Dense(values_.dtype(), shape_);
   const Pattern& pattern = *matrix_->pattern();
   return {pattern.block_size() == 0 ? Kind::kSparse : Kind::kBlockSparse,

@@ -10,6 +10,8 @@
 
 namespace sparsed {
 
+class ShardedMatrix;
+
 enum class Kind { kDense, kSparse, kBlockSparse };
 
 // An extent, or a number of entries, that depends on data which is not computed yet.
@@ -24,6 +26,7 @@ struct ValueType {
   int64_t entries = 0;
   UploadOrder order;
   int64_t block_size = 0;
+  bool sharded = false;  // Only a sparse matrix can be.
 
   static ValueType Dense(DType dtype, Shape shape) {
     return {Kind::kDense, dtype, std::move(shape)};
@@ -63,11 +66,14 @@ class Value {
   Value() = default;
   Value(Shape shape, DeviceArray values) : shape_(std::move(shape)), values_(std::move(values)) {}
   explicit Value(std::shared_ptr<const Matrix> matrix);
+  explicit Value(std::shared_ptr<const ShardedMatrix> sharded);
 
   const Shape& shape() const { return shape_; }
   const DeviceArray& values() const { return values_; }
   // Null for a dense value.
   const std::shared_ptr<const Matrix>& matrix() const { return matrix_; }
+  // If this is not null, it stands in place of the other two.
+  const std::shared_ptr<const ShardedMatrix>& sharded() const { return sharded_; }
 
   ValueType type() const;
 
@@ -75,6 +81,7 @@ class Value {
   Shape shape_;
   DeviceArray values_;
   std::shared_ptr<const Matrix> matrix_;
+  std::shared_ptr<const ShardedMatrix> sharded_;
 };
 
 }  // namespace sparsed

@@ -1,6 +1,7 @@
 #include "server/values/value_layout.h"
 
 #include "kernels/runtime/memory_account.h"
+#include "server/values/sharded_matrix.h"
 
 namespace sparsed {
 
@@ -17,6 +18,7 @@ int64_t ValueLayout::counted_bytes() const {
 }
 
 ValueLayout ValueLayoutOf(const Value& value) {
+  if (value.sharded() != nullptr) return value.sharded()->layout();
   ValueLayout layout{value.type()};
   const PerValueArray<DeviceArray> arrays = ValueArraysOf(value);
   for (const ValueArray which : kValueArrays)
@@ -32,6 +34,12 @@ PerValueArray<DeviceArray> ValueArraysOf(const Value& value) {
   const Pattern& pattern = *value.matrix()->pattern();
   return {value.values(), pattern.csr().offsets, pattern.csr().indices, pattern.upload_map().order,
           pattern.upload_map().starts};
+}
+
+absl::Status CopyToHost(const Value& value, ValueArray which, int64_t offset,
+                        std::span<std::byte> to, Stream& stream) {
+  if (value.sharded() != nullptr) return value.sharded()->Read(which, offset, to);
+  return stream.CopyToHost(to.data(), ValueArraysOf(value)[which].data() + offset, std::ssize(to));
 }
 
 Value Rebuild(const ValueLayout& layout, const PerValueArray<DeviceArray>& arrays) {

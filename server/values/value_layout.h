@@ -27,7 +27,11 @@ struct ValueLayout {
 };
 
 ValueLayout ValueLayoutOf(const Value& value);
+// A sharded matrix has none.
 PerValueArray<DeviceArray> ValueArraysOf(const Value& value);
+// Some bytes of one of them, also if it is sharded. Waits.
+absl::Status CopyToHost(const Value& value, ValueArray which, int64_t offset,
+                        std::span<std::byte> to, Stream& stream);
 
 // Trusts the arrays' elements.
 Value Rebuild(const ValueLayout& layout, const PerValueArray<DeviceArray>& arrays);

@@ -59,13 +59,18 @@ def settings(values):
 
 
 def render(*values):
-    """The chart's objects by kind, and under "Secret" the text of each Secret's files."""
+    """The chart's objects by kind, and under "Secret" the text of each Secret's files.
+
+    What a group adds is under "group" and the kind.
+    """
     text = call("helm", "template", "sparsed", CHART, "--namespace=lab", *settings(values)).stdout
     objects = {}
     for item in filter(None, yaml.safe_load_all(text)):
         if item["kind"] == "Secret":
             files = {key: base64.b64decode(data).decode() for key, data in item["data"].items()}
             objects.setdefault("Secret", {})[item["metadata"]["name"]] = files
+        elif item["metadata"]["name"].endswith(("-group", "-rank")):
+            objects[f"group {item['kind']}"] = item
         else:
             objects[item["kind"]] = item
     return objects

@@ -43,10 +43,10 @@ class Host:
 
     @classmethod
     @contextlib.contextmanager
-    def create(cls, folder):
+    def create(cls, folder, number=0):
         if os.geteuid() != 0:
             pytest.skip("needs root")
-        name = f"sparsed-test-{os.getpid()}"
+        name = f"sparsed-test-{os.getpid()}-{number}"
         call("ip", "netns", "add", name)
         try:
             call("ip", "-netns", name, "link", "set", "lo", "up")

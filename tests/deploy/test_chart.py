@@ -35,6 +35,7 @@ FORMS = {
     "default": [],
     "secured": SECURED,
     "neighbours": [NEIGHBOUR, "gpuClaimTemplate=one-gpu"],
+    "group": ["group.size=4"],
     "bare": [
         "backend=cpu,persistence.enabled=false,disruptionBudget.enabled=false",
         "networkPolicy.enabled=false,allowUnprotected=true",

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ outputs: {x.npy: {step: x}}
 class Pod(Container):
     """What a kubelet would start for a workload: its first container, and any `neighbours`."""
 
-    def __init__(self, host, workload, claims, secret_data):
+    def __init__(self, host, workload, claims, secret_data, ordinal=0):
         spec = workload["spec"]["template"]["spec"]
         self.spec, *neighbours = spec["containers"]
         context = spec["securityContext"]
@@ -52,7 +53,10 @@ class Pod(Container):
         def settings_of(container):
             mounts = container["volumeMounts"]
             return (
-                {variable["name"]: variable["value"] for variable in container["env"]},
+                {
+                    variable["name"]: variable.get("value", str(ordinal))
+                    for variable in container["env"]
+                },
                 {mount["mountPath"]: volumes[mount["name"]] for mount in mounts},
                 [mount["mountPath"] for mount in mounts if mount.get("readOnly")],
             )
@@ -95,7 +99,12 @@ def deploy(host, tmp_path):
         # As in a cluster, the Secrets that the chart makes stay as they first were.
         for name, files in objects.get("Secret", {}).items():
             secret_data.setdefault(name, files)
-        return [Pod(host, objects[kind], claims, secret_data) for kind in ("StatefulSet", "Job")]
+        made = [Pod(host, objects[kind], claims, secret_data) for kind in ("StatefulSet", "Job")]
+        if ranks := objects.get("group StatefulSet"):
+            first = ranks["spec"]["ordinals"]["start"]
+            for ordinal in range(first, first + ranks["spec"]["replicas"]):
+                made.append(Pod(host, ranks, claims, secret_data, ordinal))
+        return made
 
     pods.work = claims["work"]
     return pods
@@ -122,6 +131,35 @@ def test_a_server_passes_its_probes_runs_the_job_and_keeps_its_objects(deploy, v
     with server.started():
         assert [o["name"] for o in json.loads(job.run("sparsectl", "--json", "ls").stdout)] == ["a"]
         assert "1 skipped" in job.run(*job.command).stdout
+
+
+@pytest.mark.parametrize("values", [[], [SECURED], [OPEN]], ids=["default", "secured", "open"])
+def test_the_pods_of_a_group_find_each_other_and_stop_together(deploy, values):
+    server, job, *ranks = deploy("backend=cpu,group.size=3", *values)
+    with ThreadPoolExecutor(len(ranks)) as pool:
+        ended = [pool.submit(rank.run, *rank.command) for rank in ranks]
+        with server.started():
+            stored = job.run("sparsectl", "--json", "put", "/work/a.mtx", "--shard")
+            assert len(json.loads(stored.stdout)["shards"]) == 3
+        for rank in ended:
+            rank.result()
+
+
+def test_only_a_groups_own_pods_reach_its_ranks():
+    objects = render("group.size=2", JOB)
+    policy = objects["group NetworkPolicy"]["spec"]
+    group = policy["podSelector"]
+    assert policy["ingress"] == [{"from": [{"podSelector": group}]}]
+
+    def is_selected(kind):
+        labels = objects[kind]["spec"]["template"]["metadata"]["labels"]
+        (component,) = group["matchExpressions"]
+        named = group["matchLabels"].items() <= labels.items()
+        return named and labels.get(component["key"]) in component["values"]
+
+    assert is_selected("StatefulSet")
+    assert is_selected("group StatefulSet")
+    assert not is_selected("Job")
 
 
 def test_with_no_values_a_server_refuses_a_caller_without_the_token(deploy):

@@ -274,6 +274,7 @@ absl::StatusOr<v1::ObjectInfo> UploadObject(const std::shared_ptr<Connection>& c
   header.set_name(options.name);
   header.set_persist(options.persist);
   header.set_pin(options.pin);
+  header.set_shard(options.shard);
   header.set_transient(options.transient);
   if (order != nullptr) *header.mutable_order() = *order;
   if (small) return UploadWhole(*connection, std::move(header));

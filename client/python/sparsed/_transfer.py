@@ -160,12 +160,14 @@ class Transfers:
         name: str = "",
         persist: bool | None = None,
         pin: bool = False,
+        shard: bool = False,
         **options: bool,
     ) -> data.ObjectInfo:
         """`options` are fields of a Sparse."""
         contents = host.message(self._fits_header(host), **options)
         header = {"contents": contents, "name": name, "pin": pin, "order": self._connection.order}
         header |= {"persist": bool(persist), "transient": persist is not None and not persist}
+        header |= {"shard": shard}
         try:
             return self._upload(host, header)
         except errors.UploadNotFoundError:

@@ -54,6 +54,7 @@ class AsyncClient(_named.NamedOps):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        shard: bool = False,
         persist: bool | None = None,
         pin: bool = False,
     ) -> Any:
@@ -65,6 +66,7 @@ class AsyncClient(_named.NamedOps):
             block_size=block_size,
             keep_mapping=keep_mapping,
             analyse=analyse,
+            shard=shard,
             persist=persist,
             pin=pin,
         )

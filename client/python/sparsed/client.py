@@ -145,6 +145,7 @@ class Client(_named.NamedOps):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        shard: bool = False,
         persist: bool | None = None,
         pin: bool = False,
     ) -> Matrix: ...
@@ -158,6 +159,7 @@ class Client(_named.NamedOps):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        shard: bool = False,
         persist: bool | None = None,
         pin: bool = False,
     ) -> Any: ...
@@ -170,6 +172,7 @@ class Client(_named.NamedOps):
         block_size: int | None = None,
         keep_mapping: bool = False,
         analyse: bool = True,
+        shard: bool = False,
         persist: bool | None = None,
         pin: bool = False,
     ) -> Any:
@@ -177,7 +180,8 @@ class Client(_named.NamedOps):
 
         `block_size` makes it block-sparse. `keep_mapping` lets `with_values` take values in the
         order of `given`. Without `analyse` a matrix takes less time and memory, and multiplies
-        more slowly. `persist` and `pin` are as in `update`; by default a persistent name stays so.
+        more slowly. `shard` splits a matrix over the server's group, even if it fits on one rank.
+        `persist` and `pin` are as in `update`; by default a persistent name stays so.
         """
         if isinstance(given, Value):
             if given._slot.info is not None or given._slot.host is None:
@@ -185,9 +189,12 @@ class Client(_named.NamedOps):
             given = given._slot.host
         wanted = None if dtype is None else _dtypes.parse(dtype)
         view = _host.view_of(given, block_size)
+        if shard and block_size:
+            raise ValueError("a block-sparse matrix cannot be sharded")
         if (
             wanted
             and not block_size
+            and not shard
             and self._casts_on_server(view, wanted)
             and not open_scopes(self)
         ):
@@ -196,7 +203,9 @@ class Client(_named.NamedOps):
             return cast.update(name=name, persist=persist, pin=pin or None) if changes else cast
         if block_size is None or view.block_size:
             options = {"keep_mapping": keep_mapping, "skip_analysis": not analyse}
-            info = self._transfers.upload(view.astype(wanted), name or "", persist, pin, **options)
+            info = self._transfers.upload(
+                view.astype(wanted), name or "", persist, pin, shard, **options
+            )
             if name in self._connection.followed:
                 self._connection.followed[info.name] = info
             return self._wrap(Slot.resident(info, self._connection))

@@ -7,7 +7,7 @@ spec:
   podSelector:
     matchLabels:
       {{- include "sparsed.selector" . | nindent 6 }}
-  # A server opens no connection of its own.
+  # A server opens no connection of its own, but to the other ranks of a group.
   policyTypes: [Ingress, Egress]
   ingress:
     - ports: [{port: 7770}]

@@ -1,7 +1,7 @@
 {{- $v := .Values }}
 {{- $gpu := eq $v.backend "cuda" }}
 {{- $own := print (include "sparsed.name" .) "-server" }}
-{{- $tls := empty (include "sparsed.makesTls" .) | ternary $v.tls.secretName $own }}
+{{- $tls := include "sparsed.tlsSecret" . }}
 {{- $tokens := empty (include "sparsed.makesToken" .) | ternary $v.tokens.secretName $own }}
 {{- if and $v.tls.clientCaSecretName (not $tls) }}
 {{- fail "tls.clientCaSecretName needs tls.secretName" }}
@@ -9,9 +9,9 @@
 {{- $secrets := dict
       "tls" (list $tls "tls.crt" "tls.key")
       "client-ca" (list $v.tls.clientCaSecretName "ca.crt")
-      "tokens" (list $tokens "tokens") }}
-{{- $resources := deepCopy ($v.resources | default dict) }}
-{{- $claims := ternary (dict "claims" (list (dict "name" "gpu"))) dict (and $gpu (not (empty $v.gpuClaimTemplate))) }}
+      "tokens" (list $tokens "tokens")
+      "group" (list (include "sparsed.groupSecret" .) "secret") }}
+{{- $claims := include "sparsed.claims" . | fromJson }}
 {{- /* An upgrade with --reuse-values has only the keys of the installed release. */}}
 {{- $beside := $v.neighbours | default dict }}
 {{- $neighbours := $beside.containers }}
@@ -23,11 +23,6 @@
 {{- fail "the servers want a token: set neighbours.tokenSecretName" }}
 {{- end }}
 {{- $neighbourSecrets := dict "token" (list (empty $neighbours | ternary "" $token) "token") }}
-{{- if $claims }}
-{{- $resources = merge $resources $claims }}
-{{- else if $gpu }}
-{{- $resources = merge (dict "limits" (dict $v.gpuResource 1)) $resources }}
-{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -48,17 +43,7 @@ spec:
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      {{- include "sparsed.pod" . | nindent 6 }}
-      terminationGracePeriodSeconds: {{ add $v.drainSeconds 10 }}
-      {{- range list "runtimeClassName" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if get $v . }}
-      {{ . }}: {{ get $v . | toJson }}
-      {{- end }}
-      {{- end }}
-      {{- if $claims }}
-      resourceClaims:
-        - {name: gpu, resourceClaimTemplateName: {{ quote $v.gpuClaimTemplate }}}
-      {{- end }}
+      {{- include "sparsed.serverPod" . | nindent 6 }}
       containers:
         - name: sparsed
           {{- include "sparsed.container" . | nindent 10 }}
@@ -67,13 +52,7 @@ spec:
             - --listen=0.0.0.0:7770
             - --listen=unix:/run/sparsed/sparsed.sock
             - {{ print "--metrics-listen=" $v.metricsHost ":7771" | quote }}
-            - --backend={{ $v.backend }}
             - --drain-seconds={{ int $v.drainSeconds }}
-            - --log-level={{ $v.logLevel }}
-            - --log-format={{ $v.logFormat }}
-            {{- if or $v.memoryLimit (not $gpu) }}
-            - --memory-limit={{ $v.memoryLimit | default "4GiB" }}
-            {{- end }}
             {{- if $gpu }}
             - --host-memory-limit={{ $v.hostMemoryLimit }}
             {{- with $v.factorMemoryLimit }}
@@ -93,12 +72,11 @@ spec:
             {{- if $tokens }}
             - --tokens=/etc/sparsed/tokens/tokens
             {{- end }}
-            {{- if include "sparsed.insecure" . }}
-            - --insecure
+            {{- if include "sparsed.groupSize" . }}
+            - --group-rank=0
+            {{- include "sparsed.groupArgs" . | nindent 12 }}
             {{- end }}
-            {{- range $v.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
+            {{- include "sparsed.serverArgs" . | nindent 12 }}
           env:
             - {name: SPARSED_DATA_DIR, value: {{ $v.persistence.enabled | ternary "/var/lib/sparsed/data" "" | quote }}}
             # Only a process in this pod could collect a region.
@@ -127,7 +105,7 @@ spec:
             timeoutSeconds: 10
             periodSeconds: 20
             failureThreshold: 6
-          resources: {{ toJson $resources }}
+          resources: {{ include "sparsed.resources" . }}
           volumeMounts:
             - {name: sockets, mountPath: /run/sparsed}
             - {name: data, mountPath: /var/lib/sparsed}

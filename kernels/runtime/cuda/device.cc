@@ -59,13 +59,22 @@ absl::StatusOr<std::string> UuidOf(int ordinal) {
                      hex.substr(16, 4), hex.substr(20));
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_limit) {
+cudaError_t StartDriver(int& device_count) {
   // By default all streams share 8 hardware queues, where one's work waits behind another's.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
+  return cudaGetDeviceCount(&device_count);
+}
+
+}  // namespace
+
+int CountGpus() {
   int count = 0;
-  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+  return StartDriver(count) == cudaSuccess ? count : 0;
+}
+
+absl::StatusOr<std::shared_ptr<Device>> OpenDevice(int ordinal, int64_t memory_limit) {
+  int count = 0;
+  if (const cudaError_t error = StartDriver(count); error != cudaSuccess) {
     int driver = 0;
     cudaDriverGetVersion(&driver);
     return absl::NotFoundError(driver == 0 ? "no NVIDIA driver is installed"

@@ -63,10 +63,8 @@ absl::Status CgSolver::ChoosePreconditioning(Stream& stream) {
   }
   group_.negative = system_.negative;
   group_.communicator = system_.communicator.get();
-  // Another rank's rows and weights may differ from this one's.
-  group_.centers =
-      group_.communicator == nullptr && system_.weights.RowsSumToZero(group_.b.dtype());
-  group_.weighs = !system_.weights.uniform || group_.communicator != nullptr;
+  group_.centers = system_.weights.RowsSumToZero(group_.b.dtype());
+  group_.weighs = !system_.weights.uniform;
   if (!group_.weighs && group_.preconditioner != nullptr)
     group_.uniform_weight = system_.weights.first;
   if (group_.weighs && group_.block_size != 1) group_.weights = system_.weights.weights;
@@ -129,7 +127,8 @@ absl::Status CgSolver::Check(Stream& stream) const {
 
 int64_t CgSolver::StretchAfter(int64_t so_far, Backend backend) const {
   if (system_.on_chip.fits()) return CeilDiv(1'000'000, system_.on_chip.iteration_ns);
-  return IterationsToQueue(system_.bytes() + 12 * group_.r.bytes(), so_far, backend);
+  return IterationsToQueue(system_.Traffic(12 * SizeOf(group_.b.dtype()) * group_.columns.width),
+                           so_far, backend);
 }
 
 absl::Status CgSolver::Iterate(int max_iterations, Stream& stream) {

@@ -4,8 +4,8 @@
 #include "kernels/batched/cholesky_operands.h"
 #include "kernels/primitives/rows.h"
 #include "kernels/solvers/kernels.h"
+#include "kernels/solvers/portable/square_view.h"
 #include "kernels/solvers/row_structure.h"
-#include "kernels/sparse/pattern_view.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
@@ -20,34 +20,28 @@ absl::Status FindFirstRow(int64_t rows, int64_t* first, Stream& stream, Predicat
 }
 
 template <typename T>
-absl::Status FindAsymmetryAs(const Csr& matrix, const RowKind* kinds, Asymmetry* result,
-                             Stream& stream) {
+absl::Status FindAsymmetryAs(const SquareView<T>& a, int64_t columns, const T* diagonal,
+                             const RowKind* kinds, Asymmetry* result, Stream& stream) {
   constexpr double kRounding = std::is_same_v<T, float> ? 0x1p-15 : 0x1p-30;
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
-  const auto at = SPARSED_LAMBDA(int64_t row, int64_t column)->double {
-    const PatternView::Place place = a.Find(row, column);
-    return place.found ? values[place.entry] : 0;
-  };
   // For each row, how far from the last column its first difference is, or zero.
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI32, a.rows));
   int32_t* from_end = memory.data<int32_t>();
   SPARSED_RETURN_IF_ERROR(ReduceRows<int32_t>(
       a, stream, EveryRow(),
       SPARSED_LAMBDA(int64_t row, int64_t entry)->int32_t {
-        const int64_t column = a.indices[entry];
+        const auto [column, place] = a.At(row, entry);
         if (kinds != nullptr &&
             (kinds[row] == RowKind::kIdentity || kinds[column] == RowKind::kIdentity)) {
           return 0;
         }
-        const double value = values[entry];
-        const double mirrored = column == row ? value : at(column, row);
+        const double value = a.values[place];
+        const double mirrored = column == row ? value : a.Mirrored(row, column);
         const double gap = std::fabs(value - mirrored);
         // An entry in which terms cancelled has the rounding error of its diagonal's size.
-        const bool differs =
-            gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
-            gap > kRounding * sqrt(std::fabs(at(row, row))) * sqrt(std::fabs(at(column, column)));
-        return differs ? static_cast<int32_t>(a.rows - column) : 0;
+        const bool differs = gap > kRounding * fmax(std::fabs(value), std::fabs(mirrored)) &&
+                             gap > kRounding * sqrt(std::fabs(double{diagonal[row]})) *
+                                       sqrt(std::fabs(double{diagonal[column]}));
+        return differs ? static_cast<int32_t>(columns - column) : 0;
       },
       Larger(), SPARSED_LAMBDA(int64_t row, int32_t largest) { from_end[row] = largest; }));
   SPARSED_RETURN_IF_ERROR(FindFirstRow(
@@ -58,8 +52,9 @@ absl::Status FindAsymmetryAs(const Csr& matrix, const RowKind* kinds, Asymmetry*
         const int64_t row = result->row;
         *result = {};
         if (row == a.rows) return;
-        const int64_t column = a.rows - from_end[row];
-        *result = {row, column, at(row, column), at(column, row)};
+        const int64_t column = columns - from_end[row];
+        *result = {a.halo.Global(row), a.halo.Global(column), a.ValueAt(row, column),
+                   a.Mirrored(row, column)};
       });
 }
 
@@ -76,17 +71,17 @@ struct RowTotals {
 };
 
 template <typename T>
-absl::Status WeighRowsAs(const Csr& matrix, T* weights, DiagonalSummary* summary, Stream& stream) {
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
+absl::Status WeighRowsAs(const SquareView<T>& a, T* weights, DiagonalSummary* summary,
+                         Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kF32, 2 * a.rows));
   float* sums = memory.data<float>();
   float* others = sums + a.rows;  // The magnitudes beside the diagonal, over it.
   SPARSED_RETURN_IF_ERROR(ReduceRows<RowTotals>(
       a, stream, EveryRow(),
       SPARSED_LAMBDA(int64_t row, int64_t entry)->RowTotals {
-        const double value = values[entry];
-        return {a.indices[entry] == row ? value : 0, std::fabs(value), value, std::fabs(value)};
+        const auto [column, place] = a.At(row, entry);
+        const double value = a.values[place];
+        return {column == row ? value : 0, std::fabs(value), value, std::fabs(value)};
       },
       Plus(),
       SPARSED_LAMBDA(int64_t row, const RowTotals& total) {
@@ -118,21 +113,39 @@ absl::Status WeighRowsAs(const Csr& matrix, T* weights, DiagonalSummary* summary
       SPARSED_LAMBDA(int64_t row)->bool { return weights[row] != weights[0]; });
 }
 
+template <typename T>
+absl::Status WidenAs(const T* array, ColumnRange columns, const DeviceArray& result,
+                     Stream& stream) {
+  double* wide = result.data<double>();
+  return ForEach(
+      result.size(), stream, SPARSED_LAMBDA(int64_t at) {
+        wide[at] = array[at / columns.width * columns.stride + columns.first + at % columns.width];
+      });
+}
+
 }  // namespace
 
-absl::Status FindAsymmetry(const Csr& a, const DeviceArray& kinds, const DeviceArray& result,
-                           Stream& stream) {
+absl::Status FindAsymmetry(const Shard& a, const Csr& mirror, const DeviceArray& diagonal,
+                           const DeviceArray& kinds, const DeviceArray& result, Stream& stream) {
   return VisitReal(a.values.dtype(), [&]<typename T>(T) {
-    return FindAsymmetryAs<T>(a, kinds.data<RowKind>(), result.data<Asymmetry>(), stream);
+    return FindAsymmetryAs<T>(SquareView<T>(a, mirror), a.extended_columns(), diagonal.data<T>(),
+                              kinds.data<RowKind>(), result.data<Asymmetry>(), stream);
   });
 }
 
-absl::StatusOr<DiagonalSummary> WeighRows(const Csr& a, const DeviceArray& weights,
+absl::Status WidenColumns(const DeviceArray& array, const ColumnRange& columns,
+                          const DeviceArray& result, Stream& stream) {
+  return VisitReal(array.dtype(), [&]<typename T>(T) {
+    return WidenAs<T>(array.data<T>(), columns, result, stream);
+  });
+}
+
+absl::StatusOr<DiagonalSummary> WeighRows(const Shard& a, const DeviceArray& weights,
                                           Stream& stream) {
   DiagonalSummary summary{};
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.AllocateScratch(sizeof(summary)));
   SPARSED_RETURN_IF_ERROR(VisitReal(weights.dtype(), [&]<typename T>(T) {
-    return WeighRowsAs(a, weights.data<T>(), result.data<DiagonalSummary>(), stream);
+    return WeighRowsAs(SquareView<T>(a), weights.data<T>(), result.data<DiagonalSummary>(), stream);
   }));
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&summary, result.data(), sizeof(summary)));
   return summary;

@@ -3,7 +3,7 @@
 
 #include "kernels/primitives/rows.h"
 #include "kernels/solvers/kernels.h"
-#include "kernels/sparse/pattern_view.h"
+#include "kernels/solvers/portable/square_view.h"
 
 namespace sparsed::SPARSED_BACKEND {
 namespace {
@@ -38,15 +38,14 @@ absl::Status StoreSum(int64_t rows, double* sum, Stream& stream, Term term) {
 
 // Leaves the diagonal in `diagonal`, and calls every row with other entries a constraint.
 template <typename T>
-absl::Status MeasureRows(const Csr& matrix, T* diagonal, T* weights, RowKind* kinds,
+absl::Status MeasureRows(const SquareView<T>& a, T* diagonal, T* weights, RowKind* kinds,
                          Stream& stream) {
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
   return ReduceRows<RowExtremes>(
       a, stream, EveryRow(),
       SPARSED_LAMBDA(int64_t row, int64_t entry)->RowExtremes {
-        const double value = values[entry];
-        return a.indices[entry] == row ? RowExtremes{value, 0} : RowExtremes{0, std::fabs(value)};
+        const auto [column, place] = a.At(row, entry);
+        const double value = a.values[place];
+        return column == row ? RowExtremes{value, 0} : RowExtremes{0, std::fabs(value)};
       },
       Plus(),
       SPARSED_LAMBDA(int64_t row, const RowExtremes& own) {
@@ -60,17 +59,15 @@ absl::Status MeasureRows(const Csr& matrix, T* diagonal, T* weights, RowKind* ki
 
 // Row i's entry of the Schur complement is a_ii less the sum of a_ij a_ji / a_jj over leading j.
 template <typename T>
-absl::Status InvertConstraints(const Csr& matrix, const RowKind* kinds, const T* diagonal,
+absl::Status InvertConstraints(const SquareView<T>& a, const RowKind* kinds, const T* diagonal,
                                const T* weights, T* inverses, Stream& stream) {
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
   return ReduceRows<double>(
       a, stream, SPARSED_LAMBDA(int64_t row)->bool { return kinds[row] == RowKind::kConstraint; },
       SPARSED_LAMBDA(int64_t row, int64_t entry)->double {
-        const int32_t other = a.indices[entry];
+        const auto [other, place] = a.At(row, entry);
         if (kinds[other] != RowKind::kLeading) return 0;
-        const PatternView::Place mirror = a.Find(other, row);
-        return mirror.found ? double{values[entry]} / diagonal[other] * values[mirror.entry] : 0;
+        const double mirrored = a.Mirrored(row, other);
+        return mirrored == 0 ? 0 : double{a.values[place]} / diagonal[other] * mirrored;
       },
       Plus(),
       SPARSED_LAMBDA(int64_t row, double sum) {
@@ -82,47 +79,53 @@ absl::Status InvertConstraints(const Csr& matrix, const RowKind* kinds, const T*
 
 // The sums are of integers, so their order does not matter.
 template <typename T>
-absl::Status StoreColumnMargin(const Csr& matrix, const T* diagonal, double* margin,
-                               Stream& stream) {
+absl::Status StoreColumnMargin(const SquareView<T>& a, const DeviceArray& diagonals,
+                               const GhostExchange& halo, double* margin, Stream& stream) {
   constexpr double kOne = 0x1p30;
-  const PatternView a(matrix.pattern);
-  const T* values = matrix.values.data<T>();
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI64, a.rows));
+  const T* diagonal = diagonals.data<T>();
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory,
+                           stream.Allocate(DType::kI64, diagonals.size()));
   SPARSED_RETURN_IF_ERROR(stream.Zero(memory.data(), memory.bytes()));
   int64_t* shares = memory.data<int64_t>();
   SPARSED_RETURN_IF_ERROR(ForEachEntry(
       a, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
-        const int32_t column = a.indices[entry];
-        if (column == row || values[entry] == 0) return;
-        const double share = fmin(std::fabs(double{values[entry]} / diagonal[column]), 1.0);
+        const auto [column, place] = a.At(row, entry);
+        if (column == row || a.values[place] == 0) return;
+        const double share = fmin(std::fabs(double{a.values[place]} / diagonal[column]), 1.0);
         AddAtomically(shares[column], static_cast<int64_t>(share * kOne));
       }));
+  SPARSED_RETURN_IF_ERROR(halo.Accumulate(memory, stream));
   return FoldAll(
       a.rows, stream, SPARSED_LAMBDA(int64_t column)->double { return shares[column] / kOne; },
       Larger(), SPARSED_LAMBDA(double largest) { *margin = fmax(1 - largest, 0.0); });
 }
 
 template <typename T>
-absl::Status ClassifyAs(const Csr& a, const RowStructure& result, RowCounts* counts,
-                        Stream& stream) {
-  const int64_t rows = a.pattern.rows;
+absl::Status ClassifyAs(const SquareView<T>& a, const GhostExchange& halo, Communicator* ranks,
+                        const RowStructure& result, const DeviceArray& memory, Stream& stream) {
+  const int64_t rows = a.rows;
+  auto* counts = memory.data<RowCounts>();
   auto* kinds = result.kinds.data<RowKind>();
   T* weights = result.weights.weights.data<T>();
   T* inverses = result.inverse_diagonal.data<T>();
   T* magnitudes = result.inverse_magnitudes.data<T>();
   T* diagonal = magnitudes;  // Until the last pass.
   SPARSED_RETURN_IF_ERROR(MeasureRows(a, diagonal, weights, kinds, stream));
-  SPARSED_RETURN_IF_ERROR(StoreColumnMargin<T>(a, diagonal, &counts->column_margin, stream));
+  SPARSED_RETURN_IF_ERROR(halo.Update(result.inverse_magnitudes, stream));
+  SPARSED_RETURN_IF_ERROR(
+      StoreColumnMargin(a, result.inverse_magnitudes, halo, &counts->column_margin, stream));
   SPARSED_RETURN_IF_ERROR(StoreSum(
       rows, &counts->sign_votes, stream, SPARSED_LAMBDA(int64_t row)->double {
         return kinds[row] == RowKind::kConstraint ? (diagonal[row] > 0) - (diagonal[row] < 0) : 0;
       }));
+  if (ranks != nullptr) SPARSED_RETURN_IF_ERROR(ranks->AllReduce(memory.View(0, 1), stream));
   SPARSED_RETURN_IF_ERROR(ForEach(
       rows, stream, SPARSED_LAMBDA(int64_t row) {
         const bool leads = counts->sign_votes < 0 ? diagonal[row] < 0 : diagonal[row] > 0;
         if (kinds[row] == RowKind::kConstraint && leads) kinds[row] = RowKind::kLeading;
         inverses[row] = InverseOf<T>(diagonal[row]);
       }));
+  SPARSED_RETURN_IF_ERROR(halo.Update(result.kinds, stream));
   SPARSED_RETURN_IF_ERROR(InvertConstraints(a, kinds, diagonal, weights, inverses, stream));
   SPARSED_RETURN_IF_ERROR(ForEach(
       rows, stream, SPARSED_LAMBDA(int64_t row) {
@@ -152,13 +155,13 @@ absl::Status MeetAs(const PatternView& a, const Value* values, const RowKind* ki
 }
 
 template <typename T>
-absl::Status LeadingBlockAs(const PatternView& a, const T* values, const RowKind* kinds, T sign,
-                            T* result, Stream& stream) {
+absl::Status LeadingBlockAs(const SquareView<T>& a, const RowKind* kinds, T sign, T* result,
+                            Stream& stream) {
   return ForEachEntry(
       a, stream, SPARSED_LAMBDA(int64_t row, int64_t entry) {
-        const bool leads =
-            kinds[row] == RowKind::kLeading && kinds[a.indices[entry]] == RowKind::kLeading;
-        result[entry] = leads ? sign * values[entry] : 0;
+        const auto [column, place] = a.At(row, entry);
+        const bool leads = kinds[row] == RowKind::kLeading && kinds[column] == RowKind::kLeading;
+        result[place] = leads ? sign * a.values[place] : 0;
       });
 }
 
@@ -178,19 +181,23 @@ absl::Status CompleteAs(const RowKind* kinds, const Value* inverses, T sign, con
 
 }  // namespace
 
-absl::StatusOr<RowStructure> ClassifyRows(const Csr& a, Stream& stream) {
+absl::StatusOr<RowStructure> ClassifyRows(const Shard& a, const Csr& mirror,
+                                          const GhostExchange& halo, Stream& stream) {
+  const int64_t rows = a.own.pattern.rows;
+  const DType dtype = a.values.dtype();
   RowStructure result;
-  SPARSED_ASSIGN_OR_RETURN(result.kinds, stream.AllocateScratch(a.pattern.rows));
-  for (DeviceArray* array :
-       {&result.weights.weights, &result.inverse_diagonal, &result.inverse_magnitudes}) {
-    SPARSED_ASSIGN_OR_RETURN(*array, stream.Allocate(a.values.dtype(), a.pattern.rows));
-  }
-  if (a.pattern.rows == 0) return result;
+  SPARSED_ASSIGN_OR_RETURN(result.kinds, stream.Allocate(DType::kBool, a.extended_columns()));
+  SPARSED_ASSIGN_OR_RETURN(result.weights.weights, stream.Allocate(dtype, rows));
+  SPARSED_ASSIGN_OR_RETURN(result.inverse_diagonal, stream.Allocate(dtype, rows));
+  SPARSED_ASSIGN_OR_RETURN(result.inverse_magnitudes, stream.Allocate(dtype, a.extended_columns()));
+  if (rows == 0) return result;
   RowCounts counts{};
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.AllocateScratch(sizeof(counts)));
-  SPARSED_RETURN_IF_ERROR(VisitReal(a.values.dtype(), [&]<typename T>(T) {
-    return ClassifyAs<T>(a, result, memory.data<RowCounts>(), stream);
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory,
+                           stream.Allocate(DType::kF64, sizeof(counts) / sizeof(double)));
+  SPARSED_RETURN_IF_ERROR(VisitReal(dtype, [&]<typename T>(T) {
+    return ClassifyAs(SquareView<T>(a, mirror), halo, a.ranks(), result, memory, stream);
   }));
+  result.inverse_magnitudes = result.inverse_magnitudes.View(0, rows);
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&counts, memory.data(), sizeof(counts)));
   result.sign = counts.sign_votes < 0 ? -1 : 1;
   result.identity_rows = static_cast<int64_t>(counts.identity);
@@ -209,11 +216,11 @@ absl::Status MeetIdentityRows(const Csr& a, const RowStructure& rows, const Devi
   });
 }
 
-absl::StatusOr<DeviceArray> LeadingBlock(const Csr& a, const RowStructure& rows, Stream& stream) {
+absl::StatusOr<DeviceArray> LeadingBlock(const Shard& a, const RowStructure& rows, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(a.values.dtype(), a.values.size()));
   SPARSED_RETURN_IF_ERROR(VisitReal(result.dtype(), [&]<typename T>(T) {
-    return LeadingBlockAs<T>(PatternView(a.pattern), a.values.data<T>(), rows.kinds.data<RowKind>(),
-                             static_cast<T>(rows.sign), result.data<T>(), stream);
+    return LeadingBlockAs(SquareView<T>(a), rows.kinds.data<RowKind>(), static_cast<T>(rows.sign),
+                          result.data<T>(), stream);
   }));
   return result;
 }

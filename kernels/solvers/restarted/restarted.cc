@@ -70,8 +70,7 @@ absl::Status RestartedSolver::Start(DeviceArray b, DeviceArray guess, int64_t co
     group_.preconditioner = nullptr;
     SPARSED_ASSIGN_OR_RETURN(group_.inverse_diagonal, Cast(blocks->inverses(), dtype, stream));
   }
-  // Another rank's weights may differ from this one's.
-  if (!system_.weights.uniform || group_.communicator != nullptr) {
+  if (!system_.weights.uniform) {
     SPARSED_ASSIGN_OR_RETURN(group_.weights, Cast(system_.weights.weights, dtype, stream));
   }
   return group_.outputs.Allocate(group_.b, columns, options_.keep_history, stream);
@@ -118,7 +117,8 @@ absl::Status RestartedSolver::BeginGroup(Stream& stream) {
 absl::Status RestartedSolver::Iterate(int max_iterations, Stream& stream) {
   const int64_t so_far = std::ranges::max(states_, {}, &CycleState::iterations).iterations;
   const int per_iteration = method_->steps_per_iteration();
-  const int64_t bytes = system_.bytes() + method_->traffic() * group_.best.bytes();
+  const int64_t bytes =
+      system_.Traffic(method_->traffic() * SizeOf(group_.b.dtype()) * group_.columns.width);
   int64_t iterations = std::min<int64_t>(
       IterationsToQueue(per_iteration * bytes, steps_ / per_iteration, stream.device().backend()),
       std::max(max_iterations, 1));

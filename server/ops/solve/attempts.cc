@@ -8,6 +8,7 @@
 #include "server/ops/solve/hierarchy.h"
 #include "server/ops/solve/methods.h"
 #include "server/ops/solve/report.h"
+#include "server/values/sharded_matrix.h"
 
 namespace sparsed {
 namespace {
@@ -112,6 +113,7 @@ absl::Status SolveRun::Choose(StepContext& step) {
   if (finite) SPARSED_RETURN_IF_ERROR(CheckSuits(request_, facts));
   SPARSED_ASSIGN_OR_RETURN(const Difficulty difficulty, finite ? Assess(step) : Difficulty::kHard);
   strategy_.emplace(request_, facts, difficulty);
+  if (request_.a.sharded) strategy_->FactorIsUnavailable();
   if (finite && request_.a.shape[0] > 0) return BeginAttempt(step);
   // The first check ends the solve, so there is nothing to set up.
   about_.set_method((attempt_ = strategy_->TakeNext()).method);
@@ -189,8 +191,8 @@ absl::Status SolveRun::BuildHierarchy(StepContext& step) {
   }
   for (const amg::Level& level : multigrid->levels()) {
     v1::MultigridLevel& size = *about_.add_levels();
-    size.set_rows(level.rows);
-    size.set_entries(level.values.size());
+    size.set_rows(level.all_rows);
+    size.set_entries(level.all_entries);
   }
   about_.set_operator_complexity(multigrid->complexity());
   SPARSED_ASSIGN_OR_RETURN(auto whole, methods_->Extend(multigrid, attempt_, step));
@@ -270,7 +272,12 @@ int64_t SolveRun::IterationsIn(double seconds, StepContext& step) const {
 
 absl::Status SolveRun::Iterate(StepContext& step) {
   const int64_t left = std::min<int64_t>(patience_ - solver_->progress().iterations, INT32_MAX - 1);
-  SPARSED_RETURN_IF_ERROR(solver_->Advance(step.stream, static_cast<int>(left + 1)));
+  const auto advance = [&] { return solver_->Advance(step.stream, static_cast<int>(left + 1)); };
+  // After its first iterations a solver takes no more memory than it has had, but for a history.
+  const bool is_steady =
+      request_.a.sharded && solver_->progress().iterations > 0 && !request_.options.keep_history;
+  SPARSED_RETURN_IF_ERROR(is_steady ? ShardOf(MatrixOf(step)).ranks()->RunUnchecked(advance)
+                                    : advance());
   return Review(step);
 }
 

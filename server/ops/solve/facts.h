@@ -12,7 +12,7 @@ struct MatrixFacts {
   // Whether the diagonal does not rule that out.
   bool may_be_definite() const { return symmetric() && constraint_rows == 0; }
 
-  int64_t entries = 0;
+  int64_t entries = 0;  // Of a shard, these too are facts of the whole.
   RowWeights weights;
   // Symmetric as it stands, with a positive diagonal. The rest is then not looked into.
   bool plain = true;
@@ -34,7 +34,7 @@ struct RowFacts : RowStructure {
 absl::StatusOr<std::shared_ptr<const MatrixFacts>> FactsOf(const Matrix& a, StepContext& step);
 absl::StatusOr<std::shared_ptr<const RowFacts>> RowFactsOf(const Matrix& a, StepContext& step);
 
-// Waits for the stream.
-absl::StatusOr<bool> IsFinite(const DeviceArray& array, Stream& stream);
+// On all `ranks`, unless that is null. Waits for the stream.
+absl::StatusOr<bool> IsFinite(const DeviceArray& array, Ranks* ranks, Stream& stream);
 
 }  // namespace sparsed

@@ -4,6 +4,7 @@
 
 #include "kernels/ops/sparse.h"
 #include "server/ops/solve/facts.h"
+#include "server/values/sharded_matrix.h"
 
 namespace sparsed {
 
@@ -15,37 +16,43 @@ struct HierarchySource::Kept {
 
   std::shared_ptr<const Multigrid> multigrid;
   bool reuses;
+  bool symmetric;
   uint64_t serial;  // No two have the same, and none has zero.
 };
 
 absl::Status HierarchySource::ReadNullspace(StepContext& step) {
   if (nullspace_) return absl::OkStatus();
+  Ranks* const ranks = ShardOf(*step[request_.a.slot].matrix()).ranks();
   NearNullspace nullspace;
   if (const Argument& points = request_.coordinates; points.slot != kNoSlot) {
-    SPARSED_ASSIGN_OR_RETURN(
-        nullspace, NearNullspace::OfCoordinates(step[points.slot].values(),
-                                                static_cast<int>(points.shape[1]), step.stream));
+    SPARSED_ASSIGN_OR_RETURN(nullspace, NearNullspace::OfCoordinates(
+                                            step[points.slot].values(),
+                                            static_cast<int>(points.shape[1]), step.stream, ranks));
   } else if (const Argument& given = request_.near_nullspace; given.slot != kNoSlot) {
-    SPARSED_ASSIGN_OR_RETURN(nullspace, NearNullspace::OfVectors(step[given.slot].values(),
-                                                                 given.shape[0], step.stream));
+    SPARSED_ASSIGN_OR_RETURN(
+        nullspace, NearNullspace::OfVectors(step[given.slot].values(), step[given.slot].shape()[0],
+                                            step.stream, ranks));
   }
-  SPARSED_ASSIGN_OR_RETURN(fingerprint_, nullspace.Fingerprint(step.stream));
+  SPARSED_ASSIGN_OR_RETURN(fingerprint_, nullspace.Fingerprint(step.stream, ranks));
   nullspace_ = std::move(nullspace);
   return absl::OkStatus();
 }
 
 absl::Status HierarchySource::StartBuilder(const Matrix& a, StepContext& step) {
   SPARSED_RETURN_IF_ERROR(ReadNullspace(step));
-  SPARSED_ASSIGN_OR_RETURN(auto plan,
-                           a.pattern()->Plan(/*vendor=*/false, step.stream, step.claims));
+  SPARSED_ASSIGN_OR_RETURN(auto plan, PlanOf(a, /*vendor=*/false, step.stream, step.claims));
   SPARSED_ASSIGN_OR_RETURN(const auto facts, FactsOf(a, step));
-  Csr block = a.csr();
+  Shard block = ShardOf(a);
   if (!facts->plain) {
     SPARSED_ASSIGN_OR_RETURN(const auto rows, RowFactsOf(a, step));
-    SPARSED_ASSIGN_OR_RETURN(block.values, LeadingBlock(block, *rows, step.stream));
+    SPARSED_ASSIGN_OR_RETURN(DeviceArray values, LeadingBlock(block, *rows, step.stream));
+    block = block.WithValues(std::move(values));
   }
-  builder_.emplace(std::move(block), std::move(plan), nullspace_.value(),
-                   reused_ == nullptr ? nullptr : reused_->multigrid, facts->symmetric());
+  // The levels of an unsymmetric shard have other halos than those of a symmetric one.
+  const bool reuses =
+      reused_ != nullptr && (block.ranks() == nullptr || reused_->symmetric == facts->symmetric());
+  builder_.emplace(block, std::move(plan), nullspace_.value(),
+                   reuses ? reused_->multigrid : nullptr, facts->symmetric());
   return absl::OkStatus();
 }
 
@@ -81,7 +88,9 @@ absl::StatusOr<std::shared_ptr<const HierarchySource::Kept>> HierarchySource::Ad
     if (!builder.done()) SPARSED_RETURN_IF_ERROR(builder.Advance(step.stream));
     if (!builder.done()) return nullptr;
     auto built = std::make_shared<const Multigrid>(builder.Take());
-    kept = std::make_shared<Kept>(built->only_smooths() ? nullptr : built, reuses, ++serials);
+    SPARSED_ASSIGN_OR_RETURN(const auto facts, FactsOf(a, step));
+    kept = std::make_shared<Kept>(built->only_smooths() ? nullptr : built, reuses,
+                                  facts->symmetric(), ++serials);
   }
   builder_.reset();
   return a.analyses().Get<Kept>(variant, step.claims, [&] { return kept; });
@@ -102,14 +111,23 @@ absl::StatusOr<bool> HierarchySource::Advance(StepContext& step) {
 }
 
 absl::Status CheckPreconditionerOperands(const SolveRequest& request, StepContext& step) {
+  const Shard shard = ShardOf(*step[request.a.slot].matrix());
   for (const Argument* given :
        {&request.coordinates, &request.near_nullspace, &request.approximate_inverse}) {
     if (given->slot == kNoSlot) continue;
-    SPARSED_ASSIGN_OR_RETURN(const bool finite, IsFinite(step[given->slot].values(), step.stream));
+    SPARSED_ASSIGN_OR_RETURN(const bool finite,
+                             IsFinite(step[given->slot].values(), shard.ranks(), step.stream));
     if (!finite) return Invalid("{} holds NaN or infinity", given->label());
   }
   if (request.reuse.slot == kNoSlot) return absl::OkStatus();
-  const CsrPattern& own = step[request.a.slot].matrix()->pattern()->csr();
+  if (shard.ranks() != nullptr) {
+    const Shard other = ShardOf(*step[request.reuse.slot].matrix());
+    SPARSED_ASSIGN_OR_RETURN(const bool same, HaveSamePattern(shard, other, step.stream));
+    if (same) return absl::OkStatus();
+    return Mismatch("{} must have the pattern of {}. Solve without it", request.reuse.label(),
+                    request.a.label());
+  }
+  const CsrPattern& own = shard.own.pattern;
   const CsrPattern& other = step[request.reuse.slot].matrix()->pattern()->csr();
   if (own.offsets.data() == other.offsets.data() && own.indices.data() == other.indices.data())
     return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include "kernels/solvers/cg/cg.h"
 #include "kernels/solvers/preconditioners/block_jacobi.h"
 #include "kernels/solvers/restarted/restarted.h"
+#include "server/values/sharded_matrix.h"
 
 namespace sparsed {
 namespace {
@@ -18,7 +19,7 @@ bool IsSymmetric(v1::SolveMethod method) {
 }  // namespace
 
 absl::StatusOr<OnChipPlan> Methods::PlanFor(int block_size, StepContext& step) const {
-  if (request_.vendor) return OnChipPlan();
+  if (request_.vendor || request_.a.sharded) return OnChipPlan();
   const Pattern& pattern = *MatrixOf(step).pattern();
   const DType dtype = request_.b.dtype;
   const auto plan = [&] {
@@ -63,13 +64,18 @@ absl::StatusOr<Preconditioning> Methods::Jacobi(v1::SolveMethod method, int bloc
   };
   SPARSED_ASSIGN_OR_RETURN(const auto blocks, a.analyses().Get<BlockJacobi>(
                                                   2 * block_size + positive, step.claims, invert));
-  if (blocks->failed_row() < 0) return Preconditioning{blocks};
+  const Shard shard = ShardOf(a);
+  const int64_t own =
+      blocks->failed_row() < 0 ? INT64_MAX : shard.first_row() + blocks->failed_row();
+  SPARSED_ASSIGN_OR_RETURN(const std::vector<int64_t> all, FromEveryRank(shard.ranks(), own));
+  const int64_t failed_row = std::ranges::min(all);
+  if (failed_row == INT64_MAX) return Preconditioning{blocks};
   // A solve reports NaN and infinity itself.
   SPARSED_ASSIGN_OR_RETURN(rows, RowFactsOf(a, step));
   if (!rows->finite) return Preconditioning();
   return Preconditioning{
       .objection = fmt::format("the diagonal block of {} from row {} is not positive definite",
-                               request_.a.label(), blocks->failed_row())};
+                               request_.a.label(), failed_row)};
 }
 
 absl::StatusOr<Preconditioning> Methods::UsersOwn(v1::SolveMethod method, StepContext& step) const {
@@ -104,9 +110,14 @@ absl::StatusOr<std::unique_ptr<Solver>> Methods::StartSolver(const Attempt& atte
   const DeviceArray& b = step[request_.b.slot].values();
   SolverOptions options = request_.options;
   options.max_iterations = start.max_iterations;
-  SPARSED_ASSIGN_OR_RETURN(auto plan, a.pattern()->Plan(request_.vendor, step.stream, step.claims));
-  LinearSystem system{OperatorOf(a.csr(), std::move(plan)), std::move(start.preconditioner),
+  SPARSED_ASSIGN_OR_RETURN(auto plan, PlanOf(a, request_.vendor, step.stream, step.claims));
+  const Shard shard = ShardOf(a);
+  LinearSystem system{OperatorOf(shard, std::move(plan)), std::move(start.preconditioner),
                       facts_->weights};
+  if (Ranks* ranks = shard.ranks()) {
+    system.communicator = ranks->shared_from_this();
+    system.mean_shard = {request_.a.shape[0] / ranks->size(), request_.a.bytes() / ranks->size()};
+  }
   const bool is_cg = attempt.method == v1::SOLVE_METHOD_CG;
   if (!is_cg || !facts_->plain) {
     SPARSED_ASSIGN_OR_RETURN(const auto rows, RowFactsOf(a, step));

@@ -72,10 +72,11 @@ std::string Explain(const ColumnOutcome& column, v1::SolveMethod method,
         a, column.iterations + 1, b, Shortfall(column));
   }
   if (column.status == SolveStatus::kBreakdown) {
-    return fmt::format(
-        "{} broke down or stalled after {} iterations. x is the best iterate, {}{}",
-        WordFor(method), column.iterations, Shortfall(column),
-        method == v1::SOLVE_METHOD_DIRECT ? "" : ". The method direct may do better");
+    return fmt::format("{} broke down or stalled after {} iterations. x is the best iterate, {}{}",
+                       WordFor(method), column.iterations, Shortfall(column),
+                       method == v1::SOLVE_METHOD_DIRECT || request.a.sharded
+                           ? ""
+                           : ". The method direct may do better");
   }
   if (column.status == SolveStatus::kIterationLimit) {
     return fmt::format(

@@ -2,7 +2,9 @@
 #include "kernels/solvers/preconditioners/amg/tuning.h"
 #include "kernels/solvers/preconditioners/block_jacobi.h"
 #include "kernels/solvers/restarted/restarted.h"
+#include "server/ops/group_step.h"
 #include "server/ops/solve/attempts.h"
+#include "server/ops/solve/sharded.h"
 
 namespace sparsed {
 namespace {
@@ -119,7 +121,12 @@ absl::Status ReadMultigridOperands(const v1::Solve& op, const Operands& operands
     SPARSED_RETURN_IF_ERROR(CheckNearNullspace(request.near_nullspace, request.a));
   }
   if (!op.has_reuse()) return absl::OkStatus();
-  SPARSED_ASSIGN_OR_RETURN(request.reuse, operands.Sparse(op.reuse(), "reuse"));
+  SPARSED_ASSIGN_OR_RETURN(request.reuse,
+                           operands.ShardedOr(&Operands::Sparse, op.reuse(), "reuse"));
+  if (request.reuse.sharded != request.a.sharded) {
+    return Mismatch("{} is {} but {} is {}. Solve without it", request.reuse.label(),
+                    Describe(request.reuse), request.a.label(), Describe(request.a));
+  }
   return CheckSameShape(request.reuse, request.a);
 }
 
@@ -138,8 +145,17 @@ absl::StatusOr<SolverOptions> OptionsOf(const v1::Solve& op, const Argument& b) 
       .may_settle = !op.has_relative_tolerance() && op.absolute_tolerance() == 0};
 }
 
+absl::Status CheckSuitsShards(const SolveRequest& request) {
+  const char* unsuited = request.method == v1::SOLVE_METHOD_DIRECT     ? "the method direct"
+                         : request.vendor                              ? "cuSPARSE"
+                         : request.approximate_inverse.slot != kNoSlot ? "approximate_inverse"
+                                                                       : nullptr;
+  if (unsuited == nullptr) return absl::OkStatus();
+  return Mismatch("{} is sharded, which {} cannot take", request.a.label(), unsuited);
+}
+
 absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
-  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.Sparse(op.a(), "A"));
+  SPARSED_ASSIGN_OR_RETURN(const Argument a, operands.ShardedOr(&Operands::Sparse, op.a(), "A"));
   SPARSED_ASSIGN_OR_RETURN(const Argument b, operands.Dense(op.b(), "b"));
   if (!MayEqual(a.shape[0], a.shape[1])) {
     return Mismatch("{} must be square, but is {}", a.label(), Describe(a));
@@ -152,7 +168,7 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
   if (!MayEqual(b.shape[0], a.shape[0])) {
     return Mismatch("{} has {} rows but {} has {}", b.label(), b.shape[0], a.label(), a.shape[0]);
   }
-  SolveRequest request{a, b};
+  SolveRequest request{{}, a, b};
   if (op.has_initial_guess()) {
     SPARSED_ASSIGN_OR_RETURN(request.guess,
                              operands.Dense(op.initial_guess(), "the initial guess"));
@@ -178,6 +194,12 @@ absl::StatusOr<Kernel> Check(const v1::Solve& op, const Operands& operands) {
                 std::bind_front(RunSolve, request),
                 /*recordable=*/false};
   kernel.iterates = true;
+  if (a.sharded) {
+    SPARSED_RETURN_IF_ERROR(CheckSuitsShards(request));
+    kernel = GroupKernel(kernel.outputs, std::bind_front(RunShardedSolve, request));
+    kernel.memory.likely_size = CountOf(b.shape);
+    return kernel;
+  }
   // The history, at an iteration for each row. The scratch is the method's vectors, one of
   // f64, and the preconditioner with what it is inverted from.
   const double elements = CountOf(b.shape);

@@ -122,7 +122,10 @@ TEST_P(PressureTest, AnObjectReturnsThoughBothMemoriesAreFull) {
   ASSERT_OK(Fill("c", 2048, 3));
   const ObjectStorage::View view = Find("a")->storage->Look(stream()).value();
   EXPECT_EQ(Where("a"), v1::LOCATION_HOST);
-  EXPECT_EQ(reinterpret_cast<const double*>(view.arrays.values.data())[262143], 1);
+  double last = 0;
+  ASSERT_OK(view.CopyToHost(kValues, 262143 * sizeof(last),
+                            std::as_writable_bytes(std::span(&last, 1)), stream()));
+  EXPECT_EQ(last, 1);
   EXPECT_OK(Pin("a", true));
   EXPECT_EQ(Where("b"), v1::LOCATION_HOST);
 }

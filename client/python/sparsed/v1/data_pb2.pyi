@@ -73,7 +73,7 @@ class Dense(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
 
 class ObjectInfo(_message.Message):
-    __slots__ = ["block_size", "bytes", "bytes_per_entry", "computed", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "sequence", "shape", "version"]
+    __slots__ = ["block_size", "bytes", "bytes_per_entry", "computed", "dtype", "entries", "handle", "has_transpose", "kind", "layout", "location", "name", "persistent", "pinned", "reordered", "sequence", "shape", "sharded", "shards", "version"]
     BLOCK_SIZE_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     BYTES_PER_ENTRY_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +91,8 @@ class ObjectInfo(_message.Message):
     REORDERED_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SHARDED_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     block_size: int
     bytes: int
@@ -109,8 +111,10 @@ class ObjectInfo(_message.Message):
     reordered: bool
     sequence: int
     shape: _containers.RepeatedScalarFieldContainer[int]
+    sharded: bool
+    shards: _containers.RepeatedCompositeFieldContainer[ShardInfo]
     version: str
-    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ..., computed: bool = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, handle: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[_Union[ObjectKind, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., reordered: bool = ..., has_transpose: bool = ..., block_size: _Optional[int] = ..., layout: _Optional[str] = ..., bytes_per_entry: _Optional[float] = ..., persistent: bool = ..., pinned: bool = ..., location: _Optional[_Union[Location, str]] = ..., version: _Optional[str] = ..., computed: bool = ..., sequence: _Optional[int] = ..., sharded: bool = ..., shards: _Optional[_Iterable[_Union[ShardInfo, _Mapping]]] = ...) -> None: ...
 
 class ObjectRef(_message.Message):
     __slots__ = ["handle", "name"]
@@ -129,6 +133,20 @@ class RegionSlice(_message.Message):
     offset: int
     region: str
     def __init__(self, region: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class ShardInfo(_message.Message):
+    __slots__ = ["bytes", "entries", "first_row", "halo", "rows"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ROW_FIELD_NUMBER: _ClassVar[int]
+    HALO_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    entries: int
+    first_row: int
+    halo: int
+    rows: int
+    def __init__(self, first_row: _Optional[int] = ..., rows: _Optional[int] = ..., entries: _Optional[int] = ..., halo: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class Sparse(_message.Message):
     __slots__ = ["block_size", "column_indices", "columns", "entry_columns", "entry_rows", "format", "keep_mapping", "offsets", "row_indices", "rows", "skip_analysis", "values"]

@@ -212,7 +212,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ["backend", "damaged_files", "device", "device_uuid", "has_data_dir", "host_memory_limit", "host_memory_used", "last_sequence", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "role", "server_id", "sessions", "shared_socket", "start_id", "usage", "version"]
+    __slots__ = ["backend", "damaged_files", "device", "device_uuid", "has_data_dir", "host_memory_limit", "host_memory_used", "last_sequence", "limits", "memory_limit", "memory_reclaimable", "memory_used", "namespaces", "objects", "queued_requests", "quota", "ranks", "role", "server_id", "sessions", "shared_socket", "start_id", "usage", "version"]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -229,6 +229,7 @@ class GetServerInfoResponse(_message.Message):
     OBJECTS_FIELD_NUMBER: _ClassVar[int]
     QUEUED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     QUOTA_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     SERVER_ID_FIELD_NUMBER: _ClassVar[int]
     SESSIONS_FIELD_NUMBER: _ClassVar[int]
@@ -252,6 +253,7 @@ class GetServerInfoResponse(_message.Message):
     objects: int
     queued_requests: int
     quota: int
+    ranks: _containers.RepeatedCompositeFieldContainer[RankInfo]
     role: Role
     server_id: str
     sessions: int
@@ -259,7 +261,7 @@ class GetServerInfoResponse(_message.Message):
     start_id: str
     usage: NamespaceUsage
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., start_id: _Optional[str] = ..., device_uuid: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[_Union[Backend, str]] = ..., device: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ..., objects: _Optional[int] = ..., sessions: _Optional[int] = ..., queued_requests: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., shared_socket: _Optional[str] = ..., memory_reclaimable: _Optional[int] = ..., host_memory_limit: _Optional[int] = ..., host_memory_used: _Optional[int] = ..., has_data_dir: bool = ..., damaged_files: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., quota: _Optional[int] = ..., usage: _Optional[_Union[NamespaceUsage, _Mapping]] = ..., namespaces: _Optional[_Iterable[_Union[NamespaceUsage, _Mapping]]] = ..., server_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., start_id: _Optional[str] = ..., device_uuid: _Optional[str] = ..., ranks: _Optional[_Iterable[_Union[RankInfo, _Mapping]]] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ["session"]
@@ -388,6 +390,14 @@ class PrepareResponse(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[StepTypes]
     def __init__(self, prepared: _Optional[str] = ..., steps: _Optional[_Iterable[_Union[StepTypes, _Mapping]]] = ..., peak_bytes: _Optional[int] = ...) -> None: ...
 
+class RankInfo(_message.Message):
+    __slots__ = ["memory_limit", "memory_used"]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    memory_limit: int
+    memory_used: int
+    def __init__(self, memory_limit: _Optional[int] = ..., memory_used: _Optional[int] = ...) -> None: ...
+
 class ReadChunkRequest(_message.Message):
     __slots__ = ["length", "object", "place", "region"]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
@@ -461,13 +471,14 @@ class UpdateObjectResponse(_message.Message):
     def __init__(self, object: _Optional[_Union[_data_pb2.ObjectInfo, _Mapping]] = ...) -> None: ...
 
 class UploadHeader(_message.Message):
-    __slots__ = ["contents", "name", "order", "persist", "pin", "session", "transient"]
+    __slots__ = ["contents", "name", "order", "persist", "pin", "session", "shard", "transient"]
     CONTENTS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     PERSIST_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
     TRANSIENT_FIELD_NUMBER: _ClassVar[int]
     contents: _data_pb2.Contents
     name: str
@@ -475,8 +486,9 @@ class UploadHeader(_message.Message):
     persist: bool
     pin: bool
     session: str
+    shard: bool
     transient: bool
-    def __init__(self, contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ..., transient: bool = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ...) -> None: ...
+    def __init__(self, contents: _Optional[_Union[_data_pb2.Contents, _Mapping]] = ..., name: _Optional[str] = ..., session: _Optional[str] = ..., persist: bool = ..., pin: bool = ..., transient: bool = ..., order: _Optional[_Union[_data_pb2.WriteOrder, _Mapping]] = ..., shard: bool = ...) -> None: ...
 
 class UploadRequest(_message.Message):
     __slots__ = ["data", "header", "place"]

@@ -21,19 +21,47 @@ absl::StatusOr<DeviceArray> Apply(Function function, std::initializer_list<Devic
   return Map(function, operands, first.dtype(), {first.size()}, stream);
 }
 
+struct LevelSummary {
+  amg::RowBounds bounds{};
+  int64_t rows = 0;
+  int64_t entries = 0;
+};
+
+// Sets the level's scales, and sums up the rows of all ranks.
+absl::StatusOr<LevelSummary> Scale(amg::LevelMatrix& level, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(const amg::RowBounds bounds,
+                           SPARSED_DISPATCH(stream, ScaleLevel(level, level.shard.halo, stream)));
+  const LevelSummary own{bounds, level.rows(), level.a.pattern.entries()};
+  SPARSED_ASSIGN_OR_RETURN(const auto parts, FromEveryRank(level.ranks(), own));
+  LevelSummary all{.rows = level.all_rows()};
+  for (const LevelSummary& part : parts) {
+    if (part.rows == 0) continue;
+    const double share = static_cast<double>(part.rows) / all.rows;
+    all.bounds = {std::max(all.bounds.gershgorin, part.bounds.gershgorin),
+                  all.bounds.constant_defect + share * part.bounds.constant_defect,
+                  all.bounds.scaled_defect + share * part.bounds.scaled_defect};
+    all.entries += part.entries;
+  }
+  return all;
+}
+
 }  // namespace
 
-MultigridBuilder::MultigridBuilder(Csr a, std::shared_ptr<const SpmvPlan> plan,
+MultigridBuilder::MultigridBuilder(const Shard& a, std::shared_ptr<const SpmvPlan> plan,
                                    NearNullspace nullspace, std::shared_ptr<const Multigrid> reused,
                                    bool symmetric)
     : nullspace_(std::move(nullspace)),
       reused_(std::move(reused)),
-      matrix_{.a = std::move(a),
+      matrix_{.a = a.own,
               .plan = std::move(plan),
               .node_size = nullspace_.node_size,
               .is_finest = true,
               .symmetric = symmetric,
-              .width = nullspace_.count} {}
+              .width = nullspace_.count} {
+  if (a.ranks() == nullptr) return;
+  matrix_.shard = a;
+  next_ = &MultigridBuilder::JoinFinest;
+}
 
 absl::Status MultigridBuilder::Advance(Stream& stream) {
   // What earlier stages made may have come from another stream, and is last used on this one.
@@ -44,28 +72,51 @@ absl::Status MultigridBuilder::Advance(Stream& stream) {
 
 Multigrid MultigridBuilder::Take() { return {finest_scales_, std::move(levels_)}; }
 
+absl::StatusOr<DeviceArray> MultigridBuilder::ForPlan(const DeviceArray& values,
+                                                      Stream& stream) const {
+  return ArrangeValues(matrix_.shard, values, EntryOrder::kExtended, stream);
+}
+
+absl::Status MultigridBuilder::JoinFinest(Stream& stream) {
+  const Shard given = matrix_.shard;
+  if (matrix_.symmetric && matrix_.node_size == 1) {
+    SPARSED_ASSIGN_OR_RETURN(matrix_.a, JoinShard(given, EntryOrder::kExtended, stream));
+  } else {  // The level needs a wider halo.
+    SPARSED_ASSIGN_OR_RETURN(Csr own, JoinShard(given, EntryOrder::kStored, stream));
+    SPARSED_RETURN_IF_ERROR(
+        amg::Distribute(*given.ranks(), std::move(own), given.rows, matrix_, stream));
+    SPARSED_ASSIGN_OR_RETURN(matrix_.plan, amg::PlanLevel(matrix_, stream));
+  }
+  return Measure(stream);
+}
+
 absl::Status MultigridBuilder::Measure(Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(matrix_.a.values, Cast(matrix_.a.values, DType::kF64, stream));
-  SPARSED_ASSIGN_OR_RETURN(const amg::RowBounds bounds,
-                           SPARSED_DISPATCH(stream, ScaleLevel(matrix_, stream)));
+  SPARSED_ASSIGN_OR_RETURN(const LevelSummary summary, Scale(matrix_, stream));
+  const amg::RowBounds& bounds = summary.bounds;
   if (matrix_.is_finest) {
-    finest_scales_ = matrix_.scales;
+    finest_scales_ = matrix_.scales.View(0, matrix_.rows());
     SPARSED_RETURN_IF_ERROR(StartCandidates(bounds, stream));
   } else {
     SPARSED_RETURN_IF_ERROR(FinishTransfer(stream));
   }
   const int64_t depth = std::ssize(levels_);
-  amg::Level& level = levels_.emplace_back(matrix_.rows(), matrix_.plan, matrix_.scaled);
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, ForPlan(matrix_.scaled, stream));
+  amg::Level& level =
+      levels_.emplace_back(matrix_.rows(), matrix_.plan, values, summary.rows, summary.entries);
   next_ = nullptr;
-  if (level.rows <= amg::kMaxDenseRows) {
+  if (matrix_.ranks() == nullptr && level.rows <= amg::kMaxDenseRows) {
     SPARSED_ASSIGN_OR_RETURN(level.inverse,
                              SPARSED_DISPATCH(stream, InvertCoarsest(matrix_, stream)));
     return absl::OkStatus();
   }
 
   SPARSED_RETURN_IF_ERROR(Symmetrize(stream));
+  amg::LevelMatrix probed = symmetric_part_;
+  SPARSED_ASSIGN_OR_RETURN(probed.scaled,
+                           matrix_.symmetric ? values : ForPlan(probed.scaled, stream));
   SPARSED_ASSIGN_OR_RETURN(const amg::Tridiagonal tridiagonal,
-                           SPARSED_DISPATCH(stream, RunLanczos(symmetric_part_, stream)));
+                           SPARSED_DISPATCH(stream, RunLanczos(probed, matrix_.ranks(), stream)));
   const amg::RitzValues ritz = amg::ExtremesOf(tridiagonal);
   spectral_radius_ =
       std::max(1.0, std::min(bounds.gershgorin, amg::kEigenvalueMargin * ritz.largest));
@@ -86,14 +137,10 @@ absl::Status MultigridBuilder::Measure(Stream& stream) {
 
 absl::Status MultigridBuilder::Symmetrize(Stream& stream) {
   const CsrPattern& pattern = matrix_.a.pattern;
-  symmetric_part_ = {.a = {pattern}, .plan = matrix_.plan, .scaled = matrix_.scaled};
+  symmetric_part_ = {
+      .a = {pattern}, .plan = matrix_.plan, .scaled = matrix_.scaled, .shard = matrix_.shard};
   if (matrix_.symmetric) return absl::OkStatus();
-  SPARSED_ASSIGN_OR_RETURN(const Assembly mirror, Transpose(pattern, stream));
-  transpose_.pattern = mirror.pattern;
-  SPARSED_ASSIGN_OR_RETURN(transpose_.values, MapValues(mirror.map, matrix_.a.values, stream));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scaled, MapValues(mirror.map, matrix_.scaled, stream));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t row, FindDifferentRow(pattern, mirror.pattern, stream));
-  if (row == pattern.rows) {
+  const auto take_mean_with = [&](const DeviceArray& scaled) -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(const DeviceArray sum,
                              Apply(Function::kAdd, {matrix_.scaled, scaled}, stream));
     const MapOperand halve[] = {Broadcast(sum, {sum.size()}), {.number = 0.5}};
@@ -101,7 +148,20 @@ absl::Status MultigridBuilder::Symmetrize(Stream& stream) {
                              Map(Function::kMultiply, halve, DType::kF32, {sum.size()}, stream));
     transpose_.pattern = pattern;
     return absl::OkStatus();
+  };
+  if (matrix_.ranks() != nullptr) {
+    SPARSED_ASSIGN_OR_RETURN(transpose_.values,
+                             amg::TransposeValues(matrix_, matrix_.a.values, stream));
+    SPARSED_ASSIGN_OR_RETURN(const DeviceArray scaled,
+                             amg::TransposeValues(matrix_, matrix_.scaled, stream));
+    return take_mean_with(scaled);
   }
+  SPARSED_ASSIGN_OR_RETURN(const Assembly mirror, Transpose(pattern, stream));
+  transpose_.pattern = mirror.pattern;
+  SPARSED_ASSIGN_OR_RETURN(transpose_.values, MapValues(mirror.map, matrix_.a.values, stream));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray scaled, MapValues(mirror.map, matrix_.scaled, stream));
+  SPARSED_ASSIGN_OR_RETURN(const int64_t row, FindDifferentRow(pattern, mirror.pattern, stream));
+  if (row == pattern.rows) return take_mean_with(scaled);
   SPARSED_ASSIGN_OR_RETURN(
       const Csr mean, Add(0.5, {pattern, matrix_.scaled}, 0.5, {mirror.pattern, scaled}, stream));
   symmetric_part_ = {.a = {mean.pattern}, .scaled = mean.values};
@@ -114,7 +174,7 @@ absl::Status MultigridBuilder::StartCandidates(const amg::RowBounds& bounds, Str
   // Rows and columns that were scaled hide the constant vector behind the diagonal.
   const bool scaled = bounds.scaled_defect < bounds.constant_defect;
   const DeviceArray& given = !nullspace_.vectors.empty() ? nullspace_.vectors
-                             : scaled                    ? matrix_.scales
+                             : scaled                    ? finest_scales_
                                                          : DeviceArray();
   const MapOperand start =
       given.empty() ? MapOperand{.number = 1} : Broadcast(given, {given.size()});
@@ -128,9 +188,10 @@ absl::Status MultigridBuilder::ImproveCandidates(Stream& stream) {
   const DeviceArray& candidates = matrix_.candidates;
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray product,
                            stream.Allocate(DType::kF64, candidates.size()));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, ForPlan(matrix_.a.values, stream));
   for (const double weight : amg::ChebyshevWeights(amg::kCandidateDegree, spectral_radius_)) {
     SPARSED_RETURN_IF_ERROR(matrix_.plan->Multiply(
-        {matrix_.a.values, candidates, product, product, 1, 0, matrix_.width}, stream));
+        {values, candidates, product, product, 1, 0, matrix_.width}, stream));
     SPARSED_RETURN_IF_ERROR(
         SPARSED_DISPATCH(stream, RelaxCandidates(matrix_, product, weight, stream)));
   }
@@ -139,6 +200,8 @@ absl::Status MultigridBuilder::ImproveCandidates(Stream& stream) {
 
 absl::StatusOr<amg::Couplings> MultigridBuilder::FindCouplings(Stream& stream) const {
   amg::Couplings couplings{{symmetric_part_.a.pattern, symmetric_part_.scaled}};
+  SPARSED_ASSIGN_OR_RETURN(couplings.halo,
+                           matrix_.shard.halo.Regrouped(matrix_.node_size, 1, stream));
   if (matrix_.node_size == 1 && matrix_.width == 1) {
     SPARSED_ASSIGN_OR_RETURN(
         couplings.heights, Apply(Function::kDivide, {matrix_.candidates, matrix_.scales}, stream));
@@ -152,7 +215,8 @@ absl::StatusOr<amg::Couplings> MultigridBuilder::FindCouplings(Stream& stream) c
   for (const bool left : {true, false}) {
     SPARSED_ASSIGN_OR_RETURN(
         const Csr members,
-        SPARSED_DISPATCH(stream, NodeMembership(matrix_.rows(), matrix_.node_size, left, stream)));
+        SPARSED_DISPATCH(stream, NodeMembership(left ? graph.pattern.rows : graph.pattern.columns,
+                                                matrix_.node_size, left, stream)));
     SPARSED_ASSIGN_OR_RETURN(
         graph, left ? Spgemm(members, graph, stream) : Spgemm(graph, members, stream));
   }
@@ -162,6 +226,8 @@ absl::StatusOr<amg::Couplings> MultigridBuilder::FindCouplings(Stream& stream) c
 absl::Status MultigridBuilder::Coarsen(Stream& stream) {
   // Those of an unsymmetric matrix serve its transpose too, so neither may shape them.
   if (matrix_.symmetric) SPARSED_RETURN_IF_ERROR(ImproveCandidates(stream));
+  SPARSED_ASSIGN_OR_RETURN(matrix_.candidates,
+                           matrix_.shard.halo.Extend(matrix_.candidates, matrix_.width, stream));
   next_ = &MultigridBuilder::Interpolate;
   if (reused_ != nullptr) {
     levels_.back().coarsening = reused_->levels()[levels_.size() - 1].coarsening;
@@ -171,10 +237,13 @@ absl::Status MultigridBuilder::Coarsen(Stream& stream) {
   const double threshold = couplings.heights.empty() ? amg::kStrongBlockShare : amg::kStrongShare;
   chosen_ = std::make_shared<amg::Coarsening>();
   amg::Aggregates& aggregates = chosen_->aggregates;
-  SPARSED_ASSIGN_OR_RETURN(aggregates,
-                           SPARSED_DISPATCH(stream, Aggregate(couplings, threshold, stream)));
-  if (aggregates.count == 0 ||
-      aggregates.count * matrix_.width > amg::kMaxCoarseShare * matrix_.rows()) {
+  SPARSED_ASSIGN_OR_RETURN(
+      const DeviceArray roots,
+      SPARSED_DISPATCH(stream, FindRoots(couplings, couplings.halo, threshold, stream)));
+  SPARSED_ASSIGN_OR_RETURN(aggregates, amg::NumberAggregates(roots, couplings.graph.pattern.rows,
+                                                             couplings.halo, stream));
+  if (aggregates.all() == 0 ||
+      aggregates.all() * matrix_.width > amg::kMaxCoarseShare * matrix_.all_rows()) {
     next_ = nullptr;
     return absl::OkStatus();
   }
@@ -182,6 +251,11 @@ absl::Status MultigridBuilder::Coarsen(Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(
       chosen_->prolongator,
       SPARSED_DISPATCH(stream, ChooseSources(matrix_, couplings, aggregates, sources, stream)));
+  if (matrix_.ranks() != nullptr) {
+    amg::CoarseMap& map = chosen_->map;
+    SPARSED_ASSIGN_OR_RETURN(map.halo, aggregates.halo.Regrouped(1, matrix_.width, stream));
+    SPARSED_ASSIGN_OR_RETURN(map.global_numbers, map.halo.GlobalNumbers(stream));
+  }
   levels_.back().coarsening = chosen_;
   return absl::OkStatus();
 }
@@ -193,7 +267,7 @@ absl::Status MultigridBuilder::Interpolate(Stream& stream) {
   const amg::Coarsening& coarsening = *levels_.back().coarsening;
   SPARSED_ASSIGN_OR_RETURN(
       coarse_candidates_,
-      SPARSED_DISPATCH(stream, FactorCandidates(matrix_, coarsening.aggregates,
+      SPARSED_DISPATCH(stream, FactorCandidates(matrix_, coarsening.aggregates, coarsening.map.halo,
                                                 coarsening.restrictor.pattern, stream)));
   symmetric_part_ = {};
   const double weight = matrix_.symmetric || matrix_.is_finest ? amg::kProlongatorWeight
@@ -218,7 +292,10 @@ absl::Status MultigridBuilder::Interpolate(Stream& stream) {
 }
 
 absl::Status MultigridBuilder::MultiplyRight(Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(product_, Spgemm(matrix_.a, prolongator_, stream));
+  SPARSED_ASSIGN_OR_RETURN(
+      const Csr p,
+      amg::ExtendProlongator(matrix_, prolongator_, levels_.back().coarsening->map, stream));
+  SPARSED_ASSIGN_OR_RETURN(product_, Spgemm(matrix_.a, p, stream));
   matrix_.a = {};
   next_ = &MultigridBuilder::MultiplyLeft;
   return absl::OkStatus();
@@ -235,39 +312,60 @@ absl::Status MultigridBuilder::MultiplyLeft(Stream& stream) {
         transposed_prolongator_,
         MapValues(coarsening.restrictor.map, std::exchange(prolongator_, {}).values, stream));
     if (matrix_.symmetric) r.values = transposed_prolongator_;
-    if (chosen_ != nullptr) {
+    if (chosen_ != nullptr || matrix_.ranks() != nullptr) {
       SPARSED_ASSIGN_OR_RETURN(coarse, Spgemm(r, product, stream));
     } else {
       SPARSED_ASSIGN_OR_RETURN(coarse.values,
                                SpgemmValues(r, product, coarse.pattern, Target::kProduct, stream));
     }
   }
+  fine_scales_ = matrix_.scales;
+  matrix_ = {.a = coarse,
+             .node_size = matrix_.width,
+             .symmetric = matrix_.symmetric,
+             .width = matrix_.width};
+  if (coarsening.map.halo.ranks() != nullptr) SPARSED_RETURN_IF_ERROR(ShareCoarse(coarse, stream));
+  SPARSED_ASSIGN_OR_RETURN(
+      matrix_.candidates,
+      coarsening.map.Contract(std::exchange(coarse_candidates_, {}), matrix_.width, stream));
   if (chosen_ != nullptr) {
-    chosen_->coarse = coarse.pattern;
+    chosen_->coarse = matrix_.ranks() == nullptr ? matrix_.a.pattern : matrix_.shard.own.pattern;
     SPARSED_ASSIGN_OR_RETURN(chosen_->prolongator_plan, PlanSpmv(chosen_->prolongator, stream));
     SPARSED_ASSIGN_OR_RETURN(chosen_->restrictor_plan,
                              PlanSpmv(chosen_->restrictor.pattern, stream));
-    SPARSED_ASSIGN_OR_RETURN(chosen_->coarse_plan, PlanSpmv(coarse.pattern, stream));
+    SPARSED_ASSIGN_OR_RETURN(chosen_->coarse_plan, amg::PlanLevel(matrix_, stream));
   }
-  fine_scales_ = matrix_.scales;
-  matrix_ = {.a = coarse,
-             .plan = coarsening.coarse_plan,
-             .node_size = matrix_.width,
-             .symmetric = matrix_.symmetric,
-             .candidates = std::exchange(coarse_candidates_, {}),
-             .width = matrix_.width};
+  matrix_.plan = coarsening.coarse_plan;
   next_ = &MultigridBuilder::Measure;
+  return absl::OkStatus();
+}
+
+absl::Status MultigridBuilder::ShareCoarse(const Csr& terms, Stream& stream) {
+  const amg::CoarseMap& map = levels_.back().coarsening->map;
+  Ranks& ranks = *map.halo.ranks();
+  SPARSED_ASSIGN_OR_RETURN(Csr own, amg::SumCoarseRows(terms, map, stream));
+  if (chosen_ != nullptr) {
+    SPARSED_ASSIGN_OR_RETURN(const Partition entries, ranks.PartitionOf(own.pattern.entries()));
+    chosen_->map.replicated = entries.total() <= amg::kMaxReplicatedEntries;
+  }
+  if (!map.replicated) {
+    return amg::Distribute(ranks, std::move(own), map.halo.items(), matrix_, stream);
+  }
+  SPARSED_ASSIGN_OR_RETURN(matrix_.a, ReplicateRows(ranks, own, map.halo.items(), stream));
   return absl::OkStatus();
 }
 
 absl::Status MultigridBuilder::FinishTransfer(Stream& stream) {
   amg::Level& above = levels_.back();
   SPARSED_ASSIGN_OR_RETURN(
+      const DeviceArray coarse_scales,
+      above.coarsening->map.Extend(matrix_.scales.View(0, matrix_.rows()), 1, stream));
+  SPARSED_ASSIGN_OR_RETURN(
       above.transfer,
       SPARSED_DISPATCH(
           stream,
           ScaleTransfer(std::exchange(restrictor_, {}), std::exchange(transposed_prolongator_, {}),
-                        above.coarsening->restrictor.map, fine_scales_, matrix_.scales, stream)));
+                        above.coarsening->restrictor.map, fine_scales_, coarse_scales, stream)));
   return absl::OkStatus();
 }
 

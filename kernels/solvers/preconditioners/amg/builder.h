@@ -9,13 +9,14 @@
 
 namespace sparsed {
 
-// The same inputs give the same bits, on whichever streams the stages run.
+// The same inputs give the same bits, on whichever streams the stages run. On a shard each stage is
+// a collective, and the hierarchy is nearly that of the whole matrix.
 class MultigridBuilder {
  public:
   // `a` has a positive diagonal, but for empty rows, and `plan` is for its pattern.
   // With `reused`, which was built on that pattern and a near null space of that shape, only the
   // numbers are computed.
-  MultigridBuilder(Csr a, std::shared_ptr<const SpmvPlan> plan, NearNullspace nullspace,
+  MultigridBuilder(const Shard& a, std::shared_ptr<const SpmvPlan> plan, NearNullspace nullspace,
                    std::shared_ptr<const Multigrid> reused = nullptr, bool symmetric = true);
 
   // Runs the next stage, and waits for the stream. After a failure the builder can only be dropped.
@@ -30,6 +31,7 @@ class MultigridBuilder {
 
  private:
   // The stages of a level. Each sets `next_`.
+  absl::Status JoinFinest(Stream& stream);
   absl::Status Measure(Stream& stream);
   absl::Status Coarsen(Stream& stream);
   absl::Status Interpolate(Stream& stream);
@@ -41,6 +43,10 @@ class MultigridBuilder {
   absl::Status StartCandidates(const amg::RowBounds& bounds, Stream& stream);
   absl::Status ImproveCandidates(Stream& stream);
   absl::StatusOr<amg::Couplings> FindCouplings(Stream& stream) const;
+  // Gives `matrix_` its entries, from this rank's terms of the Galerkin product.
+  absl::Status ShareCoarse(const Csr& terms, Stream& stream);
+  // Values on the pattern of `matrix_`, in the order that its plan reads.
+  absl::StatusOr<DeviceArray> ForPlan(const DeviceArray& values, Stream& stream) const;
   // Gives the level above its P and R, now that this one has its scales.
   absl::Status FinishTransfer(Stream& stream);
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/runtime/dispatch.h"
+#include "kernels/sharded/shard.h"
 #include "kernels/solvers/preconditioners/amg/tuning.h"
 #include "kernels/sparse/csr.h"
 #include "kernels/spmv/plan.h"
@@ -13,9 +14,15 @@ namespace amg {
 
 // The matrix A of one level while the hierarchy is built. A node is `node_size` neighbouring rows,
 // which go into one aggregate.
+//
+// Of a sharded level, `a` has one rank's rows, and its columns are the extended numbers of the
+// halo. What a kernel reads by column is then extended too: scales, candidates, heights and
+// aggregates.
 struct LevelMatrix {
   int64_t rows() const { return a.pattern.rows; }
-  int64_t nodes() const { return rows() / node_size; }
+  // Null if the level is whole.
+  Ranks* ranks() const { return shard.ranks(); }
+  int64_t all_rows() const { return ranks() == nullptr ? rows() : shard.rows.total(); }
 
   Csr a;  // f64.
   std::shared_ptr<const SpmvPlan> plan;
@@ -29,6 +36,7 @@ struct LevelMatrix {
   DeviceArray
       scales;  // S, in f64: one over the root of each diagonal entry, or zero to leave it out.
   DeviceArray scaled;  // The values of S A S, in f32.
+  Shard shard;         // The pattern as `plan` reads it, if the level is sharded.
 };
 
 // How strongly each pair of nodes is tied. With `heights`, `graph` is S A S and its entry (i, j)
@@ -36,11 +44,16 @@ struct LevelMatrix {
 struct Couplings {
   Csr graph;            // f32.
   DeviceArray heights;  // f64: the candidate, divided by S.
+  Halo halo;            // Of the nodes.
 };
 
+// An aggregate belongs to the rank of its root, and may have nodes of others.
 struct Aggregates {
-  int64_t count = 0;
+  int64_t all() const { return halo.ranks() == nullptr ? count : halo.items().total(); }
+
+  int64_t count = 0;    // With the ghosts.
   DeviceArray of_node;  // i32, and -1 for a node that smoothing alone resolves.
+  Halo halo;            // Of the aggregates.
 };
 
 struct TransferValues {
@@ -70,10 +83,12 @@ SPARSED_DECLARE_FOR_BOTH_BACKENDS(
 
 // portable/scale.cc
 
-// Sets level.scales and level.scaled. Waits.
-absl::StatusOr<amg::RowBounds> ScaleLevel(amg::LevelMatrix& level, Stream& stream);
-// On S A S, from a fixed random vector. Waits.
-absl::StatusOr<amg::Tridiagonal> RunLanczos(const amg::LevelMatrix& level, Stream& stream);
+// Sets level.scales and level.scaled. The bounds are of the rank's own rows. Waits.
+absl::StatusOr<amg::RowBounds> ScaleLevel(amg::LevelMatrix& level, const GhostExchange& halo,
+                                          Stream& stream);
+// On S A S, from a fixed random vector. Here level.scaled is in the plan's order. Waits.
+absl::StatusOr<amg::Tridiagonal> RunLanczos(const amg::LevelMatrix& level, Communicator* ranks,
+                                            Stream& stream);
 
 // portable/candidates.cc
 
@@ -82,7 +97,7 @@ absl::Status RelaxCandidates(const amg::LevelMatrix& level, const DeviceArray& p
                              double weight, Stream& stream);
 // The translations and rotations of nodes with `dimensions` f64 coordinates each.
 absl::StatusOr<DeviceArray> RigidBodyModes(const DeviceArray& coordinates, int dimensions,
-                                           Stream& stream);
+                                           std::array<double, 3> centre, Stream& stream);
 // Of the bits and places of f64 elements. Waits.
 absl::StatusOr<uint64_t> HashElements(const DeviceArray& array, Stream& stream);
 
@@ -90,9 +105,14 @@ absl::StatusOr<uint64_t> HashElements(const DeviceArray& array, Stream& stream);
 
 // Rows by nodes, with a one where the node has the row, in f32. Or its transpose.
 absl::StatusOr<Csr> NodeMembership(int64_t rows, int node_size, bool transposed, Stream& stream);
-// An entry ties strongly if it has `threshold` of the strongest tie of either of its nodes. Waits.
-absl::StatusOr<amg::Aggregates> Aggregate(const amg::Couplings& couplings, double threshold,
-                                          Stream& stream);
+// For each node, the global number of the root of its aggregate, or -1. An entry ties strongly if
+// it has `threshold` of the strongest tie of either of its nodes.
+absl::StatusOr<DeviceArray> FindRoots(const amg::Couplings& couplings, const GhostExchange& halo,
+                                      double threshold, Stream& stream);
+// For each of the `nodes` from the global number `first` on, and one past them: how many roots are
+// before it, in i64.
+absl::StatusOr<DeviceArray> CountRoots(const DeviceArray& roots, int64_t first, int64_t nodes,
+                                       Stream& stream);
 // The pattern of the prolongator. Each node takes its own aggregate and those that it is most
 // strongly tied to, `max_sources` in all. Waits.
 absl::StatusOr<CsrPattern> ChooseSources(const amg::LevelMatrix& level,
@@ -106,6 +126,7 @@ absl::StatusOr<CsrPattern> ChooseSources(const amg::LevelMatrix& level,
 // its rows of this level's. `restrictor` is the transpose of the prolongator's pattern.
 absl::StatusOr<DeviceArray> FactorCandidates(const amg::LevelMatrix& level,
                                              const amg::Aggregates& aggregates,
+                                             const GhostExchange& coarse_halo,
                                              const CsrPattern& restrictor, Stream& stream);
 // The f64 values of (I - weight * S^2 A) T on `pattern`, where T * factors is the candidates.
 absl::StatusOr<DeviceArray> SmoothProlongator(const amg::LevelMatrix& level,

@@ -55,12 +55,15 @@ absl::StatusOr<DeviceArray> Cycle(std::span<const Level> levels, const DeviceArr
       a.Multiply({level.values, b, b, x, -w[0] * w[1], w[0] + w[1], width}, stream));
   SPARSED_RETURN_IF_ERROR(smooth(w.subspan(2)));
   if (const Coarsening* coarsening = level.coarsening.get()) {
-    const DeviceArray r = arena.Take(levels[1].rows * width);
+    const CoarseMap& map = coarsening->map;
+    DeviceArray r = arena.Take(coarsening->prolongator.columns * width);
     SPARSED_RETURN_IF_ERROR(a.Multiply({level.values, x, b, spare, -1, 1, width}, stream));
     SPARSED_RETURN_IF_ERROR(coarsening->restrictor_plan->Multiply(
         {level.transfer.restrictor, spare, r, r, 1, 0, width}, stream));
-    SPARSED_ASSIGN_OR_RETURN(const DeviceArray error,
-                             Cycle(levels.subspan(1), r, width, arena, stream));
+    SPARSED_RETURN_IF_ERROR(map.halo.Accumulate(r, stream));
+    SPARSED_ASSIGN_OR_RETURN(r, map.Contract(r, width, stream));
+    SPARSED_ASSIGN_OR_RETURN(DeviceArray error, Cycle(levels.subspan(1), r, width, arena, stream));
+    SPARSED_ASSIGN_OR_RETURN(error, map.Extend(error, width, stream));
     SPARSED_RETURN_IF_ERROR(coarsening->prolongator_plan->Multiply(
         {level.transfer.prolongator, error, x, x, 1, 1, width}, stream));
   }
@@ -72,7 +75,7 @@ absl::StatusOr<DeviceArray> Cycle(std::span<const Level> levels, const DeviceArr
 
 int64_t Coarsening::bytes() const {
   return aggregates.of_node.bytes() + prolongator.bytes() + restrictor.pattern.bytes() +
-         restrictor.map.bytes() + coarse.bytes() + prolongator_plan->bytes() +
+         restrictor.map.bytes() + coarse.bytes() + map.bytes() + prolongator_plan->bytes() +
          restrictor_plan->bytes() + coarse_plan->bytes();
 }
 
@@ -97,14 +100,17 @@ int64_t Multigrid::shared_bytes() const {
 
 double Multigrid::complexity() const {
   int64_t entries = 0;
-  for (const amg::Level& level : levels_) entries += level.values.size();
-  return entries == 0 ? 1 : static_cast<double>(entries) / levels_[0].values.size();
+  for (const amg::Level& level : levels_) entries += level.all_entries;
+  return entries == 0 ? 1 : static_cast<double>(entries) / levels_[0].all_entries;
 }
 
 absl::StatusOr<DeviceArray> Multigrid::Apply(const DeviceArray& x, const DeviceArray& result,
                                              int width, Stream& stream) const {
-  int64_t size = 0;
-  for (const amg::Level& level : levels_) size += 3 * amg::Arena::Padded(level.rows * width);
+  int64_t size = amg::Arena::Padded(x.size());
+  for (const amg::Level& level : levels_) {
+    const int64_t coarse = level.coarsening == nullptr ? 0 : level.coarsening->prolongator.columns;
+    size += 2 * amg::Arena::Padded(level.rows * width) + amg::Arena::Padded(coarse * width);
+  }
   SPARSED_ASSIGN_OR_RETURN(DeviceArray memory, stream.Allocate(DType::kF32, size));
   amg::Arena arena(std::move(memory));
   const DeviceArray b = arena.Take(x.size());

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/solvers/linear_operator.h"
-#include "kernels/solvers/preconditioners/amg/kernels.h"
+#include "kernels/solvers/preconditioners/amg/sharding.h"
 
 namespace sparsed {
 namespace amg {
@@ -18,7 +18,8 @@ struct Coarsening {
   Aggregates aggregates;
   CsrPattern prolongator;
   Assembly restrictor;  // Its transpose.
-  CsrPattern coarse;
+  CsrPattern coarse;    // If the level is sharded, only to count what its plan holds.
+  CoarseMap map;
   std::shared_ptr<const SpmvPlan> prolongator_plan, restrictor_plan, coarse_plan;
 };
 
@@ -28,6 +29,9 @@ struct Level {
   int64_t rows = 0;
   std::shared_ptr<const SpmvPlan> plan;
   DeviceArray values;
+  // Of all ranks together.
+  int64_t all_rows = 0;
+  int64_t all_entries = 0;
   std::vector<double> weights;  // Of the smoother's steps x += weight * (b - A x). At least two.
 
   // Null on the last level, which has an inverse unless it is large.
@@ -38,7 +42,8 @@ struct Level {
 
 }  // namespace amg
 
-// One V-cycle: symmetric and positive definite if the matrix is. MultigridBuilder makes it.
+// One V-cycle: symmetric and positive definite if the matrix is. MultigridBuilder makes it. That of
+// a shard has one rank's rows, and Apply is a collective.
 class Multigrid final : public LinearOperator {
  public:
   Multigrid(DeviceArray scales, std::vector<amg::Level> levels)

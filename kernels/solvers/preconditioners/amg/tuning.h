@@ -8,6 +8,9 @@ namespace sparsed::amg {
 
 // A level of at most this many rows is inverted as a dense matrix.
 inline constexpr int kMaxDenseRows = 160;
+// Every rank of a group gets all of a level with at most this many entries, and of those below it:
+// a product with it then takes less time than the exchange of a halo.
+inline constexpr int64_t kMaxReplicatedEntries = 1 << 16;
 inline constexpr int kMaxLevels = 24;
 // A level whose aggregates would leave more than this share of its rows is the last.
 inline constexpr double kMaxCoarseShare = 0.8;

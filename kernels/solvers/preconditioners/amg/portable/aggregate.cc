@@ -2,7 +2,9 @@
 //
 // Roots at least three strong ties apart take their neighbours (Bell, Dalton and Olson, SIAM J.
 // Sci. Comput. 2012). Each node that is left joins the aggregate that it is most strongly tied to.
+// Ranks exchange their ghosts' state between the passes, so aggregates take no notice of shards.
 #include "kernels/primitives/rows.h"
+#include "kernels/sharded/shard_view.h"
 #include "kernels/solvers/hash.h"
 #include "kernels/solvers/preconditioners/amg/kernels.h"
 #include "kernels/sparse/pattern_view.h"
@@ -23,7 +25,9 @@ struct CouplingView : PatternView {
   explicit CouplingView(const amg::Couplings& couplings)
       : PatternView(couplings.graph.pattern),
         values(couplings.graph.values.data<float>()),
-        heights(couplings.heights.data<double>()) {}
+        heights(couplings.heights.data<double>()),
+        numbers(couplings.halo, couplings.graph.pattern.rows),
+        columns(couplings.graph.pattern.columns) {}
 
   // The diagonal has minus the scale against which the node's ties count as small.
   SPARSED_HOST_DEVICE double Strength(int64_t node, int64_t entry) const {
@@ -37,6 +41,8 @@ struct CouplingView : PatternView {
 
   const float* values;
   const double* heights;
+  HaloView numbers;
+  int64_t columns;
 };
 
 // The sums of a node's ties to the first few groups that its neighbours are in.
@@ -106,8 +112,10 @@ struct TieSummary {
 // Sets each entry of `strong` to its column if it is a strong tie, and otherwise to its row. Sets
 // each node's root to kFree, or to kIsolated if its diagonal dominates, and its limit to the least
 // tie that is strong for it.
-absl::Status FindStrongTies(const CouplingView& ties, double threshold, int32_t* strong,
-                            int32_t* roots, double* limits, Stream& stream) {
+absl::Status FindStrongTies(const CouplingView& ties, const GhostExchange& halo, double threshold,
+                            int32_t* strong, int32_t* roots, const DeviceArray& least,
+                            Stream& stream) {
+  double* limits = least.data<double>();
   SPARSED_RETURN_IF_ERROR(ReduceRows<TieSummary>(
       ties, stream, EveryRow(),
       SPARSED_LAMBDA(int64_t node, int64_t entry)->TieSummary {
@@ -120,6 +128,7 @@ absl::Status FindStrongTies(const CouplingView& ties, double threshold, int32_t*
         roots[node] = tied ? kFree : kIsolated;
         limits[node] = tied ? threshold * total.strongest : INFINITY;
       }));
+  SPARSED_RETURN_IF_ERROR(halo.Update(least, stream));
   return ForEachEntry(
       ties, stream, SPARSED_LAMBDA(int64_t node, int64_t entry) {
         const int32_t other = ties.indices[entry];
@@ -131,27 +140,31 @@ absl::Status FindStrongTies(const CouplingView& ties, double threshold, int32_t*
 // Makes aggregates of roots and their neighbours. In each round a node whose random key is the
 // largest within two ties becomes a root. The number of rounds is fixed, so the host never waits.
 // The few nodes that they leave undecided stay free.
-absl::Status GrowAggregates(const PatternView& graph, const int32_t* strong, int32_t* roots,
-                            Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory, stream.Allocate(DType::kI32, 2 * graph.rows));
+absl::Status GrowAggregates(const CouplingView& graph, const GhostExchange& halo,
+                            const int32_t* strong, int32_t* roots, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray memory,
+                           stream.Allocate(DType::kI32, 2 * graph.columns));
   SPARSED_RETURN_IF_ERROR(stream.Zero(memory.data(), memory.bytes()));
   uint32_t* keys = memory.data<uint32_t>();
-  uint32_t* nearby = keys + graph.rows;  // The largest key of a node and its neighbours.
+  uint32_t* nearby = keys + graph.columns;  // The largest key of a node and its neighbours.
+  const auto update_keys = [&] { return halo.Update(memory.View(0, graph.columns), stream); };
   const auto is_free = SPARSED_LAMBDA(int64_t node)->bool { return roots[node] == kFree; };
   SPARSED_RETURN_IF_ERROR(ReduceRows<int32_t>(
       graph, stream, is_free,
       SPARSED_LAMBDA(int64_t node, int64_t entry)->int32_t { return strong[entry] != node; },
       Plus(),
       SPARSED_LAMBDA(int64_t node, int32_t neighbours) {
-        if (neighbours > 0) nearby[node] = keys[node] = 1 + Hash31(node, 0);
+        if (neighbours > 0) nearby[node] = keys[node] = 1 + Hash31(graph.numbers.Global(node), 0);
       }));
   for (int round = 1; round <= amg::kRootRounds; ++round) {
+    SPARSED_RETURN_IF_ERROR(update_keys());
     SPARSED_RETURN_IF_ERROR(ReduceRows<uint32_t>(
         graph, stream, SPARSED_LAMBDA(int64_t node)->bool { return IsUndecided(nearby[node]); },
         SPARSED_LAMBDA(int64_t, int64_t entry)->uint32_t { return keys[strong[entry]]; }, Larger(),
         SPARSED_LAMBDA(int64_t node, uint32_t largest) {
           nearby[node] = Larger()(largest, keys[node]);
         }));
+    SPARSED_RETURN_IF_ERROR(halo.Update(memory.View(graph.columns, graph.columns), stream));
     SPARSED_RETURN_IF_ERROR(ReduceRows<uint32_t>(
         graph, stream, SPARSED_LAMBDA(int64_t node)->bool { return IsUndecided(keys[node]); },
         SPARSED_LAMBDA(int64_t, int64_t entry)->uint32_t { return nearby[strong[entry]]; },
@@ -160,18 +173,19 @@ absl::Status GrowAggregates(const PatternView& graph, const int32_t* strong, int
           largest = Larger()(largest, nearby[node]);
           keys[node] = largest == kRoot        ? kNoRoot
                        : largest == keys[node] ? kRoot
-                                               : 1 + Hash31(node, round);
+                                               : 1 + Hash31(graph.numbers.Global(node), round);
         }));
   }
+  SPARSED_RETURN_IF_ERROR(update_keys());
   return ReduceRows<int32_t>(
       graph, stream, is_free,
       SPARSED_LAMBDA(int64_t, int64_t entry)->int32_t {
-        return keys[strong[entry]] == kRoot ? strong[entry] + 1 : 0;
+        return keys[strong[entry]] == kRoot ? graph.numbers.Global(strong[entry]) + 1 : 0;
       },
       Larger(),
       SPARSED_LAMBDA(int64_t node, int32_t past_root) {
         if (past_root > 0) roots[node] = past_root - 1;
-        if (keys[node] == kRoot) roots[node] = static_cast<int32_t>(node);
+        if (keys[node] == kRoot) roots[node] = graph.numbers.Global(node);
       });
 }
 
@@ -185,7 +199,7 @@ absl::Status JoinNeighbours(const CouplingView& ties, const double* limits, cons
         if (roots[node] != kFree) return;
         const int32_t root =
             TieTable(ties, node, roots).TakeStrongest(limits[node] / ties.Own(node) / 2);
-        joined[node] = root >= 0 ? root : last ? static_cast<int32_t>(node) : kFree;
+        joined[node] = root >= 0 ? root : last ? ties.numbers.Global(node) : kFree;
       });
 }
 
@@ -210,35 +224,32 @@ absl::StatusOr<Csr> NodeMembership(int64_t rows, int node_size, bool transposed,
   return result;
 }
 
-absl::StatusOr<amg::Aggregates> Aggregate(const amg::Couplings& couplings, double threshold,
-                                          Stream& stream) {
+absl::StatusOr<DeviceArray> FindRoots(const amg::Couplings& couplings, const GhostExchange& halo,
+                                      double threshold, Stream& stream) {
   const CouplingView ties(couplings);
-  const int64_t nodes = ties.rows;
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.Allocate(DType::kI32, nodes));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray other, stream.Allocate(DType::kI32, nodes));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(DType::kI32, ties.columns));
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray other, stream.Allocate(DType::kI32, ties.columns));
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray flags, stream.Allocate(DType::kI32, ties.entries()));
+  SPARSED_ASSIGN_OR_RETURN(const DeviceArray limits, stream.Allocate(DType::kF64, ties.columns));
   int32_t* roots = result.data<int32_t>();
   int32_t* strong = flags.data<int32_t>();
-  SPARSED_ASSIGN_OR_RETURN(const DeviceArray least, stream.Allocate(DType::kF64, nodes));
-  double* limits = least.data<double>();
-  SPARSED_RETURN_IF_ERROR(FindStrongTies(ties, threshold, strong, roots, limits, stream));
-  SPARSED_RETURN_IF_ERROR(GrowAggregates(ties, strong, roots, stream));
-  SPARSED_RETURN_IF_ERROR(
-      JoinNeighbours(ties, limits, roots, other.data<int32_t>(), false, stream));
-  SPARSED_RETURN_IF_ERROR(JoinNeighbours(ties, limits, other.data<int32_t>(), roots, true, stream));
+  SPARSED_RETURN_IF_ERROR(FindStrongTies(ties, halo, threshold, strong, roots, limits, stream));
+  SPARSED_RETURN_IF_ERROR(GrowAggregates(ties, halo, strong, roots, stream));
+  for (const bool last : {false, true}) {
+    SPARSED_RETURN_IF_ERROR(halo.Update(result, stream));
+    SPARSED_RETURN_IF_ERROR(JoinNeighbours(ties, limits.data<double>(), result.data<int32_t>(),
+                                           other.data<int32_t>(), last, stream));
+    std::swap(result, other);
+  }
+  SPARSED_RETURN_IF_ERROR(halo.Update(result, stream));
+  return result;
+}
 
-  // Aggregates are numbered in the order of their roots, which keeps the matrix's locality.
-  SPARSED_ASSIGN_OR_RETURN(
-      const DeviceArray counts,
-      CountBefore(
-          nodes, stream, SPARSED_LAMBDA(int64_t node)->bool { return roots[node] == node; }));
-  const int64_t* numbers = counts.data<int64_t>();
-  SPARSED_RETURN_IF_ERROR(ForEach(
-      nodes, stream, SPARSED_LAMBDA(int64_t node) {
-        if (roots[node] >= 0) roots[node] = static_cast<int32_t>(numbers[roots[node]]);
-      }));
-  SPARSED_ASSIGN_OR_RETURN(const int64_t count, stream.ReadIndex(counts, nodes));
-  return amg::Aggregates{count, result};
+absl::StatusOr<DeviceArray> CountRoots(const DeviceArray& roots, int64_t first, int64_t nodes,
+                                       Stream& stream) {
+  const int32_t* root_of = roots.data<int32_t>();
+  return CountBefore(
+      nodes, stream, SPARSED_LAMBDA(int64_t node)->bool { return root_of[node] == first + node; });
 }
 
 absl::StatusOr<CsrPattern> ChooseSources(const amg::LevelMatrix& level,

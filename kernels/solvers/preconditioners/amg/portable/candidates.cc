@@ -21,7 +21,7 @@ absl::Status RelaxCandidates(const amg::LevelMatrix& level, const DeviceArray& p
 }
 
 absl::StatusOr<DeviceArray> RigidBodyModes(const DeviceArray& coordinates, int dimensions,
-                                           Stream& stream) {
+                                           std::array<double, 3> centre, Stream& stream) {
   const int width = dimensions * (dimensions + 1) / 2;
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result,
                            stream.Allocate(DType::kF64, coordinates.size() * width));
@@ -30,8 +30,7 @@ absl::StatusOr<DeviceArray> RigidBodyModes(const DeviceArray& coordinates, int d
   SPARSED_RETURN_IF_ERROR(ForEach(
       coordinates.size(), stream, SPARSED_LAMBDA(int64_t row) {
         const auto axis = static_cast<int>(row % dimensions);
-        // About the first node, so that a far origin costs no digits.
-        const auto along = [&](int other) { return points[row - axis + other] - points[other]; };
+        const auto along = [&](int other) { return points[row - axis + other] - centre[other]; };
         double* mode = modes + row * width;
         for (int i = 0; i < dimensions; ++i) *mode++ = i == axis;
         for (int i = 0; i < dimensions; ++i) {

@@ -33,11 +33,13 @@ SPARSED_HOST_DEVICE void FactorGram(double* gram, int order) {
 
 absl::StatusOr<DeviceArray> FactorCandidates(const amg::LevelMatrix& level,
                                              const amg::Aggregates& aggregates,
+                                             const GhostExchange& coarse_halo,
                                              const CsrPattern& restrictor, Stream& stream) {
   const PatternView r(restrictor);
   const int width = level.width;
   const int node_size = level.node_size;
   SPARSED_ASSIGN_OR_RETURN(DeviceArray result, stream.Allocate(DType::kF64, r.rows * width));
+  SPARSED_RETURN_IF_ERROR(stream.Zero(result.data(), result.bytes()));
   double* factors = result.data<double>();
   const double* candidates = level.candidates.data<double>();
   const int32_t* aggregate_of = aggregates.of_node.data<int32_t>();
@@ -59,6 +61,8 @@ absl::StatusOr<DeviceArray> FactorCandidates(const amg::LevelMatrix& level,
         Plus(),
         SPARSED_LAMBDA(int64_t coarse, double sum) { factors[coarse * width + column] = sum; }));
   }
+  SPARSED_RETURN_IF_ERROR(coarse_halo.Accumulate(result, stream));
+  SPARSED_RETURN_IF_ERROR(coarse_halo.Update(result, stream));
   SPARSED_RETURN_IF_ERROR(ForEach(
       aggregates.count, stream,
       SPARSED_LAMBDA(int64_t i) { FactorGram(factors + i * width * width, width); }));

@@ -30,7 +30,7 @@ struct LanczosView {
 
 struct Start : VectorPass<1> {
   SPARSED_HOST_DEVICE float Load(int64_t row, int) const {
-    return static_cast<float>(Hash31(row, 0)) * 0x1p-30F - 1;
+    return static_cast<float>(Hash31(first_row + row, 0)) * 0x1p-30F - 1;
   }
   SPARSED_HOST_DEVICE Totals<1> Apply(int64_t row, int, const amg::Tridiagonal&, float x) const {
     v.previous[row] = x;
@@ -42,6 +42,7 @@ struct Start : VectorPass<1> {
   }
 
   LanczosView v;
+  int64_t first_row;
 };
 
 struct Project : VectorPass<1> {
@@ -87,10 +88,11 @@ absl::Status StoreMean(int64_t count, double* mean, Stream& stream, Term term) {
 
 }  // namespace
 
-absl::StatusOr<amg::RowBounds> ScaleLevel(amg::LevelMatrix& level, Stream& stream) {
+absl::StatusOr<amg::RowBounds> ScaleLevel(amg::LevelMatrix& level, const GhostExchange& halo,
+                                          Stream& stream) {
   const PatternView a(level.a.pattern);
   const int64_t rows = a.rows;
-  SPARSED_ASSIGN_OR_RETURN(level.scales, stream.Allocate(DType::kF64, rows));
+  SPARSED_ASSIGN_OR_RETURN(level.scales, stream.Allocate(DType::kF64, level.a.pattern.columns));
   SPARSED_ASSIGN_OR_RETURN(level.scaled, stream.Allocate(DType::kF32, a.entries()));
   const double* values = level.a.values.data<double>();
   double* scales = level.scales.data<double>();
@@ -102,6 +104,7 @@ absl::StatusOr<amg::RowBounds> ScaleLevel(amg::LevelMatrix& level, Stream& strea
         const double diagonal = place.found ? values[place.entry] : 0;
         scales[row] = diagonal > min_diagonal ? 1 / sqrt(diagonal) : 0;
       }));
+  SPARSED_RETURN_IF_ERROR(halo.Update(level.scales, stream));
 
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray by_row, stream.Allocate(DType::kF32, 3 * rows));
   float* sums = by_row.data<float>();
@@ -136,7 +139,8 @@ absl::StatusOr<amg::RowBounds> ScaleLevel(amg::LevelMatrix& level, Stream& strea
   return bounds;
 }
 
-absl::StatusOr<amg::Tridiagonal> RunLanczos(const amg::LevelMatrix& level, Stream& stream) {
+absl::StatusOr<amg::Tridiagonal> RunLanczos(const amg::LevelMatrix& level, Communicator* ranks,
+                                            Stream& stream) {
   const int64_t rows = level.rows();
   amg::Tridiagonal result{};
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray state, stream.AllocateScratch(sizeof(result)));
@@ -152,15 +156,16 @@ absl::StatusOr<amg::Tridiagonal> RunLanczos(const amg::LevelMatrix& level, Strea
                        current.data<float>(),
                        product.data<float>()};
   };
-  SPARSED_RETURN_IF_ERROR(RunPass(rows, Start{{}, view(0)}, nullptr, stream));
+  SPARSED_RETURN_IF_ERROR(
+      RunPass(rows, Start{{}, view(0), level.shard.first_row()}, ranks, stream));
   for (int step = 0; step < amg::kLanczosSteps; ++step) {
     std::swap(previous, current);
     SPARSED_ASSIGN_OR_RETURN(const DeviceArray terms,
                              level.plan->MultiplyAndDot(level.scaled, current, product, stream));
     SPARSED_RETURN_IF_ERROR(
-        RunPass(terms.size(), Project{{}, view(step), terms.data<double>()}, nullptr, stream));
+        RunPass(terms.size(), Project{{}, view(step), terms.data<double>()}, ranks, stream));
     if (step + 1 == amg::kLanczosSteps) break;
-    SPARSED_RETURN_IF_ERROR(RunPass(rows, Orthogonalise{{}, view(step)}, nullptr, stream));
+    SPARSED_RETURN_IF_ERROR(RunPass(rows, Orthogonalise{{}, view(step)}, ranks, stream));
   }
   SPARSED_RETURN_IF_ERROR(stream.CopyToHost(&result, state.data(), sizeof(result)));
   return result;
