@@ -141,7 +141,7 @@ def test_a_group_of_one_is_a_plain_server():
 
 
 def test_a_shard_that_does_not_fit_fails_everywhere_and_leaves_nothing(tmp_path):
-    limits = {rank: ["--memory-limit=4MiB" if rank == 2 else SMALL] for rank in range(3)}
+    limits = {rank: ["--memory-limit=2560KiB" if rank == 2 else SMALL] for rank in range(3)}
     with Group(tmp_path, 3, of_rank=limits) as group, group.connect() as gpu:
         # The second passes the first estimate, but nearly all its rows fall to the last rank.
         empty_rows = scipy.sparse.csr_matrix((700_000, 3000))
@@ -280,7 +280,9 @@ def survive_kills(folder, kills, seed):
             workers = [threading.Thread(target=work, args=(wire, n, outcomes)) for n in names]
             for worker in workers:
                 worker.start()
-            time.sleep(rng.uniform(0, 0.4))
+            if round_number % 2 == 0:  # Otherwise the kill may meet the very first uploads.
+                wait_until(lambda name=names[0]: name in acknowledged)
+            time.sleep(rng.uniform(0, 0.3))
             rng.choice(group.processes).kill()
             killed = time.monotonic()
             for worker in workers:

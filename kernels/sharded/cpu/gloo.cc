@@ -2,8 +2,10 @@
 #include <gloo/allgather.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <pthread.h>
 
 #include <chrono>
+#include <future>
 #include <stdexcept>
 #include <vector>
 
@@ -26,6 +28,14 @@ absl::Status Catching(absl::FunctionRef<void()> calls) {
   } catch (const std::exception& error) {
     return absl::UnavailableError("Gloo: " + Escaped(error.what()));
   }
+}
+
+// Gloo's thread spins for as long as a caller holds a connection's lock. With fewer cores than
+// threads it must therefore not pre-empt that caller. It inherits the policy of this thread.
+std::shared_ptr<gloo::transport::Device> StartDevice(const std::string& host) {
+  const sched_param none{};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &none);
+  return gloo::transport::tcp::CreateDevice(host.c_str());
 }
 
 class Store final : public gloo::rendezvous::Store {
@@ -96,7 +106,7 @@ absl::StatusOr<std::unique_ptr<Transport>> ConnectGloo(Rendezvous& rendezvous) {
       std::make_shared<gloo::rendezvous::Context>(rendezvous.rank(), rendezvous.size());
   SPARSED_RETURN_IF_ERROR(Catching([&] {
     Store store(rendezvous);
-    auto device = gloo::transport::tcp::CreateDevice(rendezvous.host().c_str());
+    auto device = std::async(std::launch::async, StartDevice, rendezvous.host()).get();
     context->connectFullMesh(store, device);
   }));
   return std::make_unique<Gloo>(context);
