@@ -37,16 +37,18 @@ decltype(auto) VisitPrecisions(const DeviceArray& vector, const DeviceArray& val
   return VisitReal(vector.dtype(), [&](auto zero) { return visit(zero, zero); });
 }
 
-// The ways in which the GPU holds the columns of a tile. README.md in this folder describes them.
-enum class SpmvForm : uint8_t { kRuns, kOffsets, kPages, kCsr, kRanked };
+// The ways in which the GPU holds the columns of a matrix. README.md in this folder describes them.
+enum class SpmvForm : uint8_t { kRuns, kOffsets, kCsr, kClustered };
 
 // The CPU backend has one layout, and ignores these.
 struct SpmvPlanOptions {
-  // Gives this form to every tile that can take it, whether or not it pays. kCsr spares the time
-  // and the memory of the analysis.
+  // Gives this form to every tile that can take it, whether or not it pays; kClustered is for the
+  // whole matrix. kCsr spares the time and the memory of the analysis.
   std::optional<SpmvForm> form;
   // Runs what cards before Hopper run.
   bool portable = false;
+  // Lets the analysis look for a better order of the rows, which takes as long as tens of products.
+  bool reorder = true;
 };
 
 struct SpmvLayout {

@@ -136,8 +136,6 @@ __global__ void __launch_bounds__(kMaxThreads, kBlocks)
     };
     if (tile.form == Form::kOffsets) {
       multiply(std::integral_constant<Form, Form::kOffsets>());
-    } else if (tile.form == Form::kPages) {
-      multiply(std::integral_constant<Form, Form::kPages>());
     } else {
       multiply(std::integral_constant<Form, Form::kCsr>());
     }

@@ -4,29 +4,34 @@
 #include "kernels/runtime/cuda/reduce.cuh"
 #include "kernels/spmv/cuda/analysis.h"
 #include "kernels/spmv/cuda/entries.cuh"
+#include "kernels/spmv/cuda/hash.cuh"
 #include "kernels/spmv/cuda/staged.cuh"
 
 namespace sparsed::cuda::spmv {
 namespace {
 
 constexpr int kEncodeThreads = 128;
+constexpr int kTilesPerSurvey = 8;
 
 // What a range of rows would add to a code of runs.
 struct RunCounts {
   uint16_t runs[2];  // By form.
-  uint16_t lists;
-  uint16_t listed;  // The columns in those.
+  uint16_t heads;    // Rows that are not alike the one before them.
+  uint16_t listed;   // The columns in the lists that they own.
 
   __device__ RunCounts operator+(const RunCounts& other) const {
     const auto add = [](int a, int b) { return static_cast<uint16_t>(a + b); };
     return {{add(runs[0], other.runs[0]), add(runs[1], other.runs[1])},
-            add(lists, other.lists),
+            add(heads, other.heads),
             add(listed, other.listed)};
   }
 };
 
 // A tile's pattern in shared memory. The whole block calls the functions that fill it.
 struct TilePattern {
+  static constexpr int kSlotBits = 9;
+  static constexpr uint16_t kNoHead = UINT16_MAX;
+
   __device__ void Load(const Tile& tile, OffsetsView offsets, const int32_t* indices) {
     for (int i = threadIdx.x; indices != nullptr && i < tile.entries; i += kEncodeThreads) {
       columns[i] = indices[tile.entry + i];
@@ -34,15 +39,54 @@ struct TilePattern {
     for (int r = threadIdx.x; r <= tile.rows; r += kEncodeThreads) {
       starts[r] = r == 0 ? 0 : r == tile.rows ? tile.entries : offsets[tile.row + r] - tile.entry;
     }
-    if (threadIdx.x < kPages) pages[threadIdx.x] = -1;
     __syncthreads();
   }
 
   __device__ int length(int row) const { return starts[row + 1] - starts[row]; }
   __device__ int first_column(int row) const { return length(row) == 0 ? 0 : columns[starts[row]]; }
 
-  // Fills `before`.
+  // Whether the columns of two rows differ by a constant.
+  __device__ bool AreAlike(int row, int other) const {
+    const int count = length(row);
+    const int shift = first_column(row) - first_column(other);
+    bool alike = count == length(other);
+    for (int i = 1; alike && i < count; ++i) {
+      alike = columns[starts[row] + i] - columns[starts[other] + i] == shift;
+    }
+    return alike;
+  }
+
+  // Rows that are alike have the same slot.
+  __device__ int SlotOf(int row) const {
+    unsigned hash = length(row);
+    for (int i = starts[row]; i < starts[row + 1]; ++i) {
+      hash = Scramble(hash + columns[i] - columns[starts[row]]);
+    }
+    return HashToBits(hash, kSlotBits);
+  }
+
+  // Fills `owners`. Where zeros were dropped, the unknowns of a node differ from each other, but
+  // each is alike its counterpart in an earlier node.
+  __device__ void FindOwners(int rows) {
+    __shared__ int first_in_slot[1 << kSlotBits];
+    for (int i = threadIdx.x; i < 1 << kSlotBits; i += kEncodeThreads) first_in_slot[i] = rows;
+    __syncthreads();
+    for (int row = threadIdx.x; row < rows; row += kEncodeThreads) {
+      const bool is_head = row == 0 || !AreAlike(row, row - 1);
+      owners[row] = is_head ? SlotOf(row) : kNoHead;
+      if (is_head) atomicMin(&first_in_slot[owners[row]], row);
+    }
+    __syncthreads();
+    for (int row = threadIdx.x; row < rows; row += kEncodeThreads) {
+      if (owners[row] == kNoHead) continue;
+      const int first = first_in_slot[owners[row]];
+      owners[row] = first < row && AreAlike(row, first) ? first : row;
+    }
+  }
+
+  // Fills `owners` and `before`.
   __device__ void CountRuns(int rows) {
+    FindOwners(rows);
     using Scan = cub::BlockScan<RunCounts, kEncodeThreads>;
     __shared__ Scan::TempStorage scan;
     RunCounts carried{};
@@ -59,31 +103,17 @@ struct TilePattern {
   }
 
   __device__ RunCounts CountsOf(int row) const {
-    const int count = length(row);
-    bool alike = row > 0 && count == length(row - 1);
-    const int shift = alike ? first_column(row) - first_column(row - 1) : 0;
-    const int32_t* own = columns + starts[row];
-    for (int i = 1; alike && i < count; ++i) alike = own[i] - own[i - count] == shift;
-    if (!alike) return {{1, 1}, 1, static_cast<uint16_t>(count)};
-    return {{shift != 0, shift != 1 && count > 0}};
-  }
-
-  // The slot of a column's page, which it claims if need be, or -1 if all are taken.
-  __device__ int PageOf(int column) {
-    const int page = column >> kPageBits << kPageBits;
-    const unsigned hash = (column >> kPageBits) * 2654435761u >> 27;
-    for (unsigned probe = 0; probe < kPages; ++probe) {
-      const int slot = (hash + probe) % kPages;
-      const int found = atomicCAS(&pages[slot], -1, page);
-      if (found == -1 || found == page) return slot;
+    if (owners[row] != kNoHead) {
+      return {{1, 1}, 1, static_cast<uint16_t>(owners[row] == row ? length(row) : 0)};
     }
-    return -1;
+    const int shift = first_column(row) - first_column(row - 1);
+    return {{shift != 0, shift != 1 && length(row) > 0}};
   }
 
   int32_t columns[Tile::kMaxEntries];
   uint16_t starts[Tile::kMaxRows + 1];
+  uint16_t owners[Tile::kMaxRows];       // For each head, the row whose list it uses.
   RunCounts before[Tile::kMaxRows + 1];  // Of the rows before each.
-  int32_t pages[kPages];
 };
 
 struct Choice {
@@ -96,11 +126,11 @@ struct Choice {
 
 __device__ int CodeBytes(const Tile& tile) {
   const int columns = tile.form == Form::kCsr ? 0 : tile.skipped() + tile.entries;
-  return Tile::StartsAt(tile.form) + tile.starts_bytes() + columns * sizeof(uint16_t);
+  return tile.starts_bytes() + columns * sizeof(uint16_t);
 }
 
-// Sets the narrowest form that has a column for every entry.
-__device__ void ChooseColumns(TilePattern& pattern, Choice choice, Tile& tile) {
+// Sets kOffsets if the columns lie close enough together.
+__device__ void ChooseColumns(const TilePattern& pattern, Choice choice, Tile& tile) {
   int low = INT32_MAX;
   int high = 0;
   for (int i = threadIdx.x; i < tile.entries; i += kEncodeThreads) {
@@ -109,20 +139,13 @@ __device__ void ChooseColumns(TilePattern& pattern, Choice choice, Tile& tile) {
   }
   low = FoldOverBlock<kEncodeThreads>(low, [](int a, int b) { return min(a, b); });
   high = FoldOverBlock<kEncodeThreads>(high, [](int a, int b) { return max(a, b); });
-  // In a tile of very few entries, the zeros before them and the pages outweigh the saving.
+  // In a tile of very few entries, the zeros before them outweigh the saving.
   const int least_entries = choice.forced ? 1 : tile.skipped() + 1;
   if (tile.entries < least_entries) return;
   if (choice.Allows(SpmvForm::kOffsets) && high - low <= UINT16_MAX) {
     tile.form = Form::kOffsets;
     tile.first_column = low;
-    return;
   }
-  if (!choice.Allows(SpmvForm::kPages)) return;
-  bool fails = !choice.forced && tile.entries < least_entries + 2 * kPages;
-  for (int i = threadIdx.x; i < tile.entries && !fails; i += kEncodeThreads) {
-    fails = pattern.PageOf(pattern.columns[i]) < 0;
-  }
-  if (!__syncthreads_or(fails)) tile.form = Form::kPages;
 }
 
 // Sets a form of runs if that takes clearly fewer bytes. Returns the length of the code.
@@ -147,6 +170,26 @@ __device__ int ChooseRuns(TilePattern& pattern, Choice choice, Tile& tile) {
   return with_runs;
 }
 
+// Counts the distinct sectors of x that a tile reads in f64, but for a few whose hashes collide.
+__device__ void SurveySectors(const Tile& tile, const int32_t* indices, TileStats& stats) {
+  constexpr int kHashBits = 14;
+  constexpr int kWords = (1 << kHashBits) / 32;
+  constexpr int kColumnsPerSector = 4;
+  __shared__ unsigned seen[kWords];
+  for (int i = threadIdx.x; i < kWords; i += kEncodeThreads) seen[i] = 0;
+  __syncthreads();
+  int sectors = 0;
+  for (int i = threadIdx.x; i < tile.entries; i += kEncodeThreads) {
+    const unsigned hash = HashToBits(indices[tile.entry + i] / kColumnsPerSector, kHashBits);
+    const unsigned bit = 1u << hash % 32;
+    sectors += (atomicOr(&seen[hash / 32], bit) & bit) == 0;
+  }
+  sectors = SumOverBlock<kEncodeThreads>(sectors);
+  if (threadIdx.x != 0) return;
+  atomicAdd(&stats.surveyed, tile.entries);
+  atomicAdd(&stats.sectors, sectors);
+}
+
 template <typename T>
 __device__ void NoteSharedBytes(const Tile& tile, TileStats& stats) {
   const int staged = Staged<T>::Bytes(tile);
@@ -167,6 +210,7 @@ __global__ void __launch_bounds__(kEncodeThreads)
   const int line = threadIdx.x < sampled ? indices[tile.entry + threadIdx.x] / kWarpSize : -1;
   const int first_lane = __ffs(__match_any_sync(kFullWarp, line)) - 1;
   const int lines = __syncthreads_count(line >= 0 && first_lane == threadIdx.x % kWarpSize);
+  if (blockIdx.x % kTilesPerSurvey == 0) SurveySectors(tile, indices, *stats);
 
   if (!choice.forced || choice.form < SpmvForm::kCsr) {
     pattern.Load(tile, offsets, indices);
@@ -199,8 +243,9 @@ __device__ void WriteRuns(TilePattern& pattern, const Tile& tile, std::byte* cod
       reinterpret_cast<RunMask*>(code)[row / kWarpSize] = {mask, before[row].runs[slides] - 1};
     }
     if (!starts) continue;
-    const int owner =
-        PartitionPoint(row, [&](int r) { return before[r + 1].lists < before[row + 1].lists; });
+    const int head =
+        PartitionPoint(row, [&](int r) { return before[r + 1].heads < before[row + 1].heads; });
+    const int owner = pattern.owners[head];
     runs[before[row].runs[slides]] = {
         .entry = pattern.starts[row] - row * pattern.length(row),
         .shift = static_cast<uint32_t>(pattern.first_column(row) - pattern.first_column(owner)) -
@@ -223,20 +268,12 @@ __global__ void __launch_bounds__(kEncodeThreads)
   pattern.Load(tile, offsets, tile.form == Form::kCsr ? nullptr : indices);
   if (tile.has_runs()) return WriteRuns(pattern, tile, code);
 
-  auto* starts = reinterpret_cast<uint16_t*>(code + Tile::StartsAt(tile.form));
+  auto* starts = reinterpret_cast<uint16_t*>(code);
   for (int r = threadIdx.x; r <= tile.rows; r += kEncodeThreads) starts[r] = pattern.starts[r];
   if (tile.form == Form::kCsr) return;
   uint16_t* columns = starts + tile.starts_bytes() / sizeof(uint16_t) + tile.skipped();
   for (int i = threadIdx.x; i < tile.entries; i += kEncodeThreads) {
-    const int column = pattern.columns[i];
-    columns[i] = tile.form == Form::kOffsets
-                     ? column - tile.first_column
-                     : pattern.PageOf(column) << kPageBits | column % (1 << kPageBits);
-  }
-  __syncthreads();
-  if (tile.form == Form::kPages && threadIdx.x < kPages) {
-    // The zeros before the first entry read page 0, which must be within x even if it is unused.
-    reinterpret_cast<int32_t*>(code)[threadIdx.x] = max(0, pattern.pages[threadIdx.x]);
+    columns[i] = pattern.columns[i] - tile.first_column;
   }
 }
 

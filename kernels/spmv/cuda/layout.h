@@ -4,11 +4,12 @@
 // Its rows and columns are written again as its *code*, in the form that takes the fewest bytes:
 //
 //   kOffsets    row starts | 16 bits an entry, counted from the tile's first column
-//   kPages      32 pages | row starts | 16 bits an entry: a page, and a column within it
 //   kCsr        row starts, and the columns are read from CSR
 //   k...Runs    a RunMask for every 32 rows | the Runs | their lists of columns
 //
 // Row starts are 16 bits each, and count from the tile's first entry.
+//
+// A scattered matrix may also have a Clustering, which then serves its products with one vector.
 #pragma once
 
 #include <array>
@@ -22,11 +23,8 @@ namespace sparsed::cuda::spmv {
 // Codes are placed and copied in units of this many bytes.
 inline constexpr int kChunk = 16;
 
-inline constexpr int kPages = 32;
-inline constexpr int kPageBits = 11;
-
-enum class Form : uint8_t { kEqualRuns, kSlidingRuns, kOffsets, kPages, kCsr };
-inline constexpr int kForms = 5;
+enum class Form : uint8_t { kEqualRuns, kSlidingRuns, kOffsets, kCsr };
+inline constexpr int kForms = 4;
 
 // Whole rows, or a piece of one row that is too long for a tile.
 struct alignas(kChunk) Tile {
@@ -53,9 +51,6 @@ struct alignas(kChunk) Tile {
   SPARSED_HOST_DEVICE int skipped() const { return static_cast<unsigned>(entry) % kAlignment; }
 
   // Places and lengths within the code, in bytes.
-  SPARSED_HOST_DEVICE static constexpr int StartsAt(Form form) {
-    return form == Form::kPages ? kPages * sizeof(int32_t) : 0;
-  }
   SPARSED_HOST_DEVICE int starts_bytes() const { return (rows + 8) / 8 * kChunk; }
   SPARSED_HOST_DEVICE int runs_at() const { return (rows + 31) / 32 * 8; }
 };
@@ -104,6 +99,9 @@ struct TileStats {
   // A sample of the entries, and the lines of x that they touch when a warp takes 32 at a time.
   Count sampled;
   Count lines;
+  // The entries of a sample of whole tiles, and about how many sectors of x each of those touches.
+  Count surveyed;
+  Count sectors;
   // The most shared memory that a tile needs, in f32 and in f64: for vectors, and for columns.
   std::array<int, 2> vector_bytes;
   std::array<int, 2> column_bytes;
@@ -112,17 +110,43 @@ struct TileStats {
   int64_t in_runs() const { return in(Form::kEqualRuns) + in(Form::kSlidingRuns); }
 };
 
-// The columns that are in use, numbered again from the most used one down. Empty unless a few of
-// them hold much of a scattered matrix.
-struct Ranking {
-  DeviceArray columns;  // By rank.
-  DeviceArray indices;  // The rank of each entry's column.
+// Rows that share many columns, wherever they are in the matrix. A block takes a cluster.
+struct alignas(kChunk) Cluster {
+  static constexpr int kMaxColumns = 2048;
+
+  int32_t first_row;  // In Clustering::rows.
+  int32_t rows;
+  uint32_t first_column;  // In Clustering::columns.
+  int32_t columns;
+};
+
+// A row is read in aligned pairs of entries, so its first and last pair may each hold an entry of
+// another row. A pair's code has 16 bits for each entry: the place of its column in the cluster's
+// list, counted from 1, or 0 for an entry of another row.
+struct ClusteredRow {
+  int32_t row;
+  uint32_t first_pair;  // Of the matrix's values.
+  uint32_t first_code;  // Its codes end where those of the next ClusteredRow start.
+};
+
+// The rows in an order that puts neighbours in the graph of the matrix together. Empty unless that
+// saves most gathers from x.
+struct Clustering {
+  int64_t count = 0;
+  int most_columns = 0;
+  DeviceArray clusters;  // The largest first.
+  DeviceArray rows;      // And one more, which ends the last.
+  DeviceArray columns;   // The distinct columns of each cluster, in rising order.
+  DeviceArray codes;
+
+  int64_t bytes() const {
+    return clusters.bytes() + rows.bytes() + columns.bytes() + codes.bytes();
+  }
 };
 
 struct DeviceProperties {
   int multiprocessors = 0;
-  int shared_bytes = 0;  // The most that a block may have.
-  bool hopper = false;   // Has bulk copies, and overlaps launches.
+  bool hopper = false;  // Has bulk copies, and overlaps launches.
 };
 
 struct Layout {
@@ -131,7 +155,7 @@ struct Layout {
   Tiling tiling;
   TileStats stats{};
   DeviceArray code;
-  Ranking ranking;
+  Clustering clustering;
 };
 
 }  // namespace sparsed::cuda::spmv

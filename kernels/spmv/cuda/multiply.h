@@ -11,7 +11,7 @@ namespace sparsed::cuda::spmv {
 // Whether the kernels that the current card runs were compiled for Hopper or later.
 absl::StatusOr<bool> HasHopperCode();
 
-// One column, on a layout that has no ranking.
+// One column, by tiles.
 absl::Status MultiplyVector(const Layout& layout, const SpmvOperands& product, Stream& stream);
 
 // Up to kMaxVectors such products in the type of their matrix, in one launch.
@@ -23,8 +23,10 @@ absl::Status MultiplyVectors(const Layout& layout, std::span<const SpmvOperands>
 absl::Status MultiplyVectorAndDot(const Layout& layout, const SpmvOperands& product,
                                   const DeviceArray& dots, Stream& stream);
 
-// One column, on a layout that has a ranking.
-absl::Status MultiplyRanked(const Layout& layout, const SpmvOperands& product, Stream& stream);
+// One column, on a layout that has a clustering. Unless `dots` is empty, the matrix is square, and
+// each cluster's part of the dot product of x and the result is written there.
+absl::Status MultiplyClustered(const Layout& layout, const SpmvOperands& product,
+                               const DeviceArray& dots, Stream& stream);
 
 // Several columns, on any layout.
 absl::Status MultiplyColumns(const Layout& layout, const SpmvOperands& product, Stream& stream);

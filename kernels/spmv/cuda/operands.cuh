@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/runtime/cuda/overlap.cuh"
+#include "kernels/runtime/cuda/reduce.cuh"
 #include "kernels/spmv/cuda/tuning.h"
 #include "kernels/spmv/plan.h"
 
@@ -46,28 +47,26 @@ struct Matrix {
   bool brief;
 };
 
-// result = alpha * A * x + beta * y + gamma * z, where z is x in the order of the rows.
+// result = alpha * A * x + beta * y + gamma * x.
 template <typename T>
 struct Product {
   Product() = default;
   explicit Product(const SpmvOperands& operands)
       : x(operands.x.data<T>()),
         y(operands.y.data<T>()),
-        z(operands.x.data<T>()),
         result(operands.result.data<T>()),
         alpha(static_cast<T>(operands.alpha)),
         beta(static_cast<T>(operands.beta)),
         gamma(static_cast<T>(operands.gamma)) {}
 
   __device__ T Scale(int64_t at, T sum) const {
-    if (gamma != 0) return fma(alpha, sum, fma(gamma, z[at], beta * y[at]));
+    if (gamma != 0) return fma(alpha, sum, fma(gamma, x[at], beta * y[at]));
     return beta == 0 ? alpha * sum : fma(alpha, sum, beta * y[at]);
   }
   __device__ void Store(int64_t at, T sum) const { result[at] = Scale(at, sum); }
 
   const T* x;
   const T* y;
-  const T* z;
   T* result;
   T alpha;
   T beta;
@@ -109,6 +108,18 @@ template <typename T = std::byte>
 __device__ T* SharedAt(int bytes = 0) {
   extern __shared__ uint4 dynamic_shared[];
   return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(dynamic_shared) + bytes);
+}
+
+// The whole block calls it, once.
+__device__ inline void StoreBlockSum(double value, double* to) {
+  __shared__ double by_warp[kMaxThreads / kWarpSize];
+  value = SumOverLanes(value);
+  if (threadIdx.x % kWarpSize == 0) by_warp[threadIdx.x / kWarpSize] = value;
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+#pragma unroll 1
+  for (int warp = 1; warp < blockDim.x / kWarpSize; ++warp) value += by_warp[warp];
+  *to = value;
 }
 
 // log2 of the threads that each row can have, rounded down. Negative if rows outnumber threads.

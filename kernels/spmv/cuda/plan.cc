@@ -23,11 +23,22 @@ absl::StatusOr<DeviceProperties> PropertiesOf(Stream& stream, bool portable) {
   SPARSED_CUDA_TRY(cudaGetDevice(&device));
   SPARSED_CUDA_TRY(
       cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device));
-  SPARSED_CUDA_TRY(
-      cudaDeviceGetAttribute(&card.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   SPARSED_ASSIGN_OR_RETURN(card.hopper, HasHopperCode());
   card.hopper &= !portable;
   return card;
+}
+
+// Empty unless it is forced, or pays.
+absl::StatusOr<Clustering> ChooseClustering(const Layout& layout, const SpmvPlanOptions& options,
+                                            Stream& stream) {
+  const CsrPattern& pattern = layout.pattern;
+  if (options.form == SpmvForm::kClustered) {
+    return ClusterRows(pattern, CellRows(layout), UINT32_MAX, stream);
+  }
+  if (options.form || !options.reorder || !MayCluster(layout)) return Clustering();
+  SPARSED_ASSIGN_OR_RETURN(const double cycles, ShareOfCycles(pattern, stream));
+  if (cycles < kMinShareOfCycles) return Clustering();
+  return ClusterRows(pattern, CellRows(layout), MostListedColumns(layout), stream);
 }
 
 absl::StatusOr<Layout> Analyse(const CsrPattern& pattern, const SpmvPlanOptions& options,
@@ -38,15 +49,8 @@ absl::StatusOr<Layout> Analyse(const CsrPattern& pattern, const SpmvPlanOptions&
   SPARSED_ASSIGN_OR_RETURN(layout.tiling,
                            CutIntoTiles(pattern, StretchCount(pattern, layout.card), stream));
   SPARSED_ASSIGN_OR_RETURN(layout.stats, ChooseForms(pattern, layout.tiling, options.form, stream));
-  if (options.form ? options.form == SpmvForm::kRanked : MayRank(layout)) {
-    SPARSED_ASSIGN_OR_RETURN(layout.ranking,
-                             RankColumns(pattern, options.form ? 0 : kMinHotShare, stream));
-  }
-  if (!layout.ranking.indices.empty()) {
-    SPARSED_ASSIGN_OR_RETURN(layout.stats,
-                             ChooseForms(pattern, layout.tiling, SpmvForm::kCsr, stream));
-  }
   SPARSED_ASSIGN_OR_RETURN(layout.code, WriteCode(pattern, layout.tiling, layout.stats, stream));
+  SPARSED_ASSIGN_OR_RETURN(layout.clustering, ChooseClustering(layout, options, stream));
   return layout;
 }
 
@@ -59,23 +63,23 @@ absl::Status CheckAligned(const SpmvOperands& operands) {
   return absl::OkStatus();
 }
 
-class TilePlan final : public SpmvPlan {
+class LayoutPlan final : public SpmvPlan {
  public:
-  explicit TilePlan(Layout layout) : layout_(std::move(layout)) {}
+  explicit LayoutPlan(Layout layout) : layout_(std::move(layout)) {}
 
   absl::Status Multiply(const SpmvOperands& operands, Stream& stream) const override {
     if (operands.result.empty()) return absl::OkStatus();
     SPARSED_RETURN_IF_ERROR(CheckAligned(operands));
     if (operands.width > 1) return MultiplyColumns(layout_, operands, stream);
-    return ranked() ? MultiplyRanked(layout_, operands, stream)
-                    : MultiplyVector(layout_, operands, stream);
+    return clustered() ? MultiplyClustered(layout_, operands, {}, stream)
+                       : MultiplyVector(layout_, operands, stream);
   }
 
   absl::Status MultiplyTogether(std::span<const SpmvOperands> products,
                                 Stream& stream) const override {
     // With a scattered matrix, several vectors would evict each other from L2. That costs more than
     // reading A again for each.
-    const bool apart = layout_.pattern.rows == 0 || ranked() || IsScattered(layout_);
+    const bool apart = layout_.pattern.rows == 0 || clustered() || IsScattered(layout_);
     for (const SpmvOperands& product : products) {
       SPARSED_RETURN_IF_ERROR(apart ? Multiply(product, stream) : CheckAligned(product));
     }
@@ -87,30 +91,33 @@ class TilePlan final : public SpmvPlan {
   }
 
   bool benefits_from_coalescing() const override {
-    return !ranked() && BenefitsFromCoalescing(layout_);
+    return !clustered() && BenefitsFromCoalescing(layout_);
   }
 
   absl::StatusOr<DeviceArray> MultiplyAndDot(const DeviceArray& values, const DeviceArray& x,
                                              const DeviceArray& result,
                                              Stream& stream) const override {
     const SpmvOperands operands{values, x, result, result};
-    if (result.empty() || ranked() || layout_.tiling.split_count > 0) {
+    if (result.empty() || layout_.tiling.split_count > 0) {
       SPARSED_RETURN_IF_ERROR(Multiply(operands, stream));
       return PartialDots(x, result, stream);
     }
     SPARSED_RETURN_IF_ERROR(CheckAligned(operands));
-    SPARSED_ASSIGN_OR_RETURN(DeviceArray dots, stream.Allocate(DType::kF64, layout_.tiling.count));
-    SPARSED_RETURN_IF_ERROR(MultiplyVectorAndDot(layout_, operands, dots, stream));
+    const int64_t blocks = clustered() ? layout_.clustering.count : layout_.tiling.count;
+    SPARSED_ASSIGN_OR_RETURN(DeviceArray dots, stream.Allocate(DType::kF64, blocks));
+    const auto multiply = clustered() ? MultiplyClustered : MultiplyVectorAndDot;
+    SPARSED_RETURN_IF_ERROR(multiply(layout_, operands, dots, stream));
     return dots;
   }
 
   int64_t bytes() const override {
-    return own_bytes() + layout_.tiling.split_rows.bytes() + layout_.ranking.indices.bytes();
+    return tile_bytes() + layout_.tiling.split_rows.bytes() + layout_.clustering.bytes();
   }
 
-  const char* name() const override { return ranked() ? "ranked-tiles" : "csr-tiles"; }
+  const char* name() const override { return clustered() ? "clustered-rows" : "csr-tiles"; }
 
   SpmvLayout layout() const override {
+    if (clustered()) return {"100% clustered", layout_.clustering.bytes()};
     const TileStats& stats = layout_.stats;
     struct Share {
       int64_t entries;
@@ -118,8 +125,7 @@ class TilePlan final : public SpmvPlan {
     };
     Share shares[] = {{stats.in_runs(), "runs"},
                       {stats.in(Form::kOffsets), "offsets16"},
-                      {stats.in(Form::kPages), "pages16"},
-                      {stats.in(Form::kCsr), ranked() ? "ranked" : "csr"}};
+                      {stats.in(Form::kCsr), "csr"}};
     std::ranges::sort(shares, std::greater(), &Share::entries);
     std::vector<std::string> parts;
     for (const auto& [entries, form] : shares) {
@@ -127,16 +133,14 @@ class TilePlan final : public SpmvPlan {
       if (percent > 0.5) parts.push_back(fmt::format("{:.0f}% {}", percent, form));
     }
     return {parts.empty() ? "csr" : fmt::format("{}", fmt::join(parts, ", ")),
-            own_bytes() + stats.in(Form::kCsr)*SizeOf(DType::kI32)};
+            tile_bytes() + stats.in(Form::kCsr)*SizeOf(DType::kI32)};
   }
 
  private:
-  bool ranked() const { return !layout_.ranking.indices.empty(); }
+  bool clustered() const { return layout_.clustering.count > 0; }
 
-  // What a product reads of the plan, but for 32-bit columns.
-  int64_t own_bytes() const {
-    return layout_.tiling.tiles.bytes() + layout_.code.bytes() + layout_.ranking.columns.bytes();
-  }
+  // What a product by tiles reads of the plan, but for 32-bit columns.
+  int64_t tile_bytes() const { return layout_.tiling.tiles.bytes() + layout_.code.bytes(); }
 
   const Layout layout_;
 };
@@ -147,7 +151,7 @@ class TilePlan final : public SpmvPlan {
 absl::StatusOr<std::unique_ptr<SpmvPlan>> PlanSpmv(const CsrPattern& pattern, Stream& stream,
                                                    const SpmvPlanOptions& options) {
   SPARSED_ASSIGN_OR_RETURN(spmv::Layout layout, spmv::Analyse(pattern, options, stream));
-  return std::make_unique<spmv::TilePlan>(std::move(layout));
+  return std::make_unique<spmv::LayoutPlan>(std::move(layout));
 }
 
 }  // namespace sparsed::cuda

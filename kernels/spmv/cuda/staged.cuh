@@ -62,22 +62,15 @@ class Staged {
   template <Form kForm>
   __device__ static StagedRow<T> RowAt(const Tile& tile, unsigned row) {
     if (kForm == Form::kCsr && tile.has_runs()) return RowOfRun(tile, row);
-    const uint16_t* starts = SharedAt<uint16_t>(Tile::StartsAt(kForm));
-    const int lists = kForm == Form::kCsr
-                          ? ColumnsAt(tile) / 4 + Lead(tile)
-                          : (Tile::StartsAt(kForm) + tile.starts_bytes()) / 2 + tile.skipped();
+    const uint16_t* starts = SharedAt<uint16_t>();
+    const int lists = kForm == Form::kCsr ? ColumnsAt(tile) / 4 + Lead(tile)
+                                          : tile.starts_bytes() / 2 + tile.skipped();
     const int begin = starts[row];
     return {Values(tile) + begin, starts[row + 1] - begin, lists + begin, tile.first_column};
   }
   template <Form kForm>
   __device__ static int ColumnAt(int place) {
-    if constexpr (kForm == Form::kCsr) {
-      return SharedAt<int32_t>()[place];
-    } else {
-      const unsigned code = SharedAt<uint16_t>()[place];
-      if (kForm == Form::kOffsets) return code;
-      return SharedAt<int32_t>()[code >> kPageBits] + code % (1 << kPageBits);
-    }
+    return kForm == Form::kCsr ? SharedAt<int32_t>()[place] : SharedAt<uint16_t>()[place];
   }
 
  private:

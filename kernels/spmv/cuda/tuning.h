@@ -1,5 +1,5 @@
-// The SpMV kernels' shapes and thresholds, as measured on an H100. They depend only on the pattern,
-// the type and the card, so a product has the same bits on every run.
+// The SpMV kernels' shapes and thresholds, as measured on an H100 and an H200. They depend only on
+// the pattern, the type and the card, so a product has the same bits on every run.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ inline constexpr int kMaxThreads = 256;
 // a thread has seven.
 inline constexpr int kEntriesPerThread = 8;
 inline constexpr int kRunLoads = 7;
-inline constexpr int kWideLoads = 4;  // With several vectors or columns.
+inline constexpr int kWideLoads = 4;  // With several vectors or columns, and to fill shared memory.
 
 // Resident blocks of kMaxThreads on a multiprocessor. In f32 the vector kernel has registers for
 // one more. Only a matrix of many tiles uses that: smaller ones are cut to fill kBlocks.
@@ -67,9 +67,16 @@ inline bool GathersWidely(const Layout& layout) {
   return 2 * layout.stats.lines > layout.stats.sampled;
 }
 
+// About how many sectors of x a product by tiles fetches from L2, as L1 keeps little between tiles.
+inline int64_t GatheredSectors(const Layout& layout) {
+  const double share = 1.0 * layout.stats.sectors / std::max(layout.stats.surveyed, 1ULL);
+  return static_cast<int64_t>(share * layout.pattern.entries());
+}
+
 // Whether most entries lie far from their neighbours, so that x comes from L2 and not from L1.
 inline bool IsScattered(const Layout& layout) {
-  return GathersWidely(layout) && 4 * layout.stats.in(Form::kCsr) > 3 * layout.pattern.entries();
+  const int64_t entries = layout.pattern.entries();
+  return 2 * GatheredSectors(layout) > entries && 4 * layout.stats.in(Form::kCsr) > 3 * entries;
 }
 
 // Coalesced products read A once between them. That gains nothing if the gathers from x dominate,
@@ -90,23 +97,41 @@ inline int ColumnThreads(const Layout& layout) {
   return IsMostlyRuns(layout) ? kMaxThreads / 2 : kMaxThreads;
 }
 
-// Columns are ranked if the first kHotColumns hold a share of the entries that pays for copying x.
-inline constexpr int kHotColumns = 1 << 14;
-inline constexpr double kMinHotShare = 0.2;
-inline constexpr int64_t kMinRankedEntries = 1 << 23;
-// Shared memory for the hot elements of x. More would leave L1 too small for the other gathers.
-inline constexpr int kRankedSharedBytes = 130 << 10;
-// A block of the ranked kernel has this many teams of kMaxThreads, and ends after this many tiles
-// so that other kernels can start.
-inline constexpr int kRankedTeams = 4;
-inline constexpr int kRankedTilesPerBlock = 256;
+// The lanes that share a row of a cluster, and the pairs of entries that each has in flight.
+inline constexpr int kClusterLanes = 4;
+inline constexpr int kClusterLoads = 4;
+// A longer row would keep its few lanes busy long after the rest of the card has finished.
+inline constexpr int kMaxClusteredRow = 512;
+// The analysis has a fixed cost, which with fewer entries comes to about a hundred products.
+inline constexpr int64_t kMinClusteredEntries = 1 << 22;
 
-// A ranking takes 4 bytes an entry and 4 a column. The bound on the columns keeps it smaller than
-// the CSR matrix.
-inline bool MayRank(const Layout& layout) {
-  const CsrPattern& pattern = layout.pattern;
-  return IsScattered(layout) && pattern.entries() >= kMinRankedEntries &&
-         4 * pattern.columns <= pattern.entries() && layout.card.shared_bytes >= kRankedSharedBytes;
+// The mean rows of a cell. Larger cells gather less of x, and smaller ones fill the card better.
+inline int CellRows(const Layout& layout) {
+  constexpr int kMinCellsPerMultiprocessor = 24;
+  const int64_t cells = int64_t{kMinCellsPerMultiprocessor} * layout.card.multiprocessors;
+  return static_cast<int>(std::clamp<int64_t>(layout.pattern.rows / cells, 64, 256));
 }
+// A cell of more than this many times the mean rows is cut into several clusters.
+inline constexpr int kMaxCellRatio = 4;
+
+// The most columns that the clusters may list between them, if they are to beat the tiles. The
+// costs are in gathers: a row's values are read from anywhere, and its sum is written anywhere.
+inline int64_t MostListedColumns(const Layout& layout) {
+  constexpr int kGathersPerRow = 4;
+  constexpr int kEntriesPerGather = 4;
+  return GatheredSectors(layout) - kGathersPerRow * layout.pattern.rows -
+         layout.pattern.entries() / kEntriesPerGather;
+}
+
+// Even the best clusters list about a column for each row.
+inline bool MayCluster(const Layout& layout) {
+  const CsrPattern& pattern = layout.pattern;
+  return pattern.rows == pattern.columns && pattern.entries() >= kMinClusteredEntries &&
+         IsScattered(layout) && MostListedColumns(layout) > pattern.rows;
+}
+
+// In a mesh, most rows that are two steps apart are joined by several paths. In a random graph
+// hardly any are, and no order helps it.
+inline constexpr double kMinShareOfCycles = 0.25;
 
 }  // namespace sparsed::cuda::spmv

@@ -51,14 +51,7 @@ __global__ void __launch_bounds__(kMaxThreads, kVectorBlocks<T>)
   } else {
     MultiplyEntries(a, tile, x, store);
   }
-
-  __shared__ double by_warp[kMaxThreads / kWarpSize];
-  dot = SumOverLanes(dot);
-  if (threadIdx.x % kWarpSize == 0) by_warp[threadIdx.x / kWarpSize] = dot;
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  for (int warp = 1; warp < blockDim.x / kWarpSize; ++warp) dot += by_warp[warp];
-  dots[blockIdx.x] = dot;
+  StoreBlockSum(dot, dots + blockIdx.x);
 }
 
 template <typename T>

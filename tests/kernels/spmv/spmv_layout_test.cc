@@ -11,8 +11,7 @@
 namespace sparsed {
 namespace {
 
-using cuda::spmv::kPageBits;
-using cuda::spmv::kPages;
+using cuda::spmv::kMaxClusteredRow;
 using cuda::spmv::Tile;
 using test::kNan;
 using test::Matrix;
@@ -21,9 +20,8 @@ using testing::HasSubstr;
 using Row = std::vector<int32_t>;
 
 constexpr int kColumns = 200'000;
-constexpr auto kForms =
-    std::to_array<std::optional<SpmvForm>>({std::nullopt, SpmvForm::kRuns, SpmvForm::kOffsets,
-                                            SpmvForm::kPages, SpmvForm::kCsr, SpmvForm::kRanked});
+constexpr auto kForms = std::to_array<std::optional<SpmvForm>>(
+    {std::nullopt, SpmvForm::kRuns, SpmvForm::kOffsets, SpmvForm::kCsr, SpmvForm::kClustered});
 
 // Moves the columns by `shift`, and drops those that are then out of range or there twice.
 void AddRow(Matrix& a, Row row, int64_t shift = 0) {
@@ -53,10 +51,24 @@ Matrix RowsOf(const Row& row, int count) {
   return a;
 }
 
-Row OneInEachPage(int pages) {
-  Row row;
-  for (int page = 1; page <= pages; ++page) row.push_back((2 * page << kPageBits) - page % 2);
-  return row;
+// Cuts each row to at most `length` entries, and drops the columns from `columns` on.
+Matrix Trimmed(const Matrix& a, int length, int columns) {
+  Matrix trimmed{.columns = columns};
+  for (int i = 0; i < a.rows(); ++i) {
+    const auto first = a.indices.begin() + a.offsets[i];
+    AddRow(trimmed, Row(first, first + std::min(length, a.offsets[i + 1] - a.offsets[i])));
+  }
+  return trimmed;
+}
+
+// The nodes of a cube of tetrahedra, each with 14 neighbours.
+Matrix Tetrahedra(int side) {
+  Row offsets = {0};
+  for (int corner = 1; corner < 8; ++corner) {
+    const int step = corner % 2 + corner / 2 % 2 * side + corner / 4 * side * side;
+    offsets.insert(offsets.end(), {step, -step});
+  }
+  return Stencil(side * side * side, offsets);
 }
 
 class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterface<DType> {
@@ -79,6 +91,22 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
     return row;
   }
 
+  // Numbers the rows and columns of a square matrix again, at random.
+  Matrix Shuffled(const Matrix& a) {
+    Row old(a.rows());
+    Row renamed(a.rows());
+    std::iota(old.begin(), old.end(), 0);
+    std::ranges::shuffle(old, random_);
+    for (int i = 0; i < a.rows(); ++i) renamed[old[i]] = i;
+    Matrix shuffled{.columns = a.columns};
+    for (const int i : old) {
+      Row row(a.indices.begin() + a.offsets[i], a.indices.begin() + a.offsets[i + 1]);
+      for (int32_t& column : row) column = renamed[column];
+      AddRow(shuffled, row);
+    }
+    return shuffled;
+  }
+
   // Adds about `entries` entries of one structure.
   void AddPart(Matrix& a, int entries) {
     const int length = 1 + Below(Below(3) == 0 ? 90 : 9);
@@ -86,6 +114,8 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
     const int reach = Below(2) == 0 ? 50 : kColumns / 2;
     const Row shape = Scatter(length, -reach, 2 * reach);
     const int group = 2 + Below(5);
+    std::vector<Row> unknowns(group, shape);  // Of a node, each without some of its entries.
+    for (Row& row : unknowns) std::erase_if(row, [&](int32_t) { return Below(4) == 0; });
     const int step = Below(5) - 2;
     const int kind = Below(10);
     for (int i = 0; i <= entries / length; ++i) {
@@ -96,7 +126,7 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
       if (kind == 4) AddRow(a, Scatter(Below(2 * length), first, 3000));
       if (kind == 5) AddRow(a, PowerLaw(Below(2 * length)));
       if (kind == 6) AddRow(a, {0, Below(UINT16_MAX), UINT16_MAX + step % 2}, first / 2);
-      if (kind == 7 && i % 8 == 0) AddRow(a, OneInEachPage(kPages + step % 2));
+      if (kind == 7) AddRow(a, unknowns[i % group], first + i - i % group);
       if (kind == 8) AddRow(a, Below(200) == 0 ? Scatter(600, 0, kColumns) : shape, i);
     }
     if (kind == 9) AddRow(a, Scatter(Below(4 * Tile::kCapacity), first - reach, 2 * reach + 9000));
@@ -118,7 +148,9 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
     const std::vector<double> y = Integers(a.rows() * width);
     std::vector<double> x = Integers(a.columns * width);
     x.front() = kNan;  // Where padding would point.
-    for (int i = 0; i < 20; ++i) x[a.indices[Below(a.offsets.back())] * width] = HUGE_VAL;
+    for (int i = 0; i < 20 && !a.indices.empty(); ++i) {
+      x[a.indices[Below(a.offsets.back())] * width] = HUGE_VAL;
+    }
 
     const auto multiply = [&](Stream& on, const SpmvPlanOptions& options) {
       const auto put = [&](const auto& array) {
@@ -165,8 +197,8 @@ TEST_P(SpmvLayoutTest, EveryFormMultipliesLargeMixedMatrices) {
   ExpectTheCpusResult(a, 8);
   const Matrix b = Mixed(5'000'000, 20'000);
   ExpectTheCpusResult(b, 1);
-  EXPECT_THAT(Plan(b)->layout().summary, testing::AllOf(HasSubstr("runs"), HasSubstr("offsets16"),
-                                                        HasSubstr("pages16"), HasSubstr("csr")));
+  EXPECT_THAT(Plan(b)->layout().summary,
+              testing::AllOf(HasSubstr("runs"), HasSubstr("offsets16"), HasSubstr("csr")));
 }
 
 TEST_P(SpmvLayoutTest, AnF32MatrixGivesWhatItsValuesGiveInTheVectorsTypeInEveryForm) {
@@ -200,10 +232,12 @@ TEST_P(SpmvLayoutTest, TakesANarrowFormUpToItsLimitAndNoFurther) {
   };
   EXPECT_EQ(summary({9, 9 + UINT16_MAX}, SpmvForm::kOffsets), "100% offsets16");
   EXPECT_EQ(summary({9, 10 + UINT16_MAX}, SpmvForm::kOffsets), "100% csr");
-  EXPECT_EQ(summary(OneInEachPage(kPages), SpmvForm::kPages), "100% pages16");
-  EXPECT_EQ(summary(OneInEachPage(kPages + 1), SpmvForm::kPages), "100% csr");
   EXPECT_EQ(summary({1, 2}, SpmvForm::kRuns), "100% runs");
-  EXPECT_EQ(summary({1, 2}, SpmvForm::kRanked), "100% ranked");
+  Row longest(kMaxClusteredRow);
+  std::iota(longest.begin(), longest.end(), 1);
+  EXPECT_EQ(summary(longest, SpmvForm::kClustered), "100% clustered");
+  longest.push_back(0);
+  EXPECT_EQ(summary(longest, SpmvForm::kClustered), "100% csr");
 }
 
 TEST_P(SpmvLayoutTest, ReachesTheLastColumnThatAMatrixCanHave) {
@@ -217,7 +251,7 @@ TEST_P(SpmvLayoutTest, ReachesTheLastColumnThatAMatrixCanHave) {
   ASSERT_OK(stream().Copy(x.data() + x.bytes() - half, ends.data() + half, half));
   std::vector<double> expected;
   while (expected.size() < 200) expected.insert(expected.end(), {80, 160, 5, 10});
-  for (const SpmvForm form : {SpmvForm::kRuns, SpmvForm::kPages, SpmvForm::kCsr}) {
+  for (const SpmvForm form : {SpmvForm::kRuns, SpmvForm::kCsr, SpmvForm::kClustered}) {
     const DeviceArray result = Put(std::vector(200, kNan), dtype());
     ASSERT_OK(
         Plan(a, {form})->Multiply({Put(std::vector(400, 1.0), dtype()), x, {}, result}, stream()));
@@ -237,17 +271,99 @@ TEST_P(SpmvLayoutTest, ReadsAlmostNoIndicesOfAStencil) {
   }
 }
 
-TEST_P(SpmvLayoutTest, RanksColumnsOnlyIfAFewHoldMuchOfAScatteredMatrix) {
-  for (const bool skewed : {true, false}) {
-    Matrix a{.columns = kColumns};
-    while (a.offsets.back() < cuda::spmv::kMinRankedEntries) {
-      AddRow(a, skewed ? PowerLaw(12) : Scatter(12, 0, kColumns));
-    }
-    const auto plan = Plan(a);
-    EXPECT_EQ(plan->layout().summary, skewed ? "100% ranked" : "100% csr");
-    EXPECT_LT(plan->bytes(), a.offsets.back() * 8);
-    ExpectSameBitsTogether(a, *plan, dtype(), 2);
-    if (skewed) ExpectTheCpusResult(a, 1);
+TEST_P(SpmvLayoutTest, SharesListsAmongNodesWhoseZerosWereDropped) {
+  constexpr int kUnknowns = 3;
+  std::vector<Row> unknowns(kUnknowns);
+  for (Row& row : unknowns) row = Scatter(60, -40'000, 80'000);
+  Matrix a{.columns = kColumns};
+  for (int i = 0; i < 81'000; ++i) AddRow(a, unknowns[i % kUnknowns], 50'000 + i - i % kUnknowns);
+  const auto plan = Plan(a);
+  EXPECT_EQ(plan->layout().summary, "100% runs");
+  EXPECT_LT(plan->layout().index_bytes, a.offsets.back());
+  // Tiles of other forms then run in the small blocks that such a matrix gets.
+  while (a.offsets.back() < 5'200'000) AddPart(a, 10'000);
+  ExpectTheCpusResult(a, 1);
+  ExpectSameBitsTogether(a, *Plan(a), dtype(), 5);
+}
+
+// These have empty rows, rows that no search reaches, and cells with too many columns for a
+// cluster.
+TEST_P(SpmvLayoutTest, ClustersWideAndTallMixedMatrices) {
+  for (int seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    random_.seed(seed);
+    const Matrix a =
+        Trimmed(Mixed(40'000 + Below(40'000), 3000), kMaxClusteredRow, seed % 2 ? kColumns : 900);
+    EXPECT_EQ(Plan(a, {SpmvForm::kClustered})->layout().summary, "100% clustered");
+    ExpectTheCpusResult(a, 1, seed % 3 == 0);
+  }
+}
+
+// Values are read in pairs, which rows of odd lengths share, and the last of which is cut short.
+TEST_P(SpmvLayoutTest, KeepsANanAmongClusteredValuesToItsOwnRow) {
+  const Matrix a = RowsOf({0, 5, 9}, 7);
+  const auto plan = Plan(a, {SpmvForm::kClustered});
+  const DeviceArray x = Put(std::vector(kColumns, 1.0), dtype());
+  const DeviceArray result = Put(std::vector(a.rows(), 0.0), dtype());
+  for (int entry = 0; entry < a.offsets.back(); ++entry) {
+    std::vector values(a.offsets.back(), 1.0);
+    values[entry] = kNan;
+    ASSERT_OK(plan->Multiply({Put(values, dtype()), x, {}, result}, stream()));
+    const std::vector<double> got = Get(result);
+    EXPECT_TRUE(std::isnan(got[entry / 3])) << entry;
+    EXPECT_EQ(std::ranges::count(got, 3), a.rows() - 1) << entry;
+  }
+}
+
+TEST_P(SpmvLayoutTest, ClustersOnlyAMeshThatIsInNoOrder) {
+  const Matrix ordered = Tetrahedra(68);
+  const Matrix shuffled = Shuffled(ordered);
+  Matrix random{.columns = ordered.columns};
+  while (random.rows() < random.columns) AddRow(random, Scatter(15, 0, random.columns));
+  ASSERT_GE(shuffled.offsets.back(), cuda::spmv::kMinClusteredEntries);
+
+  EXPECT_EQ(Plan(ordered)->layout().summary, "100% runs");
+  EXPECT_EQ(Plan(random)->layout().summary, "100% csr");
+  EXPECT_EQ(Plan(shuffled, {.reorder = false})->layout().summary, "100% csr");
+  const auto plan = Plan(shuffled);
+  EXPECT_EQ(plan->layout().summary, "100% clustered");
+  EXPECT_LT(plan->bytes(), 5 * shuffled.offsets.back());
+  ExpectTheCpusResult(shuffled, 1);
+  ExpectSameBitsTogether(shuffled, *plan, dtype(), 2);
+}
+
+// The parts of a dot product show the clusters themselves, and not only the sums of the rows.
+TEST_P(SpmvLayoutTest, FindsTheSameClustersEveryTimeWithOffsetsOfEitherWidth) {
+  const Matrix a = Shuffled(Tetrahedra(24));
+  const DeviceArray values = Put(Fractions(a.offsets.back()), dtype());
+  const DeviceArray x = Put(Fractions(a.rows()), dtype());
+  const auto product_and_parts = [&](const DeviceArray& offsets) {
+    const auto plan =
+        PlanSpmv({a.rows(), a.columns, offsets, Put(a.indices)}, stream(), {SpmvForm::kClustered});
+    const DeviceArray result = Put(std::vector(a.rows(), kNan), dtype());
+    const DeviceArray parts = plan.value()->MultiplyAndDot(values, x, result, stream()).value();
+    return std::pair(Get(result), Get(parts));
+  };
+  const auto first = product_and_parts(Put(a.offsets));
+  EXPECT_TRUE(product_and_parts(Put(a.offsets)) == first);
+  EXPECT_TRUE(product_and_parts(Put(std::vector<int64_t>(a.offsets.begin(), a.offsets.end()))) ==
+              first);
+}
+
+TEST_P(SpmvLayoutTest, TakesAStepOfASmootherInEveryForm) {
+  const Matrix a = Shuffled(Tetrahedra(13));
+  const DeviceArray values = Put(Integers(a.offsets.back()), DType::kF32);
+  const std::vector<double> x = Integers(a.rows());
+  const std::vector<double> y = Integers(a.rows());
+  const DeviceArray plain = Put(y, dtype());
+  ASSERT_OK(Plan(a)->Multiply({values, Put(x, dtype()), plain, plain, -2, 3}, stream()));
+  std::vector<double> expected = Get(plain);
+  for (int i = 0; i < a.rows(); ++i) expected[i] += x[i];
+  for (const std::optional<SpmvForm> form : kForms) {
+    const DeviceArray result = Put(y, dtype());
+    ASSERT_OK(Plan(a, {form})->Multiply({values, Put(x, dtype()), result, result, -2, 3, 1, 1},
+                                        stream()));
+    EXPECT_TRUE(Get(result) == expected);
   }
 }
 

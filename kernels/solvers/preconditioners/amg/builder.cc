@@ -244,10 +244,13 @@ absl::Status MultigridBuilder::MultiplyLeft(Stream& stream) {
   }
   if (chosen_ != nullptr) {
     chosen_->coarse = coarse.pattern;
-    SPARSED_ASSIGN_OR_RETURN(chosen_->prolongator_plan, PlanSpmv(chosen_->prolongator, stream));
-    SPARSED_ASSIGN_OR_RETURN(chosen_->restrictor_plan,
-                             PlanSpmv(chosen_->restrictor.pattern, stream));
-    SPARSED_ASSIGN_OR_RETURN(chosen_->coarse_plan, PlanSpmv(coarse.pattern, stream));
+    // A solve uses these plans too few times to pay for reordering.
+    const auto plan = [&](const CsrPattern& of) {
+      return PlanSpmv(of, stream, {.reorder = false});
+    };
+    SPARSED_ASSIGN_OR_RETURN(chosen_->prolongator_plan, plan(chosen_->prolongator));
+    SPARSED_ASSIGN_OR_RETURN(chosen_->restrictor_plan, plan(chosen_->restrictor.pattern));
+    SPARSED_ASSIGN_OR_RETURN(chosen_->coarse_plan, plan(coarse.pattern));
   }
   fine_scales_ = matrix_.scales;
   matrix_ = {.a = coarse,
