@@ -33,6 +33,7 @@ const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
     {"spgemm-shapes", SpgemmShapesSuite},
     {"spmm", SpmmSuite},
     {"spmv", SpmvSuite},
+    {"spmv-meshes", SpmvMeshesSuite},
     {"spmv-real", SpmvRealSuite},
     {"spmv-remote", SpmvRemoteSuite},
     {"spmv-small", SpmvSmallSuite},
@@ -106,7 +107,7 @@ int main(int argc, char** argv) {
       ->required()
       ->check(CLI::IsMember(sparsed::bench::kSuites));
   app.add_option("--matrix", arguments.matrices,
-                 "Matrix files for the suites named -real and -small")
+                 "Matrix files for the suites named -meshes, -real and -small")
       ->check(CLI::ExistingFile);
   app.add_flag("--json", arguments.json, "Print one JSON object a line");
   try {

@@ -110,6 +110,8 @@ absl::Status SpmmSuite(const Bench& bench) {
   return absl::OkStatus();
 }
 
+absl::Status SpmvMeshesSuite(const Bench& bench) { return ReportFiles(bench, 0, OneByOne); }
+
 absl::Status SpmvRealSuite(const Bench& bench) { return ReportFiles(bench, 50'000'000, OneByOne); }
 
 absl::Status SpmvSmallSuite(const Bench& bench) { return ReportFiles(bench, 0, AsGraph); }

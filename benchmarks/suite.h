@@ -49,6 +49,7 @@ absl::Status SpgemmReuseSuite(const Bench& bench);
 absl::Status SpgemmShapesSuite(const Bench& bench);
 absl::Status SpmmSuite(const Bench& bench);
 absl::Status SpmvSuite(const Bench& bench);
+absl::Status SpmvMeshesSuite(const Bench& bench);
 absl::Status SpmvRealSuite(const Bench& bench);
 absl::Status SpmvRemoteSuite(const Bench& bench);
 absl::Status SpmvSmallSuite(const Bench& bench);
