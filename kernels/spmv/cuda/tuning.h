@@ -90,8 +90,14 @@ inline bool BenefitsFromCoalescing(const Layout& layout) {
 // Smaller blocks keep more loads in flight. But more blocks take more shared memory from L1, which
 // a matrix that gathers from many lines of x needs.
 inline int VectorThreads(const Layout& layout, DType dtype) {
-  const bool small = IsMostlyRuns(layout) || (dtype == DType::kF32 && !GathersWidely(layout));
-  return small && HasManyTiles(layout) ? kMaxThreads / 2 : kMaxThreads;
+  constexpr int kLongRow = 48;
+  if (!HasManyTiles(layout)) return kMaxThreads;
+  if (!IsMostlyRuns(layout)) {
+    return dtype == DType::kF32 && !GathersWidely(layout) ? kMaxThreads / 2 : kMaxThreads;
+  }
+  // A tile of long rows has few of them, and in f32 twice as many such tiles fit in shared memory.
+  const bool long_rows = layout.pattern.entries() >= kLongRow * layout.pattern.rows;
+  return dtype == DType::kF32 && long_rows ? kMaxThreads / 4 : kMaxThreads / 2;
 }
 inline int ColumnThreads(const Layout& layout) {
   return IsMostlyRuns(layout) ? kMaxThreads / 2 : kMaxThreads;
