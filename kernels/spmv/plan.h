@@ -47,8 +47,9 @@ struct SpmvPlanOptions {
   std::optional<SpmvForm> form;
   // Runs what cards before Hopper run.
   bool portable = false;
-  // Lets the analysis look for a better order of the rows, which takes as long as tens of products.
-  bool reorder = true;
+  // Lets the analysis search for a better order of the rows, and for rows that repeat a distant
+  // one. That pays only over many products.
+  bool thorough = true;
 };
 
 struct SpmvLayout {

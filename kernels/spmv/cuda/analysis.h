@@ -1,7 +1,6 @@
 // The steps that make a Layout. Each waits for the stream. The pattern has at least one row.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "kernels/spmv/cuda/layout.h"
@@ -11,12 +10,14 @@ namespace sparsed::cuda::spmv {
 
 absl::StatusOr<Tiling> CutIntoTiles(const CsrPattern& pattern, int64_t stretches, Stream& stream);
 
-// Gives each tile its form and its place in the code. With `forced`, it takes that one if it can.
+// Gives each tile its form and its place in the code.
 absl::StatusOr<TileStats> ChooseForms(const CsrPattern& pattern, const Tiling& tiling,
-                                      std::optional<SpmvForm> forced, Stream& stream);
+                                      const SpmvPlanOptions& options, Stream& stream);
 
+// `options` are those that the forms were chosen with.
 absl::StatusOr<DeviceArray> WriteCode(const CsrPattern& pattern, const Tiling& tiling,
-                                      const TileStats& stats, Stream& stream);
+                                      const TileStats& stats, const SpmvPlanOptions& options,
+                                      Stream& stream);
 
 // Of a sample of rows that are two steps apart in the graph of a square pattern, the share that is
 // joined by a second such path.

@@ -11,6 +11,7 @@ namespace sparsed::cuda::spmv {
 namespace {
 
 constexpr int kEncodeThreads = 128;
+constexpr int kEncodeBlocks = 9;  // As many as a multiprocessor has shared memory for.
 constexpr int kTilesPerSurvey = 8;
 
 // What a range of rows would add to a code of runs.
@@ -65,16 +66,17 @@ struct TilePattern {
     return HashToBits(hash, kSlotBits);
   }
 
-  // Fills `owners`. Where zeros were dropped, the unknowns of a node differ from each other, but
-  // each is alike its counterpart in an earlier node.
-  __device__ void FindOwners(int rows) {
-    __shared__ int first_in_slot[1 << kSlotBits];
+  // Gives each head the list of the first row that it is alike. Where zeros were dropped, the
+  // unknowns of a node differ from each other, but each is alike its counterpart in an earlier
+  // node.
+  __device__ void ShareLists(int rows) {
+    int* first_in_slot = table;
     for (int i = threadIdx.x; i < 1 << kSlotBits; i += kEncodeThreads) first_in_slot[i] = rows;
     __syncthreads();
     for (int row = threadIdx.x; row < rows; row += kEncodeThreads) {
-      const bool is_head = row == 0 || !AreAlike(row, row - 1);
-      owners[row] = is_head ? SlotOf(row) : kNoHead;
-      if (is_head) atomicMin(&first_in_slot[owners[row]], row);
+      if (owners[row] == kNoHead) continue;
+      owners[row] = SlotOf(row);
+      atomicMin(&first_in_slot[owners[row]], row);
     }
     __syncthreads();
     for (int row = threadIdx.x; row < rows; row += kEncodeThreads) {
@@ -85,8 +87,11 @@ struct TilePattern {
   }
 
   // Fills `owners` and `before`.
-  __device__ void CountRuns(int rows) {
-    FindOwners(rows);
+  __device__ void CountRuns(int rows, bool thorough) {
+    for (int row = threadIdx.x; row < rows; row += kEncodeThreads) {
+      owners[row] = row > 0 && AreAlike(row, row - 1) ? kNoHead : row;
+    }
+    if (thorough) ShareLists(rows);
     using Scan = cub::BlockScan<RunCounts, kEncodeThreads>;
     __shared__ Scan::TempStorage scan;
     RunCounts carried{};
@@ -114,11 +119,13 @@ struct TilePattern {
   uint16_t starts[Tile::kMaxRows + 1];
   uint16_t owners[Tile::kMaxRows];       // For each head, the row whose list it uses.
   RunCounts before[Tile::kMaxRows + 1];  // Of the rows before each.
+  int table[1 << kSlotBits];             // A hash table, for whichever step needs one.
 };
 
 struct Choice {
   bool forced;
   SpmvForm form;
+  bool thorough;
   bool small_tiles;
 
   __device__ bool Allows(SpmvForm other) const { return !forced || form == other; }
@@ -159,7 +166,7 @@ __device__ int ChooseRuns(TilePattern& pattern, Choice choice, Tile& tile) {
     uneven |= pattern.length(r) > longest;
   if (__syncthreads_or(uneven) && !choice.forced) return bytes;
 
-  pattern.CountRuns(tile.rows);
+  pattern.CountRuns(tile.rows, choice.thorough);
   const RunCounts all = pattern.before[tile.rows];
   const bool slides = all.runs[1] < all.runs[0];
   const int with_runs = tile.runs_at() + all.runs[slides] * sizeof(Run) + all.listed * 4;
@@ -171,12 +178,12 @@ __device__ int ChooseRuns(TilePattern& pattern, Choice choice, Tile& tile) {
 }
 
 // Counts the distinct sectors of x that a tile reads in f64, but for a few whose hashes collide.
-__device__ void SurveySectors(const Tile& tile, const int32_t* indices, TileStats& stats) {
-  constexpr int kHashBits = 14;
-  constexpr int kWords = (1 << kHashBits) / 32;
+__device__ void SurveySectors(TilePattern& pattern, const Tile& tile, const int32_t* indices,
+                              TileStats& stats) {
+  constexpr int kHashBits = TilePattern::kSlotBits + 5;
   constexpr int kColumnsPerSector = 4;
-  __shared__ unsigned seen[kWords];
-  for (int i = threadIdx.x; i < kWords; i += kEncodeThreads) seen[i] = 0;
+  auto* seen = reinterpret_cast<unsigned*>(pattern.table);
+  for (int i = threadIdx.x; i < 1 << TilePattern::kSlotBits; i += kEncodeThreads) seen[i] = 0;
   __syncthreads();
   int sectors = 0;
   for (int i = threadIdx.x; i < tile.entries; i += kEncodeThreads) {
@@ -197,7 +204,7 @@ __device__ void NoteSharedBytes(const Tile& tile, TileStats& stats) {
   atomicMax(&stats.vector_bytes[kPrecision<T>], tile.has_runs() ? staged : Terms<T>::Bytes(tile));
 }
 
-__global__ void __launch_bounds__(kEncodeThreads)
+__global__ void __launch_bounds__(kEncodeThreads, kEncodeBlocks)
     ChooseForm(OffsetsView offsets, const int32_t* indices, Choice choice, Tile* tiles,
                TileStats* stats) {
   __shared__ TilePattern pattern;
@@ -210,7 +217,7 @@ __global__ void __launch_bounds__(kEncodeThreads)
   const int line = threadIdx.x < sampled ? indices[tile.entry + threadIdx.x] / kWarpSize : -1;
   const int first_lane = __ffs(__match_any_sync(kFullWarp, line)) - 1;
   const int lines = __syncthreads_count(line >= 0 && first_lane == threadIdx.x % kWarpSize);
-  if (blockIdx.x % kTilesPerSurvey == 0) SurveySectors(tile, indices, *stats);
+  if (blockIdx.x % kTilesPerSurvey == 0) SurveySectors(pattern, tile, indices, *stats);
 
   if (!choice.forced || choice.form < SpmvForm::kCsr) {
     pattern.Load(tile, offsets, indices);
@@ -228,8 +235,8 @@ __global__ void __launch_bounds__(kEncodeThreads)
   NoteSharedBytes<double>(tile, *stats);
 }
 
-__device__ void WriteRuns(TilePattern& pattern, const Tile& tile, std::byte* code) {
-  pattern.CountRuns(tile.rows);
+__device__ void WriteRuns(TilePattern& pattern, const Tile& tile, bool thorough, std::byte* code) {
+  pattern.CountRuns(tile.rows, thorough);
   const RunCounts* before = pattern.before;
   const int slides = tile.form == Form::kSlidingRuns;
   auto* runs = reinterpret_cast<Run*>(code + tile.runs_at());
@@ -260,13 +267,14 @@ __device__ void WriteRuns(TilePattern& pattern, const Tile& tile, std::byte* cod
   }
 }
 
-__global__ void __launch_bounds__(kEncodeThreads)
-    WriteTile(OffsetsView offsets, const int32_t* indices, const Tile* tiles, std::byte* all_code) {
+__global__ void __launch_bounds__(kEncodeThreads, kEncodeBlocks)
+    WriteTile(OffsetsView offsets, const int32_t* indices, const Tile* tiles, bool thorough,
+              std::byte* all_code) {
   __shared__ TilePattern pattern;
   const Tile tile = tiles[blockIdx.x];
   std::byte* code = all_code + int64_t{tile.code} * kChunk;
   pattern.Load(tile, offsets, tile.form == Form::kCsr ? nullptr : indices);
-  if (tile.has_runs()) return WriteRuns(pattern, tile, code);
+  if (tile.has_runs()) return WriteRuns(pattern, tile, thorough, code);
 
   auto* starts = reinterpret_cast<uint16_t*>(code);
   for (int r = threadIdx.x; r <= tile.rows; r += kEncodeThreads) starts[r] = pattern.starts[r];
@@ -280,11 +288,11 @@ __global__ void __launch_bounds__(kEncodeThreads)
 }  // namespace
 
 absl::StatusOr<TileStats> ChooseForms(const CsrPattern& pattern, const Tiling& tiling,
-                                      std::optional<SpmvForm> forced, Stream& stream) {
+                                      const SpmvPlanOptions& options, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray totals, stream.AllocateScratch(sizeof(TileStats)));
   SPARSED_RETURN_IF_ERROR(stream.Zero(totals.data(), totals.bytes()));
-  const Choice choice{forced.has_value(), forced.value_or(SpmvForm::kCsr),
-                      HasSmallTiles(pattern, tiling)};
+  const Choice choice{options.form.has_value(), options.form.value_or(SpmvForm::kCsr),
+                      options.thorough, HasSmallTiles(pattern, tiling)};
   ChooseForm<<<tiling.count, kEncodeThreads, 0, Native(stream)>>>(
       OffsetsView(pattern.offsets), pattern.indices.data<int32_t>(), choice,
       tiling.tiles.data<Tile>(), totals.data<TileStats>());
@@ -295,12 +303,13 @@ absl::StatusOr<TileStats> ChooseForms(const CsrPattern& pattern, const Tiling& t
 }
 
 absl::StatusOr<DeviceArray> WriteCode(const CsrPattern& pattern, const Tiling& tiling,
-                                      const TileStats& stats, Stream& stream) {
+                                      const TileStats& stats, const SpmvPlanOptions& options,
+                                      Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(DeviceArray code, stream.AllocateScratch(stats.code_chunks * kChunk));
   SPARSED_RETURN_IF_ERROR(stream.Zero(code.data(), code.bytes()));
   WriteTile<<<tiling.count, kEncodeThreads, 0, Native(stream)>>>(
       OffsetsView(pattern.offsets), pattern.indices.data<int32_t>(), tiling.tiles.data<Tile>(),
-      code.data());
+      options.thorough, code.data());
   SPARSED_RETURN_IF_ERROR(Check(cudaGetLastError(), "WriteTile"));
   SPARSED_RETURN_IF_ERROR(stream.Synchronize());
   return code;

@@ -35,7 +35,7 @@ absl::StatusOr<Clustering> ChooseClustering(const Layout& layout, const SpmvPlan
   if (options.form == SpmvForm::kClustered) {
     return ClusterRows(pattern, CellRows(layout), UINT32_MAX, stream);
   }
-  if (options.form || !options.reorder || !MayCluster(layout)) return Clustering();
+  if (options.form || !options.thorough || !MayCluster(layout)) return Clustering();
   SPARSED_ASSIGN_OR_RETURN(const double cycles, ShareOfCycles(pattern, stream));
   if (cycles < kMinShareOfCycles) return Clustering();
   return ClusterRows(pattern, CellRows(layout), MostListedColumns(layout), stream);
@@ -48,8 +48,9 @@ absl::StatusOr<Layout> Analyse(const CsrPattern& pattern, const SpmvPlanOptions&
   SPARSED_ASSIGN_OR_RETURN(layout.card, PropertiesOf(stream, options.portable));
   SPARSED_ASSIGN_OR_RETURN(layout.tiling,
                            CutIntoTiles(pattern, StretchCount(pattern, layout.card), stream));
-  SPARSED_ASSIGN_OR_RETURN(layout.stats, ChooseForms(pattern, layout.tiling, options.form, stream));
-  SPARSED_ASSIGN_OR_RETURN(layout.code, WriteCode(pattern, layout.tiling, layout.stats, stream));
+  SPARSED_ASSIGN_OR_RETURN(layout.stats, ChooseForms(pattern, layout.tiling, options, stream));
+  SPARSED_ASSIGN_OR_RETURN(layout.code,
+                           WriteCode(pattern, layout.tiling, layout.stats, options, stream));
   SPARSED_ASSIGN_OR_RETURN(layout.clustering, ChooseClustering(layout, options, stream));
   return layout;
 }

@@ -143,7 +143,8 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
   }
 
   // 2 A x - y, with a NaN and an infinity in x. Every form gives what the CPU backend gives.
-  void ExpectTheCpusResult(const Matrix& a, int width, bool portable = false) {
+  void ExpectTheCpusResult(const Matrix& a, int width, bool portable = false,
+                           bool thorough = true) {
     const std::vector<double> values = Integers(a.offsets.back());
     const std::vector<double> y = Integers(a.rows() * width);
     std::vector<double> x = Integers(a.columns * width);
@@ -168,7 +169,7 @@ class SpmvLayoutTest : public test::SpmvFixture, public testing::WithParamInterf
     const std::vector<double> expected =
         multiply(*OpenDevice({}).value()->CreateStream().value(), {});
     for (const std::optional<SpmvForm> form : kForms) {
-      const std::vector<double> got = multiply(stream(), {form, portable});
+      const std::vector<double> got = multiply(stream(), {form, portable, thorough});
       const auto same = [](double a, double b) {
         return a == b || (std::isnan(a) && std::isnan(b));
       };
@@ -185,7 +186,7 @@ TEST_P(SpmvLayoutTest, EveryFormMultipliesSmallMixedMatrices) {
     SCOPED_TRACE(seed);
     random_.seed(seed);
     const Matrix a = Mixed(1 + Below(60'000), 3000);
-    ExpectTheCpusResult(a, 1, seed % 2 == 0);
+    ExpectTheCpusResult(a, 1, seed % 2 == 0, seed % 3 > 0);
     ExpectTheCpusResult(a, std::array{2, 3, 8, 12}[seed % 4], seed % 3 == 0);
   }
 }
@@ -280,6 +281,7 @@ TEST_P(SpmvLayoutTest, SharesListsAmongNodesWhoseZerosWereDropped) {
   const auto plan = Plan(a);
   EXPECT_EQ(plan->layout().summary, "100% runs");
   EXPECT_LT(plan->layout().index_bytes, a.offsets.back());
+  EXPECT_EQ(Plan(a, {.thorough = false})->layout().summary, "100% csr");
   // Tiles of other forms then run in the small blocks that such a matrix gets.
   while (a.offsets.back() < 5'200'000) AddPart(a, 10'000);
   ExpectTheCpusResult(a, 1);
@@ -324,7 +326,7 @@ TEST_P(SpmvLayoutTest, ClustersOnlyAMeshThatIsInNoOrder) {
 
   EXPECT_EQ(Plan(ordered)->layout().summary, "100% runs");
   EXPECT_EQ(Plan(random)->layout().summary, "100% csr");
-  EXPECT_EQ(Plan(shuffled, {.reorder = false})->layout().summary, "100% csr");
+  EXPECT_EQ(Plan(shuffled, {.thorough = false})->layout().summary, "100% csr");
   const auto plan = Plan(shuffled);
   EXPECT_EQ(plan->layout().summary, "100% clustered");
   EXPECT_LT(plan->bytes(), 5 * shuffled.offsets.back());

@@ -244,9 +244,9 @@ absl::Status MultigridBuilder::MultiplyLeft(Stream& stream) {
   }
   if (chosen_ != nullptr) {
     chosen_->coarse = coarse.pattern;
-    // A solve uses these plans too few times to pay for reordering.
+    // A solve uses these plans too few times to pay for a thorough analysis.
     const auto plan = [&](const CsrPattern& of) {
-      return PlanSpmv(of, stream, {.reorder = false});
+      return PlanSpmv(of, stream, {.thorough = false});
     };
     SPARSED_ASSIGN_OR_RETURN(chosen_->prolongator_plan, plan(chosen_->prolongator));
     SPARSED_ASSIGN_OR_RETURN(chosen_->restrictor_plan, plan(chosen_->restrictor.pattern));
