@@ -330,9 +330,10 @@ absl::Status MultigridBuilder::MultiplyLeft(Stream& stream) {
       coarsening.map.Contract(std::exchange(coarse_candidates_, {}), matrix_.width, stream));
   if (chosen_ != nullptr) {
     chosen_->coarse = matrix_.ranks() == nullptr ? matrix_.a.pattern : matrix_.shard.own.pattern;
-    SPARSED_ASSIGN_OR_RETURN(chosen_->prolongator_plan, PlanSpmv(chosen_->prolongator, stream));
+    SPARSED_ASSIGN_OR_RETURN(chosen_->prolongator_plan,
+                             PlanSpmv(chosen_->prolongator, stream, amg::kPlanOptions));
     SPARSED_ASSIGN_OR_RETURN(chosen_->restrictor_plan,
-                             PlanSpmv(chosen_->restrictor.pattern, stream));
+                             PlanSpmv(chosen_->restrictor.pattern, stream, amg::kPlanOptions));
     SPARSED_ASSIGN_OR_RETURN(chosen_->coarse_plan, amg::PlanLevel(matrix_, stream));
   }
   matrix_.plan = coarsening.coarse_plan;

@@ -42,9 +42,9 @@ absl::Status Distribute(Ranks& ranks, Csr own, const Partition& rows, LevelMatri
 
 absl::StatusOr<std::shared_ptr<const SpmvPlan>> PlanLevel(const LevelMatrix& level,
                                                           Stream& stream) {
-  if (level.ranks() == nullptr) return PlanSpmv(level.a.pattern, stream);
-  SPARSED_ASSIGN_OR_RETURN(auto own, PlanSpmv(level.shard.own.pattern, stream));
-  return PlanShard(level.shard, std::move(own), {}, stream);
+  if (level.ranks() == nullptr) return PlanSpmv(level.a.pattern, stream, kPlanOptions);
+  SPARSED_ASSIGN_OR_RETURN(auto own, PlanSpmv(level.shard.own.pattern, stream, kPlanOptions));
+  return PlanShard(level.shard, std::move(own), kPlanOptions, stream);
 }
 
 absl::StatusOr<DeviceArray> TransposeValues(const LevelMatrix& level, const DeviceArray& values,

@@ -5,6 +5,9 @@
 
 namespace sparsed::amg {
 
+// A solve uses a level's plans too few times to pay for a thorough analysis.
+inline constexpr SpmvPlanOptions kPlanOptions{.thorough = false};
+
 // Ties the vectors of a coarse level to the columns that one rank has of P, the extended numbers of
 // `halo`. Above a level that is whole, they are the same.
 struct CoarseMap {
