@@ -39,6 +39,7 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "solve-iteration": measured("solve-iteration", solve.iterations),
     "solve-hard": measured("solve-hard", solve.against_spsolve),
     "spmv": measured("spmv", lambda rows: suites.spmv(rows, "spmv")),
+    "spmv-meshes": measured("spmv-meshes", lambda rows: suites.spmv(rows, "spmv-meshes")),
     "spmv-real": measured("spmv-real", lambda rows: suites.spmv(rows, "spmv-real")),
     "spmv-small": measured("spmv-small", lambda rows: suites.spmv(rows, "spmv-small")),
     "spmm": measured("spmm", suites.spmm),

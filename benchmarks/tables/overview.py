@@ -10,6 +10,7 @@ COMPARISONS = {
     "solve-again": ("The same matrix, another b", "the same"),
     "solve-new-values": ("The same pattern, new values", "the same"),
     "spmv": ("[SpMV](#spmv), generated matrices", "cuSPARSE's best format"),
+    "spmv-meshes": ("[SpMV, meshes](#meshes) in their own order", "the same"),
     "spmv-real": ("[SpMV, real matrices](#real-matrices), repeated", "the same"),
     "spmv-small": ("[SpMV, real matrices](#small-matrices) as they are", "the same"),
     "spmm": ("[SpMV with 8 or 32 columns](#several-columns)", "cuSPARSE's best algorithm"),

@@ -32,6 +32,8 @@ BY_PIP = ("pip install dist/*.whl", 'pip install "git+file://$PWD"')
 NEED_A_GPU = ("build/bin/sparsed_bench", "python benchmarks/python_client.py")
 # tests/deploy tries these as far as it can without a container engine, a kubelet or systemd.
 DEPLOYING = ("docker ", "helm ", "kubectl ", "sudo systemd-", "nsys ")
+# test_the_slurm_script_solves runs it.
+UNDER_SLURM = ("#!/bin/bash\n#SBATCH",)
 REBUILDS = ("cmake --preset cpu",)
 # An excerpt's first line is a comment with the path of its file.
 EXCERPTS = ("// client/", "// kernels/", "// proto/", "// server/", "# client/", "# tests/")
@@ -123,6 +125,7 @@ def run_page(page, snippets, folder):
 
 def runnable(page):
     excused = NOT_COMMANDS + RUN_BY_CI + BY_PIP + NEED_A_GPU + DEPLOYING + REBUILDS + EXCERPTS
+    excused += UNDER_SLURM
     code = [snippet for snippet in snippets_of(page) if snippet.language not in ("text", "mermaid")]
     return [snippet for snippet in code if not snippet.text.startswith(excused)]
 
@@ -134,6 +137,25 @@ def runnable(page):
 )
 def test_page(page, checkout):
     run_page(page, runnable(page), checkout)
+
+
+def test_the_slurm_script_solves(checkout):
+    page = ROOT / "docs/groups.md"
+    (script,) = [s for s in snippets_of(page) if s.text.startswith(UNDER_SLURM)]
+    stand_ins = {
+        "scontrol": "echo localhost",
+        "srun": """trap 'kill $(jobs -p); wait' TERM
+            for n in 0 1; do SLURM_PROCID=$n SLURM_NTASKS=2 "$@" --backend=cpu & done; wait""",
+    }
+    for name, text in stand_ins.items():
+        (checkout / "tools" / name).write_text(f"#!/bin/bash\n{text}\n")
+        (checkout / "tools" / name).chmod(0o755)
+    before = """sparsectl gen poisson2d --size 20 -o A.npz; sparsectl gen ones --size 400 -o b.npy
+        SLURM_JOB_ID=1 SLURM_JOB_NODELIST=localhost bash -e job.sh"""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        (checkout / "job.sh").write_text(script.text.replace("7772", str(probe.getsockname()[1])))
+    assert "as rank 0 of 2" in run_page(page, [script._replace(text=before)], checkout)
+    assert (checkout / "x.npy").exists()
 
 
 def test_the_examples_agree_in_four_languages(checkout):
