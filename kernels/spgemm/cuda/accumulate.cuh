@@ -1,12 +1,12 @@
-// Sums products onto a stretch of C's entries in shared memory. A product finds its entry by
-// bisection. The products of one run fall on different entries, so a warp adds one run of a row at
-// a time: that needs no atomic operations, and fixes the order of every sum.
+// Sums products onto a stretch of C's entries in shared memory. The products of one run fall on
+// different entries, so a warp adds one run of a row at a time: that needs no atomic operations,
+// and fixes the order of every sum.
 #pragma once
 
 #include <cuda_pipeline_primitives.h>
 
 #include "kernels/spgemm/cuda/expand.cuh"
-#include "kernels/spgemm/cuda/launch.h"
+#include "kernels/spgemm/cuda/numeric.h"
 
 namespace sparsed::cuda::spgemm {
 
@@ -21,98 +21,61 @@ struct SumOperands {
   static constexpr bool kMasked = kKind == Target::kMask;
 
   explicit SumOperands(const NumericJob& job)
-      : a(job.a),
-        a_values(job.a_values.data<T>()),
+      : a(job.a.pattern),
+        a_values(job.a.values.data<T>()),
         b(job.b.pattern),
         b_values(job.b.values.data<T>()),
-        c(job.c),
-        c_values(job.c_values.data<T>()),
-        resume(job.resume) {}
+        c(job.c.pattern),
+        c_values(job.c.values.data<T>()) {}
 
-  Rows a;
+  PatternView a;
   const T* a_values;
   RightRows<Offset> b;
   const T* b_values;
-  Rows c;
+  PatternView c;
   T* c_values;
-  bool resume;
 };
 
-// The row of a tile that an entry of A adds to. It is packed into one word, so that one load from
-// shared memory fetches it with its run.
-struct Place {
-  __device__ static Place Of(int first, int last, int rank) {
-    return {first | last << 8 | rank << 16};
-  }
+// The masked kernels serve any target, so they alone are compiled for a B with 64-bit offsets.
+template <typename Use>
+absl::Status WithOperands(const NumericJob& job, Use use) {
+  return VisitReal(job.c.values.dtype(), [&]<typename T>(T) {
+    if (job.b.pattern.offsets.dtype() == DType::kI64) {
+      return use(SumOperands<T, int64_t, Target::kMask>(job));
+    }
+    if (job.target == Target::kMask) return use(SumOperands<T, int32_t, Target::kMask>(job));
+    return use(SumOperands<T, int32_t, Target::kProduct>(job));
+  });
+}
 
-  // The row's first and last entry, counted within the tile.
-  __device__ int first() const { return bits & 0xff; }
-  __device__ int last() const { return bits >> 8 & 0xff; }
-  // The position of A's entry within its own row.
-  __device__ int rank() const { return bits >> 16; }
+// A held entry of C is named by its slot: the offset of its column in bytes, which saves an
+// instruction in each step of a search.
+inline constexpr int kSlotBytes = sizeof(int32_t);
 
-  int bits;
+// The slots that a column may be in.
+struct Slots {
+  int first;
+  int last;
 };
 
-// Holds up to kEntries entries of C. With kManyRows they are the rows of a tile, and otherwise a
-// window of one row.
-template <typename Operands, int kEntries, bool kManyRows>
+// The first step of a bisection of `length` slots, which is less than a slot if it needs none.
+__device__ inline int FirstStep(int length) {
+  return length > 1 ? kSlotBytes << (31 - __clz(length - 1)) : 0;
+}
+
+// A `Layout` says what the held entries are: the rows of a tile, or a window of one row. It has
+//   Place                      what a product knows of its row of C, in four bytes
+//   Row(place)                 the slots of that row
+//   Candidates(place, column)  those of them that may hold `column`
+//   first_step()               which bisects any candidates
+//   Rounds(product, adds)      the round in which the product is added, and the warp's last one
+template <typename Operands, typename Layout>
 class Accumulator {
   using T = typename Operands::T;
   using Offset = typename Operands::Offset;
+  using Place = typename Layout::Place;
   static constexpr bool kMasked = Operands::kMasked;
-  static_assert(!kManyRows || kEntries <= 256);
 
- public:
-  // For one entry of A: the row of C that it adds to, and the entries of B that it multiplies.
-  // `place` is not read if the run is empty.
-  struct Meeting {
-    Place place;
-    Run<Offset> run;
-  };
-
-  __device__ Accumulator(const Operands& operands, int64_t first, int count)
-      : operands_(operands), values_(operands.c_values + first), count_(count) {
-    const int32_t* columns = operands.c.indices + first;
-    __syncwarp();
-#pragma unroll 4
-    for (int i = Lane(); i < count; i += kWarpSize) {
-      // The columns arrive while the first entries of A are fetched.
-      __pipeline_memcpy_async(memory_.columns + i, columns + i, sizeof(int32_t));
-      memory_.sums[i] = operands.resume ? values_[i] : 0;
-    }
-    __pipeline_commit();
-  }
-
-  // Adds the products of `entries` entries of A, and stores the sums. All lanes call meet(entry)
-  // together. No row that is held is longer than `longest`.
-  template <typename Meet>
-  __device__ void Sum(int64_t first, int entries, int longest, Meet meet) {
-    const auto describe = [&](int entry, Tag& tag) {
-      tag.factor = __ldg(operands_.a_values + first + entry);
-      const Meeting meeting = meet(entry);
-      tag.place = meeting.place;
-      __pipeline_wait_prior(0);
-      if constexpr (kMasked) {
-        const int length = LastOf(tag.place) - FirstOf(tag.place) + 1;
-        if (meeting.run.length > LongestReadRow(length)) {
-          tag.searched = meeting.run;
-          return Run<Offset>{FirstOf(tag.place), length};
-        }
-      }
-      return meeting.run;
-    };
-    ForEachProduct(entries, memory_.sources, describe, [&](auto& products) {
-      Add(products, longest);
-      return true;
-    });
-    __pipeline_wait_prior(0);
-    __syncwarp();
-#pragma unroll 4
-    for (int i = Lane(); i < count_; i += kWarpSize) __stcs(values_ + i, memory_.sums[i]);
-  }
-
- private:
   struct __attribute__((packed, aligned(4))) PlainTag {
     Place place;
     T factor;
@@ -125,63 +88,133 @@ class Accumulator {
   };
   using Tag = std::conditional_t<kMasked, MaskedTag, PlainTag>;
 
-  struct Memory {
-    T sums[kEntries];
-    int32_t columns[kEntries];
-    Source<Offset, Tag> sources[kWarpSize];
-  };
+ public:
+  using Sources = Source<Offset, Tag>[kWarpSize];
 
-  __device__ int FirstOf(Place place) const { return kManyRows ? place.first() : 0; }
-  __device__ int LastOf(Place place) const { return kManyRows ? place.last() : count_ - 1; }
+  // Starts to copy the columns of the `count` entries of C from `first`. `sums` is aligned to 16
+  // bytes, and has room for `count` rounded up to that.
+  __device__ Accumulator(const Operands& operands, int64_t first, int count, T* sums,
+                         int32_t* columns, Sources& sources)
+      : operands_(operands), count_(count), sums_(sums), columns_(columns), sources_(sources) {
+    const int32_t* from = operands.c.indices + first;
+    __syncwarp();
+    ForEachEntry([&](int i) { __pipeline_memcpy_async(columns + i, from + i, sizeof(int32_t)); });
+    __pipeline_commit();
+  }
 
-  // The bisection counts in bytes, which saves an instruction in each step.
-  static constexpr int kSlotBytes = sizeof(int32_t);
-  __device__ int32_t ColumnAt(int bytes) const {
-    return *reinterpret_cast<const int32_t*>(reinterpret_cast<char*>(memory_.columns) + bytes);
+  __device__ static void WaitForColumns() {
+    __pipeline_wait_prior(0);
+    __syncwarp();
+  }
+
+  // Sets the sums to those of the products of `count` entries of A from `first`. For each 32 of
+  // them, all lanes call meet(row of B, place), which returns the part of that row to multiply. The
+  // columns have arrived by the end of the first call.
+  template <typename Meet>
+  __device__ void Sum(int64_t first, unsigned count, const Layout& layout, Meet meet) {
+    __syncwarp();
+#pragma unroll 1
+    for (int i = Lane(); i * sizeof(uint4) < count_ * sizeof(T); i += kWarpSize) {
+      reinterpret_cast<uint4*>(sums_)[i] = {};
+    }
+    if (kMasked && count == 0) return WaitForColumns();
+    const T* const factors = operands_.a_values + first;
+    T factor = __ldg(factors + min(unsigned(Lane()), count - 1));
+    const auto describe = [&](unsigned entry, Run<Offset> row, Tag& tag) {
+      Place place;
+      Run<Offset> run = meet(row, place);
+      tag.place = place;
+      tag.factor = factor;
+      factor = __ldg(factors + min(entry + kWarpSize, count - 1));
+      if constexpr (kMasked) {
+        const Slots slots = layout.Row(place);
+        const int length = (slots.last - slots.first) / kSlotBytes + 1;
+        if (run.length > LongestReadRow(length)) {
+          tag.searched = run;
+          run = {slots.first / kSlotBytes, length};
+        }
+      }
+      return run;
+    };
+    ForEachProduct({operands_.a.indices + first, count}, operands_.b, sources_, describe,
+                   [&](auto& products) {
+                     Add(products, layout);
+                     return true;
+                   });
+    __syncwarp();
+  }
+
+  __device__ void Store(T* to) const {
+    ForEachEntry([&](int i) { __stcs(to + i, sums_[i]); });
+  }
+
+  __device__ void AddTo(T* to) const {
+#pragma unroll 1
+    for (int i = Lane(); i < count_; i += kWarpSize) to[i] += sums_[i];
+  }
+
+ private:
+  template <typename Visit>
+  __device__ void ForEachEntry(Visit visit) const {
+    constexpr int kDepth = 4;
+#pragma unroll 1
+    for (int first = Lane(); first < count_; first += kDepth * kWarpSize) {
+#pragma unroll
+      for (int i = 0; i < kDepth * kWarpSize; i += kWarpSize) {
+        if (i < count_ - first) visit(first + i);
+      }
+    }
+  }
+
+  __device__ int32_t ColumnAt(int slot) const {
+    return *reinterpret_cast<const int32_t*>(reinterpret_cast<const char*>(columns_) + slot);
+  }
+
+  __device__ T& SumAt(int slot) const {
+    return *reinterpret_cast<T*>(reinterpret_cast<char*>(sums_) + slot * (sizeof(T) / kSlotBytes));
   }
 
   template <int kDepth>
-  __device__ void Add(Product<Offset, Tag> (&products)[kDepth], int longest) {
+  __device__ void Add(Product<Offset, Tag> (&products)[kDepth], const Layout& layout) {
     int32_t columns[kDepth];
     T terms[kDepth];
-    int slots[kDepth];
-    int lasts[kDepth];
+    Slots slots[kDepth];
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
       if constexpr (kMasked) SearchRowOfB(products[i]);
       columns[i] = operands_.b.Column(products[i].entry);
       terms[i] = __ldg(operands_.b_values + products[i].entry);
-      slots[i] = FirstOf(products[i].tag.place) * kSlotBytes;
-      lasts[i] = LastOf(products[i].tag.place) * kSlotBytes;
     }
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i)
+      slots[i] = layout.Candidates(products[i].tag.place, columns[i]);
 #pragma unroll 1
-    for (unsigned left = longest; left > 1; left -= left / 2) {
-      const int step = left / 2 * kSlotBytes;
+    for (int step = layout.first_step(); step >= kSlotBytes; step >>= 1) {
 #pragma unroll
       for (int i = 0; i < kDepth; ++i) {
-        const int probe = kManyRows ? min(slots[i] + step, lasts[i]) : slots[i] + step;
-        if (ColumnAt(probe) <= columns[i]) slots[i] = probe;
+        const int probe = min(slots[i].first + step, slots[i].last);
+        if (ColumnAt(probe) <= columns[i]) slots[i].first = probe;
       }
     }
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
-      const Product<Offset, Tag>& product = products[i];
-      const bool adds = product.real && (!kMasked || ColumnAt(slots[i]) == columns[i]);
-      // The runs of one row must be added in separate rounds, in order, while runs of different
-      // rows may share a round. Both counts rise from run to run within a row, so their minimum
-      // does too.
-      const int round = kManyRows ? min(product.run, product.tag.place.rank()) : product.run;
-      AddInRounds(adds ? round : -1, memory_.sums[unsigned(slots[i]) / kSlotBytes],
-                  Times(product.tag.factor, terms[i]));
+      const bool adds = products[i].real && (!kMasked || ColumnAt(slots[i].first) == columns[i]);
+      const auto [round, last] = layout.Rounds(products[i], adds);
+      AddInRounds(round, last, SumAt(slots[i].first), Times(products[i].tag.factor, terms[i]));
     }
   }
 
-  __device__ static void AddInRounds(int round, T& sum, T term) {
-    const int last = __reduce_max_sync(kFullWarp, round);
-    for (int now = 0; now <= last; ++now) {
+  // A negative `round` adds nothing. Two rounds to a turn halve the cost of the loop.
+  __device__ static void AddInRounds(int round, int last, T& sum, T term) {
+    int now = 0;
+#pragma unroll 1
+    do {
       if (round == now) sum += term;
       __syncwarp();
-    }
+      if (round == now + 1) sum += term;
+      __syncwarp();
+      now += 2;
+    } while (now <= last);
   }
 
   // Under a mask: looks up the column of the product's entry of C in the row of B, and makes the
@@ -189,7 +222,7 @@ class Accumulator {
   __device__ void SearchRowOfB(Product<Offset, Tag>& product) const {
     const Run<Offset> row = product.tag.searched;
     if (row.length == 0) return;
-    const int32_t column = memory_.columns[product.entry];
+    const int32_t column = columns_[product.entry];
     product.entry = row.first;
     for (unsigned left = row.length; left > 1; left -= left / 2) {
       if (operands_.b.Column(product.entry + left / 2) <= column) product.entry += left / 2;
@@ -197,10 +230,11 @@ class Accumulator {
     product.real &= operands_.b.Column(product.entry) == column;
   }
 
-  Memory& memory_ = WarpMemory<Memory>();
   const Operands& operands_;
-  T* const values_;
   const int count_;
+  T* const sums_;
+  const int32_t* const columns_;
+  Sources& sources_;
 };
 
 }  // namespace sparsed::cuda::spgemm

@@ -6,6 +6,8 @@
 namespace sparsed::cuda::spgemm {
 
 inline constexpr uint32_t kNoKey = UINT32_MAX;
+// 2^32 over the golden ratio: the multiplier of Fibonacci hashing.
+inline constexpr uint32_t kGoldenRatio = 0x9e3779b1;
 
 // 32 * kPerLane keys, of which each lane holds a stretch. This is Batcher's bitonic sort, in the
 // form that starts a merge by comparing mirror images, so that every sequence ascends.
@@ -14,13 +16,18 @@ class LaneKeys {
  public:
   __device__ uint32_t& operator[](int i) { return keys_[i]; }
 
-  // Two keys that are out of order must be at most `max_distance` places apart. It is then enough
-  // to sort blocks of that length, and merge each with both of its neighbours.
-  __device__ void Sort(int max_distance) {
+  // The keys are in order already as far as their bits from `row_shift` up go, which name a row. It
+  // is then enough to sort blocks as long as any row, and merge each with both of its neighbours.
+  __device__ void Sort(int row_shift) {
+    const uint32_t first_key = keys_[0];
+    const uint32_t last_key = keys_[kPerLane - 1];
     SortWithinLanes();
     for (int lanes = 1; lanes < kWarpSize; lanes *= 2) {
       Merge(lanes, 0);
-      if (lanes * kPerLane >= max_distance && lanes < kWarpSize / 2) return Merge(lanes, lanes);
+      const uint32_t beyond = __shfl_down_sync(kFullWarp, first_key, lanes + 1);
+      const bool reaches = Lane() + lanes + 1 < kWarpSize && beyond != kNoKey &&
+                           (beyond ^ last_key) >> row_shift == 0;
+      if (lanes < kWarpSize / 2 && !__any_sync(kFullWarp, reaches)) return Merge(lanes, lanes);
     }
   }
 
@@ -81,40 +88,54 @@ class LaneKeys {
   uint32_t keys_[kPerLane];
 };
 
+// Tells most repeats of a key at once, which is far cheaper than sorting them out. In shared
+// memory.
+class RecentKeys {
+ public:
+  __device__ void Clear() { FillWords(keys_, kCount, kNoKey); }
+
+  // Of equal keys since Clear, the first is always new. Later ones are if they were forgotten.
+  __device__ bool IsNew(uint32_t key) {
+    return atomicExch(&keys_[__umulhi(key * kGoldenRatio, kCount)], key) != key;
+  }
+
+ private:
+  static constexpr int kCount = PatternTuning::kRecentKeys;
+
+  alignas(16) uint32_t keys_[kCount];
+};
+
 // Up to PatternTuning::kKeys keys in shared memory.
 class KeyList {
  public:
-  // The distance between keys i and i + 32. One word of padding puts the lanes' stretches in
-  // different banks.
-  static constexpr int kStride = kWarpSize + 1;
-
+  // One word of padding in 32 puts the lanes' stretches in different banks.
   __device__ uint32_t& operator[](unsigned i) { return keys_[i + i / kWarpSize]; }
 
-  // Sorts the first `count` keys, drops repeats, and returns how many are left.
-  __device__ int SortDistinct(int count, int max_distance) {
+  // Sorts the first `count` keys, drops repeats, and returns how many are left. See LaneKeys::Sort.
+  __device__ int SortDistinct(int count, int row_shift) {
     __syncwarp();
-    if (count <= kKeys / 4) return SortDistinctAs<kKeys / 4 / kWarpSize>(count, max_distance);
-    if (count <= kKeys / 2) return SortDistinctAs<kKeys / 2 / kWarpSize>(count, max_distance);
-    return SortDistinctAs<kKeys / kWarpSize>(count, max_distance);
+    if (count <= kKeys / 4) return SortDistinctAs<kKeys / 4 / kWarpSize>(count, row_shift);
+    if (count <= kKeys / 2) return SortDistinctAs<kKeys / 2 / kWarpSize>(count, row_shift);
+    return SortDistinctAs<kKeys / kWarpSize>(count, row_shift);
   }
 
   // Writes the bits `mask` of the first `count` keys.
   __device__ void Store(int count, uint32_t mask, int32_t* to) {
     const uint32_t* from = keys_ + Lane();
-    for (int i = Lane(); i < count; i += kWarpSize, from += kStride) to[i] = *from & mask;
+    for (int i = Lane(); i < count; i += kWarpSize, from += kWarpSize + 1) to[i] = *from & mask;
   }
 
  private:
   static constexpr int kKeys = PatternTuning::kKeys;
 
   template <int kPerLane>
-  __device__ int SortDistinctAs(int count, int max_distance) {
+  __device__ int SortDistinctAs(int count, int row_shift) {
     LaneKeys<kPerLane> keys;
     const uint32_t* stretch = &(*this)[Lane() * kPerLane];
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i)
       keys[i] = i < count - Lane() * kPerLane ? stretch[i] : kNoKey;
-    keys.Sort(max_distance);
+    keys.Sort(row_shift);
 
     // The last of equal keys is kept, so the padding never is.
     uint32_t next = __shfl_down_sync(kFullWarp, keys[0], 1);

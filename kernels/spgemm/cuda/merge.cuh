@@ -7,8 +7,6 @@
 
 namespace sparsed::cuda::spgemm {
 
-inline constexpr int kMergeThreads = MergeTuning::kWarpsPerBlock * kWarpSize;
-
 template <int kWays, typename Offset>
 class RowMerge {
  public:
@@ -77,9 +75,13 @@ __device__ void WithMerge(const int32_t* a_indices, LaneRow row, RightRows<Offse
   use(RowMerge<kWays, Offset>(a_indices, row, b));
 }
 
-// Whether every lane's row is short enough to merge, given its lengths in A and in C.
+// Whether a row is short enough to merge, given its lengths in A and in C.
+__device__ inline bool IsSummedByMerging(int a_length, int c_length) {
+  return a_length <= MergeTuning::kWays && c_length <= MergeTuning::kEntries;
+}
+
 __device__ inline bool AreSummedByMerging(int a_length, int c_length) {
-  return __all_sync(kFullWarp, a_length <= MergeTuning::kWays && c_length <= MergeTuning::kEntries);
+  return __all_sync(kFullWarp, IsSummedByMerging(a_length, c_length));
 }
 
 // Lanes write their rows of C an element at a time. This gathers them in shared memory, if they
@@ -88,14 +90,15 @@ template <typename T>
 class Stage {
  public:
   // Room for `rows` rows a little longer than C's mean.
-  Stage(const Rows& c, int rows)
-      : room_(static_cast<int>(std::min<int64_t>(c.entries * rows / c.count * 9 / 8 + 64,
+  Stage(const CsrPattern& c, int rows)
+      : room_(static_cast<int>(std::min<int64_t>(c.entries() * rows / c.rows * 9 / 8 + 64,
                                                  MergeTuning::kEntries * kWarpSize))) {}
 
+  // Neighbouring rows mostly meet the same rows of B, so large blocks make good use of L1.
   Warps WarpsFor(int64_t count) const {
     constexpr int kSharedBytes = 48 << 10;
     const int bytes = room_ * sizeof(T);
-    const int64_t most = std::min(MergeTuning::kWarpsPerBlock, kSharedBytes / bytes);
+    const int64_t most = std::min(kWarpsPerLargeBlock, kSharedBytes / bytes);
     return {count, static_cast<int>(std::clamp<int64_t>(count / 256, 1, most)), bytes};
   }
 

@@ -21,14 +21,9 @@ struct LaneItem {
 struct LaneRow {
   __device__ LaneRow(int64_t begin, int length) : begin(begin), length(length) {}
   // Lanes without a row get an empty one.
-  __device__ LaneRow(const Rows& rows, LaneItem item) : LaneRow(rows, item.index, item.present) {}
-  __device__ LaneRow(const Rows& rows, int64_t row, bool present)
-      : begin(present ? rows.begins[row] : 0),
-        length(present ? static_cast<int>(rows.ends[row] - begin) : 0) {}
-
-  __device__ bool FollowsLaneBelow() const {
-    return __shfl_up_sync(kFullWarp, begin + length, 1) == begin;
-  }
+  __device__ LaneRow(const PatternView& rows, LaneItem item)
+      : begin(item.present ? rows.Offset(item.index) : 0),
+        length(item.present ? static_cast<int>(rows.Offset(item.index + 1) - begin) : 0) {}
 
   int64_t begin;
   int length;
@@ -44,47 +39,43 @@ struct Tile {
 
 // The entries of a tile in one matrix. They lie together.
 struct TileEntries {
-  __device__ TileEntries(Tile tile, LaneRow row) : first(FromLane(row.begin, tile.first)) {
-    start = Lane() < tile.first ? 0 : Lane() < tile.end ? int(row.begin - first) : INT32_MAX;
-    count = FromLane(start + (tile.HasLane() ? row.length : 0), tile.end - 1);
-  }
-
-  // The lane whose row holds an entry. All lanes call it together.
-  __device__ int LaneOf(int entry) const {
-    int lane = 0;
-#pragma unroll
-    for (int step = kWarpSize / 2; step > 0; step /= 2) {
-      if (FromLane(start, lane + step) <= entry) lane += step;
-    }
-    return lane;
-  }
+  __device__ TileEntries(Tile tile, LaneRow row)
+      : first(FromLane(row.begin, tile.first)),
+        length(tile.HasLane() ? row.length : 0),
+        start(static_cast<int>(row.begin - first)),
+        count(FromLane(start + length, tile.end - 1)) {}
 
   int64_t first;
-  int start;  // Of this lane's row, counted from `first`.
+  int length;  // Of this lane's row, if that is in the tile.
+  int start;   // Of that row, counted from `first`.
   int count;
 };
 
-struct TileRoom {
-  int weight;
-  int rows = kWarpSize;
-};
+// Hands out a warp's `light` rows in order, as tiles of neighbours.
+class TilePacker {
+ public:
+  __device__ TilePacker(bool light, int weight)
+      : waiting_(__ballot_sync(kFullWarp, light)),
+        weight_(light ? weight : 0),
+        through_(SumThroughLane(weight_)) {}
 
-// Calls visit(Tile) for the rows that are `light`, in order. A row that does not `follow` the one
-// below it starts a tile.
-template <typename Visit>
-__device__ void ForEachTile(bool light, bool follows, int weight, TileRoom room, Visit visit) {
-  unsigned waiting = __ballot_sync(kFullWarp, light);
-  if (waiting == 0) return;
-  const int through = SumThroughLane(light ? weight : 0);
-  while (waiting != 0) {
-    const int first = __ffs(waiting) - 1;
-    const int load = through - FromLane(through - (light ? weight : 0), first);
-    const bool joins = light && follows && load <= room.weight && Lane() - first < room.rows;
-    const unsigned stops = __ballot_sync(kFullWarp, Lane() > first && !joins);
-    const int end = stops != 0 ? __ffs(stops) - 1 : kWarpSize;
-    visit(Tile{first, end});
-    waiting &= __funnelshift_lc(0, kFullWarp, end);
+  __device__ bool done() const { return waiting_ == 0; }
+  __device__ int next_lane() const { return __ffs(waiting_) - 1; }
+
+  // The next rows below the lane `end` that weigh at most `room` together, which may be none.
+  __device__ Tile Take(int room, int end = kWarpSize) {
+    const int first = next_lane();
+    const int load = through_ - FromLane(through_ - weight_, first);
+    const unsigned joins = waiting_ & __ballot_sync(kFullWarp, load <= room && Lane() < end);
+    const unsigned taken = joins & ~(joins + (1u << first));
+    waiting_ ^= taken;
+    return {first, first + __popc(taken)};
   }
-}
+
+ private:
+  unsigned waiting_;
+  const int weight_;
+  const int through_;
+};
 
 }  // namespace sparsed::cuda::spgemm

@@ -7,11 +7,15 @@
 #include <cstdint>
 
 #include "kernels/core/host_device.h"
+#include "kernels/spgemm/summation_order.h"
 
 namespace sparsed::cuda::spgemm {
 
-// Warps never work together, and a block holds its memory until its slowest warp ends.
+// Where warps work alone and for unequal times: a block holds its memory until its slowest one
+// ends.
 inline constexpr int kWarpsPerBlock = 2;
+// Where their work is short and even, so that starting small blocks would take longer than it.
+inline constexpr int kWarpsPerLargeBlock = 8;
 
 // A warp takes fewer rows than it has lanes if that is needed to make this many warps.
 inline constexpr int kEnoughWarps = 8192;
@@ -26,12 +30,12 @@ struct MergeTuning {
   static constexpr int kWays = 8;       // Entries in A.
   static constexpr int kProducts = 56;  // While the pattern is unknown.
   static constexpr int kEntries = 28;   // In C, once it is known.
-  // Neighbouring rows mostly meet the same rows of B, so large blocks make good use of L1.
-  static constexpr int kWarpsPerBlock = 8;
 
   // Lanes wait for the longest row and step through every way, so rows must be alike. A merge wins
   // over a sort while it takes up to this many such steps for a product.
   static constexpr int kStepsPerProduct = 16;
+  // A few merges would hold up a block whose other warps only weigh. So many must have short rows.
+  static constexpr int kLeastShortWarps = kWarpsPerLargeBlock - 1;
 
   // Merging sums faster than a tile only if neighbouring lanes read neighbouring values, as they do
   // in a stencil. This many groups are sampled evenly, and nine in ten of them must be a stencil's.
@@ -39,26 +43,59 @@ struct MergeTuning {
 };
 
 struct PatternTuning {
-  // The keys that a warp sorts at once: a tile's products, or the distinct columns of a window.
+  // The keys that a warp sorts at once.
   static constexpr int kKeys = 512;
+  // The products of a light row, and its entries in A.
+  static constexpr int kLightProducts = 512;
+  // A warp sorts the keys that it has once it has room for fewer than this many more.
+  static constexpr int kLeastTileProducts = 96;
+  static constexpr int kRecentKeys = 256;
+
   // Words of a hash set, or of a bitmap in the same memory.
   static constexpr int kWords = 2 * kKeys;
   static constexpr int kBitmapColumns = 32 * kWords;
   static constexpr int kProductsPerWarp = 8192;
 
-  // The most columns that the pool holds, where C has at least `least` entries. The pool is freed
+  // A heavy row is measured, and a spread one marked, in chunks of this many entries of A.
+  static constexpr int kChunkEntries = 512;
+  static constexpr int kProductsPerShare = 2048;
+  static constexpr int kMaxShares = 1024;
+  // The words of bitmaps that are cleared and read in the time that a few kernels take to start.
+  static constexpr int64_t kCheapWords = 8 << 20;
+
+  // With this many entries in A's mean row, a record for each row costs little memory.
+  static constexpr int kEntriesPerRecord = 32;
+
+  // The most words that the pool holds, where C has at least `least` entries. The pool is freed
   // before C's values are allocated, so it raises the peak memory by at most C's own size plus 192
   // MiB.
-  static constexpr int64_t PoolEntries(int64_t least) { return 3 * least + (48 << 20); }
+  static constexpr int64_t PoolWords(int64_t least) { return 3 * least + (48 << 20); }
 
-  // Into how many ranges of columns a heavy row is cut. It has `a_length` entries in A, which meet
-  // rows of B of up to `longest` entries across `span` columns.
-  SPARSED_HOST_DEVICE static constexpr int Tasks(int a_length, int64_t products, int longest,
-                                                 int span) {
-    const int64_t for_products = std::min<int64_t>(products / kProductsPerWarp, longest / 16);
-    // Each window walks the whole row of A, so the windows of a long one get warps of their own.
-    const int64_t windows = std::min<int64_t>(products / kKeys, span / kBitmapColumns);
-    const int64_t for_windows = a_length > kKeys ? std::min<int64_t>(windows, a_length / 8) : 0;
+  // About how many windows a row of C takes. Each of them walks the whole row of A.
+  SPARSED_HOST_DEVICE static constexpr int64_t Windows(int64_t products, int span) {
+    return std::min<int64_t>(products / kKeys, span / kBitmapColumns);
+  }
+
+  // Whether a heavy row is spread over many warps, which mark one bitmap in global memory. It has
+  // `a_length` of A's `a_entries`, and its products fall across `span` columns.
+  SPARSED_HOST_DEVICE static constexpr bool Spreads(int64_t a_length, int64_t a_entries,
+                                                    int64_t products, int span) {
+    const bool outlasts_others = a_length * (kEnoughWarps / 4) > a_entries;
+    const bool scattered = a_length * Windows(products, span) > 4 * products;
+    return a_length > kChunkEntries && (outlasts_others || scattered) &&
+           span / 32 <= 2 * products + kCheapWords * a_length / a_entries;
+  }
+
+  // Into how many ranges of columns a heavy row is cut. It meets rows of B of up to `longest`.
+  SPARSED_HOST_DEVICE static constexpr int Ranges(bool spread, int a_length, int64_t products,
+                                                  int longest, int span) {
+    const int64_t for_products = spread
+                                     ? std::min<int64_t>(products / kProductsPerShare, span / 1024)
+                                     : std::min<int64_t>(products / kProductsPerWarp, longest / 16);
+    const int64_t for_windows = spread ? CeilDiv(span, kBitmapColumns)
+                                : a_length > kChunkEntries
+                                    ? std::min<int64_t>(Windows(products, span), a_length / 8)
+                                    : 0;
     return static_cast<int>(std::max<int64_t>(1, std::max(for_products, for_windows)));
   }
 };
@@ -66,29 +103,58 @@ struct PatternTuning {
 struct ValuesTuning {
   // The sums that a warp holds at once.
   static constexpr int kTileEntries = 256;
-  static constexpr int kWindowEntries = 384;
-  static constexpr int kWarpsPerMultiprocessor = 36;
+  static constexpr int kWindowEntries = 512;
+  // Of a full window's directory. A shorter window has the room for more.
+  static constexpr int kLeastBuckets = 256;
   // Shared memory and L1 are one store, and windows bisect rows of B that should stay in L1.
   static constexpr int kWindowSharedPercent = 72;
   static constexpr int kTileEntriesPerWarp = 512;
-  static constexpr int kMaxTileRowProducts = 8192;
+  // From about this many products on, a row repays the directory of a window.
+  static constexpr int kMaxTileRowProducts = 576;
   static constexpr int kProductsPerWindow = 32768;
 
-  // Into how many windows a row of C is cut, or zero if it belongs in a tile. The products are
-  // not counted. Their number is guessed from B's mean row, but a long row of A may meet far longer
-  // ones, so each of its entries is taken to fill at least half a window.
+  // A row with more entries in A is large: the host plans it.
+  static constexpr int kLargeRow = 1024;
+  // A long row with up to this many entries in C is not worth measuring: it goes to windows.
+  static constexpr int kNarrowRow = 4 * kWindowEntries;
+  // Sorting a product takes as long as this many windows take to pass over an entry of A.
+  static constexpr int kWalksPerSortedProduct = 8;
+  // Large rows go in batches of this much scratch. A row that needs more goes alone.
+  static constexpr int64_t kBatchBytes = 256 << 20;
+
+  // The products are not counted. The rows of B that a row meets are taken to be as long as B's
+  // mean row, or as the row itself.
+  SPARSED_HOST_DEVICE static constexpr bool FitsTile(int a_length, int c_length,
+                                                     int mean_b_length) {
+    const int64_t run = std::max(std::min(std::max(a_length, mean_b_length), c_length), 1);
+    return c_length <= kTileEntries && a_length * run <= kMaxTileRowProducts;
+  }
+
+  // Into how many windows a row of C is cut. A long row of A may meet rows of B far longer than the
+  // mean, so each of its entries is taken to fill at least half a window.
   SPARSED_HOST_DEVICE static constexpr int Windows(int64_t a_length, int64_t c_length,
                                                    int64_t mean_b_length) {
-    if (c_length <= kTileEntries && a_length * c_length <= kMaxTileRowProducts) return 0;
     const int64_t products =
         a_length * std::min(std::max<int64_t>(mean_b_length, kWindowEntries / 2), c_length);
     return static_cast<int>(std::max(CeilDiv(c_length, kWindowEntries),
                                      std::min(products / kProductsPerWindow, c_length / 32)));
   }
+
+  // Up to how many products sorting a large row beats its windows. If it is one of few
+  // `large_rows`, and C has too few entries to hide them, its windows take as long as if they
+  // filled the card.
+  static constexpr int64_t MostSortedProducts(int64_t a_length, int64_t c_length,
+                                              int64_t large_rows, int64_t c_entries) {
+    const int64_t walked_by_a_warp = a_length > kLongRow ? kSegment : a_length;
+    const int64_t idle = walked_by_a_warp * (kEnoughWarps / 2) - c_entries;
+    return std::max(a_length * CeilDiv(c_length, kWindowEntries), idle / large_rows) /
+           kWalksPerSortedProduct;
+  }
 };
 
-// The partial sums of long rows that are held at once, and the segments that they come from.
-inline constexpr int64_t kPieceEntries = 16 << 20;
-inline constexpr int64_t kPieceSegments = 4096;
+static_assert(PatternTuning::kLightProducts <= PatternTuning::kKeys);
+static_assert(ValuesTuning::FitsTile(MergeTuning::kWays, MergeTuning::kEntries, INT32_MAX));
+static_assert(ValuesTuning::kMaxTileRowProducts <= ValuesTuning::kLargeRow);
+static_assert(ValuesTuning::kLargeRow <= kLongRow);
 
 }  // namespace sparsed::cuda::spgemm

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "kernels/runtime/cuda/launch.cuh"
-#include "kernels/spgemm/cuda/rows.h"
+#include "kernels/sparse/pattern_view.h"
 #include "kernels/spgemm/cuda/tuning.h"
 
 namespace sparsed::cuda::spgemm {
 
 inline constexpr int kThreads = kWarpsPerBlock * kWarpSize;
+inline constexpr int kLargeBlockThreads = kWarpsPerLargeBlock * kWarpSize;
 
 struct Warps {
   int64_t count;
@@ -42,6 +43,11 @@ __device__ Memory& WarpMemory() {
   return memory[WarpInBlock()];
 }
 
+// Starts to fetch the line that holds `address`.
+__device__ inline void Prefetch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 template <typename T>
 __device__ T FromLane(T value, int lane) {
   return __shfl_sync(kFullWarp, value, lane);
@@ -58,19 +64,40 @@ __device__ T SumThroughLane(T value) {
   return value;
 }
 
+// Each lane's value is in [0, 2^52).
 __device__ inline int64_t SumOverLanes(int64_t value) {
-  return FromLane(SumThroughLane(value), kWarpSize - 1);
+  const int64_t high = __reduce_add_sync(kFullWarp, static_cast<unsigned>(value >> 26));
+  return (high << 26) + __reduce_add_sync(kFullWarp, static_cast<unsigned>(value) % (1 << 26));
 }
 
 __device__ inline int64_t FetchAdd(int64_t* total, int64_t amount) {
   return atomicAdd(reinterpret_cast<unsigned long long*>(total), amount);
 }
 
-// Adds every lane's amount, with one atomic operation at most.
-__device__ inline void AddOverLanes(int64_t* total, int64_t amount) {
-  if (!__any_sync(kFullWarp, amount != 0)) return;
-  amount = SumOverLanes(amount);
-  if (Lane() == 0) FetchAdd(total, amount);
+struct Addend {
+  int64_t* total;
+  int64_t amount;
+};
+
+// Adds every thread's amounts, with one atomic operation for each total: those on one address take
+// turns. All threads of a block of kWarpsPerLargeBlock call it, once.
+template <int kCount>
+__device__ void AddOverBlock(const Addend (&addends)[kCount]) {
+  __shared__ int64_t sums[kCount][kWarpsPerLargeBlock];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const int64_t amount = addends[i].amount;
+    const int64_t sum = __any_sync(kFullWarp, amount != 0) ? SumOverLanes(amount) : 0;
+    if (Lane() == 0) sums[i][threadIdx.x / kWarpSize] = sum;
+  }
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    int64_t sum = 0;
+    for (const int64_t part : sums[i]) sum += part;
+    if (sum != 0) FetchAdd(addends[i].total, sum);
+  }
 }
 
 // Zeroes or fills `count` words, rounded up to 128. They are aligned to 16 bytes.
@@ -82,27 +109,42 @@ __device__ inline void FillWords(uint32_t* words, int count, uint32_t value) {
   __syncwarp();
 }
 
-template <typename TasksOf>
-__global__ void ListTasksKernel(int64_t items, TasksOf tasks_of, Counters* counters, Task* list) {
-  const int64_t item = WarpInGrid() * kWarpSize + Lane();
-  const int count = item < items ? tasks_of(item) : 0;
-  if (!__any_sync(kFullWarp, count > 0)) return;
-  const int through = SumThroughLane(count);
-  const int64_t first = Lane() == kWarpSize - 1 ? FetchAdd(&counters->tasks, through) : 0;
-  Task* tasks = list + FromLane(first, kWarpSize - 1) + through - count;
-  for (int number = 0; number < count; ++number) tasks[number] = {int32_t(item), number};
+template <typename Count, typename Emit>
+__global__ void __launch_bounds__(kLargeBlockThreads)
+    ListTasksKernel(int64_t items, int per_block, int64_t* listed, Count count_of, Emit emit) {
+  __shared__ int64_t ends[kLargeBlockThreads];
+  __shared__ int64_t first_task;
+  const int64_t first_item = int64_t{blockIdx.x} * per_block;
+  const bool present = threadIdx.x < per_block && first_item + threadIdx.x < items;
+  const int64_t count = present ? count_of(first_item + threadIdx.x) : 0;
+  if (!__syncthreads_or(count > 0)) return;
+  int64_t end = ends[threadIdx.x] = SumThroughLane(count);
+  __syncthreads();
+  for (int warp = threadIdx.x / kWarpSize; warp > 0; --warp) end += ends[warp * kWarpSize - 1];
+  __syncthreads();
+  ends[threadIdx.x] = end;
+  if (threadIdx.x == kLargeBlockThreads - 1) first_task = FetchAdd(listed, end);
+  __syncthreads();
+  for (int64_t task = threadIdx.x; task < ends[kLargeBlockThreads - 1];
+       task += kLargeBlockThreads) {
+    int item = 0;
+    for (int step = kLargeBlockThreads / 2; step > 0; step /= 2) {
+      if (ends[item + step - 1] <= task) item += step;
+    }
+    emit(first_task + task, first_item + item, int32_t(task - (item > 0 ? ends[item - 1] : 0)));
+  }
 }
 
-// Lists tasks_of(item) tasks for each item, `count` in all. The items come nearly in order, which
-// keeps neighbours' rows of B in the caches; no result depends on it.
-template <typename TasksOf>
-absl::StatusOr<DeviceArray> ListTasks(int64_t items, int64_t count, Stream& stream,
-                                      TasksOf tasks_of) {
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray list, stream.AllocateScratch(count * sizeof(Task)));
-  SPARSED_ASSIGN_OR_RETURN(const DeviceCounters counters, DeviceCounters::Create(0, stream));
-  SPARSED_RETURN_IF_ERROR(Launch(ListTasksKernel<TasksOf>, {CeilDiv(items, kWarpSize)}, stream,
-                                 items, tasks_of, counters.counters(), list.data<Task>()));
-  return list;
+// Calls emit(place, item, number) for count_of(item) tasks of each item. The places are counted in
+// `*listed`, and an item's are consecutive. The items come nearly in order, which keeps neighbours'
+// rows of B in the caches; no result depends on it.
+template <typename Count, typename Emit>
+absl::Status ListTasks(int64_t items, int64_t* listed, Stream& stream, Count count_of, Emit emit) {
+  // Few items may still have many tasks.
+  const int per_block = std::clamp<int64_t>(items / 256, 1, kLargeBlockThreads);
+  const Warps warps = {CeilDiv(items, per_block) * kWarpsPerLargeBlock, kWarpsPerLargeBlock};
+  return Launch(ListTasksKernel<Count, Emit>, warps, stream, items, per_block, listed, count_of,
+                emit);
 }
 
 }  // namespace sparsed::cuda::spgemm

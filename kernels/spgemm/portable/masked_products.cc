@@ -13,14 +13,11 @@ absl::StatusOr<double> CountMaskedProducts(const CsrPattern& left, const CsrPatt
   const PatternView c(mask);
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray result, stream.Allocate(DType::kF64, 1));
   double* total = result.data<double>();
-  // A GPU masks the products of a long row only once it has summed them by segments.
-  const int64_t longest_masked = stream.device().backend() == Backend::kCuda ? kLongRow : INT64_MAX;
   const auto products_of = SPARSED_LAMBDA(int64_t entry)->double {
     const int64_t row = a.RowOf(entry);
     const int64_t length = b.Length(a.indices[entry]);
     if (c.Length(row) == 0) return 0;
-    return a.Length(row) > longest_masked ? length
-                                          : std::min(length, LongestReadRow(c.Length(row)));
+    return std::min(length, LongestReadRow(c.Length(row)));
   };
   SPARSED_RETURN_IF_ERROR(FoldAll(
       left.entries(), stream, products_of, SPARSED_LAMBDA(double x, double y) { return x + y; },

@@ -45,7 +45,7 @@ TEST_P(SpgemmMemoryTest, RefusesAResultThatCannotFitWithItsExactSize) {
               test::Fails(absl::StatusCode::kResourceExhausted, "the product has 100000 entries"));
 }
 
-// The long rows' partial sums take about 2 MB, and C takes 100 KB.
+// The long rows' partial sums take 800 KB, and C takes 100 KB.
 TEST_P(SpgemmMemoryTest, GivesTheSameBitsWithLittleMemoryToSpare) {
   HostCsr a(30'000);
   for (const int length : {30'000, 5, 9000, 9000, 700}) a.Add(Stretch(0, length));
@@ -61,7 +61,7 @@ TEST_P(SpgemmMemoryTest, GivesTheSameBitsWithLittleMemoryToSpare) {
   }
 }
 
-// C takes 480 KB. The pool would like 1.6 MB, and gets all of that, a part, or none.
+// C takes 480 KB. The pool needs 170 KB, and gets all of that or a part.
 TEST_P(SpgemmMemoryTest, SortsRowsAgainThatThePoolHadNoRoomFor) {
   HostCsr a(300);
   HostCsr b(40);
@@ -70,7 +70,23 @@ TEST_P(SpgemmMemoryTest, SortsRowsAgainThatThePoolHadNoRoomFor) {
   const Csr left = Upload(a);
   const Csr right = Upload(b);
   const HostCsr expected = Reference(a, b);
-  for (const int64_t free : {32 << 20, 2 << 20, 560 << 10}) {
+  for (const int64_t free : {32 << 20, 560 << 10}) {
+    const DeviceArray taken = LeaveOnly(free);
+    ASSERT_OK_AND_ASSIGN(const Csr c, Spgemm(left, right, stream()));
+    ExpectMatrix(c, expected);
+  }
+}
+
+// C takes 340 KB. The bitmaps would like 1 MB, and the sort 1 MB.
+TEST_P(SpgemmMemoryTest, DoesWithoutBitmapsAndSortsThatDoNotFit) {
+  HostCsr a(9000);
+  for (const int length : {9000, 3000, 2000}) a.Add(Stretch(0, length));
+  HostCsr b(3'000'000);
+  for (int row = 0; row < 9000; ++row) b.Add(Scattered(2, b.columns));
+  const Csr left = Upload(a);
+  const Csr right = Upload(b);
+  const HostCsr expected = Reference(a, b);
+  for (const int64_t free : {32 << 20, 2 << 20, 1 << 20, 400 << 10}) {
     const DeviceArray taken = LeaveOnly(free);
     ASSERT_OK_AND_ASSIGN(const Csr c, Spgemm(left, right, stream()));
     ExpectMatrix(c, expected);
@@ -108,7 +124,7 @@ TEST_F(HugeSpgemmTest, SumsMoreThanTwoBillionProducts) {
   ExpectMatrix(c, expected);
 }
 
-TEST_F(HugeSpgemmTest, SumsARowWithMoreSegmentsThanAPieceHolds) {
+TEST_F(HugeSpgemmTest, SumsARowWithThousandsOfSegments) {
   HostCsr a = Filled(1, 4'500'000);
   HostCsr b(3);
   b.Add({0}, 4'400'000);

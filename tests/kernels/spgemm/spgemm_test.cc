@@ -162,7 +162,7 @@ TEST_P(SpgemmTest, HandlesRowsAtEveryAccumulatorsLimit) {
     factors.AddRow({{3}, Stretch(3 + span - 600, 600)});
   }
   for (const int more : {0, 1}) {
-    factors.AddRow(ValuesTuning::kMaxTileRowProducts / 64 + more, Stretch(0, 64));
+    factors.AddRow(ValuesTuning::kMaxTileRowProducts / 16 + more, Stretch(0, 16));
     factors.AddRow(2 * PatternTuning::kProductsPerWarp / 64 - more, Stretch(0, 64));
   }
   ExpectProduct(factors.a, factors.b);
@@ -241,6 +241,102 @@ TEST_P(SpgemmTest, SumsLongRowsInSegments) {
   ExpectMaskedProduct(factors.a, factors.b, mask);
 }
 
+// Rows with many products on few columns, so that most repeat and many tiles share one sort.
+TEST_P(SpgemmTest, DropsRepeatsBeforeItSorts) {
+  for (const int64_t columns : {int64_t{3000}, kMaxDimension / 4}) {
+    Factors factors(columns);
+    for (int row = 0; row < 400; ++row) {
+      const int distinct = 1 + row / 8;
+      std::vector<Columns> met(row % 61 == 0 ? 90 : 9 + random_() % 8);
+      for (Columns& each : met) each = Scattered(random_() % 24, distinct);
+      met.back().push_back(columns - 1);
+      factors.AddRow(met);
+    }
+    factors.AddEmptyRows(kManyRows);
+    ExpectProduct(factors.a, factors.b);
+  }
+}
+
+// A bucket of the directory holds one column, a few, or nearly all of a window's.
+TEST_P(SpgemmTest, FindsEntriesInWindowsOfEveryWidth) {
+  Factors factors(kMaxDimension);
+  HostCsr mask(kMaxDimension);
+  for (const int length : {40, 300, ValuesTuning::kWindowEntries, 1100}) {
+    for (const int64_t span : {length, 2 * length, 4096, 4097, 100'000, INT32_MAX - 20}) {
+      Columns clustered = Stretch(7, length - 1);
+      clustered.push_back(6 + span);
+      for (const Columns& all : {clustered, Stretch(7, length, span / length)}) {
+        std::vector<Columns> met(30);
+        for (const int32_t column : all) {
+          for (const int32_t entry : Scattered(3, std::ssize(met))) met[entry].push_back(column);
+        }
+        factors.AddRow(met);
+        mask.Add(Stretch(9, length - 9, span / length));
+      }
+    }
+  }
+  factors.AddEmptyRows(1);
+  mask.Add(Stretch(0, 700));
+  ExpectProduct(factors.a, factors.b);
+  ExpectMaskedProduct(factors.a, factors.b, mask);
+}
+
+// Alone, such a row is marked in a bitmap by many warps. Its products are sorted unless it is both
+// long and narrow. Column 5 takes a product from most entries.
+TEST_P(SpgemmTest, MultipliesASearchQueryOfEveryLength) {
+  for (const int length : {PatternTuning::kChunkEntries + 1, ValuesTuning::kLargeRow + 1, kLongRow,
+                           kLongRow + 2 * kSegment + 1}) {
+    for (const int columns : {900, 300'000}) {
+      Factors factors(columns);
+      std::vector<Columns> met(length);
+      for (Columns& row : met) {
+        row = Scattered(random_() % 4, columns);
+        if (!row.empty() && row.front() > 5) row.insert(row.begin(), 5);
+      }
+      met[length / 2] = Scattered(3 * PatternTuning::kProductsPerShare, columns);
+      factors.AddRow(met);
+      ExpectProduct(factors.a, factors.b);
+      HostCsr mask(columns);
+      mask.Add(Stretch(2, columns / 100, 3));
+      ExpectMaskedProduct(factors.a, factors.b, mask);
+    }
+  }
+}
+
+// Large rows that go to the sort, to windows and to segments, in one product.
+TEST_P(SpgemmTest, PlansManyLargeRowsOfEachKind) {
+  constexpr int kInner = kLongRow + 900;
+  constexpr int kColumns = 2'000'000;
+  HostCsr b(kColumns);
+  for (int row = 0; row < kInner; ++row) b.Add(Scattered(random_() % 3, 700));
+  for (int row = 0; row < kInner; ++row) b.Add(Scattered(random_() % 5, kColumns));
+  for (int row = 0; row < 1100; ++row) b.Add(Scattered(30, 3000));
+  b.Add({}, 1100);
+  HostCsr a(b.rows());
+  HostCsr mask(kColumns);
+  for (int i = 0; i < 9; ++i) {
+    a.Add(Stretch(i, kInner - i));
+    a.Add(Stretch(kInner + i, kInner - i));
+    a.Add(Stretch(kInner + i, 1100));
+    a.Add(Stretch(2 * kInner, 1100 - i));
+    a.Add(Stretch(2 * kInner + 1100, 1100));
+    a.Add(Scattered(9, b.rows()));
+  }
+  for (int row = 0; row < a.rows(); ++row) mask.Add(Stretch(row, row % 5 * 2000));
+  ExpectProduct(a, b);
+  ExpectMaskedProduct(a, b, mask);
+  ExpectProduct(a, b, DType::kI64);
+}
+
+// No bitmap is worth its span.
+TEST_P(SpgemmTest, MultipliesALongRowAcrossAllColumns) {
+  Factors factors(kMaxDimension);
+  std::vector<Columns> met(kLongRow + 1);
+  for (Columns& row : met) row = Scattered(random_() % 8 == 0, kMaxDimension);
+  factors.AddRow(met);
+  ExpectProduct(factors.a, factors.b);
+}
+
 TEST_P(SpgemmTest, MatchesTheReferenceOnSkewedMatrices) {
   for (const auto& [rows, inner, columns] :
        {std::tuple{1, 50, 70}, {257, 300, 129}, {600, 900, 1'000'000}, {900, 40, 2000}}) {
@@ -283,9 +379,7 @@ TEST_P(SpgemmTest, CountsOnlyTheProductsThatAMaskLooksAt) {
   ASSERT_OK_AND_ASSIGN(const double products,
                        CountMaskedProducts(Upload(factors.a).pattern, Upload(factors.b).pattern,
                                            Upload(mask).pattern, stream()));
-  EXPECT_EQ(products,
-            LongestReadRow(2) + 2 +
-                (kLongRow + 1) * (device_->backend() == Backend::kCpu ? LongestReadRow(1) : 50));
+  EXPECT_EQ(products, LongestReadRow(2) + 2 + (kLongRow + 1) * LongestReadRow(1));
 }
 
 TEST_P(SpgemmTest, AgreesWithCusparse) {
