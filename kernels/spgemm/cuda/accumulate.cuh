@@ -200,7 +200,13 @@ class Accumulator {
     for (int i = 0; i < kDepth; ++i) {
       const bool adds = products[i].real && (!kMasked || ColumnAt(slots[i].first) == columns[i]);
       const auto [round, last] = layout.Rounds(products[i], adds);
-      AddInRounds(round, last, SumAt(slots[i].first), Times(products[i].tag.factor, terms[i]));
+      const T term = Times(products[i].tag.factor, terms[i]);
+      // Runs that short leave too few products to be taken at a greater depth.
+      if (kDepth == 1 && count_ <= kWarpSize && last >= ValuesTuning::kManyRounds) {
+        AddInRegisters(adds ? slots[i].first : -1, term);
+      } else {
+        AddInRounds(round, last, SumAt(slots[i].first), term);
+      }
     }
   }
 
@@ -215,6 +221,18 @@ class Accumulator {
       __syncwarp();
       now += 2;
     } while (now <= last);
+  }
+
+  // Each lane takes one sum and sees all products in order, so no addition waits for shared memory.
+  __device__ void AddInRegisters(int slot, T term) {
+    T sum = Lane() < count_ ? sums_[Lane()] : 0;
+#pragma unroll 8
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const T other = FromLane(term, lane);
+      if (FromLane(slot, lane) == Lane() * kSlotBytes) sum += other;
+    }
+    if (Lane() < count_) sums_[Lane()] = sum;
+    __syncwarp();
   }
 
   // Under a mask: looks up the column of the product's entry of C in the row of B, and makes the

@@ -73,8 +73,10 @@ __global__ void __launch_bounds__(kLargeBlockThreads)
                            row.products / PatternTuning::kProductsPerShare;
       }
     }
-    mine.ranges = row.ranges = PatternTuning::Ranges(row.bitmap != Chunk::kNoBitmap, a_length,
-                                                     row.products, row.longest, span);
+    mine.ranges = row.ranges =
+        row.bitmap == Chunk::kNoBitmap
+            ? PatternTuning::Ranges(a_length, row.products, row.longest, span)
+            : PatternTuning::RangesIfSpread(row.products, span);
     mine.products = row.products;
     mine.least_entries = row.longest;
     const int64_t most_entries = min(row.products, int64_t{span});

@@ -62,7 +62,7 @@ absl::Status SumInBatches(const NumericJob& job, Shortcut shortcut, std::span<La
         stream.device().budget().Room(2 * std::max(bytes, ValuesTuning::kBatchBytes)) / 2;
     const bool fits = bytes <= room;
     size_t count = 1;
-    for (; count < std::min<size_t>(rows.size(), kMaxSortedRows); ++count) {
+    for (; count < std::min<size_t>(rows.size(), kMaxBatchRows); ++count) {
       bytes += shortcut.bytes(job, rows[count]);
       if (bytes > room) break;
     }

@@ -42,6 +42,9 @@ struct Classes {
   int64_t large_rows;
 };
 
+// SumSegments and SumSorted take at most this many rows at once.
+inline constexpr int kMaxBatchRows = 1 << 10;
+
 absl::Status Classify(const NumericJob& job, Classes* classes, Stream& stream);
 
 // Sums each group of 32 rows that are all very short. The target is the product's own pattern, and
@@ -63,7 +66,6 @@ int64_t BytesToSumSegments(const NumericJob& job, const LargeRow& row);
 absl::Status CountProducts(const NumericJob& job, std::span<LargeRow> rows, Stream& stream);
 
 // Sums counted rows by sorting their products in global memory.
-inline constexpr int kMaxSortedRows = 1 << 10;
 absl::Status SumSorted(const NumericJob& job, std::span<LargeRow> rows, Stream& stream);
 int64_t BytesToSumSorted(const NumericJob& job, const LargeRow& row);
 

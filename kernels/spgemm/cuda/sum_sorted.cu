@@ -75,17 +75,17 @@ absl::Status ExpandProducts(const NumericJob& job, LargeRows large, int64_t entr
   const T* const b_values = job.b.values.data<T>();
   int64_t* const keys = pairs.keys.data<int64_t>();
   double* const terms = pairs.values.data<double>();
+  // A product belongs to the last entry that starts at or before it.
   const auto after = [] __device__(int64_t product) { return product + 1; };
-  return SearchSorted(starts, entries, pairs.keys.size(), stream, after,
-                      [=] __device__(int64_t product, int64_t started) {
-                        const LargeRow& row = large.With<&LargeRow::first_task>(started - 1);
-                        const int64_t entry = started - 1 - row.first_task;
-                        const int64_t at = b.Offset(a_indices[row.a_begin + entry]) + product -
-                                           starts[started - 1];
-                        const int64_t segment = row.a_length > kLongRow ? entry / kSegment : 0;
-                        keys[product] = format.Key(&row - large.rows, b.indices[at], segment);
-                        terms[product] = Times(a_values[row.a_begin + entry], b_values[at]);
-                      });
+  const auto expand = [=] __device__(int64_t product, int64_t started) {
+    const LargeRow& row = large.With<&LargeRow::first_task>(started - 1);
+    const int64_t entry = started - 1 - row.first_task;
+    const int64_t at = b.Offset(a_indices[row.a_begin + entry]) + product - starts[started - 1];
+    const int64_t segment = row.a_length > kLongRow ? entry / kSegment : 0;
+    keys[product] = format.Key(&row - large.rows, b.indices[at], segment);
+    terms[product] = Times(a_values[row.a_begin + entry], b_values[at]);
+  };
+  return SearchSorted(starts, entries, pairs.keys.size(), stream, after, expand);
 }
 
 template <typename T>
@@ -151,12 +151,13 @@ int64_t BytesToSumSorted(const NumericJob&, const LargeRow& row) {
 absl::Status SumSorted(const NumericJob& job, std::span<LargeRow> rows, Stream& stream) {
   const int64_t entries = LayOut(rows, &LargeRow::first_task, std::mem_fn(&LargeRow::a_length));
   const int64_t sums = LayOut(rows, &LargeRow::first_sum, std::mem_fn(&LargeRow::c_length));
-  const int64_t products = LayOut(rows, &LargeRow::first_scratch, std::mem_fn(&LargeRow::products));
+  int64_t products = 0;
+  for (const LargeRow& row : rows) products += row.products;
   const int64_t longest = std::ranges::max_element(rows, {}, &LargeRow::a_length)->a_length;
   const KeyFormat format{BitsFor(job.b.pattern.columns),
                          longest > kLongRow ? BitsFor(CeilDiv(longest, kSegment)) : 0};
   static_assert(
-      BitsFor(kMaxSortedRows) + BitsFor(kMaxDimension) + BitsFor(kMaxDimension / kSegment) < 64);
+      BitsFor(kMaxBatchRows) + BitsFor(kMaxDimension) + BitsFor(kMaxDimension / kSegment) < 64);
   const int bits = std::bit_width(rows.size() - 1) + format.column_bits + format.segment_bits;
 
   DeviceArray table;

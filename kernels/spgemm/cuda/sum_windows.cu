@@ -150,26 +150,28 @@ SPARSED_HOST_DEVICE int WindowsOfSegment(const LargeRow& row, int mean_b_length)
   return ValuesTuning::Windows(kSegment, row.c_length, mean_b_length);
 }
 
+// A thread adds up one entry's segments. Its additions wait for one another, so its loads must not:
+// the launch bounds give it the registers to keep them all in flight.
 template <typename T>
-absl::Status AddSegments(LargeRows large, int64_t sums, const T* partial_sums, T* c_values,
-                         Stream& stream) {
-  return ForEach(sums, stream, [=] __device__(int64_t i) {
-    const LargeRow row = large.With<&LargeRow::first_sum>(i);
-    const T* const parts = partial_sums + row.first_scratch + (i - row.first_sum);
-    T sum = 0;
-    // The additions wait for one another, so the loads must not.
-    constexpr int kDepth = 32;
-    for (int64_t first = 0; first < SegmentsOf(row); first += kDepth) {
-      T terms[kDepth];
+__global__ void __launch_bounds__(kThreads, 1)
+    AddSegmentsKernel(LargeRows large, int64_t sums, const T* partial_sums, T* c_values) {
+  constexpr int kDepth = 64;
+  const int64_t i = WarpInGrid() * kWarpSize + Lane();
+  if (i >= sums) return;
+  const LargeRow row = large.With<&LargeRow::first_sum>(i);
+  const T* part = partial_sums + row.first_scratch + (i - row.first_sum);
+  T sum = 0;
+  int left = SegmentsOf(row);
+  for (; left >= kDepth; left -= kDepth) {
+    T terms[kDepth];
 #pragma unroll
-      for (int at = 0; at < kDepth; ++at) {
-        terms[at] = first + at < SegmentsOf(row) ? __ldg(parts + (first + at) * row.c_length) : 0;
-      }
+    for (T& term : terms) term = __ldg(std::exchange(part, part + row.c_length));
 #pragma unroll
-      for (const T term : terms) sum += term;
-    }
-    c_values[row.c_begin + (i - row.first_sum)] = sum;
-  });
+    for (const T term : terms) sum += term;
+  }
+#pragma unroll 8
+  for (; left > 0; --left, part += row.c_length) sum += __ldg(part);
+  c_values[row.c_begin + (i - row.first_sum)] = sum;
 }
 
 }  // namespace
@@ -247,7 +249,8 @@ absl::Status SumSegments(const NumericJob& job, std::span<LargeRow> rows, Stream
   }));
   SPARSED_RETURN_IF_ERROR(RunWindows(job, list, partial_sums, stream));
   return VisitReal(partial_sums.dtype(), [&]<typename T>(T) {
-    return AddSegments(large, sums, partial_sums.data<T>(), job.c.values.data<T>(), stream);
+    return Launch(AddSegmentsKernel<T>, {CeilDiv(sums, kWarpSize)}, stream, large, sums,
+                  partial_sums.data<T>(), job.c.values.data<T>());
   });
 }
 

@@ -11,10 +11,9 @@
 
 namespace sparsed::cuda::spgemm {
 
-// Where warps work alone and for unequal times: a block holds its memory until its slowest one
-// ends.
+// For warps that take unequal times: a block holds its memory until its slowest warp ends.
 inline constexpr int kWarpsPerBlock = 2;
-// Where their work is short and even, so that starting small blocks would take longer than it.
+// For warps whose work is even, and so short that starting small blocks would take longer.
 inline constexpr int kWarpsPerLargeBlock = 8;
 
 // A warp takes fewer rows than it has lanes if that is needed to make this many warps.
@@ -34,7 +33,8 @@ struct MergeTuning {
   // Lanes wait for the longest row and step through every way, so rows must be alike. A merge wins
   // over a sort while it takes up to this many such steps for a product.
   static constexpr int kStepsPerProduct = 16;
-  // A few merges would hold up a block whose other warps only weigh. So many must have short rows.
+  // A few merges would hold up a block whose other warps only weigh. This many must have short
+  // rows.
   static constexpr int kLeastShortWarps = kWarpsPerLargeBlock - 1;
 
   // Merging sums faster than a tile only if neighbouring lanes read neighbouring values, as they do
@@ -49,6 +49,7 @@ struct PatternTuning {
   static constexpr int kLightProducts = 512;
   // A warp sorts the keys that it has once it has room for fewer than this many more.
   static constexpr int kLeastTileProducts = 96;
+  // The slots of the table that drops repeats before the sort.
   static constexpr int kRecentKeys = 256;
 
   // Words of a hash set, or of a bitmap in the same memory.
@@ -87,23 +88,25 @@ struct PatternTuning {
   }
 
   // Into how many ranges of columns a heavy row is cut. It meets rows of B of up to `longest`.
-  SPARSED_HOST_DEVICE static constexpr int Ranges(bool spread, int a_length, int64_t products,
-                                                  int longest, int span) {
-    const int64_t for_products = spread
-                                     ? std::min<int64_t>(products / kProductsPerShare, span / 1024)
-                                     : std::min<int64_t>(products / kProductsPerWarp, longest / 16);
-    const int64_t for_windows = spread ? CeilDiv(span, kBitmapColumns)
-                                : a_length > kChunkEntries
-                                    ? std::min<int64_t>(Windows(products, span), a_length / 8)
-                                    : 0;
+  SPARSED_HOST_DEVICE static constexpr int Ranges(int a_length, int64_t products, int longest,
+                                                  int span) {
+    const int64_t for_products = std::min<int64_t>(products / kProductsPerWarp, longest / 16);
+    const int64_t for_windows =
+        a_length > kChunkEntries ? std::min<int64_t>(Windows(products, span), a_length / 8) : 0;
     return static_cast<int>(std::max<int64_t>(1, std::max(for_products, for_windows)));
+  }
+
+  // Each range of a spread row is one window.
+  SPARSED_HOST_DEVICE static constexpr int RangesIfSpread(int64_t products, int span) {
+    const int64_t for_products = std::min<int64_t>(products / kProductsPerShare, span / 1024);
+    return static_cast<int>(std::max(for_products, CeilDiv(span, kBitmapColumns)));
   }
 };
 
 struct ValuesTuning {
   // The sums that a warp holds at once.
   static constexpr int kTileEntries = 256;
-  static constexpr int kWindowEntries = 512;
+  static constexpr int kWindowEntries = 384;
   // Of a full window's directory. A shorter window has the room for more.
   static constexpr int kLeastBuckets = 256;
   // Shared memory and L1 are one store, and windows bisect rows of B that should stay in L1.
@@ -113,10 +116,13 @@ struct ValuesTuning {
   static constexpr int kMaxTileRowProducts = 576;
   static constexpr int kProductsPerWindow = 32768;
 
+  // From this many rounds for 32 products on, a few sums are faster in registers.
+  static constexpr int kManyRounds = 24;
+
   // A row with more entries in A is large: the host plans it.
   static constexpr int kLargeRow = 1024;
   // A long row with up to this many entries in C is not worth measuring: it goes to windows.
-  static constexpr int kNarrowRow = 4 * kWindowEntries;
+  static constexpr int kNarrowRow = 2048;
   // Sorting a product takes as long as this many windows take to pass over an entry of A.
   static constexpr int kWalksPerSortedProduct = 8;
   // Large rows go in batches of this much scratch. A row that needs more goes alone.

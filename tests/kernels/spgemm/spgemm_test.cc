@@ -131,6 +131,22 @@ TEST_P(SpgemmTest, MultipliesADenseRowByADenseColumn) {
   }
 }
 
+// Nearly every product is a run of its own, on sums that just do and just do not fit one to a lane.
+TEST_P(SpgemmTest, MultipliesByAFewColumns) {
+  for (const int columns : {2, 32, 33}) {
+    Factors factors(columns);
+    HostCsr mask(columns);
+    for (const int length : {24, 25, 100, 700, kLongRow + 40}) {
+      std::vector<Columns> met(length);
+      for (Columns& row : met) row = Scattered(random_() % 16 > 0, columns);
+      factors.AddRow(met);
+      mask.Add(Stretch(0, columns / 2, 2));
+    }
+    ExpectProduct(factors.a, factors.b);
+    ExpectMaskedProduct(factors.a, factors.b, mask);
+  }
+}
+
 TEST_P(SpgemmTest, MultipliesADenseColumnByADenseRow) {
   for (const auto& [rows, columns] : {std::pair{300, 200}, {3, 40'000}}) {
     HostCsr a(1);
