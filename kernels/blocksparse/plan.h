@@ -1,6 +1,7 @@
 // What each implementation of the block-sparse products provides.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -16,6 +17,25 @@ enum class FeatureAxis {
   kRows,     // features x samples: Y = W * X.
   kColumns,  // samples x features: Y = X * transpose(W), as torch.nn.Linear computes it.
 };
+
+// How a GPU's kernels cut a product up. A zero leaves the choice to the plan; tests and benchmarks
+// force others. A route that has no such choice ignores it.
+struct Tiling {
+  int width = 0;   // Of a Hopper tile: 64, 128 or 256.
+  int splits = 0;  // Each sum is split into this many parts, which are added in order.
+};
+
+inline constexpr int kMaxSplits = 32;
+
+// The most parts that a plan chooses for `sums` sums of `terms` terms each. The parts are f32, and
+// take up to 32 MiB of scratch.
+inline int MaxSplits(int64_t sums, int64_t terms) {
+  constexpr int64_t kMaxPartialSums = 8 << 20;
+  constexpr int64_t kMinTerms = 128;
+  if (sums <= 0) return 1;
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(kMaxPartialSums / sums, terms / kMinTerms), 1, kMaxSplits));
+}
 
 // result = activation(op(W) * x + bias), where op(W) is outputs x inputs. The arrays share one
 // type: f16 or bf16, which are summed in f32 and rounded once, or f32. The outputs overlap nothing.
@@ -33,6 +53,7 @@ struct BsmmOperands {
   FeatureAxis features = FeatureAxis::kRows;
   Activation activation = Activation::kNone;
   bool allow_tf32 = false;  // Lets a GPU round f32 factors to 11 significant bits.
+  Tiling tiling;
 };
 
 // result = dy * transpose(x) on W's blocks, summed in f32 over the samples: the gradient of W.
@@ -47,6 +68,7 @@ struct SddmmOperands {
   int64_t samples = 0;  // From 0 to kMaxDimension.
   FeatureAxis features = FeatureAxis::kRows;
   bool allow_tf32 = false;
+  Tiling tiling;
 };
 
 // What is worked out once for a pattern, and serves any values of any type on it. It keeps the

@@ -11,7 +11,14 @@
 namespace sparsed {
 namespace {
 
-absl::Status CheckCall(DType dtype, int64_t samples) {
+absl::Status CheckCall(DType dtype, int64_t samples, const Tiling& tiling) {
+  const int width = tiling.width;
+  if (width != 0 && width != 64 && width != 128 && width != 256) {
+    return Invalid("a tile is 64, 128 or 256 wide, not {}", width);
+  }
+  if (tiling.splits < 0 || tiling.splits > kMaxSplits) {
+    return Invalid("a sum has up to {} parts, not {}", kMaxSplits, tiling.splits);
+  }
   if (!IsBlockType(dtype)) return Invalid("x is {}, not f16, bf16 or f32", DTypeName(dtype));
   if (samples >= 0 && samples <= kMaxDimension) return absl::OkStatus();
   return Invalid("a product takes from 0 to {} samples, not {}", kMaxDimension, samples);
@@ -32,7 +39,7 @@ absl::Status BlockSparsePlan::Bsmm(const BsmmOperands& operands, Stream& stream)
   const int64_t samples = operands.samples;
   const int64_t inputs = operands.transpose ? pattern_.rows : pattern_.columns;
   const int64_t outputs = operands.transpose ? pattern_.columns : pattern_.rows;
-  SPARSED_RETURN_IF_ERROR(CheckCall(dtype, samples));
+  SPARSED_RETURN_IF_ERROR(CheckCall(dtype, samples, operands.tiling));
   SPARSED_RETURN_IF_ERROR(CheckOperand("W", operands.values, dtype, pattern_.value_count()));
   SPARSED_RETURN_IF_ERROR(CheckOperand("x", operands.x, dtype, inputs * samples));
   SPARSED_RETURN_IF_ERROR(CheckOperand("the result", operands.result, dtype, outputs * samples));
@@ -50,7 +57,7 @@ absl::Status BlockSparsePlan::Sddmm(const SddmmOperands& operands, Stream& strea
   const DType dtype = operands.x.dtype();
   const int64_t samples = operands.samples;
   const DeviceArray& result = operands.result;
-  SPARSED_RETURN_IF_ERROR(CheckCall(dtype, samples));
+  SPARSED_RETURN_IF_ERROR(CheckCall(dtype, samples, operands.tiling));
   SPARSED_RETURN_IF_ERROR(CheckOperand("dy", operands.dy, dtype, pattern_.rows * samples));
   SPARSED_RETURN_IF_ERROR(CheckOperand("x", operands.x, dtype, pattern_.columns * samples));
   SPARSED_RETURN_IF_ERROR(CheckOperand("the result", result,

@@ -64,6 +64,12 @@ int64_t CostOf(const Argument& w, const Argument& x, int64_t samples, int64_t ot
   return BoundedCost(arithmetic + w.bytes() + x.bytes() + other_bytes);
 }
 
+// The most scratch that a GPU takes to split `sums` sums of `terms` terms each.
+double BytesOfParts(int64_t sums, int64_t terms) {
+  const int splits = MaxSplits(sums, terms);
+  return splits > 1 ? 1.0 * splits * sums * sizeof(float) : 0;
+}
+
 absl::StatusOr<std::shared_ptr<const BlockSparsePlan>> PlanFor(const Matrix& w, int64_t samples,
                                                                bool vendor, StepContext& step) {
   SPARSED_RETURN_IF_ERROR(CheckStepLength(1.0 * w.values().size() * samples, step.stream));
@@ -118,7 +124,9 @@ absl::StatusOr<Kernel> CheckBsmm(const v1::Bsmm& op, const Operands& operands) {
     return step.Return(y.shape, filled.result);
   };
   SPARSED_RETURN_IF_ERROR(y.known() ? CheckedElementCount(y.shape).status() : absl::OkStatus());
-  return InPlace({{y, y}, run, !vendor, CostOf(w, x, job.samples, y.bytes())});
+  Kernel kernel{{y, y}, run, !vendor, CostOf(w, x, job.samples, y.bytes())};
+  kernel.memory.scratch_bytes = BytesOfParts(y.bytes() / SizeOf(y.dtype), inputs.features());
+  return InPlace(kernel);
 }
 
 // With a row for each feature, which is how the kernel for a sparse pattern reads them.
@@ -193,7 +201,9 @@ absl::StatusOr<Kernel> CheckSddmm(const v1::Sddmm& op, const Operands& operands)
     step.outputs[0] = Value(std::make_shared<Matrix>(weight.pattern(), filled.result));
     return absl::OkStatus();
   };
-  return InPlace({{gradient}, run, /*recordable=*/false, CostOf(w, x, job.samples, dy.bytes())});
+  Kernel kernel{{gradient}, run, /*recordable=*/false, CostOf(w, x, job.samples, dy.bytes())};
+  kernel.memory.scratch_bytes = BytesOfParts(w.entries, job.samples);
+  return InPlace(kernel);
 }
 
 absl::StatusOr<Bsr> BlocksOf(const Value& a, int64_t block_size, DType dtype, Stream& stream) {

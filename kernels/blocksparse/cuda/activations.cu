@@ -1,6 +1,5 @@
-// The element-wise kernels around a product.
+// Copies of dense operands whose rows are not aligned.
 #include "kernels/blocksparse/cuda/activations.h"
-#include "kernels/blocksparse/cuda/epilogue.cuh"
 #include "kernels/runtime/cuda/async_copy.cuh"
 #include "kernels/runtime/cuda/launch.cuh"
 
@@ -68,18 +67,6 @@ absl::StatusOr<AlignedMatrix> AlignInput(const DeviceArray& array, int64_t sampl
 
 absl::Status CopyBack(const AlignedMatrix& matrix, const DeviceArray& array, Stream& stream) {
   return ChangePitch(matrix.array, array, matrix.rows, stream);
-}
-
-absl::Status FinishSums(const DeviceArray& sums, const Epilogue& epilogue, Stream& stream) {
-  const float* sum = sums.data<float>();
-  const bool rows = epilogue.features == FeatureAxis::kRows;
-  const int64_t columns = rows ? epilogue.samples : epilogue.outputs;
-  return ForEach(sums.size(), stream, [=] __device__(int64_t at) {
-    const int64_t row = at / columns;
-    const int64_t column = at % columns;
-    if (epilogue.needs_repair != nullptr && isnan(sum[at])) *epilogue.needs_repair = 1;
-    FinishSum(epilogue, rows ? row : column, rows ? column : row, sum[at]);
-  });
 }
 
 }  // namespace sparsed::cuda

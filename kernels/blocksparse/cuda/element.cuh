@@ -38,13 +38,4 @@ __device__ inline uint32_t PackPair(float first, float second, DType dtype) {
   return pair;
 }
 
-// `at` counts pairs.
-__device__ inline void StorePair(void* array, int64_t at, DType dtype, float2 pair) {
-  if (dtype == DType::kF32) {
-    static_cast<float2*>(array)[at] = pair;
-  } else {
-    static_cast<uint32_t*>(array)[at] = PackPair(pair.x, pair.y, dtype);
-  }
-}
-
 }  // namespace sparsed::cuda

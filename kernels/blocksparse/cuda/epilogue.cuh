@@ -1,4 +1,4 @@
-// The epilogue one value or one short run at a time, for kernels other than Hopper's.
+// The epilogue one value or one short run at a time, where it does not go through TMA.
 #pragma once
 
 #include "kernels/blocksparse/cuda/element.cuh"
@@ -44,6 +44,27 @@ __device__ inline void StoreRun(void* array, int64_t at, DType dtype,
   }
 }
 
+// For a run within a result whose rows are whole runs.
+__device__ inline void FinishWholeRun(const Epilogue& epilogue, int64_t row, int64_t column,
+                                      float (&run)[kRunValues]) {
+  const bool rows = epilogue.features == FeatureAxis::kRows;
+  if (epilogue.bias != nullptr) {
+#pragma unroll
+    for (int i = 0; i < kRunValues; ++i) {
+      run[i] += LoadValue(epilogue.bias, rows ? row : column + i, epilogue.dtype);
+    }
+  }
+  const int64_t at = row * (rows ? epilogue.samples : epilogue.outputs) + column;
+  if (epilogue.pre_activation != nullptr) {
+    StoreRun(epilogue.pre_activation, at, epilogue.dtype, run);
+  }
+  if (epilogue.activation != Activation::kNone) {
+#pragma unroll
+    for (float& sum : run) sum = Activate(epilogue, sum);
+  }
+  StoreRun(epilogue.result, at, epilogue.dtype, run);
+}
+
 // For up to kRunValues neighbours in the result, from a column that is a multiple of that. The i-th
 // has the sum sum_at(i). Those outside the result are dropped.
 template <typename SumAt>
@@ -61,20 +82,7 @@ __device__ void FinishRun(const Epilogue& epilogue, int64_t row, int64_t column,
   float run[kRunValues];
 #pragma unroll
   for (int i = 0; i < kRunValues; ++i) run[i] = sum_at(i);
-  if (epilogue.bias != nullptr) {
-#pragma unroll
-    for (int i = 0; i < kRunValues; ++i) {
-      run[i] += LoadValue(epilogue.bias, rows ? row : column + i, epilogue.dtype);
-    }
-  }
-  const int64_t at = row * columns + column;
-  if (epilogue.pre_activation != nullptr)
-    StoreRun(epilogue.pre_activation, at, epilogue.dtype, run);
-  if (epilogue.activation != Activation::kNone) {
-#pragma unroll
-    for (float& sum : run) sum = Activate(epilogue, sum);
-  }
-  StoreRun(epilogue.result, at, epilogue.dtype, run);
+  FinishWholeRun(epilogue, row, column, run);
 }
 
 }  // namespace sparsed::cuda

@@ -29,7 +29,4 @@ struct Epilogue {
   unsigned* needs_repair = nullptr;
 };
 
-// Applies the epilogue to the f32 `sums` of a library's product, which lie like the result.
-absl::Status FinishSums(const DeviceArray& sums, const Epilogue& epilogue, Stream& stream);
-
 }  // namespace sparsed::cuda

@@ -1,6 +1,6 @@
 #include "kernels/blocksparse/cuda/masked_gemm.h"
 
-#include "kernels/blocksparse/cuda/epilogue.h"
+#include "kernels/blocksparse/cuda/parts.h"
 #include "kernels/blocksparse/kernels.h"
 #include "kernels/runtime/cuda/stream.h"
 #include "kernels/runtime/vendor/cublas.h"
@@ -73,14 +73,14 @@ absl::Status MaskedBsmm(const BsrPattern& pattern, const BsmmOperands& operands,
   SPARSED_RETURN_IF_ERROR(DenseProduct(pattern, weight, operands, sums, stream));
   Epilogue epilogue(operands);
   epilogue.needs_repair = &AsCuda(stream).workspace()->needs_repair;
-  return FinishSums(sums, epilogue, stream);
+  return FinishParts(sums, epilogue, /*overlap=*/false, stream);
 }
 
 absl::Status MaskedSddmm(const BsrPattern& pattern, const SddmmOperands& operands, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray sums,
                            stream.Allocate(DType::kF32, pattern.rows * pattern.columns));
   SPARSED_RETURN_IF_ERROR(DenseGradient(pattern, operands, sums, stream));
-  return CopyFromDense(sums, {pattern, operands.result}, stream);
+  return KeepBlocks(sums, {pattern, operands.result}, stream);
 }
 
 }  // namespace sparsed::cuda

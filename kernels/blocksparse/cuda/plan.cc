@@ -17,6 +17,11 @@ namespace {
 
 enum class Route { kWgmma, kMma, kCublas };
 
+struct Routing {
+  Route route;
+  Tiling tiling;  // For kWgmma.
+};
+
 class GpuPlan final : public BlockSparsePlan {
  public:
   GpuPlan(const BsrPattern& pattern, Assembly transposed, BlockSparsePath path,
@@ -27,14 +32,14 @@ class GpuPlan final : public BlockSparsePlan {
         hopper_(std::move(hopper)) {}
 
   const char* BsmmAlgorithm(const BsmmOperands& operands) const override {
-    const Route route = RouteOf(operands);
+    const Route route = RouteOf(operands).route;
     if (route == Route::kCublas) return "dense-cublas";
     if (route == Route::kWgmma) return hopper_->FillsGaps() ? "dense-panels-wgmma" : "wgmma";
     return operands.samples <= mma::kFewSamples ? "few-samples" : PortableName(operands);
   }
 
   const char* SddmmAlgorithm(const SddmmOperands& operands) const override {
-    const Route route = RouteOf(operands);
+    const Route route = RouteOf(operands).route;
     if (route == Route::kCublas) return "dense-cublas";
     return route == Route::kWgmma ? "wgmma" : PortableName(operands);
   }
@@ -54,43 +59,58 @@ class GpuPlan final : public BlockSparsePlan {
     return UsesTensorCores(operands) ? "mma" : "fma";
   }
 
-  bool IsTooNarrowForHopper(const SddmmOperands&) const { return false; }
-  bool IsTooNarrowForHopper(const BsmmOperands& operands) const {
-    const hopper::Panels& panels = hopper_->PanelsOf(operands);
-    return operands.samples <= mma::kFewSamples ||
-           AreStripsFaster(pattern(), operands.samples, panels.steps / panels.count);
+  // The route, if any, that beats the Hopper kernels' time. For W * X, cuBLAS never gains what it
+  // costs to write W out dense and the sums in f32.
+  std::optional<Route> Rival(const BsmmOperands& operands, double microseconds) const {
+    const int64_t samples = operands.samples;
+    if (samples > mma::kFewSamples) return std::nullopt;
+    // The Hopper kernels would need aligned copies of the activations.
+    const bool aligned = operands.features == FeatureAxis::kRows
+                             ? samples % 8 == 0
+                             : pattern().rows % 8 == 0 && pattern().columns % 8 == 0;
+    if (aligned && microseconds < FewSamplesMicroseconds(pattern(), samples)) return std::nullopt;
+    return Route::kMma;
+  }
+  std::optional<Route> Rival(const SddmmOperands& operands, double microseconds) const {
+    const bool dense = DenseGradientMicroseconds(pattern(), operands.samples) < microseconds &&
+                       pattern().rows * pattern().columns <= kMaxDenseValues && HasCublas();
+    return dense ? std::optional(Route::kCublas) : std::nullopt;
   }
 
+  static bool HasCublas() { return vendor::CublasLibrary().status().ok(); }
+
   template <typename Operands>
-  Route RouteOf(const Operands& operands) const {
-    if (pattern().block_count() == 0) return Route::kMma;
-    if (path_ == BlockSparsePath::kDense) return Route::kCublas;
+  Routing RouteOf(const Operands& operands) const {
+    if (pattern().block_count() == 0) return {Route::kMma};
+    if (path_ == BlockSparsePath::kDense) return {Route::kCublas};
     const bool free = path_ == BlockSparsePath::kAuto;
-    const bool fits =
-        operands.x.dtype() != DType::kF32 && operands.samples <= hopper::kLongestExtent;
-    if (hopper_ && fits && !(free && IsTooNarrowForHopper(operands))) return Route::kWgmma;
+    if (hopper_ && operands.x.dtype() != DType::kF32 &&
+        operands.samples <= hopper::kLongestExtent) {
+      const auto [tiling, microseconds] = hopper_->Choose(operands);
+      return {free ? Rival(operands, microseconds).value_or(Route::kWgmma) : Route::kWgmma, tiling};
+    }
     const bool dense =
         free && IsDenseFaster(pattern(), operands.samples, UsesTensorCores(operands));
-    return dense && vendor::CublasLibrary().status().ok() ? Route::kCublas : Route::kMma;
+    return {dense && HasCublas() ? Route::kCublas : Route::kMma};
   }
 
   absl::Status RunBsmm(const BsmmOperands& operands, Stream& stream) const override {
-    const Route route = RouteOf(operands);
+    const auto [route, tiling] = RouteOf(operands);
     const Assembly blocks = operands.transpose ? transposed_ : Assembly{pattern().blocks};
     const int size = pattern().block_size;
     if (route == Route::kMma) return mma::Bsmm(blocks, size, operands, stream);
     SPARSED_ASSIGN_OR_RETURN(const AlignedMatrix x,
                              AlignInput(operands.x, operands.samples, operands.features, stream));
     SPARSED_RETURN_IF_ERROR(route == Route::kCublas ? MaskedBsmm(pattern(), operands, stream)
-                                                    : hopper_->Bsmm(operands, x, stream));
-    if (route == Route::kWgmma && !hopper_->FillsGaps()) return absl::OkStatus();
-    return mma::Repair(blocks, size, operands, x, stream);
+                                                    : hopper_->Bsmm(operands, x, tiling, stream));
+    if (route == Route::kWgmma && !hopper_->NeedsRepair(operands, tiling)) return absl::OkStatus();
+    return mma::Repair(blocks, size, operands, x, /*overlap=*/route == Route::kWgmma, stream);
   }
 
   absl::Status RunSddmm(const SddmmOperands& operands, Stream& stream) const override {
-    const Route route = RouteOf(operands);
+    const auto [route, tiling] = RouteOf(operands);
     if (route == Route::kCublas) return MaskedSddmm(pattern(), operands, stream);
-    SPARSED_RETURN_IF_ERROR(route == Route::kWgmma ? hopper_->Sddmm(operands, stream)
+    SPARSED_RETURN_IF_ERROR(route == Route::kWgmma ? hopper_->Sddmm(operands, tiling, stream)
                                                    : mma::Sddmm(pattern(), operands, stream));
     // The zeros outside one operand may have met NaN or infinity in the other.
     return ZeroPadding(pattern(), operands.result, stream);
@@ -109,7 +129,7 @@ absl::StatusOr<std::unique_ptr<BlockSparsePlan>> PlanBlockSparse(const BsrPatter
                                                                  Stream& stream) {
   std::optional<hopper::Products> analysis;
   if (path == BlockSparsePath::kAuto || path == BlockSparsePath::kHopper) {
-    SPARSED_ASSIGN_OR_RETURN(const bool has_wgmma, hopper::CanRun(stream));
+    SPARSED_ASSIGN_OR_RETURN(const bool has_wgmma, hopper::Prepare(stream));
     if (!has_wgmma && path == BlockSparsePath::kHopper) {
       return absl::FailedPreconditionError("wgmma needs an sm_90 card and a build for sm_90a");
     }

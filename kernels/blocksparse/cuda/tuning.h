@@ -7,14 +7,23 @@
 
 namespace sparsed::cuda {
 
-// With one narrow tile of samples, the Hopper kernel takes as long as a panel's steps and leaves
-// most of the card idle. The portable kernel spreads small blocks over all of it.
-inline bool AreStripsFaster(const BsrPattern& pattern, int64_t samples, int64_t steps_per_panel) {
-  constexpr int64_t kMaxSamples = 128;
-  constexpr int kLargestBlock = 32;
-  constexpr int64_t kDepthPerStep = 12000;  // Columns that the strips sum during one Hopper step.
-  return samples <= kMaxSamples && pattern.block_size <= kLargestBlock &&
-         pattern.block_count() * pattern.block_size < kDepthPerStep * steps_per_panel;
+// These two are held against the model of the Hopper kernels, and were fitted on an H200 with it.
+
+// The time of mma::BsmmOfFewSamples, which goes into reading W.
+inline double FewSamplesMicroseconds(const BsrPattern& pattern, int64_t samples) {
+  constexpr double kLaunches = 5.5;
+  const double values_per_microsecond = pattern.block_size == 8 ? 0.9e6 : 1.7e6;
+  return kLaunches + pattern.value_count() / values_per_microsecond * (samples > 16 ? 1.5 : 1);
+}
+
+// The time of MaskedSddmm in f16 or bf16.
+inline double DenseGradientMicroseconds(const BsrPattern& pattern, int64_t samples) {
+  constexpr double kLaunches = 8;
+  constexpr double kMultiplyAddsPerMicrosecond = 350e6;
+  constexpr double kSumsPerMicrosecond = 0.7e6;  // Written by cuBLAS, or kept.
+  const double area = 1.0 * pattern.rows * pattern.columns;
+  return kLaunches + area * samples / kMultiplyAddsPerMicrosecond +
+         (area + pattern.value_count()) / kSumsPerMicrosecond;
 }
 
 // Below this, writing the dense weight costs more than cuBLAS gains.

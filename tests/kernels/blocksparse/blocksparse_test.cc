@@ -25,8 +25,8 @@ class ExactProductTest : public test::BlockSparseFixture {
     const Bsr w = Upload(host, stream());
     ASSERT_OK_AND_ASSIGN(const auto plan, Plan(w.pattern));
     for (const bool transpose : {false, true}) {
-      ExpectProducts(host, *plan, {.values = w.values, .transpose = transpose}, sample_counts,
-                     fused);
+      ExpectProducts(host, *plan, {.values = w.values, .transpose = transpose, .tiling = tiling_},
+                     sample_counts, fused);
     }
     for (const int64_t samples : sample_counts) ExpectGradients(host, *plan, samples, fused);
   }
@@ -40,6 +40,7 @@ class ExactProductTest : public test::BlockSparseFixture {
   }
 
   int products_ = 0;
+  Tiling tiling_;  // What ExpectExact forces.
 
  private:
   void ExpectProducts(const HostWeight& w, const BlockSparsePlan& plan, BsmmOperands with,
@@ -99,8 +100,12 @@ class ExactProductTest : public test::BlockSparseFixture {
     }
     const DeviceArray expected = Put(sums, in_f32 ? DType::kF32 : dtype());
     for (const FeatureAxis axis : kAxes) {
-      const SddmmOperands with{Spread(dy, kinds, axis), Spread(x, kinds, axis),
-                               Nans(expected.dtype(), expected.size(), stream()), samples, axis};
+      const SddmmOperands with{.dy = Spread(dy, kinds, axis),
+                               .x = Spread(x, kinds, axis),
+                               .result = Nans(expected.dtype(), expected.size(), stream()),
+                               .samples = samples,
+                               .features = axis,
+                               .tiling = tiling_};
       if (!Ran(plan.Sddmm(with, stream()))) continue;
       EXPECT_TRUE(SameBits(with.result, expected))
           << "the gradient of " << samples << " samples, axis " << static_cast<int>(axis);
@@ -180,6 +185,66 @@ TEST_P(BlockSparseTest, SumsOneLongRowBesideManyShortOnes) {
   // On a GPU there are more tiles than multiprocessors, and the last band of them is not full.
   const int64_t samples = route() == BlockRoute::kCpu ? 40 : 2624;
   for (const int size : {8, 32}) ExpectExact(MakeWeight(2304, 2048, size, skewed), {9, samples});
+}
+
+// Panels have from no steps to more than any ring has slots, and some have fewer than parts.
+TEST_P(BlockSparseTest, TakesEveryTileWidthAndSplitsItsSums) {
+  if (route() != BlockRoute::kHopper && route() != BlockRoute::kPortable) {
+    GTEST_SKIP() << "only our GPU kernels are tiled";
+  }
+  const bool has_widths = route() == BlockRoute::kHopper && dtype() != DType::kF32;
+  for (const int size : kBlockSizes) {
+    const HostWeight sparse = MakeWeight(392, 1288, size, Uneven(10));
+    const HostWeight full = MakeWeight(261, 139, size, AtRandom(100));
+    for (const int width : has_widths ? std::vector{64, 128, 256} : std::vector{0}) {
+      for (const int splits : {1, 3}) {
+        SCOPED_TRACE(testing::Message() << "width " << width << ", " << splits << " parts");
+        tiling_ = {width, splits};
+        ExpectExact(sparse, {67, 512}, /*fused=*/true);
+        ExpectExact(full, {64, 328});
+      }
+    }
+  }
+}
+
+TEST_P(BlockSparseTest, DrawsMoreNarrowTilesAndPartsThanThereAreMultiprocessors) {
+  if (route() != BlockRoute::kHopper || dtype() != DType::kF16) {
+    GTEST_SKIP() << "only persistent kernels draw tiles, and alike in either type";
+  }
+  for (const int size : {16, 64}) {
+    const HostWeight weight = MakeWeight(1280, 1536, size, Uneven(30));
+    for (const Tiling tiling : {Tiling{64, 1}, {128, 1}, {64, 2}, {256, 5}}) {
+      tiling_ = tiling;
+      ExpectExact(weight, {2048});
+    }
+  }
+}
+
+TEST_P(BlockSparseTest, SharesLargeBlocksBetweenTwoTilesOfALongProduct) {
+  if (route() != BlockRoute::kHopper || dtype() != DType::kF16) {
+    GTEST_SKIP() << "only the Hopper kernels form pairs, and alike in either type";
+  }
+  const HostWeight weight = MakeWeight(
+      256, 8448, 64, [](int64_t row, int64_t column) { return row == 0 || column % 50 == row; });
+  for (const Tiling tiling : {Tiling{64, 1}, {128, 2}, {256, 1}}) {
+    tiling_ = tiling;
+    ExpectExact(weight, {512});
+  }
+}
+
+// A small weight with many samples has few tiles, so the plan splits their sums by itself.
+TEST_P(BlockSparseTest, RepeatsTheBitsOfSplitSums) {
+  if (route() == BlockRoute::kCpu) GTEST_SKIP() << "the CPU backend splits no sum";
+  for (const auto& [order, samples] : {std::pair<int64_t, int64_t>(256, 8192), {2048, 40}}) {
+    const Bsr w = Upload(MakeWeight(order, order, 32, Uneven(20)), stream());
+    ASSERT_OK_AND_ASSIGN(const auto plan, Plan(w.pattern));
+    const DeviceArray x = Spread(Fractions(kKinds * order), DrawKinds(samples), FeatureAxis::kRows);
+    ASSERT_OK_AND_ASSIGN(const Results first, Step(*plan, w.values, x, stream()));
+    ASSERT_OK_AND_ASSIGN(const Results again, Step(*plan, w.values, x, stream()));
+    for (const auto member : {&Results::y, &Results::dx, &Results::dw}) {
+      EXPECT_TRUE(SameBits(again.*member, first.*member));
+    }
+  }
 }
 
 TEST_P(BlockSparseTest, CutsALongProductIntoSeveralKernels) {
@@ -312,15 +377,23 @@ TEST_P(BlockSparseTest, KeepsEveryBitOfF32UnlessTf32IsAllowed) {
 
 TEST_P(BlockSparseTest, NanAndInfinityReachOnlyTheOutputsThatABlockConnects) {
   constexpr int64_t kRows = 250;
-  constexpr int64_t kColumns = 300;
+  // So many that a Hopper kernel repairs its own sums in some tilings, and not in others.
+  const int64_t columns = route() == BlockRoute::kHopper ? 4300 : 300;
   constexpr int64_t kSamples = 267;
+  constexpr auto kTilings =
+      std::to_array<std::pair<FeatureAxis, Tiling>>({{FeatureAxis::kRows, {64, 1}},
+                                                     {FeatureAxis::kRows, {256, 1}},
+                                                     {FeatureAxis::kRows, {128, 3}},
+                                                     {FeatureAxis::kColumns, {128, 1}},
+                                                     {FeatureAxis::kColumns, {256, 2}},
+                                                     {FeatureAxis::kColumns, {256, 5}}});
   for (const int size : kBlockSizes) {
-    const HostWeight weight = MakeWeight(kRows, kColumns, size, Uneven(10));
+    const HostWeight weight = MakeWeight(kRows, columns, size, Uneven(10));
     const Bsr w = Upload(weight, stream());
     ASSERT_OK_AND_ASSIGN(const auto plan, Plan(w.pattern));
     for (const bool transpose : {false, true}) {
-      const int64_t inputs = transpose ? kRows : kColumns;
-      const int64_t outputs = transpose ? kColumns : kRows;
+      const int64_t inputs = transpose ? kRows : columns;
+      const int64_t outputs = transpose ? columns : kRows;
       Numbers x = Integers(kKinds * inputs);
       x[inputs - 1] = NAN;
       x[inputs + 5] = x[2 * inputs + 3] = INFINITY;
@@ -336,7 +409,7 @@ TEST_P(BlockSparseTest, NanAndInfinityReachOnlyTheOutputsThatABlockConnects) {
       }
       Numbers y = sums;
       std::ranges::transform(y, y.begin(), Relu<double>);
-      for (const FeatureAxis axis : kAxes) {
+      for (const auto& [axis, tiling] : kTilings) {
         const std::vector<int32_t> kinds = DrawKinds(kSamples);
         const BsmmOperands with{.values = w.values,
                                 .x = Spread(x, kinds, axis),
@@ -346,7 +419,8 @@ TEST_P(BlockSparseTest, NanAndInfinityReachOnlyTheOutputsThatABlockConnects) {
                                 .samples = kSamples,
                                 .transpose = transpose,
                                 .features = axis,
-                                .activation = Activation::kRelu};
+                                .activation = Activation::kRelu,
+                                .tiling = tiling};
         ASSERT_OK(plan->Bsmm(with, stream()));
         const auto same = [](double a, double b) {
           return a == b || (std::isnan(a) && std::isnan(b));
@@ -428,6 +502,8 @@ TEST_P(BlockSparseTest, RefusesArraysOfTheWrongSizeOrType) {
   EXPECT_THAT(bsmm([&](With& with) { with.bias = array(24); }), IsInvalid("the bias has 24"));
   EXPECT_THAT(bsmm([&](With& with) { with.pre_activation = array(1); }), IsInvalid("pre-activ"));
   EXPECT_THAT(bsmm([&](With& with) { with.x = Put(Numbers(48)); }), IsInvalid("x is f64"));
+  EXPECT_THAT(bsmm([](With& with) { with.tiling.width = 96; }), IsInvalid("wide, not 96"));
+  EXPECT_THAT(bsmm([](With& with) { with.tiling.splits = 33; }), IsInvalid("parts, not 33"));
   EXPECT_THAT(plan->Sddmm({array(48), array(48), w.values, 2}, stream()), IsInvalid("dy has 48"));
   EXPECT_THAT(plan->Sddmm({array(32), array(48), Put(Numbers(384)), 2}, stream()),
               IsInvalid("the result is f64"));

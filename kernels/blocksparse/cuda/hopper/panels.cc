@@ -1,6 +1,7 @@
 #include "kernels/blocksparse/cuda/hopper/panels.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 #include <tuple>
 #include <vector>
@@ -96,10 +97,14 @@ struct HostSteps {
   std::vector<int32_t> masks;
 };
 
-void MarkStillEmpty(std::span<int32_t> panel, int64_t pieces_per_step) {
-  const int64_t ring = kSlots * pieces_per_step;
-  for (int64_t at = ring; at < std::ssize(panel); ++at) {
-    if (panel[at] < 0 && panel[at - ring] < 0) panel[at] = kStillNoBlock;
+void MarkStillEmpty(std::span<int32_t> panel, int pieces_per_step) {
+  std::vector<uint32_t> histories(pieces_per_step);
+  for (auto step = panel.begin(); step != panel.end(); step += pieces_per_step) {
+    for (int piece = 0; piece < pieces_per_step; ++piece) {
+      const bool empty = step[piece] < 0;
+      if (empty) step[piece] |= static_cast<int32_t>(histories[piece]);
+      histories[piece] = (histories[piece] | empty) << 1;
+    }
   }
 }
 
@@ -107,7 +112,7 @@ void MarkStillEmpty(std::span<int32_t> panel, int64_t pieces_per_step) {
 void FillSteps(const HostBlocks& blocks, const Packing& packing, const StepRange& range,
                const StepTable& shape, HostSteps& steps) {
   const std::vector<int32_t> runs = RunsOf(blocks, range.panel, packing);
-  std::ranges::copy(runs, steps.columns.begin() + int64_t{range.first} * shape.runs());
+  std::ranges::copy(runs, steps.columns.begin() + int64_t{range.first} * shape.runs);
   const int across = shape.pieces_across();
   const auto place = [&](int row, int32_t column, int32_t block) {
     const int64_t run = std::ranges::lower_bound(runs, column & -shape.run) - runs.begin();
@@ -132,21 +137,24 @@ void FillSteps(const HostBlocks& blocks, const Packing& packing, const StepRange
       }
     }
   }
-  const int64_t per_step = shape.pieces();
-  MarkStillEmpty(std::span(steps.pieces).subspan(range.first * per_step, range.count * per_step),
+  const int per_step = shape.pieces;
+  MarkStillEmpty(std::span(steps.pieces)
+                     .subspan(int64_t{range.first} * per_step, int64_t{range.count} * per_step),
                  per_step);
 }
 
-// Within a band of panels the tiles go from left to right, so that those at work together share
-// rows of both operands.
+// Each panel is cut into even tiles. Within a band of panels they go from left to right, so that
+// those at work together share rows of both operands.
 std::vector<StepRange> GradientTiles(const std::vector<StepRange>& panels,
-                                     std::span<const int32_t> columns, int64_t runs) {
-  constexpr int kStepsPerTile = kTileColumns / kStepDepth;
+                                     std::span<const int32_t> columns, int64_t runs, int width) {
   std::vector<StepRange> tiles;
-  for (const auto& [panel, first, count] : panels) {
+  for (auto [panel, first, count] : panels) {
     if (columns[first * runs] == kNoColumn) continue;
-    for (int done = 0; done < count; done += kStepsPerTile) {
-      tiles.push_back({panel, first + done, std::min(kStepsPerTile, count - done)});
+    for (int64_t left = CeilDiv(count, width / kStepDepth); left > 0; --left) {
+      const auto steps = static_cast<int32_t>(CeilDiv(count, left));
+      tiles.push_back({panel, first, steps});
+      first += steps;
+      count -= steps;
     }
   }
   std::ranges::sort(tiles, {}, [&](const StepRange& tile) {
@@ -183,11 +191,10 @@ absl::StatusOr<Panels> FindPanels(const Assembly& blocks, int block_size, PanelU
 
   // The device's arrays come first, so that its budget also bounds the host's copies.
   const StepTable shape = panels.table();
-  SPARSED_ASSIGN_OR_RETURN(panels.columns,
-                           stream.Allocate(DType::kI32, panels.steps * shape.runs()));
-  SPARSED_ASSIGN_OR_RETURN(panels.blocks,
-                           stream.Allocate(DType::kI32, panels.steps * shape.pieces()));
-  SPARSED_ASSIGN_OR_RETURN(panels.masks, stream.Allocate(DType::kI32, panels.steps));
+  const int64_t length = panels.steps + 1;
+  SPARSED_ASSIGN_OR_RETURN(panels.columns, stream.Allocate(DType::kI32, length * shape.runs));
+  SPARSED_ASSIGN_OR_RETURN(panels.blocks, stream.Allocate(DType::kI32, length * shape.pieces));
+  SPARSED_ASSIGN_OR_RETURN(panels.masks, stream.Allocate(DType::kI32, length));
   HostSteps steps{std::vector<int32_t>(panels.columns.size(), kNoColumn),
                   std::vector<int32_t>(panels.blocks.size(), kNoBlock),
                   std::vector<int32_t>(panels.masks.size())};
@@ -199,8 +206,17 @@ absl::StatusOr<Panels> FindPanels(const Assembly& blocks, int block_size, PanelU
     SPARSED_RETURN_IF_ERROR(stream.CopyToDevice(to->data(), from->data(), to->bytes()));
   }
 
+  panels.longest = std::ranges::max(ranges, {}, &StepRange::count).count;
+  for (const uint32_t mask : steps.masks) panels.wgmmas += std::popcount(mask);
+
   if (use == PanelUse::kGradient) {
-    ranges = GradientTiles(ranges, steps.columns, shape.runs());
+    std::vector<StepRange> tiles;
+    for (size_t i = 0; i < kTileWidths.size(); ++i) {
+      std::ranges::copy(GradientTiles(ranges, steps.columns, shape.runs, kTileWidths[i]),
+                        std::back_inserter(tiles));
+      panels.first_tiles[i + 1] = std::ssize(tiles);
+    }
+    ranges = std::move(tiles);
   } else {
     std::ranges::sort(ranges, {},
                       [](const StepRange& range) { return std::pair(-range.count, range.panel); });

@@ -4,6 +4,10 @@
 // them needs: the columns that hold a block are packed side by side and cut into steps.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <span>
+
 #include "kernels/blocksparse/cuda/hopper/tuning.h"
 #include "kernels/blocksparse/plan.h"
 
@@ -11,9 +15,12 @@ namespace sparsed::cuda::hopper {
 
 // A run that fills up a panel's last step. It lies outside X, so it is read as zeros.
 inline constexpr int32_t kNoColumn = -kStepDepth;
-inline constexpr int32_t kNoBlock = -1;
-// No block, and none kSlots steps earlier either: the piece's place in the slot is zero already.
-inline constexpr int32_t kStillNoBlock = -2;
+
+// A piece without a block is a negative number. Its bit i, from 1 to kMaxSlots, is set if there was
+// none i steps earlier either: in a ring of i slots, the piece's place is zero already.
+inline constexpr int32_t kNoBlock = -(2 << kMaxSlots);
+// The bits that say so. No piece has them for 0 steps.
+constexpr int32_t NoBlockEither(int steps_earlier) { return INT32_MIN | 1 << steps_earlier; }
 
 // Consecutive steps of one panel.
 struct StepRange {
@@ -22,7 +29,7 @@ struct StepRange {
   int32_t count;
 };
 
-// What a kernel sees of the steps.
+// What a kernel sees of the steps. After those of the last panel comes an empty one.
 struct StepTable {
   // The first column of each run: [step][run].
   const int32_t* columns;
@@ -30,12 +37,12 @@ struct StepTable {
   const int32_t* blocks;
   // For each step, bit kWgmmasPerStep * half + i is set if that half's i-th wgmma meets a block.
   const int32_t* masks;
-  int run;    // The width of a run of neighbouring columns: `piece` or kStepDepth.
-  int piece;  // The side of a piece: a block, or a quarter of the largest.
+  int run;     // The width of a run of neighbouring columns: `piece` or kStepDepth.
+  int piece;   // The side of a piece: a block, or a quarter of the largest.
+  int runs;    // In a step.
+  int pieces;  // Likewise.
 
-  SPARSED_HOST_DEVICE int runs() const { return kStepDepth / run; }
   SPARSED_HOST_DEVICE int pieces_across() const { return kStepDepth / piece; }
-  SPARSED_HOST_DEVICE int pieces() const { return kHalves * pieces_across() * pieces_across(); }
 };
 
 struct Panels {
@@ -47,16 +54,31 @@ struct Panels {
   int64_t count = 0;
   int64_t heavy = 0;  // How many of the first are far longer than the rest.
   int64_t steps = 0;
+  int64_t longest = 0;  // The most steps of one panel.
+  int64_t wgmmas = 0;   // In all steps, of both halves.
 
   // StepRanges in the order of work. For a product, one for each panel, longest first and never
-  // empty. For the gradient, one for each tile.
+  // empty. For the gradient, one for each tile, at each of kTileWidths in turn.
   DeviceArray ranges;
+  std::array<int64_t, kTileWidths.size() + 1> first_tiles = {};  // Of each width, and the end.
   DeviceArray columns;
   DeviceArray blocks;
   DeviceArray masks;
 
+  // The gradient's, in the device's memory.
+  std::span<const StepRange> tiles(int width) const {
+    const auto which = std::ranges::find(kTileWidths, width) - kTileWidths.begin();
+    return {ranges.data<StepRange>() + first_tiles[which],
+            ranges.data<StepRange>() + first_tiles[which + 1]};
+  }
   StepTable table() const {
-    return {columns.data<int32_t>(), blocks.data<int32_t>(), masks.data<int32_t>(), run, piece};
+    return {columns.data<int32_t>(),
+            blocks.data<int32_t>(),
+            masks.data<int32_t>(),
+            run,
+            piece,
+            kStepDepth / run,
+            kPanelRows * kStepDepth / (piece * piece)};
   }
   int64_t bytes() const {
     return ranges.bytes() + columns.bytes() + blocks.bytes() + masks.bytes();

@@ -4,13 +4,14 @@
 #include <array>
 
 #include "kernels/blocksparse/cuda/activations.h"
+#include "kernels/blocksparse/cuda/hopper/model.h"
 #include "kernels/blocksparse/cuda/hopper/panels.h"
 #include "kernels/blocksparse/plan.h"
 
 namespace sparsed::cuda::hopper {
 
-// Whether the program holds these kernels in a form that the stream's card runs.
-absl::StatusOr<bool> CanRun(Stream& stream);
+// Readies the kernels for the stream's card. False if the program holds no form that it runs.
+absl::StatusOr<bool> Prepare(Stream& stream);
 
 // One pattern's products. It has blocks, and no extent of a product is above kLongestExtent.
 class Products {
@@ -19,18 +20,20 @@ class Products {
   static absl::StatusOr<Products> Analyse(const BsrPattern& pattern, const Assembly& transposed,
                                           Stream& stream);
 
+  // Of the operands' arrays, none is read.
+  Choice Choose(const BsmmOperands& operands) const;
+  Choice Choose(const SddmmOperands& operands) const;
+
   // `x` is the operands', aligned.
-  absl::Status Bsmm(const BsmmOperands& operands, const AlignedMatrix& x, Stream& stream) const;
-  // Smaller blocks share a warpgroup with their neighbours, with zeros in the gaps. mma::Repair
-  // must then follow Bsmm.
+  absl::Status Bsmm(const BsmmOperands& operands, const AlignedMatrix& x, Tiling tiling,
+                    Stream& stream) const;
+  // Smaller blocks share a warpgroup with their neighbours, with zeros in the gaps.
   bool FillsGaps() const { return pattern_.block_size < kHalfRows; }
+  // Whether mma::Repair must follow Bsmm.
+  bool NeedsRepair(const BsmmOperands& operands, Tiling tiling) const;
 
   // Leaves the padding to the caller.
-  absl::Status Sddmm(const SddmmOperands& operands, Stream& stream) const;
-
-  const Panels& PanelsOf(const BsmmOperands& operands) const {
-    return (operands.transpose ? transposed_ : forward_)[static_cast<int>(operands.features)];
-  }
+  absl::Status Sddmm(const SddmmOperands& operands, Tiling tiling, Stream& stream) const;
 
   int64_t bytes() const { return bytes_; }
 
@@ -38,6 +41,14 @@ class Products {
   using ForEachAxis = std::array<Panels, 2>;  // They share their arrays where they can.
 
   absl::StatusOr<ForEachAxis> Find(const Assembly& blocks, PanelUse use, Stream& stream);
+
+  const Panels& PanelsOf(const BsmmOperands& operands) const {
+    return (operands.transpose ? transposed_ : forward_)[static_cast<int>(operands.features)];
+  }
+  const Panels& PanelsOf(const SddmmOperands& operands) const {
+    return gradient_[static_cast<int>(operands.features)];
+  }
+  int64_t StepsPerMultiprocessor(const BsmmOperands& operands, Tiling tiling) const;
 
   BsrPattern pattern_;
   ForEachAxis forward_;

@@ -16,21 +16,31 @@ __device__ inline void SyncCluster() {
 }
 
 // By cp.async: copies the chunk at base + block * kStride + kFrom, or writes zeros if `block` is
-// negative, or does nothing if it is kSkip. Spelt out, since the compiler takes twice the
-// instructions.
-template <int kStride, int kFrom, int kSkip>
-__device__ void CopyChunkOfBlock(uint32_t to, const std::byte* base, int block) {
+// negative, or does nothing if it has every bit of `skip`. Spelt out, since the compiler takes
+// twice the instructions.
+template <int kStride, int kFrom>
+__device__ void CopyChunkOfBlock(uint32_t to, const std::byte* base, int block, int skip) {
   asm volatile(
       "{\n"
       ".reg .pred wanted, absent;\n"
+      ".reg .b32 missing;\n"
       ".reg .b64 from;\n"
       "mad.wide.s32 from, %2, %3, %1;\n"
       "setp.lt.s32 absent, %2, 0;\n"
-      "setp.ne.s32 wanted, %2, %5;\n"
+      "lop3.b32 missing, %2, %5, 0, 0x0c;\n"
+      "setp.ne.s32 wanted, missing, 0;\n"
       "@wanted cp.async.cg.shared.global [%0], [from + %4], 16, absent;\n"
       "}" ::"r"(to),
-      "l"(base), "r"(block), "n"(kStride), "n"(kFrom), "n"(kSkip)
+      "l"(base), "r"(block), "n"(kStride), "n"(kFrom), "r"(skip)
       : "memory");
+}
+
+// Each of these is a hint, and may come before WaitForEarlierKernels.
+__device__ inline void PrefetchToL2(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+__device__ inline void PrefetchMap(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
 // Starts to copy the box at (x, y, z). Its bytes count towards the barrier's phase.

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 
 #include "kernels/blocksparse/cuda/epilogue.cuh"
 #include "kernels/blocksparse/cuda/mma/products.h"
@@ -111,7 +112,9 @@ __global__ void __launch_bounds__(kThreads) BsmmKernel(const BsmmJob job) {
 template <typename Tile>
 __global__ void __launch_bounds__(kThreads) RepairKernel(const BsmmJob job) {
   extern __shared__ __align__(16) std::byte shared[];
-  if (job.workspace->needs_repair == 0) return;
+  LetNextKernelStart();
+  WaitForEarlierKernels();
+  if (__ldcg(&job.workspace->needs_repair) == 0) return;
   const Epilogue& epilogue = job.epilogue;
   const bool rows = job.x.along_samples;
   const Tile tile(shared);
@@ -162,19 +165,22 @@ absl::Status Bsmm(const Assembly& blocks, int block_size, const BsmmOperands& op
                            AlignInput(operands.x, operands.samples, operands.features, stream));
   const auto launch = [&]<typename Tile>(Tile*) {
     const BsmmJob job = JobFor<Tile>(blocks, block_size, operands, x, stream);
-    return Launch(BsmmKernel<Tile>, int64_t{job.strips} * job.sample_tiles, Tile::kSharedBytes, job,
-                  stream);
+    return Launch<Tile>(BsmmKernel<Tile>, int64_t{job.strips} * job.sample_tiles, job, stream);
   };
   return few ? VisitTile<4, true>(block_size, launch) : VisitWideTile(dtype, block_size, launch);
 }
 
 absl::Status Repair(const Assembly& blocks, int block_size, const BsmmOperands& operands,
-                    const AlignedMatrix& x, Stream& stream) {
-  constexpr int64_t kMaxBlocks = 256;  // About two on each multiprocessor.
+                    const AlignedMatrix& x, bool overlap, Stream& stream) {
+  // Even idle blocks take time, so a shorter product gets fewer.
+  constexpr double kMultiplyAddsPerBlock = 1 << 26;
+  constexpr double kMaxBlocks = 256;  // About two on each multiprocessor.
+  const double wanted =
+      std::ceil(1.0 * operands.values.size() * operands.samples / kMultiplyAddsPerBlock);
+  const auto thread_blocks = static_cast<int64_t>(std::min(wanted, kMaxBlocks));
   return VisitWideTile(operands.result.dtype(), block_size, [&]<typename Tile>(Tile*) {
     const BsmmJob job = JobFor<Tile>(blocks, block_size, operands, x, stream);
-    return Launch(RepairKernel<Tile>, std::min(int64_t{job.strips} * job.sample_tiles, kMaxBlocks),
-                  Tile::kSharedBytes, job, stream);
+    return Launch<Tile>(RepairKernel<Tile>, thread_blocks, job, stream, overlap);
   });
 }
 

@@ -13,9 +13,9 @@ absl::Status Bsmm(const Assembly& blocks, int block_size, const BsmmOperands& op
 
 // Follows a route that also multiplied by zeros outside W's blocks, where a NaN or an infinity in X
 // makes a NaN. If that route set Workspace::needs_repair, computes the outputs that are NaN again,
-// and otherwise returns at once. `x` is the operands', aligned.
+// and otherwise returns at once. `x` is the operands', aligned, and `overlap` is as in LaunchShape.
 absl::Status Repair(const Assembly& blocks, int block_size, const BsmmOperands& operands,
-                    const AlignedMatrix& x, Stream& stream);
+                    const AlignedMatrix& x, bool overlap, Stream& stream);
 
 // The kernel that Bsmm calls for at most kFewSamples samples in f16 or bf16.
 absl::Status BsmmOfFewSamples(const Assembly& blocks, int block_size, const BsmmOperands& operands,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/blocksparse/cuda/mma/arithmetic.cuh"
+#include "kernels/runtime/cuda/overlap.cuh"
 
 namespace sparsed::cuda::mma {
 
@@ -119,15 +120,18 @@ absl::Status VisitWideTile(DType dtype, int block_size, Visitor visit) {
       dtype, [&]<typename T>(T) { return VisitTile<sizeof(T), false>(block_size, visit); });
 }
 
-template <typename Job>
-absl::Status Launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
-                    Stream& stream) {
+template <typename Tile, typename Job>
+absl::Status Launch(void (*kernel)(Job), int64_t blocks, const Job& job, Stream& stream,
+                    bool overlap = false) {
+  constexpr int kDefaultSharedBytes = 48 << 10;
   if (blocks > INT32_MAX) return absl::InvalidArgumentError("the product has too many tiles");
-  cudaStream_t native = Native(stream);
-  SPARSED_CUDA_TRY(
-      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-  kernel<<<blocks, kThreads, shared_bytes, native>>>(job);
-  return Check(cudaGetLastError(), "a block-sparse kernel");
+  if (Tile::kSharedBytes >= kDefaultSharedBytes) {
+    Native(stream);  // Makes its card the current one.
+    SPARSED_CUDA_TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          Tile::kSharedBytes));
+  }
+  return LaunchKernel(
+      kernel, {static_cast<unsigned>(blocks), kThreads, Tile::kSharedBytes, overlap}, stream, job);
 }
 
 }  // namespace sparsed::cuda::mma

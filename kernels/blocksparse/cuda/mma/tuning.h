@@ -17,10 +17,16 @@ struct TileShape {
 };
 
 inline constexpr int kTallestStrip = 64;
+inline constexpr int kWideTile = 128;
 
 constexpr TileShape WideTile(int value_bytes, int strip) {
-  return {value_bytes, strip, 128, 128 / value_bytes, 2, 1};
+  return {value_bytes, strip, kWideTile, 128 / value_bytes, 2, 1};
 }
+
+// The gradient's sums are split until the card has this many thread blocks, or the parts are this
+// short.
+inline constexpr int kBlocksPerMultiprocessor = 4;
+inline constexpr int kMinSamplesPerPart = 256;
 
 // Up to this many samples the time goes into reading W.
 inline constexpr int kFewSamples = 32;
