@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "benchmarks/cublas_lt.h"
 #include "benchmarks/difference.h"
 #include "benchmarks/gpu_timer.h"
 #include "benchmarks/matrices.h"
@@ -43,8 +44,55 @@ absl::StatusOr<double> TimeRested(Stream& stream, const Call& call) {
   return TimeCalls(stream, static_cast<int>(std::ceil(kMicrosecondsPerRun / once)), call);
 }
 
+// The layers of a model, each with its own copy of one weight. Together they are several times L2.
+class Layers {
+ public:
+  using Step = std::function<absl::Status(const DeviceArray& weight, Stream&)>;
+
+  static absl::StatusOr<Layers> Of(const DeviceArray& weight, Stream& stream) {
+    constexpr int64_t kBytes = 192 << 20;
+    constexpr int64_t kMinLayers = 8;
+    Layers layers;
+    layers.count_ = std::max(kMinLayers, CeilDiv(kBytes, weight.bytes()));
+    SPARSED_ASSIGN_OR_RETURN(layers.weights_,
+                             stream.Allocate(weight.dtype(), layers.count_ * weight.size()));
+    for (int64_t layer = 0; layer < layers.count_; ++layer) {
+      SPARSED_RETURN_IF_ERROR(
+          stream.Copy(layers.Weight(layer).data(), weight.data(), weight.bytes()));
+    }
+    return layers;
+  }
+
+  // Replays a step of each layer in turn, recorded as the server records a repeated batch.
+  absl::StatusOr<Call> Record(const Step& step, Stream& stream) const {
+    SPARSED_ASSIGN_OR_RETURN(const std::shared_ptr<Recording> pass,
+                             stream.Record([&](Stream& on) -> absl::Status {
+                               for (int64_t layer = 0; layer < count_; ++layer)
+                                 SPARSED_RETURN_IF_ERROR(step(Weight(layer), on));
+                               return absl::OkStatus();
+                             }));
+    SPARSED_RETURN_IF_ERROR(pass->Launch(stream));
+    return [pass, &stream] { return pass->Launch(stream); };
+  }
+
+  // Microseconds a layer.
+  absl::StatusOr<double> Time(const Call& pass, Stream& stream) const {
+    SPARSED_ASSIGN_OR_RETURN(const double time, TimeRested(stream, pass));
+    return time / count_;
+  }
+
+ private:
+  DeviceArray Weight(int64_t layer) const {
+    const int64_t size = weights_.size() / count_;
+    return weights_.View(layer * size, size);
+  }
+
+  DeviceArray weights_;
+  int64_t count_ = 0;
+};
+
 absl::StatusOr<BsrPattern> RandomPattern(const BlockCase& which, Stream& stream) {
-  const int64_t side = which.order / which.block_size;
+  const int64_t side = which.columns / which.block_size;
   const double mean = side * which.percent / 100.0;
   std::mt19937 random(which.block_size + which.percent);
   std::vector<int32_t> all(side);
@@ -52,13 +100,13 @@ absl::StatusOr<BsrPattern> RandomPattern(const BlockCase& which, Stream& stream)
   std::vector<int32_t> offsets = {0};
   std::vector<int32_t> indices;
   double wanted = 0;
-  for (int64_t row = 0; row < side; ++row) {
+  for (int64_t row = 0; row < which.rows / which.block_size; ++row) {
     wanted += which.skewed ? mean * (row % 10 == 5 ? 5 : 5.0 / 9) : std::round(mean);
     std::ranges::sample(all, std::back_inserter(indices), std::lround(wanted) - offsets.back(),
                         random);
     offsets.push_back(static_cast<int32_t>(indices.size()));
   }
-  RawBsrPattern raw{which.order, which.order, which.block_size};
+  RawBsrPattern raw{which.rows, which.columns, which.block_size};
   SPARSED_ASSIGN_OR_RETURN(raw.offsets, stream.ToDevice(HostArray::From(std::move(offsets))));
   SPARSED_ASSIGN_OR_RETURN(raw.column_indices,
                            stream.ToDevice(HostArray::From(std::move(indices))));
@@ -72,8 +120,7 @@ class Measurement {
       : bench_(bench), stream_(bench.stream), which_(which), values_(values) {}
 
   absl::StatusOr<Row> Run() {
-    row_ = {.name = fmt::format("b{}-d{}{}", which_.block_size, which_.percent, which_.suffix),
-            .dtype = which_.dtype};
+    row_ = {.name = which_.name(), .dtype = which_.dtype};
     SPARSED_RETURN_IF_ERROR(MakeOperands());
     const auto analyse = [&]() -> absl::Status {
       SPARSED_ASSIGN_OR_RETURN(plan_, PlanBlockSparse(w_.pattern, stream_, which_.path));
@@ -85,6 +132,11 @@ class Measurement {
     SPARSED_RETURN_IF_ERROR(Poison(result_, stream_));
     SPARSED_RETURN_IF_ERROR(Ours(/*gelu=*/false));
     SPARSED_RETURN_IF_ERROR(CheckResult());
+    if (which_.layers) {
+      SPARSED_RETURN_IF_ERROR(TimeOurLayers());
+      SPARSED_RETURN_IF_ERROR(TimeDenseLayers());
+      return row_;
+    }
     SPARSED_ASSIGN_OR_RETURN(row_.ours_us, TimeRested(stream_, [&] { return Ours(which_.gelu); }));
     SPARSED_RETURN_IF_ERROR(TimePeers());
     SPARSED_RETURN_IF_ERROR(TimeFloor());
@@ -94,7 +146,9 @@ class Measurement {
  private:
   bool gradient() const { return which_.product == BlockProduct::kGradient; }
   bool transposed() const { return which_.product == BlockProduct::kTransposed; }
-  int64_t area() const { return which_.order * which_.order; }
+  int64_t area() const { return which_.rows * which_.columns; }
+  int64_t inputs() const { return transposed() ? which_.rows : which_.columns; }
+  int64_t outputs() const { return transposed() ? which_.columns : which_.rows; }
 
   // Values from `first` on, starting over at their end.
   absl::StatusOr<DeviceArray> Draw(int64_t first, int64_t size) const {
@@ -107,15 +161,14 @@ class Measurement {
   }
 
   absl::Status MakeOperands() {
-    const int64_t activations = which_.order * which_.samples;
     SPARSED_ASSIGN_OR_RETURN(w_.pattern, RandomPattern(which_, stream_));
     SPARSED_ASSIGN_OR_RETURN(w_.values, Draw(0, w_.pattern.value_count()));
     SPARSED_ASSIGN_OR_RETURN(dense_, BsrToDense(w_, stream_));
-    SPARSED_ASSIGN_OR_RETURN(x_, Draw(kValues / 2, activations));
-    SPARSED_ASSIGN_OR_RETURN(dy_, Draw(kValues / 4 * 3, activations));
-    SPARSED_ASSIGN_OR_RETURN(bias_, Draw(0, which_.order));
+    SPARSED_ASSIGN_OR_RETURN(x_, Draw(kValues / 2, inputs() * which_.samples));
+    SPARSED_ASSIGN_OR_RETURN(dy_, Draw(kValues / 4 * 3, outputs() * which_.samples));
+    SPARSED_ASSIGN_OR_RETURN(bias_, Draw(0, outputs()));
     SPARSED_ASSIGN_OR_RETURN(
-        result_, stream_.Allocate(which_.dtype, gradient() ? w_.values.size() : activations));
+        result_, stream_.Allocate(which_.dtype, gradient() ? w_.values.size() : dy_.size()));
     return absl::OkStatus();
   }
 
@@ -161,15 +214,19 @@ class Measurement {
     return CheckDifference(ours, theirs, kTolerance, stream_);
   }
 
-  // Keeps the peer's best time. One far behind ours is timed once, which spares the suite minutes.
+  void KeepBest(const std::string& peer, double time) {
+    double& best = row_.peers_us.try_emplace(peer, time).first->second;
+    best = std::min(best, time);
+  }
+
+  // A peer far behind ours is timed once, which spares the suite minutes.
   absl::Status TimePeer(const std::string& name, const Call& call) {
     SPARSED_RETURN_IF_ERROR(call());
     SPARSED_ASSIGN_OR_RETURN(double time, WallMicroseconds(stream_, call));
     if (time < std::max(1000.0, 3 * row_.ours_us)) {
       SPARSED_ASSIGN_OR_RETURN(time, TimeRested(stream_, call));
     }
-    double& best = row_.peers_us.try_emplace(name, time).first->second;
-    best = std::min(best, time);
+    KeepBest(name, time);
     return absl::OkStatus();
   }
 
@@ -184,6 +241,58 @@ class Measurement {
       const absl::Status status =
           call.ok() ? TimePeer(gradient() ? "bsr_sddmm" : "blocked_ell", *call) : call.status();
       if (!absl::IsUnimplemented(status)) SPARSED_RETURN_IF_ERROR(status);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OurLayer(const DeviceArray& weight, Stream& on) const {
+    if (gradient()) {
+      SddmmOperands operands = Gradient(which_.features);
+      operands.result = weight;
+      return plan_->Sddmm(operands, on);
+    }
+    BsmmOperands operands = Product(which_.features);
+    operands.values = weight;
+    return plan_->Bsmm(operands, on);
+  }
+
+  absl::Status TimeOurLayers() {
+    SPARSED_ASSIGN_OR_RETURN(const Layers layers, Layers::Of(w_.values, stream_));
+    SPARSED_ASSIGN_OR_RETURN(const Call pass,
+                             layers.Record(std::bind_front(&Measurement::OurLayer, this), stream_));
+    SPARSED_ASSIGN_OR_RETURN(row_.ours_us, layers.Time(pass, stream_));
+    return absl::OkStatus();
+  }
+
+  LtShape DenseShape(bool rows) const {
+    if (gradient()) return {which_.dtype, which_.rows, which_.columns, which_.samples, !rows, rows};
+    if (rows) return {which_.dtype, outputs(), which_.samples, inputs(), transposed(), false};
+    return {which_.dtype, which_.samples, outputs(), inputs(), false, !transposed()};
+  }
+
+  // Each kernel has one pass with the features along either axis, and the fastest few are timed.
+  absl::Status TimeDenseLayers() {
+    constexpr size_t kFinalists = 2;
+    SPARSED_ASSIGN_OR_RETURN(const Layers layers, Layers::Of(dense_, stream_));
+    std::array<LtProduct, 2> products;
+    std::multimap<double, Call> trials;
+    for (const bool rows : {false, true}) {
+      LtProduct& product = products[rows ? 1 : 0];
+      SPARSED_ASSIGN_OR_RETURN(product, LtProduct::Create(DenseShape(rows), stream_));
+      for (int kernel = 0; kernel < product.kernels(); ++kernel) {
+        const auto step = [&](const DeviceArray& weight, Stream& on) {
+          if (gradient()) return product.Run(kernel, dy_, x_, weight, on);
+          return product.Run(kernel, rows ? weight : x_, rows ? x_ : weight, result_, on);
+        };
+        SPARSED_ASSIGN_OR_RETURN(const Call pass, layers.Record(step, stream_));
+        SPARSED_ASSIGN_OR_RETURN(const double time, WallMicroseconds(stream_, pass));
+        trials.emplace(time, pass);
+        if (trials.size() > kFinalists) trials.erase(std::prev(trials.end()));
+      }
+    }
+    for (const auto& [trial, pass] : trials) {
+      SPARSED_ASSIGN_OR_RETURN(const double time, layers.Time(pass, stream_));
+      KeepBest("cublas", time);
     }
     return absl::OkStatus();
   }
@@ -215,6 +324,10 @@ class Measurement {
 };
 
 }  // namespace
+
+std::string BlockCase::name() const {
+  return fmt::format("{}b{}-d{}{}", prefix, block_size, percent, suffix);
+}
 
 absl::StatusOr<DeviceArray> BlockCaseValues(Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray unit, RandomArray(DType::kF32, kValues, 1, stream));

@@ -23,7 +23,7 @@ std::vector<BlockCase> Cases(BlockProduct product) {
     if (product == BlockProduct::kGradient) continue;
     // 128 MiB of weights, more than any L2 holds.
     BlockCase& few = add(25, "-n16");
-    few.order = 16384;
+    few.rows = few.columns = 16384;
     few.samples = 16;
   }
   if (product == BlockProduct::kForward) {
@@ -32,12 +32,38 @@ std::vector<BlockCase> Cases(BlockProduct product) {
   return cases;
 }
 
-absl::Status RunCases(const Bench& bench, BlockProduct product) {
+// Those of GPT-2's and of Llama's feed-forward layers.
+std::vector<BlockCase> LayerCases(BlockProduct product) {
+  struct Shape {
+    int64_t rows, columns, samples;
+  };
+  constexpr auto kShapes = std::to_array<Shape>({{3072, 768, 512},
+                                                 {3072, 768, 4096},
+                                                 {14336, 4096, 64},
+                                                 {14336, 4096, 2048},
+                                                 {4096, 14336, 256}});
+  std::vector<BlockCase> cases;
+  for (const auto& [rows, columns, samples] : kShapes) {
+    for (const auto& [size, percent] : {std::pair(32, 10), {32, 25}, {64, 25}}) {
+      cases.push_back({.product = product,
+                       .block_size = size,
+                       .percent = percent,
+                       .prefix = fmt::format("{}x{}-n{}-", rows, columns, samples),
+                       .rows = rows,
+                       .columns = columns,
+                       .samples = samples,
+                       .features = FeatureAxis::kColumns,
+                       .layers = true});
+    }
+  }
+  return cases;
+}
+
+absl::Status RunCases(const Bench& bench, const std::vector<BlockCase>& cases) {
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray values, BlockCaseValues(bench.stream));
-  for (const BlockCase& which : Cases(product)) {
+  for (const BlockCase& which : cases) {
     const absl::StatusOr<Row> row = MeasureBlockCase(bench, which, values);
-    SPARSED_RETURN_IF_ERROR(WithContext(
-        row.status(), fmt::format("b{}-d{}{}", which.block_size, which.percent, which.suffix)));
+    SPARSED_RETURN_IF_ERROR(WithContext(row.status(), which.name()));
     bench.report(*row);
   }
   return absl::OkStatus();
@@ -45,12 +71,24 @@ absl::Status RunCases(const Bench& bench, BlockProduct product) {
 
 }  // namespace
 
-absl::Status BsmmSuite(const Bench& bench) { return RunCases(bench, BlockProduct::kForward); }
-
-absl::Status BsmmTransposedSuite(const Bench& bench) {
-  return RunCases(bench, BlockProduct::kTransposed);
+absl::Status BsmmSuite(const Bench& bench) {
+  return RunCases(bench, Cases(BlockProduct::kForward));
 }
 
-absl::Status SddmmSuite(const Bench& bench) { return RunCases(bench, BlockProduct::kGradient); }
+absl::Status BsmmTransposedSuite(const Bench& bench) {
+  return RunCases(bench, Cases(BlockProduct::kTransposed));
+}
+
+absl::Status SddmmSuite(const Bench& bench) {
+  return RunCases(bench, Cases(BlockProduct::kGradient));
+}
+
+absl::Status LayersSuite(const Bench& bench) {
+  return RunCases(bench, LayerCases(BlockProduct::kForward));
+}
+
+absl::Status LayersGradientSuite(const Bench& bench) {
+  return RunCases(bench, LayerCases(BlockProduct::kGradient));
+}
 
 }  // namespace sparsed::bench

@@ -24,6 +24,8 @@ const std::map<std::string, absl::Status (*)(const Bench&)> kSuites = {
     {"cholesky", CholeskySuite},
     {"cholesky-orders", CholeskyOrdersSuite},
     {"coalesced", CoalescedSuite},
+    {"layers", LayersSuite},
+    {"layers-gradient", LayersGradientSuite},
     {"matmul", MatmulSuite},
     {"sddmm", SddmmSuite},
     {"service", ServiceSuite},

@@ -40,6 +40,8 @@ absl::Status CgServiceSuite(const Bench& bench);
 absl::Status CholeskySuite(const Bench& bench);
 absl::Status CholeskyOrdersSuite(const Bench& bench);
 absl::Status CoalescedSuite(const Bench& bench);
+absl::Status LayersSuite(const Bench& bench);
+absl::Status LayersGradientSuite(const Bench& bench);
 absl::Status MatmulSuite(const Bench& bench);
 absl::Status SddmmSuite(const Bench& bench);
 absl::Status ServiceSuite(const Bench& bench);
