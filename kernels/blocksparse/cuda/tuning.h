@@ -18,9 +18,9 @@ inline double FewSamplesMicroseconds(const BsrPattern& pattern, int64_t samples)
 
 // The time of MaskedSddmm in f16 or bf16.
 inline double DenseGradientMicroseconds(const BsrPattern& pattern, int64_t samples) {
-  constexpr double kLaunches = 8;
-  constexpr double kMultiplyAddsPerMicrosecond = 350e6;
-  constexpr double kSumsPerMicrosecond = 0.7e6;  // Written by cuBLAS, or kept.
+  constexpr double kLaunches = 6;
+  constexpr double kMultiplyAddsPerMicrosecond = 385e6;
+  constexpr double kSumsPerMicrosecond = 0.85e6;  // Written by cuBLAS, or kept.
   const double area = 1.0 * pattern.rows * pattern.columns;
   return kLaunches + area * samples / kMultiplyAddsPerMicrosecond +
          (area + pattern.value_count()) / kSumsPerMicrosecond;
