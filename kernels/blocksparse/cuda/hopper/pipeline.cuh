@@ -91,8 +91,9 @@ __device__ void FillSlots(const Product& product, const Work& work, int loader,
       const bool last = step + 1 == steps;
       writer.Write(filled.mask, last, place, shared.wgmmas[slot]);
       if (last && Lane() == 0) shared.tiles[slot] = tile;
-      __syncwarp();  // Every lane has written, and registered its copies, before the phase may end.
-      if (Lane() == 0) shared.full[slot].ArriveExpecting(filled.bytes);
+      __syncwarp();  // Every lane has registered its copies before the phase may end.
+      if (Lane() < WgmmaWriter::kLanes)
+        shared.full[slot].ArriveExpecting(Lane() == 0 ? filled.bytes : 0);
     }
     if (tile.steps == 0) return;
     step -= steps;
@@ -200,7 +201,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   LetNextKernelStart();
   if (threadIdx.x == kWarpSize) shared.next = Product{job, 0}.Describe(job.work.TeamOf(blockIdx.x));
   if (threadIdx.x == 0) {
-    for (Barrier& barrier : shared.full) barrier.Init(1);
+    for (Barrier& barrier : shared.full) barrier.Init(WgmmaWriter::kLanes);
     for (Barrier& barrier : shared.empty) barrier.Init(job.work.team() * kSummingWarps);
     shared.next_drawn.Init(1);
     shared.next_taken.Init(kLoaders * kWarpSize);

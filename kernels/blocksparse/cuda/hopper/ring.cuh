@@ -105,6 +105,10 @@ __device__ inline int Uniform(int number) { return __shfl_sync(kFullWarp, number
 // A lane for each wgmma of a step.
 class WgmmaWriter {
  public:
+  // Each arrives at the slot's barrier itself: racecheck does not follow one lane's arrival for
+  // all.
+  static constexpr int kLanes = kHalves * kWgmmasPerStep;
+
   __device__ explicit WgmmaWriter(const Work& work)
       : half_(Lane() / kWgmmasPerStep),
         which_(Lane() % kWgmmasPerStep),
@@ -115,7 +119,7 @@ class WgmmaWriter {
 
   __device__ void Write(unsigned mask, bool last, const Slot& slot,
                         Wgmmas (&wgmmas)[kHalves]) const {
-    if (half_ >= kHalves) return;
+    if (Lane() >= kLanes) return;
     Wgmmas& to = wgmmas[half_];
     const unsigned own = mask >> half_ * kWgmmasPerStep & kWholeHalf;
     // In a cluster, an address also has the block's rank in its high bits.
