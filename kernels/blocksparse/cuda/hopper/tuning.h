@@ -41,7 +41,7 @@ struct Tuning {
   // Nor are fewer steps than this for each multiprocessor: a cluster takes longer to start.
   int min_paired_steps = 64;
   // Up to this many steps for each multiprocessor, times their width, the kernel repairs its own
-  // sums. If it has to for all of them, that takes some milliseconds.
+  // sums. If it has to for all of them, that may take milliseconds.
   int max_self_repair = 32 * 256;
   // Samples that are worked on together, so that their part of X stays in L2. Each band reads W
   // again, so a W that does not stay there gets wider ones.
@@ -71,8 +71,24 @@ struct Costs {
   double l2_bytes;
   double partial_sums;
 };
-inline constexpr Costs kProductCosts = {2.4, 0.175, 0.38, 0.6, 0.87, 0, 1.7, 10.7e6, 0.3e6};
-inline constexpr Costs kGradientCosts = {1.7, 0.18, 0.38, 0.18, 1.25, 1, 2.2, 11.1e6, 0.4e6};
+inline constexpr Costs kProductCosts = {.launch = 2.4,
+                                        .step = 0.175,
+                                        .wgmmas = 0.38,
+                                        .tile = 0.6,
+                                        .width = 0.87,
+                                        .stored = 0,
+                                        .split = 1.7,
+                                        .l2_bytes = 10.7e6,
+                                        .partial_sums = 0.3e6};
+inline constexpr Costs kGradientCosts = {.launch = 1.7,
+                                         .step = 0.18,
+                                         .wgmmas = 0.38,
+                                         .tile = 0.18,
+                                         .width = 1.25,
+                                         .stored = 1,
+                                         .split = 2.2,
+                                         .l2_bytes = 11.1e6,
+                                         .partial_sums = 0.4e6};
 // For each step whose W comes by cp.async.
 inline constexpr double kPlainCopiesCost = 0.08;
 
