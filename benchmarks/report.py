@@ -52,6 +52,7 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "spgemm-shapes": measured("spgemm-shapes", lambda rows: suites.spgemm(rows, "spgemm-shapes")),
     "blocksparse": measured(" ".join(BLOCK_SUITES), suites.blocksparse),
     "blocksparse-variants": measured(" ".join(BLOCK_SUITES), suites.blocksparse_variants),
+    "layers": measured("layers layers-gradient", suites.layers),
     "cholesky": measured("cholesky", lambda rows: suites.batched(rows, "cholesky")),
     "cholesky-orders": measured("cholesky-orders", suites.orders),
     "matmul": measured("matmul", lambda rows: suites.batched(rows, "matmul")),

@@ -26,6 +26,8 @@ COMPARISONS = {
     "bsmm": ("[Block-sparse](#block-sparse-gemm) W·X", "cuSPARSE or dense cuBLAS"),
     "bsmm-transposed": ("Block-sparse Wᵀ·X", "the same"),
     "sddmm": ("Block-sparse dY·Xᵀ", "the same"),
+    "layers": ("[Block-sparse layers of real models](#layers-of-real-models)", "dense cuBLAS"),
+    "layers-gradient": ("Their weights' gradients", "the same"),
     "cholesky": ("[Batched inverse](#batched-cholesky-inverse)", "cuBLAS or cuSOLVER"),
     "matmul": ("[Batched matmul](#batched-matmul)", "cuBLAS"),
 }

@@ -145,6 +145,24 @@ def blocksparse(rows: list[Row]) -> str:
     return "\n\n".join([*parts, f"The analysis takes {analysis}."])
 
 
+def layers(rows: list[Row]) -> str:
+    blocks = {"b32-d10": "blocks of 32, 10%", "b32-d25": "32, 25%", "b64-d25": "64, 25%"}
+    parts = []
+    for suite, product in (("layers", "X·Wᵀ"), ("layers-gradient", "dYᵀ·X")):
+        cases = {row.case: row for row in pick(rows, suite)}
+        lines = []
+        for shape in dict.fromkeys(case.split("-b")[0] for case in cases):
+            weight, samples = shape.split("-n")
+            line = [cases[f"{shape}-{name}"] for name in blocks]
+            lines.append(
+                [weight.replace("x", "×"), f"{int(samples):,}"]
+                + [f"{figure(row.ours_us)} ({row.speedup():.2f}×)" for row in line]
+            )
+        parts.append(table([f"{product}, µs", "samples", *blocks.values()], lines))
+        parts.append(spread(list(cases.values()), "", "dense cuBLAS"))
+    return "\n\n".join(parts)
+
+
 def blocksparse_variants(rows: list[Row]) -> str:
     cases = {(row.suite, row.case): row for row in rows}
 
