@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tables import overview, python, solve, suites
+from tables import group, overview, python, solve, suites
 from tables.markdown import source
 from tables.rows import BLOCK_SUITES, Row, of_suites, read_rows
 
@@ -38,6 +38,9 @@ BLOCKS: dict[str, Callable[[list[Row]], str]] = {
     "solve-shared": measured("solve-shared", solve.against_jacobi),
     "solve-iteration": measured("solve-iteration", solve.iterations),
     "solve-hard": measured("solve-hard", solve.against_spsolve),
+    "group-traffic": measured("group-traffic", group.traffic),
+    "group-of-one": measured("group-of-one", group.of_one),
+    "group-model": group.model,
     "spmv": measured("spmv", lambda rows: suites.spmv(rows, "spmv")),
     "spmv-meshes": measured("spmv-meshes", lambda rows: suites.spmv(rows, "spmv-meshes")),
     "spmv-real": measured("spmv-real", lambda rows: suites.spmv(rows, "spmv-real")),

@@ -78,6 +78,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("server", nargs="?", default="sparsed", help="the path of sparsed")
     parser.add_argument("--commit", help="for the rows; by default git's HEAD")
+    parser.add_argument(
+        "--suite", choices=["group-of-one", "group-traffic"], help="by default both"
+    )
     given = parser.parse_args()
     commit = given.commit or subprocess.check_output(
         ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, text=True
@@ -87,8 +90,11 @@ def main() -> None:
         print(json.dumps(row | {"commit": commit.strip()}, separators=(",", ":")), flush=True)
 
     systems = {name: SYSTEMS[name][0](side) for name, side in SIDES.items()}
-    for name, a in systems.items():
-        report(time_group_of_one(given.server, name, a))
+    if given.suite != "group-traffic":
+        for name, a in systems.items():
+            report(time_group_of_one(given.server, name, a))
+    if given.suite == "group-of-one":
+        return
     for ranks in (1, 2, 4):
         devices = ",".join("0" * ranks)
         with Server(given.server, devices=devices, memory_limit="4GiB") as server:

@@ -37,6 +37,10 @@ class Row:
     peak_bytes: int | None = None
     matrix_bytes: int = 0
     download_us: float = 0
+    ranks: int = 1
+    halo: int = 0
+    collectives: float = 0
+    sent_bytes: int = 0
 
     def best(self, prefix: str = "") -> float | None:
         times = [time for name, time in self.peers_us.items() if name.startswith(prefix)]

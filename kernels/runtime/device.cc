@@ -4,13 +4,12 @@
 #include "kernels/core/status.h"
 #include "kernels/core/text.h"
 #include "kernels/runtime/memory_account.h"
-#include "kernels/runtime/overdraft.h"
+#include "kernels/runtime/reservation.h"
 
 namespace sparsed {
 namespace {
 
 thread_local Stream* free_on = nullptr;
-thread_local bool overdraws = false;
 
 }  // namespace
 
@@ -18,22 +17,17 @@ FreeOn::FreeOn(Stream& stream) : outer_(std::exchange(free_on, &stream)) {}
 
 FreeOn::~FreeOn() { free_on = outer_; }
 
-Overdraft::Overdraft() : outer_(std::exchange(overdraws, true)) {}
-
-Overdraft::~Overdraft() { overdraws = outer_; }
-
 absl::StatusOr<DeviceArray> Stream::Allocate(DType dtype, int64_t size) {
   if (size < 0 || size > kMaxElements) return Invalid("an array cannot have {} elements", size);
   if (size == 0) return DeviceArray(dtype, 0, nullptr);
 
   const int64_t bytes = size * SizeOf(dtype);
-  const int64_t counted = CountedBytes(bytes);
-  // First, so that nobody's objects make room for an allocation that its account refuses.
-  SPARSED_ASSIGN_OR_RETURN(Charge charge,
-                           overdraws ? Charge() : Charge::Take(ChargeTo::current(), counted));
-  if (absl::Status reserved = device_->budget().Reserve(counted); !reserved.ok()) {
-    if (!overdraws) return reserved;
-    device_->budget().Release(-counted);
+  const int64_t counted = Overdraft::applies() ? 0 : CountedBytes(bytes);
+  Charge charge;
+  if (counted > 0) {
+    // First, so that nobody's objects make room for an allocation that its account refuses.
+    SPARSED_ASSIGN_OR_RETURN(charge, Charge::Take(ChargeTo::current(), counted));
+    SPARSED_RETURN_IF_ERROR(device_->budget().Reserve(counted));
   }
   const absl::StatusOr<void*> data = AllocateBytes(bytes);
   if (!data.ok()) {

@@ -5,7 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "kernels/core/text.h"
 #include "kernels/runtime/cpu/device.h"
-#include "kernels/runtime/overdraft.h"
+#include "kernels/runtime/reservation.h"
 #include "kernels/sharded/kernels.h"
 
 namespace sparsed {
@@ -251,7 +251,9 @@ absl::Status Ranks::Break(const absl::Status& cause) {
 
 std::vector<Ranks::Memory> Ranks::memory() const {
   const std::lock_guard lock(mutex_);
-  return memory_;
+  std::vector<Memory> all = memory_;
+  all[rank_].used = device_->budget().used();
+  return all;
 }
 
 Ranks::Traffic Ranks::traffic() const {

@@ -1,5 +1,6 @@
 #include "server/group/group.h"
 
+#include "kernels/runtime/shortage.h"
 #include "proto/cpp/errors.h"
 #include "server/observe/watchdog_scope.h"
 
@@ -21,13 +22,21 @@ struct Release {
   int64_t id;
 };
 
+struct DropAllCaches {
+  struct Local {};
+  absl::Status Run(Rank& rank, Local&) const {
+    for (const auto& [id, state] : rank.states) state->DropCaches();
+    return absl::OkStatus();
+  }
+};
+
+thread_local bool runs_commands = false;
+
 }  // namespace
 
 GroupObject::~GroupObject() { group_->Submit(Release{id_}, nullptr); }
 
-bool IsWorthRepeating(const absl::Status& failure) {
-  return absl::IsResourceExhausted(failure) && ReasonOf(failure) != v1::ERROR_REASON_QUOTA_EXCEEDED;
-}
+bool IsWorthRepeating(const absl::Status& failure) { return ShortfallOf(failure).has_value(); }
 
 std::vector<Group::Handler>& Group::Handlers() {
   static std::vector<Handler> handlers;
@@ -97,6 +106,10 @@ absl::Status Group::Wait(const Pending& pending) const {
   }
 }
 
+int64_t Group::cache_bytes() const { return runs_commands ? 0 : cache_bytes_.load(); }
+
+absl::Status Group::DropCaches() { return Wait(Submit(DropAllCaches{}, nullptr)); }
+
 absl::Status Group::Stop() {
   const Pending stop = Enqueue({kStop}, nullptr);
   // Once they have the command the others exit, which is then no failure.
@@ -107,6 +120,7 @@ absl::Status Group::Stop() {
 
 void Group::Work(Stream& stream) {
   const FreeOn free_on(stream);
+  runs_commands = true;
   Rank rank{*ranks_, stream};
   while (!stopped_ && ranks_->Health().ok()) {
     Job job = ranks_->rank() == 0 ? Dequeue() : Job();
@@ -125,12 +139,18 @@ absl::Status Group::Execute(Job& job, Rank& rank) {
     return absl::OkStatus();
   }
   const ChargeTo charge_to(job.account);
+  const WatchdogScope watch;
   absl::Status outcome = Handlers().at(envelope.handler)(envelope, rank, job.local.get());
   outcome.Update(rank.stream.Synchronize());
+  // A rank that is slow, or hangs, answers to its own watchdog.
+  const WatchdogScope others(/*on=*/false);
   outcome = ranks_->Conclude(outcome);
-  if (IsWorthRepeating(outcome)) {
-    for (const auto& [id, state] : rank.states) state->DropCaches();
+  int64_t cached = 0;
+  for (const auto& [id, state] : rank.states) {
+    if (IsWorthRepeating(outcome)) state->DropCaches();
+    cached += state->cache_bytes();
   }
+  cache_bytes_ = cached;
   return outcome;
 }
 

@@ -30,8 +30,10 @@ class Group;
 class RankState {
  public:
   virtual ~RankState() = default;
-  // Every rank is asked at the same point in the queue: once a command has run out of memory.
+  // Every rank is asked at the same point in the queue.
   virtual void DropCaches() {}
+  // What that would free on this rank.
+  virtual int64_t cache_bytes() const { return 0; }
 };
 
 // What a command works with.
@@ -61,7 +63,7 @@ class GroupObject {
   const int64_t id_;
 };
 
-// Whether a command that failed so may succeed now that the ranks have dropped their caches.
+// Whether a command that failed so may succeed without the ranks' caches. They drop those at once.
 bool IsWorthRepeating(const absl::Status& failure);
 
 // Thread-safe. Call Stop before the last owner lets go, or else exit.
@@ -101,6 +103,11 @@ class Group : public std::enable_shared_from_this<Group> {
     return IsWorthRepeating(first) ? Wait(Submit(command, local)) : first;
   }
   absl::Status Wait(const Pending& pending) const;
+
+  // What DropCaches would free on rank 0. It is zero for a command, which cannot wait for another.
+  int64_t cache_bytes() const;
+  // On every rank. Blocks.
+  absl::Status DropCaches();
 
   // Ends the queue on every rank, after what it holds. Later commands fail.
   absl::Status Stop();
@@ -144,6 +151,7 @@ class Group : public std::enable_shared_from_this<Group> {
   const std::function<absl::Status()> peers_;
   std::atomic<int64_t> last_id_ = 0;
   std::atomic<bool> stopped_ = false;
+  std::atomic<int64_t> cache_bytes_ = 0;
   std::mutex mutex_;
   std::condition_variable queued_;
   std::deque<Job> queue_;

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "server/group/group.h"
+
 namespace sparsed {
 
-absl::StatusOr<std::shared_ptr<Reclaimer>> Reclaimer::Create(Device& device, int64_t host_limit) {
+absl::StatusOr<std::shared_ptr<Reclaimer>> Reclaimer::Create(Device& device, int64_t host_limit,
+                                                             std::shared_ptr<Group> group) {
   SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<ProductCache> products, ProductCache::Create(device));
   SPARSED_ASSIGN_OR_RETURN(std::shared_ptr<Stream> stream, device.CreateStream());
   std::shared_ptr<Reclaimer> reclaimer(
-      new Reclaimer(std::move(products), std::move(stream), host_limit));
+      new Reclaimer(std::move(products), std::move(stream), std::move(group), host_limit));
   device.budget().ReclaimFrom(reclaimer);
   return reclaimer;
 }
@@ -68,9 +71,11 @@ void Reclaimer::Scan(
 
 int64_t Reclaimer::HostRoom() const { return std::max<int64_t>(host_.limit() - host_.used(), 0); }
 
+int64_t Reclaimer::ShardCacheBytes() const { return group_ == nullptr ? 0 : group_->cache_bytes(); }
+
 int64_t Reclaimer::CountReclaimable(int64_t enough) const {
   const std::lock_guard reclaiming(reclaiming_);
-  int64_t bytes = products_->CountReclaimable();
+  int64_t bytes = products_->CountReclaimable() + ShardCacheBytes();
   // A shared pattern goes once all its holders have.
   std::map<const Pattern*, int64_t> leaving;
   for (const Pattern* product : products_->Addresses()) ++leaving[product];
@@ -90,12 +95,16 @@ int64_t Reclaimer::CountReclaimable(int64_t enough) const {
 }
 
 bool Reclaimer::ReclaimSome() {
-  const std::lock_guard reclaiming(reclaiming_);
+  std::unique_lock reclaiming(reclaiming_);
   if (products_->ReclaimSome()) return true;
   const FreeOn free_on(*stream_);
   if (const std::shared_ptr<ObjectStorage> storage = NextWithCaches()) {
     storage->DropCaches();
     return true;
+  }
+  if (ShardCacheBytes() > 0) {
+    reclaiming.unlock();  // A command that is ahead in the queue may need room too.
+    return group_->DropCaches().ok();
   }
   // A spill fails if a request has just taken the object, and the next try then picks another. The
   // tries are few because one whose copy failed would be picked again.

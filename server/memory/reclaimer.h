@@ -14,14 +14,17 @@
 
 namespace sparsed {
 
-// Evicts, in this order: the patterns of past sparse products, the caches of idle objects, and
-// those objects themselves. A persistent one is on disk already, and any other is copied to the
-// host. Within each kind, the least recently used goes first. Evicting k objects takes O(k) time,
-// however many must stay. Thread-safe.
+class Group;
+
+// Evicts, in this order: the patterns of past sparse products, the caches of idle objects, those of
+// a group's shards, and the idle objects themselves. A persistent one is on disk already, and any
+// other is copied to the host. Within each kind, the least recently used goes first. Evicting k
+// objects takes O(k) time, however many must stay. Thread-safe.
 class Reclaimer final : public MemoryBudget::Reclaimable {
  public:
   // The device's budget calls on it from now on.
-  static absl::StatusOr<std::shared_ptr<Reclaimer>> Create(Device& device, int64_t host_limit);
+  static absl::StatusOr<std::shared_ptr<Reclaimer>> Create(Device& device, int64_t host_limit,
+                                                           std::shared_ptr<Group> group = nullptr);
 
   ProductCache& products() const { return *products_; }
   const MemoryBudget& host() const { return host_; }
@@ -46,8 +49,11 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
   using LruList = std::list<ObjectStorage*>;
 
   Reclaimer(std::shared_ptr<ProductCache> products, std::shared_ptr<Stream> stream,
-            int64_t host_limit)
-      : products_(std::move(products)), stream_(std::move(stream)), host_(host_limit) {}
+            std::shared_ptr<Group> group, int64_t host_limit)
+      : products_(std::move(products)),
+        stream_(std::move(stream)),
+        group_(std::move(group)),
+        host_(host_limit) {}
 
   // Makes an object a candidate for eviction again, when its last use or its pin has ended.
   void NoteIdle(ObjectStorage& storage);
@@ -55,6 +61,7 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
 
   // The host can be past its limit while an object returns.
   int64_t HostRoom() const;
+  int64_t ShardCacheBytes() const;
 
   // These need the lock. A null `list` takes the object out of all lists.
   static void MoveTo(LruList* list, ObjectStorage& storage);
@@ -70,6 +77,7 @@ class Reclaimer final : public MemoryBudget::Reclaimable {
 
   const std::shared_ptr<ProductCache> products_;
   const std::shared_ptr<Stream> stream_;
+  const std::shared_ptr<Group> group_;  // May be null.
   MemoryBudget host_;
   Contention contention_;
   std::atomic<int64_t> resident_bytes_ = 0;

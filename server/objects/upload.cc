@@ -59,10 +59,9 @@ absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& he
     return Invalid("only a sparse matrix can be sharded, and this is {}",
                    Describe(incoming.type()));
   }
-  const bool may_be_sorted = incoming.format() == SparseFormat::kCsr;
-  if (upload->ShouldShard(store, header.shard()  ? Sharding::kWheneverPossible
-                                 : may_be_sorted ? Sharding::kIfLarge
-                                                 : Sharding::kIfLargeToSort)) {
+  const Sharding policy = header.shard() ? Sharding::kWheneverPossible : Sharding::kIfLargeToSort;
+  if (incoming.type().kind == Kind::kSparse &&
+      ShouldShard(store.group(), incoming.listing(), policy)) {
     SPARSED_RETURN_IF_ERROR(upload->BeginShards(store));
     SPARSED_RETURN_IF_ERROR(incoming.CopyTo(upload->shards_.value(), stream));
   } else {
@@ -72,11 +71,6 @@ absl::StatusOr<std::shared_ptr<Upload>> Upload::Begin(const v1::UploadHeader& he
     if (incoming.IsGiven(field)) upload->written_[field][0] = incoming.bytes(field);
   }
   return upload;
-}
-
-bool Upload::ShouldShard(const Store& store, Sharding policy) const {
-  return incoming_.type().kind == Kind::kSparse &&
-         sparsed::ShouldShard(store.group(), incoming_.listing(), policy);
 }
 
 absl::Status Upload::BeginWhole(Store& store, Stream& stream) {
@@ -151,21 +145,10 @@ absl::Status Upload::CheckComplete() const {
 
 absl::StatusOr<Value> Upload::FinishWhole(Store& store, Stream& stream) {
   Value value;
-  const absl::Status sorted = RetryOnOom(store.contention(), [&]() -> absl::Status {
+  SPARSED_RETURN_IF_ERROR(RetryOnOom(store.contention(), [&]() -> absl::Status {
     SPARSED_ASSIGN_OR_RETURN(value, incoming_.Finish(arrays_, stream));
     return absl::OkStatus();
-  });
-  // It is CSR that has turned out not to be sorted.
-  if (absl::IsResourceExhausted(sorted) && ShouldShard(store, Sharding::kIfLargeToSort)) {
-    SPARSED_RETURN_IF_ERROR(BeginShards(store));
-    for (const v1::ArrayField field : kArrayFields) {
-      const DeviceArray array = std::exchange(arrays_[field], {});
-      SPARSED_RETURN_IF_ERROR(
-          shards_.value().Write(ListedArrayOf(field), 0, array.data(), array.bytes(), stream));
-    }
-    return std::move(shards_.value()).Finish();
-  }
-  SPARSED_RETURN_IF_ERROR(sorted);
+  }));
   arrays_ = {};
   if (const auto& matrix = value.matrix()) {
     SPARSED_RETURN_IF_ERROR(

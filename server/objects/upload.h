@@ -43,7 +43,6 @@ class Upload {
   absl::Status BeginWhole(Store& store, Stream& stream);
   absl::Status BeginShards(Store& store);
   absl::StatusOr<Value> FinishWhole(Store& store, Stream& stream);
-  bool ShouldShard(const Store& store, Sharding policy) const;
 
   const std::shared_ptr<MemoryAccount> quota_;
   RequestCharge charge_;

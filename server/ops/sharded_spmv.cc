@@ -1,5 +1,4 @@
 // Rank 0 scatters x, every rank multiplies by its shard, and rank 0 gathers the result.
-#include "server/observe/watchdog_scope.h"
 #include "server/ops/group_step.h"
 #include "server/ops/sharded.h"
 #include "server/values/sharded_matrix.h"
@@ -7,11 +6,12 @@
 namespace sparsed {
 namespace {
 
-// The border as a matrix of its own, which can keep a transpose.
-struct BorderMatrix {
-  int64_t bytes() const { return matrix->cache_bytes(); }
+// The parts of a shard as matrices that keep their transposes. Each has a Pattern of its own, since
+// one that is shared through with_values would not give its caches up.
+struct ShardParts {
+  int64_t bytes() const { return own->cache_bytes() + border->cache_bytes(); }
 
-  std::shared_ptr<const Matrix> matrix;
+  std::shared_ptr<const Matrix> own, border;
 };
 
 absl::Status MultiplyTransposed(const Matrix& a, const DeviceArray& x, const DeviceArray& y,
@@ -28,7 +28,6 @@ struct Multiply {
   };
 
   absl::Status Run(Rank& rank, Local& local) const {
-    const WatchdogScope watch;
     Ranks& ranks = rank.ranks;
     Stream& stream = rank.stream;
     const Matrix& a = *rank.Get<ResidentShard>(matrix).matrix;
@@ -59,15 +58,18 @@ struct Multiply {
   absl::Status ByTranspose(const Matrix& a, const Shard& shard, const DeviceArray& x,
                            const DeviceArray& y, const DeviceArray& result, CacheClaims& claims,
                            Stream& stream) const {
-    SPARSED_ASSIGN_OR_RETURN(const auto border, a.analyses().Get<BorderMatrix>(0, claims, [&] {
-      return Shared<BorderMatrix>(BorderMatrix{std::make_shared<Matrix>(shard.border)});
-    }));
+    const auto make = [&] {
+      return Shared<ShardParts>(
+          ShardParts{std::make_shared<Matrix>(a.pattern()->WithoutCaches(), a.values()),
+                     std::make_shared<Matrix>(shard.border)});
+    };
+    SPARSED_ASSIGN_OR_RETURN(const auto parts, a.analyses().Get<ShardParts>(0, claims, make));
     SPARSED_ASSIGN_OR_RETURN(const DeviceArray terms,
                              stream.Allocate(dtype, shard.halo.ghosts().size() * width));
     SPARSED_RETURN_IF_ERROR(
-        MultiplyTransposed(*border->matrix, x, terms, terms, alpha, 0, width, claims, stream));
+        MultiplyTransposed(*parts->border, x, terms, terms, alpha, 0, width, claims, stream));
     return shard.halo.AddToOwners(terms, result, width, stream, [&] {
-      return MultiplyTransposed(a, x, y, result, alpha, beta, width, claims, stream);
+      return MultiplyTransposed(*parts->own, x, y, result, alpha, beta, width, claims, stream);
     });
   }
 

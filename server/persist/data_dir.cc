@@ -183,9 +183,10 @@ absl::StatusOr<std::shared_ptr<ObjectFile>> DataDir::Inspect(const fs::path& pat
   }
   if (header.ok()) {
     ValueType& type = header->layout.type;
-    type.sharded = type.kind == Kind::kSparse &&
-                   ShouldShard(group_, SparseListing::Of(header->layout),
-                               type.sharded ? Sharding::kWheneverPossible : Sharding::kIfLarge);
+    type.sharded =
+        type.kind == Kind::kSparse &&
+        ShouldShard(group_, SparseListing::Of(header->layout),
+                    type.sharded ? Sharding::kWheneverPossible : Sharding::kIfLargeToHold);
     auto sound = std::make_shared<ObjectFile>(*this, *std::move(header));
     sound->installed_ = true;
     return sound;

@@ -58,7 +58,8 @@ class Estimator {
       ValueType& type = likely_[program.externals[i].slot];
       type = WithEntries(type, externals[i].listed_entries);
       total_ += BytesOf(type);
-      if (externals[i].needs_sorting) sorting = std::max(sorting, kSortBytes * type.entries);
+      if (externals[i].needs_sorting && !type.sharded)
+        sorting = std::max(sorting, kSortBytes * type.entries);
     }
     peak_ = total_ + sorting;
   }

@@ -71,7 +71,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   std::unique_ptr<Server> server(new Server(options.limits));
   server->group_ = std::move(group);
   SPARSED_ASSIGN_OR_RETURN(server->reclaimer_,
-                           Reclaimer::Create(*device, options.host_memory_limit));
+                           Reclaimer::Create(*device, options.host_memory_limit, server->group_));
   SPARSED_ASSIGN_OR_RETURN(
       server->namespaces_,
       Namespaces::Open(options.limits, server->reclaimer_, options.data_dir, server->group_.get()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include "server/values/sharded_upload.h"
 
 namespace sparsed {
 namespace {
@@ -20,6 +21,14 @@ absl::StatusOr<const v1::Operand*> SourceOf(const External& external, const Inpu
   }
   return Invalid("the input {} must be a handle, a name, or dense or sparse data",
                  Quoted(variable));
+}
+
+// An example without elements stands for an upload, which a group may shard.
+ValueType TypeOf(const Incoming& data, const Store& store) {
+  ValueType type = data.type();
+  type.sharded = type.kind == Kind::kSparse && !data.IsGiven(v1::ARRAY_FIELD_VALUES) &&
+                 ShouldShard(store.group(), data.listing(), Sharding::kIfLargeToSort);
+  return type;
 }
 
 absl::Status BindExternals(const Program& program, const Inputs& inputs, bool examples,
@@ -50,7 +59,8 @@ absl::Status BindExternals(const Program& program, const Inputs& inputs, bool ex
       SPARSED_RETURN_IF_ERROR(program.externals[i].Blame(object->status()));
       binding.storage = *std::move(*object++);
     }
-    bindings.types.push_back(binding.data ? binding.data->type() : binding.storage->layout().type);
+    bindings.types.push_back(binding.data ? TypeOf(*binding.data, store)
+                                          : binding.storage->layout().type);
   }
   return absl::OkStatus();
 }

@@ -59,6 +59,10 @@ struct ResidentShard final : RankState {
   absl::StatusOr<std::vector<ShardSize>> Hold(std::shared_ptr<const Pattern> pattern,
                                               ShardAnalysis analysis);
   void DropCaches() override { matrix = matrix->WithoutCaches(); }
+  // A solve that is under way keeps what it uses.
+  int64_t cache_bytes() const override {
+    return matrix.use_count() == 1 ? matrix->cache_bytes() : 0;
+  }
 
   std::shared_ptr<const Matrix> matrix;
   Partition entries;

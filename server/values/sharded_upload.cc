@@ -1,23 +1,13 @@
 #include "server/values/sharded_upload.h"
 
 #include "kernels/core/text.h"
+#include "kernels/runtime/reservation.h"
+#include "server/observe/watchdog_scope.h"
 
 namespace sparsed {
 namespace {
 
-constexpr int64_t kPieceBytes = 4 << 20;
-
-// Memory that is counted in a budget, and not yet allocated.
-class Reservation {
- public:
-  Reservation(MemoryBudget& budget, int64_t bytes) : budget_(budget), bytes_(bytes) {}
-  Reservation(const Reservation&) = delete;
-  ~Reservation() { budget_.Release(bytes_); }
-
- private:
-  MemoryBudget& budget_;
-  const int64_t bytes_;
-};
+constexpr int64_t kStagedBytes = 4 << 20;
 
 struct ArrivingShard final : RankState {
   SparseListing listing;
@@ -37,10 +27,9 @@ struct BeginShards {
     Ranks& ranks = rank.ranks;
     const auto state = std::make_shared<ArrivingShard>();
     state->listing = listing;
-    MemoryBudget& budget = rank.stream.device().budget();
-    const int64_t share = listing.stored_bytes() / ranks.size();
-    SPARSED_RETURN_IF_ERROR(WithContext(budget.Reserve(share), "its shard"));
-    state->room.emplace(budget, share);
+    Reservation& room = state->room.emplace(rank.stream.device().budget());
+    SPARSED_RETURN_IF_ERROR(
+        WithContext(room.GrowTo(listing.stored_bytes() / ranks.size()), "its shard"));
     for (int i = 0; auto& [elements, own] : state->arrays) {
       const auto [dtype, length] = listing.arrays[i];
       elements = i++ == kOffsets ? Partition::OnRankZero(length, ranks.size())
@@ -84,6 +73,7 @@ struct SortShards {
     bool moved = false;
   };
   absl::Status Run(Rank& rank, Local& local) const {
+    const WatchdogScope on_the_hosts(/*on=*/false);
     auto& state = rank.Get<ArrivingShard>(upload);
     const SparseListing& listing = state.listing;
     const auto take = [&](int array) { return std::exchange(state.arrays[array], {}); };
@@ -164,7 +154,7 @@ bool ShouldShard(const Group* group, const SparseListing& listing, Sharding poli
   if (group == nullptr || listing.rows < kMinShardRows * group->ranks().size()) return false;
   if (policy == Sharding::kWheneverPossible) return true;
   const int64_t limit = group->ranks().memory().front().limit;
-  return listing.stored_bytes() > limit / (policy == Sharding::kIfLarge ? 2 : 4);
+  return listing.stored_bytes() > limit / (policy == Sharding::kIfLargeToHold ? 2 : 4);
 }
 
 absl::StatusOr<ShardedUpload> ShardedUpload::Begin(Group& group, const SparseListing& listing) {
@@ -187,8 +177,8 @@ absl::Status ShardedUpload::Write(int array, int64_t offset,
 absl::Status ShardedUpload::Write(int array, int64_t offset, const std::byte* from, int64_t bytes,
                                   Stream& stream) const {
   std::vector<std::byte> buffer;
-  for (int64_t done = 0; done < bytes; done += kPieceBytes) {
-    buffer.resize(std::min(kPieceBytes, bytes - done));
+  for (int64_t done = 0; done < bytes; done += kStagedBytes) {
+    buffer.resize(std::min(kStagedBytes, bytes - done));
     SPARSED_RETURN_IF_ERROR(stream.Copy(buffer.data(), from + done, std::ssize(buffer)));
     SPARSED_RETURN_IF_ERROR(stream.Synchronize());
     const HostBytes piece = buffer;

@@ -27,8 +27,10 @@ struct SparseListing {
 };
 
 enum class Sharding {
-  kIfLarge,        // If it takes over half of rank 0's memory.
-  kIfLargeToSort,  // Over a quarter, since the sort takes three times as much again.
+  kIfLargeToHold,  // If it takes over half of rank 0's memory: for a stored file.
+  // Over a quarter, since a sort takes three times as much again. It is for an upload in any
+  // format, so that all forms of a matrix fare alike.
+  kIfLargeToSort,
   kWheneverPossible,
 };
 

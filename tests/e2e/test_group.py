@@ -1,5 +1,7 @@
 """A group looks like one server: its sharded matrices give SciPy's results."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,6 +13,11 @@ from wire import Wire, fails
 from sparsed import errors
 
 LIMIT = 64 << 20
+HOPELESS_UPLOAD = """header { contents { sparse { rows: 1000000 columns: 1000000
+  format: SPARSE_FORMAT_COO
+  row_indices { dtype: D_TYPE_I32 length: 100000000 }
+  column_indices { dtype: D_TYPE_I32 length: 100000000 }
+  values { dtype: D_TYPE_F64 length: 100000000 } } } }"""
 
 
 def random(*shape):
@@ -123,11 +130,34 @@ def test_a_matrix_that_no_rank_could_hold_is_sharded_unasked(gpu, group):
     assert_same(gpu.get(A), a)
 
 
-def test_csr_that_rank_0_could_hold_but_not_sort_is_sharded(gpu):
-    a = unsorted_csr(scattered(20_000, 20_000, int(0.45 * LIMIT / 12)))
+@pytest.mark.parametrize("share", [0.24, 0.26])
+def test_every_form_of_a_matrix_is_sharded_from_the_same_size(gpu, share):
+    a = band(int(share * LIMIT / 12 / 201), 100)
     A = gpu.put(a)
-    assert A.info().sharded
-    assert_same(gpu.get(A), a)
+    assert A.info().sharded == (share > 0.25)
+    assert_same(gpu.get(A.with_values(2 * a.tocsc())), 2 * a)
+
+
+def test_the_transposes_of_shards_give_way_to_an_upload_but_not_to_a_hopeless_one(gpu, group):
+    a = band(int(0.15 * len(group.processes) * LIMIT / 12 / 201), 100)
+    A = gpu.put(a)
+    B = A.with_values(A)
+    bare = group.memory_used()
+    np.testing.assert_allclose((B.T @ np.ones(a.shape[0])).numpy(), a.sum(axis=0).A1, atol=1e-12)
+    with fails("OUT_OF_MEMORY"):
+        Wire(group.address)("BeginUpload", HOPELESS_UPLOAD)
+    assert group.memory_used()[1] > 1.9 * bare[1]
+    filling = gpu.put(np.ones((LIMIT - bare[0] - (1 << 20)) // 8))
+    assert group.memory_used()[1:] == bare[1:]
+    assert filling.info().location == A.info().location
+
+
+def test_a_dry_run_knows_that_a_large_input_will_be_sharded(group):
+    scipy.sparse.save_npz("a.npz", band(int(0.6 * LIMIT / 12 / 201), 100), compressed=False)
+    job = "inputs: {A: a.npz}\nsteps: [{id: y, %s}]\noutputs: {y.npz: {step: y}}\n"
+    Path("job.yaml").write_text(job % "spgemm: {a: {variable: A}, b: {variable: A}}")
+    refused = group.json("run", "job.yaml", "--dry-run", status=1)
+    assert "is sharded" in refused["runs"][0]["errors"][0]
 
 
 def test_small_matrices_stay_whole(gpu):

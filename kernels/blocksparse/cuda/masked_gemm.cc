@@ -28,9 +28,7 @@ absl::Status Multiply(const Factor& left, const Factor& right, int64_t rows, int
   const float one = 1;
   const float zero = 0;
   SPARSED_ASSIGN_OR_RETURN(const vendor::Cublas cublas, vendor::CublasOn(stream));
-  // cuBLAS 13.0 can lose the last terms of a sum that it splits unevenly: seen in f16 and bf16 with
-  // 4,097 of them. Without a workspace it splits none.
-  if (depth % 64 != 0) {
+  if (depth % kCublasSplitDepth != 0) {  // Without a workspace it splits none.
     SPARSED_CUBLAS_TRY(vendor::cublasSetWorkspace(cublas.handle, cublas.workspace.data(), 0));
   }
   // A row-major matrix is its transpose in column-major, so the factors change places.

@@ -5,6 +5,10 @@
 
 namespace sparsed::cuda {
 
+// cuBLAS may split only sums whose length is a multiple of this. Version 13.0 can lose the last
+// terms of one that it splits unevenly: seen in f16 and bf16 with 4,097 of them.
+inline constexpr int64_t kCublasSplitDepth = 64;
+
 // The dense products alone, summed in f32 into the type of `to`, which is that of `x` or f32. They
 // read no other array of the operands than `x` and `dy`. No extent is zero.
 absl::Status DenseProduct(const BsrPattern& pattern, const DeviceArray& dense_weight,

@@ -72,8 +72,13 @@ class GpuPlan final : public BlockSparsePlan {
     return Route::kMma;
   }
   std::optional<Route> Rival(const SddmmOperands& operands, double microseconds) const {
-    const bool dense = DenseGradientMicroseconds(pattern(), operands.samples) < microseconds &&
-                       pattern().rows * pattern().columns <= kMaxDenseValues && HasCublas();
+    // cuBLAS has that speed only on aligned operands, and where we let it split its sums.
+    const bool suits = operands.samples % kCublasSplitDepth == 0 && pattern().rows % 8 == 0 &&
+                       pattern().columns % 8 == 0 &&
+                       pattern().rows * pattern().columns <= kMaxDenseValues;
+    const bool dense = suits &&
+                       DenseGradientMicroseconds(pattern(), operands.samples) < microseconds &&
+                       HasCublas();
     return dense ? std::optional(Route::kCublas) : std::nullopt;
   }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "kernels/runtime/reservation.h"
 #include "proto/cpp/enum_words.h"
 #include "server/memory/oom_policy.h"
 #include "server/ops/solve/factor.h"
@@ -62,7 +63,8 @@ class SolveRun : public std::enable_shared_from_this<SolveRun> {
 
   Attempt attempt_{};
   std::unique_ptr<Solver> solver_;
-  v1::SolveOutcome about_;  // What the solver does not know of the attempt.
+  std::optional<Reservation> scratch_;  // For its iterations on a shard.
+  v1::SolveOutcome about_;              // What the solver does not know of the attempt.
   // The attempt stands only if no right-hand side takes more iterations than this. That does not
   // depend on where the slices end.
   int64_t patience_ = INT64_MAX;
@@ -273,11 +275,14 @@ int64_t SolveRun::IterationsIn(double seconds, StepContext& step) const {
 absl::Status SolveRun::Iterate(StepContext& step) {
   const int64_t left = std::min<int64_t>(patience_ - solver_->progress().iterations, INT32_MAX - 1);
   const auto advance = [&] { return solver_->Advance(step.stream, static_cast<int>(left + 1)); };
-  // After its first iterations a solver takes no more memory than it has had, but for a history.
-  const bool is_steady =
-      request_.a.sharded && solver_->progress().iterations > 0 && !request_.options.keep_history;
-  SPARSED_RETURN_IF_ERROR(is_steady ? ShardOf(MatrixOf(step)).ranks()->RunUnchecked(advance)
-                                    : advance());
+  if (!request_.a.sharded || request_.options.keep_history) {
+    SPARSED_RETURN_IF_ERROR(advance());
+  } else if (solver_->progress().iterations > 0) {
+    // After its first iterations a solver takes no more memory than it has had, but for a history.
+    SPARSED_RETURN_IF_ERROR(ShardOf(MatrixOf(step)).ranks()->RunUnchecked(advance));
+  } else {
+    SPARSED_RETURN_IF_ERROR(scratch_.emplace(step.stream.device().budget()).Rehearse(advance));
+  }
   return Review(step);
 }
 
@@ -345,6 +350,7 @@ void SolveRun::Spend(int64_t iterations) {
 
 void SolveRun::FallBack(std::string_view why) {
   solver_.reset();
+  scratch_.reset();
   next_ = &SolveRun::BeginAttempt;
   if (overall_.fallback().ends_with(why)) return;
   overall_.mutable_fallback()->append(overall_.fallback().empty() ? "" : ", and ").append(why);

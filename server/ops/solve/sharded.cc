@@ -5,7 +5,6 @@
 // ranks at the same iteration.
 #include "server/ops/solve/sharded.h"
 
-#include "server/observe/watchdog_scope.h"
 #include "server/ops/group_step.h"
 #include "server/ops/solve/attempts.h"
 #include "server/values/sharded_matrix.h"
@@ -37,7 +36,6 @@ struct SolveLocal {
 
 struct ShardSolve final : RankState {
   absl::Status Advance(Rank& rank, SolveLocal& local) {
-    const WatchdogScope watch;
     for (int stage = 0; stage < kStagesPerCommand; ++stage) {
       StepContext step{rank.stream, claims, nullptr, values, outputs, {}, frugal};
       SPARSED_RETURN_IF_ERROR(next(step));

@@ -247,6 +247,22 @@ TEST_P(BlockSparseTest, RepeatsTheBitsOfSplitSums) {
   }
 }
 
+TEST_P(BlockSparseTest, GivesCublasADenseGradientOnlyIfItMaySplitTheSums) {
+  if (route() != BlockRoute::kAuto || dtype() == DType::kF32) GTEST_SKIP() << "no such choice";
+  const auto full = [](int64_t, int64_t) { return true; };
+  const Bsr w = Upload(MakeWeight(768, 768, 16, full), stream());
+  ASSERT_OK_AND_ASSIGN(const auto plan, Plan(w.pattern));
+  const auto algorithm = [&](int64_t samples) {
+    SddmmOperands operands;
+    operands.x = operands.dy = DeviceArray(dtype(), 0, nullptr);
+    operands.samples = samples;
+    return std::string(plan->SddmmAlgorithm(operands));
+  };
+  if (algorithm(64) != "wgmma") GTEST_SKIP() << "this is no Hopper card";
+  EXPECT_EQ(algorithm(8192), "dense-cublas");
+  EXPECT_EQ(algorithm(8191), "wgmma");
+}
+
 TEST_P(BlockSparseTest, CutsALongProductIntoSeveralKernels) {
   if (route() != BlockRoute::kHopper || dtype() != DType::kF16) {
     GTEST_SKIP() << "only persistent kernels are cut, and alike in either type";

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/runtime/reservation.h"
+
 namespace sparsed {
 namespace {
 
@@ -29,6 +31,25 @@ TEST_P(DeviceTest, RefusesAnArrayPastTheLimitAndSaysWhatIsFree) {
   EXPECT_THAT(stream().AllocateScratch(kLimit / 2 + 512),
               test::Fails(absl::StatusCode::kResourceExhausted, "33554944 B but only 33554432 B"));
   EXPECT_OK(stream().AllocateScratch(kLimit / 2));
+}
+
+TEST_P(DeviceTest, KeepsRoomForRehearsedScratchWhileOthersFillTheRest) {
+  DeviceArray kept;
+  const auto work = [&] {
+    if (kept.empty()) kept = stream().AllocateScratch(kLimit / 8).value();
+    return stream().AllocateScratch(kLimit / 4).status();
+  };
+  {
+    Reservation scratch(device_->budget());
+    ASSERT_OK(scratch.Rehearse(work));
+    EXPECT_EQ(device_->budget().used(), kLimit / 8 * 3);
+    const DeviceArray rest = stream().AllocateScratch(kLimit / 8 * 5).value();
+    EXPECT_FALSE(work().ok());
+    const Overdraft overdraft;
+    EXPECT_OK(work());
+    EXPECT_EQ(device_->budget().peak(), kLimit);
+  }
+  EXPECT_EQ(device_->budget().used(), kLimit / 8);
 }
 
 TEST_P(DeviceTest, CopiesArraysLargerThanAllStagingBuffers) {
