@@ -9,7 +9,6 @@ namespace sparsed {
 namespace {
 
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 
 // A step lists few outputs; this only keeps a reply in proportion to the limit on steps.
 constexpr int64_t kDeliveriesPerStep = 4;
@@ -113,7 +112,8 @@ class Linker {
 
   absl::StatusOr<std::vector<std::string>> LinkOperation(const v1::Step& step,
                                                          Instruction& instruction) {
-    const Message& message = v1::Step::GetReflection()->GetMessage(step, OperationField(step));
+    const google::protobuf::Message& message =
+        v1::Step::GetReflection()->GetMessage(step, OperationField(step));
     instruction.message = &message;
     instruction.operation = &Operations().at(typeid(message));
     const auto& reflection = *message.GetReflection();

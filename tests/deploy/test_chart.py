@@ -138,7 +138,7 @@ def pod_of(workload):
     for claim in workload["spec"].get("volumeClaimTemplates", []):
         name = claim["metadata"]["name"]
         spec["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": name}})
-    name = workload["kind"].lower()
+    name = f"{workload['kind'].lower()}-{workload['metadata']['name']}"
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
@@ -158,10 +158,11 @@ def test_the_api_server_takes_the_chart_and_its_pods(cluster, form):
     assert ("--insecure" in done.stdout) == (form == "bare")
 
     rendered = render(*FORMS[form])
-    words = ["get", "-n", space, "-o=json", "--selector=owner!=helm", ",".join(rendered)]
+    kinds = sorted(item["kind"] for item in rendered.values())
+    words = ["get", "-n", space, "-o=json", "--selector=owner!=helm", ",".join(set(kinds))]
     stored = json.loads(call("kubectl", *words, env=cluster).stdout)["items"]
-    assert {item["kind"] for item in stored} == set(rendered)
-    assert len(rendered) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2}[form]
+    assert sorted(item["kind"] for item in stored) == kinds
+    assert len(kinds) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2, "group": 8}[form]
     workloads = [item for item in stored if item["kind"] in ("StatefulSet", "Job")]
     create(cluster, space, *map(pod_of, workloads))
 

@@ -79,7 +79,7 @@ def test_every_client_works_unchanged(hosts, go_example, tmp_path):
     with Group(tmp_path, 4, *flags, of_rank=plain, under=under, address="192.0.2.1:7772"):
         on_first("/usr/bin/python3", "-c", PYTHON_JOB, env={"PYTHONPATH": f"{ROOT}/client/python"})
         check_results()
-        on_first(BIN / "sparsectl", "convert", "a.npz", "a.mtx")
+        on_first(BIN / "sparsectl", "convert", "a.npz", "-o", "a.mtx")
         printed = on_first(go_example, "a.mtx", "127.0.0.1:7770").stdout
         assert printed.startswith(f"{a.nnz} entries")
         assert float(re.search(r"largest error (\S+)", printed)[1]) < 1e-9
