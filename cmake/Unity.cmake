@@ -4,4 +4,7 @@
 if(SPARSED_UNITY)
   set_target_properties(sparsectl sparsed_client sparsed_exec sparsed_rpc sparsed_store
                         PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # The fuzzers link the rest of sparsectl.
+  set_source_files_properties(client/cli/main.cc TARGET_DIRECTORY sparsectl
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION "${SPARSED_ASAN}")
 endif()

@@ -158,11 +158,13 @@ def test_the_api_server_takes_the_chart_and_its_pods(cluster, form):
     assert ("--insecure" in done.stdout) == (form == "bare")
 
     rendered = render(*FORMS[form])
-    kinds = sorted(item["kind"] for item in rendered.values())
-    words = ["get", "-n", space, "-o=json", "--selector=owner!=helm", ",".join(set(kinds))]
+    kinds = {key.removeprefix("group ") for key in rendered}
+    words = ["get", "-n", space, "-o=json", "--selector=owner!=helm", ",".join(kinds)]
     stored = json.loads(call("kubectl", *words, env=cluster).stdout)["items"]
-    assert sorted(item["kind"] for item in stored) == kinds
-    assert len(kinds) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2, "group": 8}[form]
+    assert {item["kind"] for item in stored} == kinds
+    assert (
+        len(rendered) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2, "group": 8}[form]
+    )
     workloads = [item for item in stored if item["kind"] in ("StatefulSet", "Job")]
     create(cluster, space, *map(pod_of, workloads))
 

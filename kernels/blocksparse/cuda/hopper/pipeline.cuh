@@ -132,8 +132,12 @@ __device__ __forceinline__ Tile SumTile(const Work& work, int half, uint32_t& po
                                         SharedMemory<Product::kWidth>& shared,
                                         Sums<Product::kWidth>& sums) {
   constexpr int kSlots = SlotsFor(Product::kWidth);
+  // Every lane has read the slot's wgmmas, so every lane arrives. One speaks for them in a pair's
+  // other block, which overwrites only factors.
   const auto release = [&](uint32_t done) {
-    if (Lane() < work.team()) shared.empty[done % kSlots].ArriveIn(Lane());
+    Barrier& empty = shared.empty[done % kSlots];
+    empty.Arrive();
+    if (work.paired && Lane() == 0) empty.ArriveIn(1 - Rank());
   };
   const uint32_t first = position;
   Wgmmas wgmmas;
@@ -150,7 +154,6 @@ __device__ __forceinline__ Tile SumTile(const Work& work, int half, uint32_t& po
   const Tile tile = shared.tiles[(position - 1) % kSlots];
   WaitForMultiplies<0>();
   Pin(sums);
-  __syncwarp();  // Every lane has read the tile.
   release(position - 1);
   return tile;
 }
@@ -202,7 +205,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (threadIdx.x == kWarpSize) shared.next = Product{job, 0}.Describe(job.work.TeamOf(blockIdx.x));
   if (threadIdx.x == 0) {
     for (Barrier& barrier : shared.full) barrier.Init(WgmmaWriter::kLanes);
-    for (Barrier& barrier : shared.empty) barrier.Init(job.work.team() * kSummingWarps);
+    for (Barrier& barrier : shared.empty)
+      barrier.Init((kWarpSize + job.work.paired) * kSummingWarps);
     shared.next_drawn.Init(1);
     shared.next_taken.Init(kLoaders * kWarpSize);
     shared.ticket_wanted.Init(1);
