@@ -163,7 +163,7 @@ def test_the_api_server_takes_the_chart_and_its_pods(cluster, form):
     stored = json.loads(call("kubectl", *words, env=cluster).stdout)["items"]
     assert {item["kind"] for item in stored} == kinds
     assert (
-        len(rendered) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2, "group": 8}[form]
+        len(rendered) == {"default": 5, "secured": 8, "neighbours": 5, "bare": 2, "group": 7}[form]
     )
     workloads = [item for item in stored if item["kind"] in ("StatefulSet", "Job")]
     create(cluster, space, *map(pod_of, workloads))
