@@ -43,7 +43,7 @@ def package_of_each_file() -> dict[str, str]:
 
 
 def bundled_packages(wheel: Path, package_of: dict[str, str]) -> Iterator[str]:
-    by_name = {os.path.basename(path): p for path, p in package_of.items() if "-linux-gnu/" in path}
+    by_name = {os.path.basename(path): p for path, p in package_of.items() if "/lib/" in path}
     for library in wheel.glob("*.libs/*"):
         name = re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name, count=1)  # auditwheel adds a hash.
         if name not in by_name:

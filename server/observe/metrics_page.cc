@@ -16,8 +16,8 @@ using prometheus::MetricType;
 
 struct Sample {
   template <typename Number>
-  Sample(Number number, std::vector<prometheus::ClientMetric::Label> given =
-                            {})  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Sample(Number number, std::vector<prometheus::ClientMetric::Label> given = {})
       : value(static_cast<double>(number)), labels(std::move(given)) {}
 
   double value;

@@ -24,7 +24,7 @@ absl::Status Await(Group& group, const Group::Pending& pending, const Continuati
   return absl::OkStatus();
 }
 
-Kernel GroupKernel(std::vector<ValueType> outputs, Continuation run) {
+Kernel GroupKernel(std::vector<ValueType> outputs, const Continuation& run) {
   Kernel kernel{std::move(outputs), std::bind_front(Continue, run, run), /*recordable=*/false,
                 /*cost=*/1};
   kernel.iterates = true;

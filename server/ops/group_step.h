@@ -24,7 +24,7 @@ absl::Status RunOnGroup(Group& group, const Command& command,
 }
 
 // A kernel whose `run` uses RunOnGroup. It starts over once if the ranks run out of memory.
-Kernel GroupKernel(std::vector<ValueType> outputs, Continuation run);
+Kernel GroupKernel(std::vector<ValueType> outputs, const Continuation& run);
 
 // For an operand that rank 0 alone has: the others know only its type.
 inline DeviceArray OrEmpty(const DeviceArray& on_rank_zero, DType dtype) {
