@@ -1,10 +1,9 @@
 """Keeps a forked child away from the state of gRPC that it shares with its parent.
 
-A child inherits gRPC's epoll set and sockets. Older versions of grpcio replace these only if no
-thread was in a call at the fork. Otherwise the child's connections join the parent's epoll set,
-where they crash the parent, and the child's timers write to the parent's sockets. So with those
-versions gRPC is told to do nothing at a fork, which leaves it without threads in the child, and the
-child's calls go through a relay process.
+A child inherits gRPC's epoll set and sockets, and grpcio replaces these only if no thread was in a
+call at the fork. Otherwise a call of the child can abort it, or crash the parent. So the child's
+calls go through a relay process. With older versions the child's timers also write to the parent's
+sockets. Those are told to do nothing at a fork, which leaves gRPC without threads in the child.
 """
 
 import ctypes
@@ -19,7 +18,7 @@ import grpc
 from sparsed import _relay
 from sparsed._relay_process import ChannelSettings, direct_channel
 
-# The oldest version that we have seen to survive a fork in the middle of a call.
+# The oldest version whose fork handlers we have seen to leave the parent alone.
 _FIRST_FORK_SAFE = (1, 86)
 _FORK_SAFE = tuple(map(int, re.findall(r"\d+", grpc.__version__)[:2])) >= _FIRST_FORK_SAFE
 _VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
@@ -69,8 +68,7 @@ def open_channel(settings: ChannelSettings) -> Any:
 def _in_child() -> None:
     global _lock, _needs_relay, _own_relay
     _lock = threading.Lock()
-    supported = _FORK_SAFE and os.environ.get(_VARIABLE, "1").lower() in ("1", "true")
-    _needs_relay |= _started and not supported
+    _needs_relay |= _started
     if _own_relay is not None:
         _own_relay.disown()
         _own_relay = None

@@ -169,6 +169,7 @@ def child(depth=0):
         data = np.arange(1e6)
         assert np.array_equal((own.put(data) + 1).numpy(), data + 1)
         assert "absent" not in own
+        assert sparsed._fork._own_relay is not None, "the child called into its parent's gRPC"
         if depth:
             wait_for(lambda: child(depth - 1))
         twin = sparsed.aio.AsyncClient(own)
