@@ -7,12 +7,6 @@
 namespace sparsed {
 namespace {
 
-absl::StatusOr<DeviceArray> Upload(const DeviceArray& on_host, Stream& stream) {
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray copy, stream.Allocate(on_host.dtype(), on_host.size()));
-  SPARSED_RETURN_IF_ERROR(stream.CopyToDevice(copy.data(), on_host.data(), on_host.bytes()));
-  return copy;
-}
-
 // Of one of the shard's two parts. Its columns are the global numbers of the shard's rows.
 absl::StatusOr<Csr> TransposePart(const Shard& shard, const Csr& part, Stream& stream) {
   SPARSED_ASSIGN_OR_RETURN(const Assembly mirror, Transpose(part.pattern, stream));
@@ -56,12 +50,18 @@ absl::StatusOr<Shard> SplitRows(Ranks& ranks, const Csr& own, Partition rows, Pa
   return shard.WithValues(std::move(values));
 }
 
+absl::StatusOr<DeviceArray> CopyToDevice(const DeviceArray& on_host, Stream& stream) {
+  SPARSED_ASSIGN_OR_RETURN(DeviceArray copy, stream.Allocate(on_host.dtype(), on_host.size()));
+  SPARSED_RETURN_IF_ERROR(stream.CopyToDevice(copy.data(), on_host.data(), on_host.bytes()));
+  return copy;
+}
+
 absl::StatusOr<Shard> CopyToDevice(const Shard& shard, Stream& stream) {
   Shard copy = shard;
   DeviceArray ghosts = shard.halo.ghosts();
   for (DeviceArray* array : {&copy.values, &copy.own.pattern.offsets, &copy.own.pattern.indices,
                              &copy.border.pattern.offsets, &copy.border.pattern.indices, &ghosts}) {
-    SPARSED_ASSIGN_OR_RETURN(*array, Upload(*array, stream));
+    SPARSED_ASSIGN_OR_RETURN(*array, CopyToDevice(*array, stream));
   }
   SPARSED_ASSIGN_OR_RETURN(copy.halo, Halo::Of(*shard.ranks(), shard.halo.items(), ghosts, stream));
   return copy.WithValues(copy.values);

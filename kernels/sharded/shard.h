@@ -55,6 +55,8 @@ struct ListedEntries {
 // Halo::For.
 absl::StatusOr<Shard> SplitRows(Ranks& ranks, const Csr& own, Partition rows, Partition columns,
                                 int node_size, Stream& stream);
+// Of an array of Ranks::host().
+absl::StatusOr<DeviceArray> CopyToDevice(const DeviceArray& on_host, Stream& stream);
 // A collective. The same shard on the stream's device, of one on the host.
 absl::StatusOr<Shard> CopyToDevice(const Shard& shard, Stream& stream);
 

@@ -13,9 +13,7 @@ absl::StatusOr<DeviceArray> Collect(const SpreadArray& array, Rank& rank) {
   if (array.elements.total() == 0) return DeviceArray();
   SPARSED_ASSIGN_OR_RETURN(const DeviceArray all,
                            rank.ranks.Gather(array.own, array.elements, 1, rank.ranks.host()));
-  SPARSED_ASSIGN_OR_RETURN(DeviceArray copy, rank.stream.Allocate(all.dtype(), all.size()));
-  SPARSED_RETURN_IF_ERROR(rank.stream.CopyToDevice(copy.data(), all.data(), all.bytes()));
-  return copy;
+  return CopyToDevice(all, rank.stream);
 }
 
 struct ReplaceValues {

@@ -68,7 +68,7 @@ def open_channel(settings: ChannelSettings) -> Any:
 def _in_child() -> None:
     global _lock, _needs_relay, _own_relay
     _lock = threading.Lock()
-    _needs_relay |= _started
+    _needs_relay = _started
     if _own_relay is not None:
         _own_relay.disown()
         _own_relay = None
