@@ -24,17 +24,17 @@ from ranks import (
     start_rank,
     write_secret,
 )
-from systems import grid
+from systems import grid, line
 from wire import Wire, fails, reason_of
 
 from sparsed import errors
 
 SMALL = "--memory-limit=32MiB"
-# It cannot converge, and each turn starts anew.
+# On line(100_000) it needs 50,000 iterations, so no test sees a turn end and keep its analyses.
 ENDLESS_SOLVE = """
-steps { id: "b" fill { shape: 10000 value: 1 } }
+steps { id: "b" fill { shape: 100000 value: 1 } }
 steps { repeat { max_turns: 2147483647 steps { solve {
-  a { name: "A" } b { step: "b" } method: SOLVE_METHOD_GMRES restart: 1
+  a { name: "L" } b { step: "b" } method: SOLVE_METHOD_CG max_iterations: 100000
   preconditioner: PRECONDITIONER_NONE } } } }
 """
 
@@ -177,6 +177,7 @@ def test_a_cancel_or_a_deadline_stops_every_rank_and_others_go_on_meanwhile(tmp_
         wire = Wire(group.address)
         a = grid(100)
         A = gpu.put(a, "A", shard=True)
+        wire.put("L", line(100_000), shard=True)
         idle = group.memory_used()
         running = wire.start(ENDLESS_SOLVE, request_id="endless")
         wait_until(lambda: gpu.progress("endless").solve.iterations > 0)
@@ -199,7 +200,7 @@ def test_a_cancel_or_a_deadline_stops_every_rank_and_others_go_on_meanwhile(tmp_
 def test_a_lost_rank_fails_the_calls_the_health_and_the_group(tmp_path, rank, blow, cause):
     with Group(tmp_path, 3, SMALL) as group:
         wire = Wire(group.address)
-        wire.put("A", grid(100), shard=True)
+        wire.put("L", line(100_000), shard=True)
         running = wire.start(ENDLESS_SOLVE, request_id="endless")
         wait_until(lambda: wire("GetProgress", request_id="endless").solve.iterations > 0)
         group.processes[rank].send_signal(blow)
